@@ -1,0 +1,43 @@
+"""A speech data loader for text-to-speech training on JAX.
+
+Names are imported when they are first used, so that importing the package, or converting a corpus,
+loads neither JAX nor Grain.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxtts_data import features, text
+    from jaxtts_data.errors import CorpusError, DamageError, Error, InputError, OptionError
+    from jaxtts_data.store.corpus import Corpus
+
+__all__ = [
+    "Corpus",
+    "CorpusError",
+    "DamageError",
+    "Error",
+    "InputError",
+    "OptionError",
+    "features",
+    "text",
+]
+
+_SUBPACKAGES = ("converters", "features", "recipes", "text", "transforms")
+_MODULES = {
+    "errors": ("CorpusError", "DamageError", "Error", "InputError", "OptionError"),
+    "store.corpus": ("Corpus",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBPACKAGES})

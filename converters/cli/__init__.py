@@ -1,0 +1,25 @@
+"""The `jaxtts-data` command. Each subcommand is one module, which imports its work when it runs."""
+
+import sys
+
+import typer
+
+from jaxtts_data.errors import Error, OptionError
+
+app = typer.Typer(
+    help="Convert speech corpora, and see what a training run will get from them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    """Exits with 0 for success, 1 for a failure, and 2 for wrong usage."""
+    try:
+        app()
+    except (Error, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, OptionError) else 1)

@@ -1,0 +1,1 @@
+"""The on-disk format: see docs/format.md."""

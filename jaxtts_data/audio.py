@@ -1,0 +1,43 @@
+"""Conversions between the two forms of audio: int16 samples, and float32 samples in [-1, 1]."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import soxr
+
+Array = npt.NDArray[Any]
+_Count = TypeVar("_Count", int, Array)
+
+PCM_SCALE = np.float32(1 / 32768)
+
+
+def to_float(audio: Array) -> Array:
+    """Returns float32 samples. Float32 input is returned as it is, not copied."""
+    if audio.dtype == np.int16:
+        return np.asarray(np.multiply(audio, PCM_SCALE, dtype=np.float32))
+    return audio.astype(np.float32, copy=False)
+
+
+def to_pcm16(audio: Array) -> Array:
+    """Returns int16 samples, clipped. This undoes `to_float` exactly."""
+    if audio.dtype == np.int16:
+        return audio
+    return np.asarray(np.clip(np.rint(audio * 32768.0), -32768, 32767).astype(np.int16))
+
+
+def resample(audio: Array, rate: int, new_rate: int) -> Array:
+    """Returns `resampled_length` float32 samples, or `audio` itself if the rates are equal.
+
+    The result can overshoot [-1, 1] a little.
+    """
+    if rate == new_rate:
+        return audio
+    # soxr dithers int16, which would make the result random.
+    return np.asarray(soxr.resample(to_float(audio), rate, new_rate))
+
+
+def resampled_length(samples: _Count, rate: _Count, new_rate: int) -> _Count:
+    """The length of `resample`'s result, without the audio. Arrays must be int64."""
+    length: _Count = (2 * samples * new_rate + rate) // (2 * rate)
+    return length

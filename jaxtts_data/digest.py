@@ -1,0 +1,31 @@
+"""Content hashes, for checksums and fingerprints."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+def digest(*parts: Any) -> str:
+    """A SHA-256 hex digest of arrays (dtype, shape and values), bytes and JSON values."""
+    return digest_all(parts)
+
+
+def digest_all(parts: Iterable[Any]) -> str:
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            state.update(f"{part.dtype.name}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+            state.update(f"{len(data)}:".encode())
+            state.update(data)
+    return state.hexdigest()
+
+
+def digest64(*parts: Any) -> int:
+    """The first 64 bits of `digest`."""
+    return int(digest_all(parts)[:16], 16)

@@ -1,0 +1,316 @@
+"""`Corpus`: records by position, and views of them."""
+
+import bisect
+import itertools
+import operator
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.audio import Array, resampled_length, to_float
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import OptionError
+from jaxtts_data.files import StrPath
+from jaxtts_data.plan.hashing import derive, mix
+from jaxtts_data.store import index
+from jaxtts_data.store.folder import Folder, merge
+from jaxtts_data.wording import some_of
+
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some records of one folder: those at the ascending `positions`, or all of them."""
+
+    name: str
+    folder: Folder
+    positions: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.folder if self.positions is None else self.positions)
+
+    def take(self, rows: Any) -> Any:
+        """This part's share of an array or table that has a row for each record of the folder."""
+        return rows if self.positions is None else rows.take(self.positions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.positions is None:
+            return Part, (self.name, self.folder)
+        mask = np.zeros(len(self.folder), bool)
+        mask[self.positions] = True
+        return _unpickle_part, (self.name, self.folder, zlib.compress(np.packbits(mask).data))
+
+
+def _unpickle_part(name: str, folder: Folder, bits: bytes) -> Part:
+    mask = np.unpackbits(np.frombuffer(zlib.decompress(bits), np.uint8))
+    return Part(name, folder, np.flatnonzero(mask))
+
+
+class Corpus:
+    """A converted corpus, or a view of one. It is a Grain random-access source of records.
+
+    It is immutable, can be shared by threads, and pickles as its path. Shards are opened when they
+    are first read. Views keep the records' order, and the speaker and language ids.
+
+    Args:
+        path: The folder that `jaxtts-data convert` wrote.
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        self._set_parts([Part("0", Folder(Path(path).expanduser()))])
+
+    def _set_parts(self, parts: Sequence[Part]) -> None:
+        self._parts = tuple(parts)
+        self._starts = [0, *itertools.accumulate(len(part) for part in parts)]
+
+    @staticmethod
+    def _of(parts: Sequence[Part]) -> "Corpus":
+        corpus = object.__new__(Corpus)
+        corpus._set_parts(parts)
+        return corpus
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Corpus._of, (self._parts,)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        """Returns a record, in arrays of its own.
+
+        The keys are `id`, `text`, `speaker`, `language` and `split` (strings, empty if unknown);
+        `sample_rate` and `audio` (float32, shape `(n,)`), if it has audio; and its other arrays
+        and fields.
+        """
+        position = operator.index(position)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no record {position} in a corpus of {len(self)}.")
+        record = self._read(position % len(self))
+        if "audio" in record:
+            record["audio"] = to_float(record["audio"])
+        for name, value in record.items():
+            if isinstance(value, np.ndarray) and not value.flags.writeable:
+                record[name] = value.copy()
+        return record
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        # Grain compares this text when it restores a state, so it holds no path.
+        return f"Corpus({len(self)} records, {self._fingerprint[:16]})"
+
+    @cached_property
+    def index(self) -> pa.Table:
+        """One row a record: see docs/format.md. `column` reads less of a large corpus."""
+        return pa.table({name: self.column(name) for name in self.columns})
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the index's columns."""
+        stored = [name for name in self._schema.names if not name.startswith("_")]
+        after = stored.index("num_samples") + 1
+        return (*stored[:after], "duration", "speaker_id", "language_id", *stored[after:])
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """One column of the index."""
+        if name == "duration":
+            rates = np.maximum(self.column("sample_rate").to_numpy(), 1)
+            return pa.chunked_array([self.column("num_samples").to_numpy() / rates])
+        if name in ("speaker_id", "language_id"):
+            names = self.speakers if name == "speaker_id" else self.languages
+            return pc.index_in(self.column(name.removesuffix("_id")), pa.array(names, pa.string()))
+        if name not in self._schema.names:
+            raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
+        return self._table([name])[name]
+
+    def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
+        """Each record's length along one axis of an array, or 0 where it has none. No I/O.
+
+        For audio, `sample_rate` gives the lengths after resampling to it.
+        """
+        if array == "audio":
+            samples: Array = self.column("num_samples").to_numpy()
+            if not sample_rate:
+                return samples
+            rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
+            return resampled_length(samples, rates, sample_rate)
+        if array not in self.arrays:
+            raise OptionError(f"The corpus has no array {array!r}. It has {some_of(self.arrays)}.")
+        shapes = self.column(f"{array}.shape")
+        ranks = pc.list_value_length(shapes).fill_null(0).to_numpy()
+        ends = np.cumsum(ranks)
+        has_axis = ranks > (axis if axis >= 0 else -axis - 1)
+        places = (ends - ranks if axis >= 0 else ends) + axis
+        lengths = np.zeros(len(self), np.int64)
+        lengths[has_axis] = pc.list_flatten(shapes).to_numpy()[places[has_axis]]
+        return lengths
+
+    @cached_property
+    def speakers(self) -> tuple[str, ...]:
+        """Speakers' names by id. A view lists its parent's too."""
+        return _union(part.folder.manifest.speakers for part in self._parts)
+
+    @cached_property
+    def languages(self) -> tuple[str, ...]:
+        """Languages by id. A view lists its parent's too."""
+        return _union(part.folder.manifest.languages for part in self._parts)
+
+    @cached_property
+    def arrays(self) -> dict[str, np.dtype[Any]]:
+        """The stored arrays' names, audio included, each with a dtype that holds all its values."""
+        dtypes: dict[str, np.dtype[Any]] = {}
+        for part in self._parts:
+            for name, dtype in part.folder.manifest.arrays.items():
+                dtypes[name] = np.promote_types(dtypes.get(name, dtype), dtype)
+        return dtypes
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """JSON values that belong to the whole corpus, such as a phone vocabulary."""
+        return merge("metadata", (part.folder.manifest.metadata for part in self._parts))
+
+    @cached_property
+    def shared(self) -> dict[str, Array]:
+        """Arrays that belong to the whole corpus, such as one vector for each tag."""
+        return merge("shared array", (part.folder.shared for part in self._parts))
+
+    def rejected(self) -> list[dict[str, Any]]:
+        """What conversion rejected, and why. A view lists its parent's rejections."""
+        folders = {part.folder.path: part.folder for part in self._parts}
+        return [entry for folder in folders.values() for entry in folder.rejected()]
+
+    def select(
+        self,
+        mask: npt.ArrayLike | None = None,
+        *,
+        split: Names | None = None,
+        speaker: Names | None = None,
+        language: Names | None = None,
+        min_seconds: float | None = None,
+        max_seconds: float | None = None,
+    ) -> "Corpus":
+        """A view of the records that meet every condition. Both ends of a duration are included.
+
+        Args:
+            mask: One boolean a record, from NumPy or pyarrow. Null counts as false.
+            split, speaker, language: A name, or several.
+        """
+        keep = np.ones(len(self), bool)
+        if mask is not None:
+            if isinstance(mask, pa.Array | pa.ChunkedArray) and mask.type == pa.bool_():
+                mask = mask.fill_null(False)
+            flags = np.asarray(mask)
+            if flags.dtype != bool or flags.shape != keep.shape:
+                raise OptionError(
+                    f"mask must hold one boolean for each of the {len(self)} records, "
+                    f"but has dtype {flags.dtype} and shape {flags.shape}."
+                )
+            keep &= flags
+        for column, names in (("split", split), ("speaker", speaker), ("language", language)):
+            if names is not None:
+                keep &= self._matching(column, names)
+        if min_seconds is not None:
+            keep &= self.column("duration").to_numpy() >= min_seconds
+        if max_seconds is not None:
+            keep &= self.column("duration").to_numpy() <= max_seconds
+        parts = []
+        for part, start in zip(self._parts, self._starts, strict=False):
+            kept = np.flatnonzero(keep[start : start + len(part)])
+            positions = kept if part.positions is None else part.positions[kept]
+            parts.append(Part(part.name, part.folder, positions))
+        return Corpus._of(parts)
+
+    def split(self, n: int | float, *, seed: int = 0) -> tuple["Corpus", "Corpus"]:
+        """Holds out `n` records, or that share of them. Returns `(the rest, those held out)`.
+
+        The choice hashes each record's id, so it does not depend on the records' order.
+        """
+        count = int(n * len(self)) if isinstance(n, float) and 0 < n < 1 else n
+        if not isinstance(count, int | np.integer) or not 0 < count < len(self):
+            raise OptionError(
+                f"Cannot hold out {n!r} of {len(self)} records: both sides need at least one. "
+                f"Pass a count from 1 to {len(self) - 1}, or a share that comes to one."
+            )
+        ranks = mix(self._id_hashes() ^ np.uint64(derive(seed, "split")))
+        held_out = np.zeros(len(self), bool)
+        held_out[np.argsort(ranks, kind="stable")[:count]] = True
+        return self.select(~held_out), self.select(held_out)
+
+    @staticmethod
+    def concat(corpora: Sequence["Corpus"] | Mapping[str, "Corpus"]) -> "Corpus":
+        """A view of several corpora, one after another. Speakers and languages merge by name.
+
+        `Weights(by="corpus")` knows them by the mapping's keys, or else as "0", "1" and so on.
+        """
+        named = corpora.items() if isinstance(corpora, Mapping) else enumerate(corpora)
+        parts = []
+        for name, corpus in named:
+            if not isinstance(corpus, Corpus):
+                raise OptionError(f"concat takes corpora, not {corpus!r}. Open it with Corpus().")
+            parts += [Part(str(name), part.folder, part.positions) for part in corpus._parts]
+        if not parts:
+            raise OptionError("concat needs at least one corpus.")
+        return Corpus._of(parts)
+
+    # What follows is for the rest of this package.
+
+    def _read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
+        """A record with read-only views of its arrays, and its audio as it is stored."""
+        place = bisect.bisect_right(self._starts, position) - 1
+        part, position = self._parts[place], position - self._starts[place]
+        if part.positions is not None:
+            position = int(part.positions[position])
+        return part.folder.read(position, arrays)
+
+    def _id_hashes(self) -> Array:
+        return np.asarray(self.column(index.ID_HASH).to_numpy())
+
+    def _digest(self, arrays: Iterable[str]) -> str:
+        """A hash of the records' order, labels and fields, and of the named arrays."""
+        hashes = [index.LABEL_HASH, *(index.hash_column(name) for name in arrays)]
+        present = [name for name in hashes if name in self._schema.names]
+        return digest(index.content_hashes(self._table(present)))
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return self._digest(self.arrays)
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return index.common_schema(part.folder.schema for part in self._parts)
+
+    def _table(self, names: list[str]) -> pa.Table:
+        schema = pa.schema([self._schema.field(name) for name in names])
+        return pa.concat_tables(
+            part.take(index.conform(part.folder.table({*names, "sample_rate"}), schema))
+            for part in self._parts
+        )
+
+    def _matching(self, column: str, names: Names) -> Array:
+        wanted = [str(name) for name in names] if _is_several(names) else [str(names)]
+        cells = self.column(column)
+        known = {"speaker": self.speakers, "language": self.languages}.get(column)
+        known = known or tuple(cells.unique().to_pylist())
+        if unknown := set(wanted).difference(known):
+            raise OptionError(
+                f"The corpus has no {column} {min(unknown)!r}. It has {some_of(known)}."
+            )
+        return np.asarray(pc.is_in(cells, pa.array(wanted, pa.string())))
+
+
+def _is_several(names: object) -> bool:
+    return isinstance(names, Iterable) and not isinstance(names, str)
+
+
+def _union(lists: Iterable[list[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(lists)))

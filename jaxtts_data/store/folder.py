@@ -1,0 +1,185 @@
+"""One corpus folder, opened: its manifest, its index by column, and its records by position."""
+
+import bisect
+import hashlib
+import itertools
+import json
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import CorpusError, DamageError, InputError
+from jaxtts_data.store import blob, index
+from jaxtts_data.store.manifest import RESTORE, File, Manifest
+from jaxtts_data.store.record import LABELS, decode
+from jaxtts_data.store.shards import close_shards, read_blob
+
+_CHUNK_BYTES = 16 << 20
+
+
+class _Series:
+    """Shards whose records are numbered through."""
+
+    def __init__(self, shards: list[File]) -> None:
+        self.shards = shards
+        self.starts = [0, *itertools.accumulate(shard.records for shard in shards)]
+
+    def locate(self, number: int) -> tuple[File, int]:
+        place = bisect.bisect_right(self.starts, number) - 1
+        return self.shards[place], number - self.starts[place]
+
+
+class Folder:
+    """Opening reads the manifest and checks the index. Columns and shards are read when needed."""
+
+    def __init__(self, path: Path) -> None:
+        self.manifest = Manifest.read(path)
+        self.path = path.absolute()
+        # Held from now on, so that it stays the same if the corpus is appended to or replaced.
+        self._index = self._checked(self.manifest.index)
+        self._index_metadata = pq.read_metadata(self._index)
+        self.schema: pa.Schema = self._parquet().schema_arrow
+        self._columns: dict[str, pa.Array] = {}
+        self._records = _Series(self.manifest.shards)
+        self._attached = {name: _Series(files) for name, files in self.manifest.attached.items()}
+        self._owner = object()
+        weakref.finalize(self, close_shards, self._owner)
+
+    def __len__(self) -> int:
+        return self.manifest.index.records
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.path, self.manifest.fingerprint)
+
+    def table(self, names: Iterable[str]) -> pa.Table:
+        """Reads those of the named columns that the index has. They are not kept."""
+        return self._parquet().read([name for name in names if name in self.schema.names])
+
+    def index_pieces(self, names: list[str] | None = None) -> Iterator[pa.Table]:
+        """The index, about a shard at a time."""
+        parquet = self._parquet()
+        return (parquet.read_row_group(n, names) for n in range(parquet.num_row_groups))
+
+    def rejected(self) -> Iterator[dict[str, Any]]:
+        lines = self._checked(self.manifest.rejected).read().split(b"\n")
+        return (json.loads(line) for line in lines if line)
+
+    @cached_property
+    def shared(self) -> dict[str, Array]:
+        if self.manifest.shared is None:
+            return {}
+        return blob.unpack(self._checked(self.manifest.shared).read())[0]
+
+    def read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
+        """Returns a record as `decode` does, with all of its arrays or the named ones.
+
+        If none of those lies in the record's own shard, the shard is not touched.
+        """
+        rows = {}
+        for name in self._attached:
+            if arrays is None or name in arrays:
+                row = self._cell(index.row_column(name), position)
+                if row is not None:
+                    rows[name] = row
+        if arrays is None or len(rows) < len(arrays):
+            record = self._read_from(self._records, position, position, arrays)
+        else:
+            record = self._from_index(position)
+        for name, row in rows.items():
+            record[name] = self._read_from(self._attached[name], row, position, None)[name]
+        return record
+
+    def _read_from(
+        self, series: _Series, number: int, position: int, arrays: Collection[str] | None
+    ) -> dict[str, Any]:
+        shard, row = series.locate(number)
+        expected = self._cell("id", position)
+        try:
+            record = _decode(read_blob(self._owner, self.path, shard, row), arrays)
+            if record["id"] != expected:
+                raise DamageError(f"it holds the record {record['id']!r} there")
+        except CorpusError as error:
+            advice = RESTORE if isinstance(error, DamageError) else "Check the drive and try again."
+            raise type(error)(
+                f"{self.path / shard.path}: record {row} ({expected!r}) cannot be read: "
+                f"{error}. {advice}"
+            ) from None
+        return record
+
+    def _from_index(self, position: int) -> dict[str, Any]:
+        cells = {name: self._cell(name, position) for name in self._label_columns}
+        if not cells["sample_rate"]:
+            del cells["sample_rate"]
+        return {name: cell for name, cell in cells.items() if cell is not None}
+
+    @cached_property
+    def _label_columns(self) -> list[str]:
+        fields = [name for name in self.schema.names if name[0] != "_" and "." not in name]
+        return [name for name in dict.fromkeys([*LABELS, *fields]) if name != "num_samples"]
+
+    def _cell(self, name: str, position: int) -> Any:
+        column = self._columns.get(name)
+        if column is None:
+            chunks = self.table([name])[name]
+            if chunks.type == pa.string():
+                chunks = chunks.cast(pa.large_string())
+            column = self._columns[name] = chunks.combine_chunks()
+        return column[position].as_py()
+
+    def _parquet(self) -> pq.ParquetFile:
+        # One for each use: a ParquetFile cannot be shared by threads.
+        return pq.ParquetFile(self._index, metadata=self._index_metadata)
+
+    def _checked(self, file: File) -> pa.NativeFile:
+        """Opens a file whose checksum is right. A small one costs memory, a large one a handle."""
+        path = self.path / file.path
+        try:
+            small = file.bytes <= _CHUNK_BYTES
+            opened = pa.BufferReader(path.read_bytes()) if small else pa.OSFile(str(path))
+            state = hashlib.sha256()
+            while chunk := opened.read_buffer(_CHUNK_BYTES):
+                state.update(chunk)
+        except FileNotFoundError:
+            raise DamageError(f"{path} is missing. {RESTORE}") from None
+        except OSError as error:
+            raise CorpusError(f"{path} cannot be read: {error}") from error
+        if state.hexdigest() != file.sha256:
+            raise DamageError(f"{path} was changed or damaged: its checksum is wrong. {RESTORE}")
+        opened.seek(0)
+        return opened
+
+
+def _decode(data: bytes, arrays: Collection[str] | None) -> dict[str, Any]:
+    try:
+        return decode(data, arrays)
+    except (ValueError, KeyError, RuntimeError) as error:
+        raise DamageError(f"its bytes are not a record ({error})") from error
+
+
+def _reopen(path: Path, fingerprint: str) -> Folder:
+    folder = Folder(path)
+    if folder.manifest.fingerprint != fingerprint:
+        raise CorpusError(f"{path} has changed since it was opened. Open it again with Corpus().")
+    return folder
+
+
+def merge(kind: str, mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Joins corpora's metadata or shared arrays, which must agree where they overlap."""
+    merged: dict[str, Any] = {}
+    for mapping in mappings:
+        for name, value in mapping.items():
+            known = merged.setdefault(name, value)
+            same = np.array_equal(known, value) if isinstance(value, np.ndarray) else known == value
+            if known is not value and not same:
+                raise InputError(
+                    f"The {kind} {name!r} differs between the corpora, so they cannot be joined. "
+                    "Convert them with the same one."
+                )
+    return merged

@@ -1,0 +1,130 @@
+"""manifest.json: the one file whose presence makes a folder a corpus."""
+
+import dataclasses
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import CorpusError, DamageError
+from jaxtts_data.files import replacing
+
+FORMAT = "jaxtts_data corpus"
+VERSION = 1
+
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+REJECTED = "rejected.jsonl"
+SHARDS = "shards"
+UNFINISHED = "unfinished"
+
+RESTORE = "Copy the corpus again, or convert it again with --overwrite."
+
+
+@dataclass(frozen=True)
+class File:
+    """A file of the corpus. `path` is relative to its folder; `records` counts rows or lines."""
+
+    path: str
+    bytes: int
+    sha256: str
+    records: int
+
+    @staticmethod
+    def measure(actual: Path, path: str, records: int) -> "File":
+        with actual.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            return File(path, file.tell(), sha256, records)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a corpus holds.
+
+    Attributes:
+        fingerprint: A hash of the records' contents, in order.
+        shards: The records, in order.
+        arrays: Each array's name, and a dtype that holds all of its values.
+        attached: For each array that was added later, the shards that hold it.
+        speakers, languages: Names in order of first appearance. A name's place is its id.
+        shared: A safetensors file of arrays that belong to the corpus and not to one record.
+        metadata: JSON values that belong to the corpus, such as a phone vocabulary.
+    """
+
+    fingerprint: str
+    index: File
+    rejected: File
+    shards: list[File]
+    arrays: dict[str, str]
+    attached: dict[str, list[File]]
+    speakers: list[str]
+    languages: list[str]
+    shared: File | None
+    metadata: dict[str, Any]
+
+    @property
+    def files(self) -> list[File]:
+        attached = [shard for shards in self.attached.values() for shard in shards]
+        shared = [self.shared] if self.shared else []
+        return [self.index, self.rejected, *self.shards, *attached, *shared]
+
+    def write(self, folder: Path) -> None:
+        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content["checksum"] = digest(content)
+        with replacing(folder / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(content, indent=1) + "\n")
+
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        try:
+            content = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise CorpusError(_why_no_manifest(folder)) from None
+        except OSError as error:
+            raise CorpusError(f"{path} cannot be read: {error.strerror}.") from error
+        except ValueError as error:
+            raise DamageError(f"{path} is not valid JSON ({error}). {RESTORE}") from error
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise CorpusError(f"{path} is not the manifest of a corpus. {_convert_hint(folder)}")
+        version, checksum = content.pop("version", None), content.pop("checksum", None)
+        if isinstance(version, int) and version > VERSION:
+            raise CorpusError(
+                f"{folder} has corpus format {version}, but this release of jaxtts_data reads "
+                f"formats up to {VERSION}. Upgrade jaxtts_data."
+            )
+        if checksum != digest({"format": FORMAT, "version": version, **content}):
+            raise DamageError(f"{path} was changed or damaged: its checksum is wrong. {RESTORE}")
+        content["index"] = File(**content["index"])
+        content["rejected"] = File(**content["rejected"])
+        content["shared"] = content["shared"] and File(**content["shared"])
+        content["shards"] = [File(**shard) for shard in content["shards"]]
+        content["attached"] = {
+            name: [File(**shard) for shard in shards]
+            for name, shards in content["attached"].items()
+        }
+        return Manifest(**content)
+
+
+def _why_no_manifest(folder: Path) -> str:
+    if not folder.exists():
+        return (
+            f"{folder} does not exist. Check the path, or make a corpus there with: "
+            f"jaxtts-data convert SRC {folder}"
+        )
+    if (folder.parent / MANIFEST).exists():
+        return f"{folder} is inside a corpus. Pass the corpus's folder, {folder.parent}."
+    if (folder / UNFINISHED).is_dir():
+        return (
+            f"{folder} is unfinished: its conversion was interrupted, or is still running. "
+            "Wait for it, or run the same `jaxtts-data convert` command again."
+        )
+    if (folder / SHARDS).is_dir():
+        return f"{folder} is unfinished: it has shards but no {MANIFEST}. {RESTORE}"
+    return f"{folder} is not a corpus: it has no {MANIFEST}. {_convert_hint(folder)}"
+
+
+def _convert_hint(folder: Path) -> str:
+    return f"If this is raw data, convert it first: jaxtts-data convert {folder} DST"

@@ -1,0 +1,16 @@
+"""Small pieces of the messages and reports that people read."""
+
+import itertools
+from collections.abc import Collection
+
+
+def some_of(names: Collection[object], most: int = 12) -> str:
+    """The first few names, quoted, and how many more there are."""
+    shown = ", ".join(repr(name) for name in itertools.islice(names, most)) or "none"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """For example "1 record" or "1,200 records"."""
+    plural = "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
