@@ -1,0 +1,90 @@
+"""The text front ends of DL-Art-School, the trainer behind Tortoise."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, SupportsInt
+
+from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.text import english
+from jaxtts_data.text.transliteration import to_lower_ascii
+from jaxtts_data.text.vocabulary import SPACE, Vocabulary
+
+# Raise this whenever a text's ids or error change, here or in the modules that clean it: it keys
+# the token cache.
+_CLEANING_VERSION = 1
+
+_START_ID = 9999
+_PUNCTUATION = str.maketrans("{}[]`", "()()'", '"')
+_DROPPED_WHEN_ALONE = frozenset("@#%_=$^&*+\\")
+_WHITESPACE = re.compile(r"\s+")
+
+
+@dataclass(frozen=True, init=False)
+class DLASTokenizer:
+    """Gives the ids of DL-Art-School's tokenizer, or raises `UnsupportedTextError`.
+
+    Args:
+        path: The `tokenizer_vocab` JSON file. It is read once, and held by content.
+        form: "ported" only strips and lower-cases, as the first `GrandConjoinedDataset` did.
+            "later" also transliterates to ASCII, spells out English numbers and abbreviations,
+            and encodes spaces as `[SPACE]`. "auto" is "later" if the vocabulary has `[SPACE]`.
+    """
+
+    _vocabulary: Vocabulary
+    form: Literal["ported", "later"]
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, form: Literal["auto", "ported", "later"] = "auto"
+    ) -> None:
+        if form not in ("auto", "ported", "later"):
+            raise OptionError(f'form must be "auto", "ported" or "later", not {form!r}.')
+        vocabulary = Vocabulary.load(path)
+        if form == "auto":
+            form = "later" if vocabulary.has(SPACE) else "ported"
+        elif form == "later" and not vocabulary.has(SPACE):
+            raise InputError(
+                f'{path} has no {SPACE} token, which form="later" puts between words. '
+                'Use form="ported", or the vocabulary of a later checkpoint.'
+            )
+        object.__setattr__(self, "_vocabulary", vocabulary)
+        object.__setattr__(self, "form", form)
+
+    @property
+    def vocab_size(self) -> int:
+        """The largest id plus one. The model's start token is not counted."""
+        return self._vocabulary.size
+
+    @property
+    def reserved_ids(self) -> frozenset[int]:
+        """`[STOP]`, which is also padding, `[UNK]`, and the ported model's start token."""
+        return frozenset({0, 1, _START_ID} if self.form == "ported" else {0, 1})
+
+    @property
+    def fingerprint(self) -> str:
+        rules = f"{self.form}-{_CLEANING_VERSION}-{english.spelling_version()}"
+        return f"dlas-{rules}-{self._vocabulary.digest}"
+
+    def clean(self, text: str, language: str = "", /) -> str:
+        """Returns the text as the vocabulary sees it. The language has no effect."""
+        if self.form == "ported":
+            return text.strip().lower()
+        text = english.expand_abbreviations(english.expand_numbers_dlas(to_lower_ascii(text)))
+        text = _WHITESPACE.sub(" ", text).translate(_PUNCTUATION)
+        return "" if text in _DROPPED_WHEN_ALONE else text
+
+    def encode(self, text: str, language: str = "", /) -> list[int]:
+        """Returns the text's ids, with 1 for an unknown character. The language has no effect."""
+        text = self.clean(text)
+        return self._vocabulary.encode(text.replace(" ", SPACE) if self.form == "later" else text)
+
+    def decode(self, ids: Iterable[SupportsInt]) -> str:
+        """Returns the cleaned text. Padding is dropped and `[UNK]` is shown.
+
+        The ported form does not encode spaces, so one is put between all words and punctuation.
+        """
+        return self._vocabulary.decode(ids, separator=" " if self.form == "ported" else "")
+
+    def __repr__(self) -> str:
+        return f"DLASTokenizer({self._vocabulary!r}, form={self.form!r})"
