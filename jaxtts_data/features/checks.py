@@ -1,0 +1,49 @@
+"""Checks that turn options into plain Python values, so that equal options hash and print alike."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.errors import OptionError
+
+
+def number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise OptionError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    if (result := number(name, value)) <= 0:
+        raise OptionError(f"{name} must be above 0, not {value!r}.")
+    return result
+
+
+def count(name: str, value: object) -> int:
+    if not (result := positive(name, value)).is_integer():
+        raise OptionError(f"{name} must be a whole number, not {value!r}.")
+    return int(result)
+
+
+def flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise OptionError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def one_of(name: str, value: object, *choices: Any) -> Any:
+    if value not in choices:
+        raise OptionError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return choices[choices.index(value)]
+
+
+def per_band(name: str, values: object, num_mels: int) -> tuple[float, ...]:
+    array = np.asarray(values)
+    if array.shape != (num_mels,) or array.dtype.kind not in "fiu":
+        raise OptionError(
+            f"{name} must hold {num_mels} numbers, one a mel band, "
+            f"not {array.dtype.name} values of shape {array.shape}."
+        )
+    return tuple(number(f"Each of {name}", value) for value in array.tolist())

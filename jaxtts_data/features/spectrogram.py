@@ -1,0 +1,178 @@
+"""The arithmetic of a `Mel`.
+
+The steps are written once, over `xp`, which is NumPy or `jax.numpy`. The two differ only in how
+they lay out frames and apply the filters: a loader thread wants views and a sparse product, and an
+accelerator wants static shapes and a dense one.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxtts_data.features.filters import hann_window, mel_filters
+from jaxtts_data.features.levels import INT16_SCALE
+
+if TYPE_CHECKING:
+    from jaxtts_data.features.mel import Mel
+
+# NumPy transforms this many windowed samples at a time, so that they stay in the cache.
+_BLOCK_SAMPLES = 1 << 16
+
+
+class _Constants(NamedTuple):
+    window: np.ndarray  # (fft_size,)
+    filters: Any  # sparse (num_mels, bins), without the bins above fmax
+    gain: np.ndarray  # (num_mels or 1, 1)
+    offset: np.ndarray  # (num_mels or 1, 1)
+    rfft: Callable[..., np.ndarray]
+
+
+def margin(mel: Mel) -> int:
+    """Returns the samples that are added at each end of a clip."""
+    return mel.fft_size // 2 if mel.center else (mel.fft_size - mel.hop_length) // 2
+
+
+def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    """Works row by row and without BLAS, so neither the batch nor threads can change a bit."""
+    if audio.ndim == 1 and lengths is None:
+        return _numpy_row(mel, audio)
+    rows, width = audio.shape[:-1], audio.shape[-1]
+    lengths = np.broadcast_to(width if lengths is None else lengths, rows)
+    out = np.zeros((*rows, mel.num_mels, mel.frames(width)), np.float32)
+    for row in np.ndindex(rows):
+        bands = _numpy_row(mel, audio[row][: lengths[row]])
+        out[row][:, : bands.shape[1]] = bands
+    return out
+
+
+@functools.cache
+def on_jax() -> Callable[[Mel, Any, Any], Any]:
+    """Returns the counterpart of `on_numpy`. It is jitted, so that a bare call is quick too."""
+    import jax
+
+    return jax.jit(jax.numpy_rank_promotion("allow")(_jax_rows), static_argnums=0)
+
+
+@functools.lru_cache(maxsize=32)
+def _constants(mel: Mel) -> _Constants:
+    # Imported here, so that a recipe without mels does not wait for SciPy.
+    from scipy import fft, sparse  # type: ignore[import-untyped, unused-ignore]
+
+    filters = mel_filters(
+        sample_rate=mel.sample_rate,
+        fft_size=mel.fft_size,
+        num_mels=mel.num_mels,
+        fmin=mel.fmin,
+        fmax=mel.fmax or mel.sample_rate / 2,
+        scale=mel.scale,
+    )
+    bins = np.flatnonzero(filters.any(axis=0)).max(initial=0) + 1
+    return _Constants(
+        window=hann_window(mel.win_length, mel.fft_size).astype(np.float32),
+        filters=sparse.csr_array(filters[:, :bins].astype(np.float32)),
+        gain=np.array(mel.gain, np.float32).reshape(-1, 1),
+        offset=np.array(mel.offset, np.float32).reshape(-1, 1),
+        rfft=fft.rfft,
+    )
+
+
+def _signal(xp: ModuleType, mel: Mel, audio: Any) -> Any:
+    """Returns the float32 samples after pre-emphasis."""
+    signal = audio.astype(np.float32, copy=False)
+    if audio.dtype == np.int16:
+        signal = signal * INT16_SCALE
+    if mel.preemphasis:
+        changes = signal[..., 1:] - mel.preemphasis * signal[..., :-1]
+        signal = xp.concatenate([signal[..., :1], changes], axis=-1)
+    return signal
+
+
+def _energy(xp: ModuleType, mel: Mel, spectrum: Any) -> Any:
+    magnitude = xp.abs(spectrum)
+    return magnitude if mel.power == 1 else magnitude * magnitude
+
+
+def _compress(xp: ModuleType, mel: Mel, constants: _Constants, bands: Any) -> Any:
+    if mel.log_floor is not None:
+        bands = xp.log(xp.maximum(bands, mel.log_floor))
+    if mel.gain != 1 or mel.offset != 0:
+        bands = bands * constants.gain + constants.offset
+    return bands if mel.clip is None else bands.clip(*mel.clip)
+
+
+def _numpy_row(mel: Mel, audio: np.ndarray) -> np.ndarray:
+    constants, pad, count = _constants(mel), margin(mel), mel.frames(len(audio))
+    if count == 0:
+        return np.zeros((mel.num_mels, 0), np.float32)
+    signal = _signal(np, mel, audio)
+    if mel.pad_mode == "reflect" and len(signal) > pad:  # np.pad gives the same, more slowly.
+        padded = np.concatenate([signal[pad:0:-1], signal, signal[-2 : -2 - pad : -1]])
+    else:
+        padded = np.pad(signal, pad, mel.pad_mode if len(signal) else "constant")
+    strides = (mel.hop_length * padded.itemsize, padded.itemsize)
+    frames = np.ndarray((count, mel.fft_size), np.float32, padded, strides=strides)
+
+    blocks, step, bins = [], max(1, _BLOCK_SAMPLES // mel.fft_size), constants.filters.shape[1]
+    for start in range(0, count, step):
+        spectrum = constants.rfft(frames[start : start + step] * constants.window, workers=1)
+        blocks.append(constants.filters @ _energy(np, mel, spectrum)[:, :bins].T)
+    bands = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+    out: np.ndarray = _compress(np, mel, constants, bands)
+    return out
+
+
+def _jax_rows(mel: Mel, audio: Any, lengths: Any) -> Any:
+    import jax
+    import jax.numpy as jnp
+
+    width, constants = audio.shape[-1], _constants(mel)
+    count, hop = mel.frames(width), mel.hop_length
+    if count == 0:
+        return jnp.zeros((*audio.shape[:-1], mel.num_mels, 0), np.float32)
+    signal = _signal(jnp, mel, audio)
+    # Adding zeros gives every row a length, sharded as the rows are.
+    zeros = jnp.zeros_like(signal.sum(axis=-1), np.int32)
+    lengths = zeros + (width if lengths is None else lengths.astype(np.int32).clip(0, width))
+
+    # A frame is `reach` neighbouring hops side by side: slices, where a gather would be slow.
+    reach = -(-mel.fft_size // hop)
+    padded = _jax_pad(mel, signal, lengths[..., None], (count + reach - 1) * hop)
+    hops = padded.reshape(*padded.shape[:-1], count + reach - 1, hop)
+    frames = jnp.concatenate([hops[..., i : i + count, :] for i in range(reach)], axis=-1)
+    spectrum = jnp.fft.rfft(frames[..., : mel.fft_size] * constants.window)
+
+    filters = constants.filters.toarray()
+    energy = _energy(jnp, mel, spectrum[..., : filters.shape[1]])
+    bands = jnp.einsum("mb,...fb->...mf", filters, energy, precision=jax.lax.Precision.HIGHEST)
+    valid = jnp.arange(count) < mel.frames(lengths)[..., None, None]
+    return jnp.where(valid, _compress(jnp, mel, constants, bands), 0)
+
+
+def _jax_pad(mel: Mel, signal: Any, lengths: Any, width: int) -> Any:
+    """Returns `(..., width)`: each row's margin, its true samples, and its other margin.
+
+    The second margin is repeated to the end. Tiling it, rotated to start at the row's length,
+    puts it in place without a scatter, which would make sharded rows leave their devices.
+    """
+    import jax.numpy as jnp
+
+    pad = margin(mel)
+    ring = max(pad, 1)
+    turns = max(width, signal.shape[-1]) // ring + 1
+    signal = jnp.pad(signal, [(0, 0)] * (signal.ndim - 1) + [(0, turns * ring - signal.shape[-1])])
+
+    def outside(positions: Any) -> Any:
+        period = jnp.maximum(2 * (lengths - 1), 1)
+        phase = positions % period
+        values = jnp.take_along_axis(signal, jnp.minimum(phase, period - phase), axis=-1)
+        return jnp.where((lengths > 0) & (mel.pad_mode == "reflect"), values, 0)
+
+    tail = outside(lengths + (jnp.arange(ring) - lengths) % ring)
+    body = jnp.where(jnp.arange(turns * ring) < lengths, signal, jnp.tile(tail, turns))
+    head = outside(jnp.arange(-ring, 0))[..., :pad]
+    return jnp.concatenate([head, body], axis=-1)[..., :width]
