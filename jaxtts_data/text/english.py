@@ -81,7 +81,7 @@ def expand_numbers_dlas(text: str) -> str:
     if not _DIGIT.search(text):
         return text
     text = re.sub(r"[0-9][0-9,]+[0-9]", _without_commas, text)
-    if re.search(r"[1-9][0-9]{36}", text):  # The original has no word above "decillion".
+    if re.search(r"[0-9]{37}", text):  # The original has no word above "decillion".
         raise _too_long()
     text = re.sub(rf"\$({_AMOUNT})", _money_dlas, text)
     text = re.sub(r"([0-9]+)\.([0-9]+)", r"\1 point \2", text)
