@@ -1,0 +1,52 @@
+"""Making corpora: from files in a known format, or from any iterable of utterances.
+
+Names are imported when they are first used, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .conversion import convert
+    from .demonstration import demo
+    from .estimating import dry_run
+    from .inspection import inspect
+    from .summary import Summary
+    from .synthetic import synthesize
+    from .utterance import RejectedError, Rejection, Utterance
+    from .writing import write
+
+__all__ = [
+    "RejectedError",
+    "Rejection",
+    "Summary",
+    "Utterance",
+    "convert",
+    "demo",
+    "dry_run",
+    "inspect",
+    "synthesize",
+    "write",
+]
+
+_MODULES = {
+    "conversion": ("convert",),
+    "demonstration": ("demo",),
+    "inspection": ("inspect",),
+    "synthetic": ("synthesize",),
+    "estimating": ("dry_run",),
+    "summary": ("Summary",),
+    "utterance": ("RejectedError", "Rejection", "Utterance"),
+    "writing": ("write",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -6,6 +6,8 @@ import typer
 
 from jaxtts_data.errors import Error, OptionError
 
+from . import convert, demo, inspect, plan
+
 app = typer.Typer(
     help="Convert speech corpora, and see what a training run will get from them.",
     no_args_is_help=True,
@@ -14,6 +16,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(**convert.PASS_THROUGH)(convert.convert)
+app.command()(convert.formats)
+app.command()(inspect.inspect)
+app.command()(plan.plan)
+app.command()(demo.demo)
 
 
 def main() -> None:

@@ -33,7 +33,10 @@ class Piece:
 
 
 def write_piece(folder: Path, number: int, records: Iterable[Record], codec: Codec) -> Piece:
-    """Writes one shard, holding one record in memory at a time. It may be empty."""
+    """Writes one shard, holding one record in memory at a time. It may be empty.
+
+    Both of its files are named after its contents, so pieces of different runs cannot mix.
+    """
     (folder / UNFINISHED).mkdir(parents=True, exist_ok=True)
     rows: list[dict[str, Any]] = []
     dtypes: dict[str, str] = {}
@@ -46,7 +49,7 @@ def write_piece(folder: Path, number: int, records: Iterable[Record], codec: Cod
             yield encode(record, arrays, codec)
 
     shard = write_shard(folder, f"{number:05d}", blobs())
-    piece = Piece(shard, dtypes, folder / UNFINISHED / f"{number:05d}.parquet")
+    piece = Piece(shard, dtypes, folder / UNFINISHED / f"{Path(shard.path).stem}.parquet")
     with replacing(piece.index) as temporary:
         pq.write_table(index.to_table(rows), temporary)
     return piece
@@ -148,12 +151,18 @@ def switch(folder: Path, manifest: Manifest) -> Manifest:
         rejected=dataclasses.replace(manifest.rejected, path=REJECTED),
     )
     manifest.write(folder)
-    named = {folder / file.path for file in manifest.files}
-    for path in (folder / SHARDS).iterdir():
+    discard_unfinished(folder, manifest)
+    return manifest
+
+
+def discard_unfinished(folder: Path, manifest: Manifest | None) -> None:
+    """Removes what writers have left in a folder, apart from the files that `manifest` names."""
+    named = {folder / file.path for file in manifest.files} if manifest else set()
+    for path in (*(folder / SHARDS).glob("*"), *folder.glob(".*.tmp")):
         if path not in named:
             path.unlink()
-    shutil.rmtree(folder / UNFINISHED)
-    return manifest
+    if (folder / UNFINISHED).exists():
+        shutil.rmtree(folder / UNFINISHED)
 
 
 def _write_rejected(folder: Path, rejected: Iterable[Mapping[str, Any]]) -> File:

@@ -1,0 +1,50 @@
+"""Loading the arrays of one record, within the limits."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import InputError
+from jaxtts_data.files import StrPath
+from jaxtts_data.pickles import load_npy
+from jaxtts_data.store import blob
+
+from . import limits
+from .utterance import RejectedError
+
+
+def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
+    """Returns arrays that can be stored, or raises `RejectedError`."""
+    loaded: dict[str, Array] = {}
+    total = 0
+    for name, value in arrays.items():
+        array = value if isinstance(value, np.ndarray) else _load(name, Path(value), total)
+        if not blob.storable(array.dtype):
+            raise RejectedError(
+                "bad_array", f"The array {name!r} holds {array.dtype}, not numbers."
+            )
+        total += array.nbytes
+        check_size(name, total)
+        loaded[name] = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    return loaded
+
+
+def check_size(name: str, size: int) -> None:
+    if size > limits.ARRAY_BYTES:
+        raise RejectedError(
+            "array_too_large",
+            f"With {name!r}, the record's arrays take {size:,} bytes. "
+            f"The limit is {limits.ARRAY_BYTES:,}: cut it into shorter records.",
+        )
+
+
+def _load(name: str, path: Path, taken: int) -> Array:
+    if not path.is_file():
+        raise RejectedError("missing_array", f"The array {name!r}, {path.name}, does not exist.")
+    check_size(name, taken + path.stat().st_size - 4096)  # Less the header.
+    try:
+        return load_npy(path)
+    except InputError as error:
+        raise RejectedError("bad_array", str(error)) from error

@@ -1,0 +1,55 @@
+"""`convert`: a corpus from files in a format that a reader knows."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.errors import OptionError
+from jaxtts_data.files import StrPath
+from jaxtts_data.store.record import Codec
+
+from .detection import choose
+from .pipeline.run import Run, run_conversion
+from .pipeline.settings import Settings
+from .summary import Summary
+
+
+def convert(
+    src: StrPath,
+    dst: StrPath,
+    *,
+    format: str | None = None,
+    sample_rate: int | None = None,
+    codec: Codec = "pcm16",
+    language: str | None = None,
+    speaker: str | None = None,
+    split: str | None = None,
+    piece_seconds: float | None = None,
+    workers: int | None = None,
+    strict: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Converts a corpus, as `jaxtts-data convert` does. `write` describes the other arguments.
+
+    Args:
+        src: The corpus's folder, or its manifest.
+        format: A reader's name. By default it is found from the content.
+        language, speaker, split: For rows that name none.
+        options: `audio_root`, `encoding`, `separator`, `quoting`, and the format's own options.
+            `jaxtts-data formats` lists them.
+    """
+    settings = Settings(sample_rate, codec, piece_seconds, language, speaker, split)
+    run = Run(workers, strict, overwrite, append, progress)
+    folder = Path(dst).expanduser()
+    if Path(src).expanduser().resolve().is_relative_to(folder.resolve()):
+        raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")
+    choice = choose(src, format, options)
+    if progress:
+        print(choice, file=sys.stderr)
+    job = repr((choice.format, choice.match.inputs, choice.source.intake, choice.options))
+    summary = run_conversion(choice.read(), folder, settings, run, choice.source.extras, job)
+    return replace(summary, format=choice.format, inputs=choice.inputs, others=choice.others)

@@ -1,0 +1,122 @@
+"""`dry_run`: what a conversion would read, and about how large its corpus would be."""
+
+import random
+import textwrap
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, fields
+from typing import Any
+
+from jaxtts_data.files import StrPath
+from jaxtts_data.store.record import encode, stored_arrays
+from jaxtts_data.wording import counted
+
+from .detection import choose
+from .idset import IdSet
+from .pipeline.admission import Admitted, admit
+from .pipeline.records import RecordMaker
+from .pipeline.settings import Settings
+from .summary import by_name, spoken_duration
+from .utterance import RejectedError, Rejection, Utterance
+
+_SHOWN = 5
+_SAMPLE = 48
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Attributes:
+    rows: How many rows would be decoded.
+    first: The first few of them.
+    rejected: Rows that are known to be rejected without decoding them, by reason.
+    examples: The first rejection for each reason, those met in the sample included.
+    seconds, bytes: The expected audio and size, scaled up from a sample that was converted.
+    """
+
+    format: str
+    reading: str
+    rows: int
+    first: tuple[Utterance, ...]
+    rejected: dict[str, int]
+    examples: tuple[Rejection, ...]
+    notes: dict[str, int]
+    seconds: float
+    bytes: int
+
+    def __str__(self) -> str:
+        lines = [self.reading, ""]
+        for row in self.first:
+            labels = (f"{name}={getattr(row, name)}" for name in ("speaker", "language", "split"))
+            known = [label for label in labels if not label.endswith("=")]
+            more = [*row.fields, *row.arrays]
+            lines.append(
+                "  ".join([row.id, *known, *([f"with {', '.join(more)}"] if more else [])])
+            )
+            lines += (
+                [f"    {textwrap.shorten(row.text, 92, placeholder='...')}"] if row.text else []
+            )
+        size = f"{self.bytes / 1e9:,.1f} GB" if self.bytes >= 1e9 else f"{self.bytes / 1e6:.1f} MB"
+        audio = f"{spoken_duration(self.seconds)} of audio and " if self.seconds else ""
+        lines += ["", f"{counted(self.rows, 'row')} to convert: about {audio}{size}."]
+        if self.rejected:
+            lines.append(f"Rejected before decoding: {by_name(self.rejected)}.")
+        lines += [f"  {example.reason}: {example}" for example in self.examples]
+        if self.notes:
+            lines.append(f"Notes: {by_name(self.notes)}.")
+        return "\n".join([*lines, "Nothing was written."])
+
+
+def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estimate:
+    """Reads every row, decodes a few, and writes nothing. It takes `convert`'s options."""
+    names = [field.name for field in fields(Settings)]
+    settings = Settings(**{name: options.pop(name) for name in names if name in options})
+    choice = choose(src, format, options)
+    first: list[Utterance] = []
+    sample: list[Admitted] = []
+    examples: dict[str, Rejection] = {}
+    rejected, rows, weight, draws = Counter[str](), 0, 0, random.Random(0)
+    for entry in admit(choice.read(), settings, IdSet()):
+        if isinstance(entry.item, Rejection):
+            rejected[entry.item.reason] += 1
+            examples.setdefault(entry.item.reason, entry.item)
+            continue
+        rows, weight = rows + 1, weight + entry.weight + 1
+        first += [entry.item] if rows <= _SHOWN else []
+        if rows <= _SAMPLE:
+            sample.append(entry)
+        elif (place := draws.randrange(rows)) < _SAMPLE:
+            sample[place] = entry
+    seconds, size, tried = _convert_sample(sample, settings, examples)
+    scale = weight / tried if tried else 0
+    return Estimate(
+        format=choice.format,
+        reading=str(choice),
+        rows=rows,
+        first=tuple(first),
+        rejected=dict(rejected),
+        examples=tuple(examples.values()),
+        notes=dict(+choice.source.notes),
+        seconds=seconds * scale,
+        bytes=round(size * scale),
+    )
+
+
+def _convert_sample(
+    sample: list[Admitted], settings: Settings, examples: dict[str, Rejection]
+) -> tuple[float, int, int]:
+    """The sample's seconds, stored bytes, and weight. Long recordings make it a smaller one."""
+    seconds, size, weight = 0.0, 0, 0
+    with closing(RecordMaker(settings, None)) as maker:
+        for entry in sample:
+            assert isinstance(entry.item, Utterance)
+            weight += entry.weight + 1
+            try:
+                for record in maker.records(entry.item):
+                    arrays = stored_arrays(record, settings.codec)
+                    size += len(encode(record, arrays, settings.codec))
+                    seconds += len(arrays.get("audio", ())) / (record.sample_rate or 1)
+            except RejectedError as error:
+                examples.setdefault(error.reason, error.at(entry.item.id, entry.item.where))
+            if seconds > 3600:
+                break
+    return seconds, size, weight

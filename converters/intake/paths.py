@@ -1,0 +1,171 @@
+"""From paths as manifests write them to files on this machine, and from files to ids."""
+
+import functools
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..idset import IdSet
+from ..source import Source, listing
+from ..utterance import RejectedError
+from .names import AUDIO_SUFFIXES, is_audio_name
+
+# Left out of ids, so that "wavs/a.wav" and LJSpeech's "a" are one clip.
+_AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
+
+
+class Locator:
+    """Finds files despite backslashes, letter case, Unicode forms and missing extensions.
+
+    Args:
+        bases: Where relative paths start, in order. `--audio-root` comes before them.
+        every_file: Gives all the files that will need an id. It is called only if one lies outside
+            both the source and `--audio-root`, to find the folder that they share.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        bases: Sequence[Path] = (),
+        every_file: Callable[[], Iterable[Path]] | None = None,
+    ) -> None:
+        self._source, self._bases, self._every_file = source, tuple(bases), every_file
+        self._root = source.intake.audio_root
+        self._used, self._used_folders = IdSet(), set[Path]()
+        self._names = functools.lru_cache(64)(_names_by_fold)
+        self._folders = functools.lru_cache(4096)(self._folders_for)
+        self._prefix = functools.lru_cache(4096)(self._id_prefix)
+
+    def audio(self, written: str, near: Path | None = None) -> Path:
+        """Returns the audio file, or raises `RejectedError` with the paths that were tried.
+
+        Args:
+            near: The manifest's folder, if that is not one of the bases.
+        """
+        path = self.find(written, near, "missing_audio", AUDIO_SUFFIXES)
+        self._used.add(str(path.parent / _fold(_without_suffix(path.name))))
+        self._used_folders.add(path.parent)
+        return path
+
+    def find(
+        self, written: str, near: Path | None, reason: str, suffixes: Sequence[str] = ()
+    ) -> Path:
+        """Finds any file. A name that has none of `suffixes` may get one."""
+        written = written.strip()
+        if not written or "\0" in written or len(written) > 4096:
+            raise RejectedError(reason, f"The row names no file: {written[:80]!r}.")
+        if re.match(r"(?!file:)[a-z][a-z0-9]+://", written):
+            raise RejectedError("remote_file", f"{written} is a URL. Download it first.")
+        folder, slash, name = written.removeprefix("file://").replace("\\", "/").rpartition("/")
+        places = self._folders(folder or slash, near)
+        for place in places:
+            if os.path.isfile(place / name):  # noqa: PTH113 (Path's raises for a long name)
+                return place / name
+        bare = _without_suffix(name) if suffixes else name
+        for candidate in (name, *(bare + suffix for suffix in suffixes)):
+            for place in places:
+                actual = self._names(place).get(_fold(candidate))
+                if actual and (place / actual).is_file():
+                    if bare != name and candidate != name:
+                        self._source.notes["other_extension"] += 1
+                    return place / actual
+        tried = " and ".join(str(place / name) for place in places)
+        more = " (with any audio extension)" if suffixes else ""
+        hint = "" if self._root else " If it is elsewhere, pass --audio-root."
+        raise RejectedError(reason, f"{written} does not exist. Tried {tried}{more}.{hint}")
+
+    def id_of(self, path: Path) -> str:
+        """A file's path inside the corpus, without its extension."""
+        return clean_id(self._prefix(path.parent) + _without_suffix(path.name))
+
+    def count_unused(self) -> None:
+        """Notes the audio files that lie beside those that were asked for, and were not."""
+        for folder in self._used_folders:
+            files = (file.name for file in listing(folder)[0] if is_audio_name(file.name))
+            stems = {str(folder / _fold(_without_suffix(name))) for name in files}
+            self._source.notes["audio_without_transcript"] += sum(
+                stem not in self._used for stem in stems
+            )
+
+    def _folders_for(self, written: str, near: Path | None) -> list[Path]:
+        parts = [part for part in written.split("/") if part not in ("", ".")]
+        places = []
+        if self._root:
+            # The longest tail that exists, so that a file is never taken from another folder.
+            tails = (self._descend(self._root, parts[n:]) for n in range(len(parts) + 1))
+            places.append(next((tail for tail in tails if os.path.isdir(tail)), self._root))  # noqa: PTH112
+        if written.startswith(("/", "~/")) or written == "~":
+            start = Path("/") if written[0] == "/" else Path.home()
+            places.append(self._descend(start, parts[written[0] == "~" :]))
+        else:
+            places += [self._descend(base, parts) for base in (near, *self._bases) if base]
+        return list(dict.fromkeys(places))
+
+    def _descend(self, folder: Path, parts: Sequence[str]) -> Path:
+        for part in parts:
+            if part == "..":
+                folder = folder.resolve().parent if folder.is_symlink() else folder.parent
+            elif os.path.isdir(folder / part):  # noqa: PTH112
+                folder /= part
+            else:
+                folder /= self._names(folder).get(_fold(part)) or part
+        return folder
+
+    def _id_prefix(self, folder: Path) -> str:
+        root = self._root_of(folder) or self._shared_folder or folder
+        parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+        parts = parts[1:] if parts and parts[0].lower() in _AUDIO_FOLDERS else parts
+        return "".join(f"{part}/" for part in parts)
+
+    def _root_of(self, folder: Path) -> Path | None:
+        roots = [r for r in (self._source.folder, self._root) if r and folder.is_relative_to(r)]
+        return max(roots, key=lambda root: len(root.parts), default=None)
+
+    @functools.cached_property
+    def _shared_folder(self) -> Path | None:
+        files = self._every_file() if self._every_file else ()
+        outside = [f for f in {file.parent for file in files} if not self._root_of(f)]
+        return Path(os.path.commonpath(outside)) if outside else None
+
+
+def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[Path]]]:
+    """Yields a tree's folders with their visible files, sorted. Links are followed, not loops."""
+    if (real := folder.resolve()) not in _above:
+        files, folders = listing(folder)
+        yield folder, files
+        for inner in folders:
+            yield from walk(inner, _above | {real})
+
+
+def child(folder: Path, name: str) -> Path | None:
+    """What a folder holds under this name, in any letter case."""
+    if (folder / name).exists():
+        return folder / name
+    actual = _names_by_fold(folder).get(_fold(name))
+    return folder / actual if actual else None
+
+
+def clean_id(text: str) -> str:
+    """One spelling for a name, however the file system or the manifest composed its accents."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+
+
+def _without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if is_audio_name(name) else name
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _names_by_fold(folder: Path) -> dict[str, str | None]:
+    """A folder's names. Two that fold alike give None, since neither can be preferred."""
+    names: dict[str, str | None] = {}
+    if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
+        for name in os.listdir(folder):  # noqa: PTH208
+            names[_fold(name)] = None if _fold(name) in names else name
+    return names

@@ -1,0 +1,189 @@
+"""Delimited text as rows, with its separator, header, width and quoting found from its content."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.errors import InputError
+
+from ..source import Source
+from ..utterance import Rejection
+from . import text
+from .names import KNOWN, column_key, is_audio_name
+from .quotes import Line, Splitter
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
+_SEPARATORS = "|\t,;"
+_MOST_TITLE_LINES = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """Cells by `column_key`, the file that they are from, and the place for messages."""
+
+    cells: dict[str, Any]
+    file: Path
+    where: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Attributes:
+    header: The columns' keys, or None if the file has no header.
+    sample: The first rows that have the usual number of cells.
+    ragged: Whether some of the first rows have another number.
+    first_line: Where the rows begin.
+    titles: How many lines above that are neither blank nor the header.
+    """
+
+    path: Path
+    source: Source
+    splitter: Splitter
+    header: list[str] | None
+    sample: list[list[str]]
+    ragged: bool
+    first_line: int
+    titles: int
+
+    @staticmethod
+    def sniff(
+        path: Path, source: Source, names: Collection[str] = (), separator: str | None = None
+    ) -> "Table | None":
+        """Reads the start of a file. Returns None if that is not a table.
+
+        Args:
+            names: Keys that mark a line as the header, besides the usual ones.
+            separator: The format's own, for when the content does not show one.
+        """
+        head = text.head(path, source)
+        stated = source.intake.separator
+        if head and (hint := re.fullmatch(r'"?sep=(.)"?', head[0][1], re.IGNORECASE)):
+            stated = stated or hint[1]
+        if not head or head[0][1].lstrip().startswith(("{", "[{")):
+            return None
+        for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
+            for candidate in stated or _SEPARATORS:
+                keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
+                if _is_header(keys, names):
+                    splitter = Splitter(candidate, len(keys))
+                    sample, ragged = _sample(head[place + 1 :], splitter)
+                    return Table(path, source, splitter, keys, sample, ragged, number + 1, place)
+        separator = stated or _separator([line for _, line in head]) or separator
+        if separator is None:
+            return None
+        body = [line for _, line in head if not line.startswith("#")] or [head[0][1]]
+        widths = Counter(_width(line, separator) for line in body)
+        width = max(widths, key=lambda count: (count > 1, widths[count]))
+        splitter = Splitter(separator, max(width, 2))
+        titles = len(list(itertools.takewhile(lambda line: _is_title(line[1], splitter), head)))
+        titles = titles if titles < min(len(head), _MOST_TITLE_LINES) else 0
+        sample, ragged = _sample(head[titles:], splitter)
+        return Table(path, source, splitter, None, sample, ragged, head[titles][0], titles)
+
+    def rows(
+        self, names: Sequence[str] | None = None, *, quoting: str | None = None
+    ) -> Iterator[Row | Rejection]:
+        """Yields each row, or its rejection if it has the wrong number of cells.
+
+        Args:
+            names: The columns' keys, in place of the header's. A column named "" is left out.
+            quoting: "csv" or "none", if the format settles it.
+        """
+        keys = list(names or self.header or ())
+        if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
+            raise InputError(f"{self._name} has two columns named {repeated[0]!r}. Rename one.")
+        splitter = Splitter(self.splitter.separator, len(keys))
+        as_csv = (self.source.intake.quoting or quoting or self._quoting(splitter)) == "csv"
+        split = splitter.csv if as_csv else splitter.literal
+        if self.titles:
+            self.source.notes["title_line"] += self.titles
+        name = self._name
+        for number, line in splitter.joined(self._lines()) if as_csv else self._lines():
+            cells = split(line)
+            if not any(cells):
+                continue
+            where = f"{name}, line {number}"
+            if self.header and cells[0][:1] and self._is_header_again(cells):
+                self.source.notes["repeated_header"] += 1
+            elif len(cells) == len(keys):
+                yield Row({k: c for k, c in zip(keys, cells, strict=True) if k}, self.path, where)
+            elif line.startswith("#"):
+                self.source.notes["comment_line"] += 1
+            else:
+                message = (
+                    f"The row has {len(cells)} cells separated by {splitter.separator!r}, "
+                    f"not {len(keys)}: {line[:80]!r}"
+                )
+                yield Rejection("", "wrong_cell_count", where, message)
+
+    @property
+    def _name(self) -> str:
+        return self.source.name(self.path)
+
+    def _lines(self) -> Iterator[Line]:
+        numbered = text.lines(self.path, self.source, blank=True)
+        return (line for line in numbered if line[0] >= self.first_line)
+
+    def _is_header_again(self, cells: list[str]) -> bool:
+        assert self.header is not None
+        if abs(len(cells[0]) - len(self.header[0])) > 3:
+            return False
+        return [column_key(cell) for cell in cells] == self.header
+
+    def _quoting(self, splitter: Splitter) -> str:
+        first_is_name = not any(" " in row[0] for row in self.sample) and len(self.sample) > 0
+        if self.header and self.header[0] not in ("id", "utt_id", "uid"):
+            first_is_name = False
+        written, typed, always = splitter.evidence(self._lines(), first_is_name)
+        if splitter.separator in ",;":
+            return "csv" if written or not typed else "none"
+        if written and typed:
+            doubt = f"line {written} is quoted as CSV, but line {typed} has quotes that are not"
+        elif always and not written and not typed:
+            doubt = "every row has a cell in quotes"
+        else:
+            return "csv" if written else "none"
+        raise InputError(
+            f"{self._name} can be read in two ways: {doubt}. Pass --quoting none to keep every "
+            "quote as text, or --quoting csv to remove those that wrap a cell."
+        )
+
+
+def _is_header(keys: list[str], names: Collection[str]) -> bool:
+    known = {key for key in keys if key in KNOWN or key in names}
+    if any(len(key) > 64 or re.search(r"_(wav|flac|mp3)$", key) for key in set(keys) - known):
+        return len(known) >= 3
+    return len(known) >= 2 or (len(keys) >= 2 and any(key in names for key in keys))
+
+
+def _separator(lines: list[str]) -> str | None:
+    """A bar or a tab if most lines have one. Commas are everywhere, so else the first to appear."""
+    for separator in "|\t":
+        if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
+            return separator
+    firsts = Counter(match[0] for line in lines if (match := re.search("[|\t,;]", line)))
+    return firsts.most_common(1)[0][0] if firsts else None
+
+
+def _width(line: str, separator: str) -> int:
+    return len(Splitter(separator).csv(line))
+
+
+def _is_title(line: str, splitter: Splitter) -> bool:
+    """A line above the rows, as opposed to a first row that has lost a cell."""
+    cells = [cell for cell in splitter.csv(line) if cell]
+    if not cells or line.startswith("#") or line.lower().lstrip('"').startswith("sep="):
+        return len(cells) != splitter.width or not any(map(is_audio_name, cells))
+    word = re.split(r"[\s|,;]", cells[0])[0]
+    names_a_clip = any(map(is_audio_name, (word, *cells))) or re.search(r"\d", word)
+    return len(cells) == 1 and not names_a_clip
+
+
+def _sample(lines: list[Line], splitter: Splitter) -> tuple[list[list[str]], bool]:
+    rows = [cells for _, line in splitter.joined(lines) if any(cells := splitter.csv(line))]
+    usual = [cells for cells in rows if len(cells) == splitter.width]
+    return usual, len(usual) < len(rows)

@@ -1,0 +1,1 @@
+"""From utterances to a corpus: admit, cut into tasks, run them in workers, commit."""

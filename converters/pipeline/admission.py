@@ -1,0 +1,175 @@
+"""The checks that need no decoding, or that need to see every row: types, files and ids."""
+
+import math
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import InputError
+from jaxtts_data.store.record import LABELS, check_name
+
+from ..idset import IdSet
+from ..utterance import Command, Item, RejectedError, Rejection, Span, Tracks, Utterance
+from .settings import Settings
+
+# Rough sizes of 16-bit audio, which only decide where shards end.
+_BYTES_PER_SECOND = 48_000
+_EXPANSION = {".wav": 1, ".aif": 1, ".aiff": 1, ".sph": 1, ".flac": 2, ".opus": 16, ".ogg": 10}
+_MAGIC_EXPANSION = {b"RIFF": 1, b"fLaC": 2}
+_LOSSY_EXPANSION = 8
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """An item, about how many bytes it will store, and the sizes and times of its files."""
+
+    item: Item
+    weight: int = 0
+    stamps: tuple[int, ...] = ()
+
+
+def piece_id(id: str, number: int) -> str:
+    return f"{id}#{number:04d}"
+
+
+def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[Admitted]:
+    """Yields one entry for each item. `stored` holds the ids of a corpus that is appended to."""
+    seen = IdSet()
+    defaults = {name: getattr(settings, name) for name in ("language", "speaker", "split")}
+    defaults = {name: value for name, value in defaults.items() if value}
+    for number, item in enumerate(items, 1):
+        if isinstance(item, Rejection):
+            yield Admitted(item)
+            continue
+        if not isinstance(item, Utterance):
+            raise InputError(
+                f"Item {number} is a {type(item).__name__}. "
+                "Pass each as jaxtts_data.converters.Utterance(id, text=..., audio=...)."
+            )
+        where = item.where or f"item {number}"
+        try:
+            item = normalised(item, where=where, **defaults)
+            entry = _measured(item)
+            cut_before = settings.piece_seconds and piece_id(item.id, 0) in stored
+            if cut_before or item.id in stored:
+                raise RejectedError("duplicate_id", f"The corpus already has {item.id!r}.")
+            if not seen.add(item.id):
+                raise RejectedError("duplicate_id", f"An earlier row has the id {item.id!r}.")
+        except RejectedError as error:
+            entry = Admitted(error.at(str(item.id), where))
+        yield entry
+
+
+def normalised(utterance: Utterance, **defaults: str) -> Utterance:
+    """A copy with plain types, absolute paths, and arrays that the caller can no longer change.
+
+    Raises:
+        RejectedError: if this row is bad.
+        InputError: if the program that made it is, and so every row would be.
+    """
+    values = dict(vars(utterance))
+    for name in (*LABELS, "where"):
+        values[name] = _label(utterance, name) or defaults.get(name, "")
+    if not values["id"].strip():
+        raise RejectedError("blank_id", "The id is blank.")
+    for name in (*utterance.arrays, *utterance.fields):
+        check_name(name)
+    values["arrays"] = {name: _path_or_array(value) for name, value in utterance.arrays.items()}
+    values["fields"] = {name: _plain(value) for name, value in utterance.fields.items()}
+    values["files"] = tuple(Path(file).absolute() for file in utterance.files)
+    if utterance.channels is not None:
+        values["channels"] = tuple(utterance.channels)
+    if isinstance(utterance.audio, bytearray | memoryview):
+        values["audio"] = bytes(utterance.audio)
+    elif not isinstance(utterance.audio, bytes | Span | Command | Tracks | None):
+        values["audio"] = _path_or_array(utterance.audio)
+    if isinstance(values["audio"], np.ndarray):
+        if not utterance.sample_rate or utterance.sample_rate != int(utterance.sample_rate):
+            raise InputError(
+                f"{values['id']!r}: audio that is an array needs Utterance(sample_rate=...), "
+                f"a whole number of Hz, but it is {utterance.sample_rate!r}."
+            )
+        values["sample_rate"] = int(utterance.sample_rate)
+    values["start"], values["end"] = _times(utterance)
+    return Utterance(**values)
+
+
+def _label(utterance: Utterance, name: str) -> str:
+    value = getattr(utterance, name)
+    if isinstance(value, str | int | np.integer):
+        return str(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # As pandas has it.
+        return ""
+    raise InputError(f"{utterance.id!r}: {name} must be a str, not {type(value).__name__}.")
+
+
+def _times(utterance: Utterance) -> tuple[float, float | None]:
+    start = float(utterance.start or 0)
+    end = None if utterance.end is None or utterance.end == -1 else float(utterance.end)
+    if not 0 <= start < 1e9 or not (end is None or abs(end) < 1e9):
+        raise RejectedError("segment_out_of_range", f"The segment runs from {start} to {end} s.")
+    if end is not None and end <= start:
+        raise RejectedError("empty_segment", f"The segment runs from {start:g} to {end:g} s.")
+    return start, end
+
+
+def _path_or_array(value: Any) -> Path | Array:
+    if isinstance(value, str | os.PathLike):
+        return (value if isinstance(value, Path) else Path(value)).absolute()
+    try:
+        return np.asarray(value).copy()
+    except ValueError as error:
+        raise RejectedError(
+            "bad_array", f"An array has rows of unequal lengths: {error}"
+        ) from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(part) for key, part in value.items()}
+    return [_plain(part) for part in value] if isinstance(value, list | tuple) else value
+
+
+def _measured(utterance: Utterance) -> Admitted:
+    stamps: list[int] = []
+
+    def size(path: Any, reason: str) -> int:
+        try:
+            status = path.stat()
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise RejectedError(reason, f"{path} does not exist.") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise RejectedError(reason, f"{path} is not a file.")
+        stamps.extend((status.st_size, status.st_mtime_ns))
+        return int(status.st_size)
+
+    def audio_weight(audio: Any) -> int:
+        if isinstance(audio, Path):
+            expansion = _EXPANSION.get(audio.suffix.lower(), _LOSSY_EXPANSION)
+            return size(audio, "missing_audio") * expansion
+        if isinstance(audio, Span):
+            size(audio.path, "missing_audio")
+            return audio.size * _EXPANSION.get(Path(audio.name or "a.wav").suffix, _LOSSY_EXPANSION)
+        if isinstance(audio, bytes):
+            return len(audio) * _MAGIC_EXPANSION.get(audio[:4], _LOSSY_EXPANSION)
+        if isinstance(audio, Tracks):
+            return max(audio_weight(part) for part, _ in audio.parts)
+        if isinstance(audio, Command):
+            return 10 * _BYTES_PER_SECOND
+        return 0 if audio is None else int(audio.nbytes)
+
+    weight = audio_weight(utterance.audio)
+    if utterance.end is not None and not isinstance(utterance.audio, bytes | np.ndarray):
+        weight = min(weight, int((utterance.end - utterance.start) * _BYTES_PER_SECOND))
+    for value in utterance.arrays.values():
+        weight += value.nbytes if isinstance(value, np.ndarray) else size(value, "missing_array")
+    weight += sum(size(file, "missing_file") for file in utterance.files)
+    return Admitted(utterance, weight + len(utterance.text), tuple(stamps))

@@ -1,0 +1,180 @@
+"""Taking a folder to write in: what may be there, and keeping other writers out."""
+
+import errno
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxtts_data.errors import CorpusError, OptionError
+from jaxtts_data.files import replacing
+from jaxtts_data.store.folder import Folder
+from jaxtts_data.store.manifest import (
+    FORMAT,
+    INDEX,
+    MANIFEST,
+    REJECTED,
+    SHARDS,
+    UNFINISHED,
+    Manifest,
+)
+from jaxtts_data.store.writer import discard_unfinished, switch
+from jaxtts_data.wording import some_of
+
+LOCK = ".lock"
+_JOB = "job.json"
+_OWN_NAMES = {MANIFEST, INDEX, REJECTED, SHARDS, UNFINISHED, LOCK, "lost+found", ".DS_Store"}
+_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
+_OWN_FILE = re.compile(
+    r".*-[0-9a-f]{12}\.(arrayrecord|parquet)|[0-9a-f]{12}-.*|\d+-[0-9a-f]{24}\.\w+"
+    rf"|{_JOB}|{INDEX}|{REJECTED}|shared\.safetensors|{_TEMPORARY.pattern}"
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Attributes:
+    base: The corpus to append to.
+    landed: Whether this same job was stopped after its commit, while it was tidying up.
+    """
+
+    base: Folder | None
+    landed: bool
+
+
+@contextmanager
+def claimed(folder: Path, job: str, *, overwrite: bool, append: bool) -> Iterator[Claim]:
+    """Holds the folder for one conversion. `job` tells it from others, to resume after a commit."""
+    if overwrite and append:
+        raise OptionError("--overwrite and --append contradict each other. Pass one of them.")
+    _check_is_ours(folder)
+    made = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with locked(folder):
+            claim = _begin(folder, job, overwrite=overwrite, append=append)
+            try:
+                yield claim
+            except BaseException:
+                for temporary in _temporaries(folder):
+                    temporary.unlink(missing_ok=True)
+                if not any((folder / UNFINISHED).glob("*.parquet")):
+                    abandon(folder)
+                raise
+    finally:
+        if made:
+            with suppress(OSError):  # It is not empty.
+                folder.rmdir()
+
+
+def abandon(folder: Path) -> None:
+    """Removes unfinished work. The shards of a corpus that is there stay, even if it is damaged."""
+    if not (folder / MANIFEST).exists():
+        if not (folder / INDEX).exists():
+            discard_unfinished(folder, None)
+        with suppress(OSError):
+            (folder / SHARDS).rmdir()
+    elif manifest := _readable_manifest(folder):
+        discard_unfinished(folder, manifest)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens."""
+    path = folder / LOCK
+    while True:
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise CorpusError(
+                    f"Another process is writing to {folder}. Wait for it, or stop it."
+                ) from None
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                path.unlink()
+                raise CorpusError(
+                    f"{folder} is on a file system without locks, so other writers cannot be "
+                    "kept out. Write the corpus elsewhere and copy it there."
+                ) from error
+            # The last holder may have removed the file between our opening and locking it.
+            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+
+
+def _begin(folder: Path, job: str, *, overwrite: bool, append: bool) -> Claim:
+    manifest = _readable_manifest(folder)
+    state = {"job": job, "before": manifest.fingerprint if manifest else None}
+    earlier = _earlier_state(folder)
+    landed = manifest is not None and earlier.get("job") == job and earlier != state
+    base = None
+    if landed and manifest:
+        if append:
+            switch(folder, manifest)
+        else:
+            state = earlier
+    elif (folder / MANIFEST).exists() and not (overwrite or append):
+        raise CorpusError(
+            f"{folder} already holds a corpus. Pass --overwrite to replace it, "
+            "--append to add to it, or another folder."
+        )
+    if append and ((folder / MANIFEST).exists() or (folder / INDEX).exists()):
+        base = Folder(folder)
+    for stale in (*_temporaries(folder), *(folder / UNFINISHED).glob("*.items")):
+        stale.unlink()
+    (folder / UNFINISHED).mkdir(exist_ok=True)
+    with replacing(folder / UNFINISHED / _JOB) as temporary:
+        temporary.write_text(json.dumps(state))
+    return Claim(base, landed)
+
+
+def _earlier_state(folder: Path) -> dict[str, str | None]:
+    try:
+        return dict(json.loads((folder / UNFINISHED / _JOB).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _readable_manifest(folder: Path) -> Manifest | None:
+    try:
+        return Manifest.read(folder)
+    except CorpusError:
+        return None
+
+
+def _temporaries(folder: Path) -> list[Path]:
+    places = (folder, folder / SHARDS, folder / UNFINISHED)
+    return [p for place in places for p in place.glob(".*.tmp") if _TEMPORARY.fullmatch(p.name)]
+
+
+def _check_is_ours(folder: Path) -> None:
+    """A commit removes files, so the folder must be new, a corpus, or the remains of one."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise CorpusError(f"{folder} is a file. A corpus is a folder: pass a new or an empty one.")
+    manifest = folder / MANIFEST
+    if manifest.is_file():
+        with manifest.open("rb") as file:
+            if FORMAT.encode() in file.read(100):
+                return
+    names = {path.name for path in folder.iterdir() if not _TEMPORARY.fullmatch(path.name)}
+    inner = [path for name in (SHARDS, UNFINISHED) for path in (folder / name).glob("*")]
+    foreign = names - _OWN_NAMES
+    foreign |= {f"{p.parent.name}/{p.name}" for p in inner if not _OWN_FILE.fullmatch(p.name)}
+    if not inner:
+        foreign |= names & {MANIFEST, INDEX, REJECTED}
+    if foreign:
+        raise CorpusError(
+            f"{folder} is not a corpus, and holds other files ({some_of(sorted(foreign), 3)}). "
+            "Nothing in it was changed. Pass a new or an empty folder."
+        )

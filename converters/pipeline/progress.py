@@ -1,0 +1,35 @@
+"""The progress bar."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Report = Callable[[int, int | None], None]
+"""Takes the rows that are done, and all the rows once their number is known."""
+
+
+@contextmanager
+def progress_bar(shown: bool, verb: str) -> Iterator[Report]:
+    if not shown:
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (progress.TextColumn(verb), progress.BarColumn(), progress.MofNCompleteColumn())
+    times = (progress.TimeElapsedColumn(), progress.TimeRemainingColumn())
+    live = console.is_terminal or console.is_jupyter
+    with progress.Progress(
+        *columns, *times, console=console, transient=True, disable=not live
+    ) as bar:
+        task = bar.add_task(verb, total=None)
+
+        def report(done: int, total: int | None) -> None:
+            # A log file gets a plain line now and then.
+            if not live and bar.get_time() > times_logged[-1] + 30:
+                times_logged.append(bar.get_time())
+                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'} rows")
+            bar.update(task, completed=done, total=total)
+
+        times_logged = [bar.get_time()]
+        yield report

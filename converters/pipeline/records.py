@@ -1,0 +1,169 @@
+"""A worker's job for one utterance: load, decode, cut, resample and check it."""
+
+import itertools
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.audio import Array, resample, resampled_length
+from jaxtts_data.errors import InputError
+from jaxtts_data.store.record import Record
+
+from .. import limits
+from ..arrays import load_arrays
+from ..decoding.recording import (
+    Recording,
+    Request,
+    describe,
+    from_array,
+    open_recording,
+    too_long,
+)
+from ..utterance import RejectedError, Utterance
+from .admission import normalised, piece_id
+from .settings import Settings
+
+# Manifests round their times, and decoders disagree on the padding of lossy files.
+_OVERRUN_SECONDS = 0.5
+# Louder than this is not a hot signal, but integers that were saved as floats.
+_LARGEST_PEAK = 16.0
+_OPEN_RECORDINGS = 16
+
+
+class RecordMaker:
+    """Keeps the recordings of recent segments open, so that each is decoded once."""
+
+    def __init__(self, settings: Settings, scratch: Path | None) -> None:
+        self.notes: Counter[str] = Counter()
+        self._settings, self._scratch = settings, scratch
+        self._open: OrderedDict[Any, tuple[Recording | RejectedError, ExitStack]] = OrderedDict()
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][1].close()
+
+    def records(self, utterance: Utterance) -> Iterator[Record]:
+        """Yields one record or several pieces, or else raises `RejectedError` before the first."""
+        if utterance.prepare:
+            utterance = _prepared(utterance)
+        arrays = load_arrays(utterance.arrays)
+        if utterance.audio is None:
+            yield _record(utterance, utterance.id, arrays, None, 0)
+        else:
+            with ExitStack() as stack:
+                for id, samples, rate in self._clips(utterance, stack):
+                    yield _record(utterance, id, arrays, samples, rate)
+        self.notes.update(utterance.notes)
+
+    def _clips(self, utterance: Utterance, stack: ExitStack) -> Iterator[tuple[str, Array, int]]:
+        # Text and arrays describe the whole utterance, so they cannot be shared out to pieces.
+        seconds = None if utterance.text or utterance.arrays else self._settings.piece_seconds
+        try:
+            recording = self._recording(utterance, stack, cut=seconds is not None)
+            start, stop = _segment(utterance, recording)
+            count = -(-(stop - start) // int(seconds * recording.rate)) if seconds else 1
+            edges = [start + (stop - start) * n // count for n in range(count + 1)]
+            spans = list(itertools.pairwise(edges))
+            rate = self._settings.sample_rate or recording.rate
+            _check_length(-(-(stop - start) // count), recording.rate, rate)
+            for span in spans if count > 1 else ():
+                _peak(recording.read(*span))
+            for number, span in enumerate(spans):
+                samples = self._finished(recording.read(*span), recording.rate, rate)
+                yield (piece_id(utterance.id, number) if count > 1 else utterance.id), samples, rate
+        except RejectedError as error:
+            raise RejectedError(error.reason, f"{describe(utterance.audio)} {error}") from error
+        self.notes.update(recording.notes)
+        if count > 1:
+            self.notes["cut_into_pieces"] += 1
+
+    def _finished(self, samples: Array, rate: int, new_rate: int) -> Array:
+        if _peak(samples) > 1:
+            self.notes["clipped"] += 1
+        samples = resample(samples, rate, new_rate)
+        if not len(samples):
+            raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
+        clip = self._settings.codec == "float32" and samples.dtype != np.int16
+        return np.clip(samples, -1, 1) if clip else samples
+
+    def _recording(self, utterance: Utterance, stack: ExitStack, *, cut: bool) -> Recording:
+        audio: Any = utterance.audio
+        if isinstance(audio, np.ndarray):
+            return from_array(audio, utterance.sample_rate or 0, utterance.channels)
+        if not utterance.start and utterance.end is None:
+            return open_recording(audio, Request(utterance.channels, not cut, self._scratch), stack)
+        key = (audio, utterance.channels)
+        if key not in self._open:
+            if len(self._open) == _OPEN_RECORDINGS:
+                self._open.popitem(last=False)[1][1].close()
+            request = Request(utterance.channels, False, self._scratch)
+            with ExitStack() as own:
+                try:
+                    self._open[key] = open_recording(audio, request, own), own.pop_all()
+                except RejectedError as error:
+                    self._open[key] = RejectedError(error.reason, error.message), ExitStack()
+        self._open.move_to_end(key)
+        recording = self._open[key][0]
+        if isinstance(recording, RejectedError):
+            raise RejectedError(recording.reason, recording.message)
+        return recording
+
+
+def _prepared(utterance: Utterance) -> Utterance:
+    assert utterance.prepare is not None
+    result = utterance.prepare(utterance.replace(arrays=load_arrays(utterance.arrays)))
+    if not isinstance(result, Utterance) or result.id != utterance.id:
+        raise InputError(f"{utterance.id}: prepare must return an Utterance with the same id.")
+    return normalised(result)
+
+
+def _segment(utterance: Utterance, recording: Recording) -> tuple[int, int]:
+    if not recording.samples:
+        raise RejectedError("empty_audio", "has no samples.")
+    seconds = recording.samples / recording.rate
+    end = seconds if utterance.end is None else utterance.end
+    if end > seconds + _OVERRUN_SECONDS or utterance.start >= seconds:
+        raise RejectedError(
+            "segment_out_of_range",
+            f"lasts {seconds:.2f} s, but the segment runs from {utterance.start:g} to {end:g} s.",
+        )
+    start = round(utterance.start * recording.rate)
+    stop = min(round(end * recording.rate), recording.samples)
+    if stop <= start:
+        raise RejectedError("empty_segment", f"has no samples from {utterance.start} to {end} s.")
+    return start, stop
+
+
+def _check_length(samples: int, rate: int, new_rate: int) -> None:
+    if max(samples, resampled_length(samples, rate, new_rate)) > limits.CLIP_SAMPLES:
+        raise too_long(f"{samples / rate:,.0f} s at {max(rate, new_rate)} Hz")
+
+
+def _peak(samples: Array) -> float:
+    """The peak of float samples, which is checked. Integers cannot be out of range."""
+    if samples.dtype == np.int16:
+        return 0.0
+    peak = float(np.maximum(samples.max(), -samples.min()))
+    if not np.isfinite(peak):
+        raise RejectedError("nan_audio", "holds NaN or infinity.")
+    if peak > _LARGEST_PEAK:
+        raise RejectedError(
+            "audio_out_of_range", f"holds floats up to {peak:g}. Scale them to [-1, 1]."
+        )
+    return peak
+
+
+def _record(
+    utterance: Utterance, id: str, arrays: dict[str, Array], audio: Array | None, rate: int
+) -> Record:
+    labels = (id, utterance.text, utterance.speaker, utterance.language, utterance.split)
+    if audio is None and not (utterance.text or arrays or utterance.fields):
+        raise RejectedError("empty_record", "It has no audio, no text and no arrays.")
+    try:
+        return Record(*labels, audio, rate, arrays, utterance.fields)
+    except InputError as error:
+        raise RejectedError("invalid_record", str(error)) from error

@@ -1,0 +1,182 @@
+"""One conversion from start to end: tasks out to an executor, outcomes in, one commit."""
+
+import dataclasses
+import itertools
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import CorpusError, InputError, OptionError
+from jaxtts_data.store import index
+from jaxtts_data.store.folder import Folder
+from jaxtts_data.store.manifest import UNFINISHED
+from jaxtts_data.store.writer import commit
+from jaxtts_data.wording import counted
+
+from ..extras import Extras
+from ..idset import IdSet
+from ..summary import Summary, by_name
+from ..utterance import Item
+from .admission import admit
+from .destination import Claim, abandon, claimed
+from .progress import Report, progress_bar
+from .settings import Settings
+from .tasks import Outcome, Task, cut_tasks, run_task
+from .workers import InProcess, WorkerDiedError, Workers, available_cores
+
+# How far reading may run ahead of the workers, in bytes of items on disk.
+_AHEAD_BYTES = 1 << 30
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    """How to run. None of this changes a byte of the records. See `write`."""
+
+    workers: int | None = None
+    strict: bool = False
+    overwrite: bool = False
+    append: bool = False
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 0):
+            raise OptionError(f"--workers must be 0 or more, not {self.workers!r}.")
+
+
+def run_conversion(
+    items: Iterable[Item], folder: Path, settings: Settings, run: Run, extras: Extras, job: str
+) -> Summary:
+    """`job` names the source and the reader's options."""
+    job = digest(job, dataclasses.asdict(settings), run.append)
+    try:
+        with (
+            claimed(folder.absolute(), job, overwrite=run.overwrite, append=run.append) as claim,
+            progress_bar(run.progress, "Converting") as report,
+        ):
+            stored = claim.base.table([index.ID_HASH])[0].to_numpy() if claim.base else None
+            tasks = cut_tasks(admit(items, settings, IdSet(stored)), folder.absolute(), settings)
+            with closing(_outcomes(tasks, run, report)) as outcomes:
+                done = [_checked(task, outcome, run) for task, outcome in outcomes]
+            return _finish(folder, claim, done, extras)
+    except OSError as error:
+        if not (folder / UNFINISHED).exists() and error.filename:
+            raise
+        raise CorpusError(
+            f"The conversion into {folder} stopped: {error}. "
+            "Once that is put right, run the same command again: finished shards are kept."
+        ) from error
+
+
+def _outcomes(tasks: Iterator[Task], run: Run, report: Report) -> Generator[tuple[Task, Outcome]]:
+    """Yields each task with its outcome, in order."""
+    first = list(itertools.islice(tasks, 2))
+    trivial = run.workers is None and len(first) < 2 and not any(task.decodes for task in first)
+    in_process = run.workers == 0 or trivial
+    pending: deque[tuple[Task, Future[Outcome], int]] = deque()
+    read = finished = ahead = 0
+    with InProcess() if in_process else Workers(run.workers or available_cores()) as executor:
+        for task in itertools.chain(first, tasks, [None]):
+            if task is not None:
+                size = task.file("items").stat().st_size
+                pending.append((task, executor.submit(run_task, task), size))
+                read, ahead = read + task.rows, ahead + size
+            while pending and (task is None or ahead > _AHEAD_BYTES or pending[0][1].done()):
+                report(finished, read if task is None else None)
+                oldest, future, size = pending.popleft()
+                yield oldest, _result(executor, oldest, future)
+                oldest.file("items").unlink()
+                finished, ahead = finished + oldest.rows, ahead - size
+
+
+def _result(executor: Executor, task: Task, future: Future[Outcome]) -> Outcome:
+    """Runs a task again if its process died. An item that crashes it twice is rejected."""
+    deaths: Counter[int | None] = Counter()
+    while True:
+        try:
+            return future.result()
+        except WorkerDiedError as error:
+            position = task.last_position() if error.crash else None
+            deaths[position] += 1
+            if position is not None and deaths[position] == 2:
+                task = dataclasses.replace(task, fatal=(*task.fatal, (position, error.crash)))
+            elif deaths[position] >= _ATTEMPTS:
+                raise CorpusError(
+                    f"A worker died {_ATTEMPTS} times on the same shard ({error}). If memory ran "
+                    "out, pass fewer --workers. The same command carries on from here."
+                ) from None
+            future = executor.submit(run_task, task)
+
+
+def _checked(task: Task, outcome: Outcome, run: Run) -> tuple[Task, Outcome]:
+    if run.strict and (rejection := outcome.first_rejection):
+        raise InputError(
+            f"{rejection} ({rejection.reason})\n"
+            "Put that right, or leave out --strict to convert the other rows."
+        )
+    return task, outcome
+
+
+def _finish(path: Path, claim: Claim, done: list[tuple[Task, Outcome]], extras: Extras) -> Summary:
+    folder = path.absolute()
+    rejected, notes = Counter[str](), Counter(extras.notes)
+    for _, outcome in done:
+        rejected.update(outcome.rejected)
+        notes.update(outcome.notes)
+    pieces = [piece for _, outcome in done for piece in outcome.pieces]
+    if not pieces:
+        abandon(folder)
+        if claim.landed and claim.base:
+            return Summary(path, 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
+        raise InputError(_nothing_usable(done, rejected, notes))
+    extras.check()
+    current = {piece.index for piece in pieces}
+    stale = sum(file not in current for file in (folder / UNFINISHED).glob("*-*.parquet"))
+    commit(
+        folder,
+        pieces,
+        rejected=(
+            entry for task, outcome in done if outcome.rejected for entry in task.rejections()
+        ),
+        shared=extras.shared,
+        metadata=extras.metadata,
+        base=claim.base,
+    )
+    notes["reference_not_stored"] += _dangling_references(Folder(folder))
+    return Summary(
+        path,
+        records=sum(piece.shard.records for piece in pieces),
+        seconds=sum(outcome.seconds for _, outcome in done),
+        shards=len(pieces),
+        rejected=dict(rejected),
+        notes=dict(sorted((+notes).items())),
+        reused_shards=sum(len(outcome.pieces) for _, outcome in done if outcome.reused),
+        stale_shards=stale,
+    )
+
+
+def _dangling_references(corpus: Folder) -> int:
+    if "reference" not in corpus.schema.names:
+        return 0
+    table = corpus.table(["id", "reference"])
+    references = table["reference"].drop_null().cast("string")
+    return int(pc.sum(pc.invert(pc.is_in(references, table["id"]))).as_py() or 0)
+
+
+def _nothing_usable(
+    done: list[tuple[Task, Outcome]], rejected: Mapping[str, int], notes: Mapping[str, int]
+) -> str:
+    first = next((outcome.first_rejection for _, outcome in done if outcome.first_rejection), None)
+    if first is None:
+        passed_over = f" Passed over: {by_name(notes)}." if notes else ""
+        return f"The source has no rows, so nothing was written.{passed_over}"
+    return (
+        f"Nothing is usable, so nothing was written. {counted(sum(rejected.values()), 'row')} "
+        f"rejected: {by_name(rejected)}. The first:\n{first}"
+    )

@@ -1,0 +1,41 @@
+"""The options that decide what is stored, whatever the source."""
+
+import math
+from dataclasses import dataclass
+
+from jaxtts_data.errors import OptionError
+from jaxtts_data.store.record import CODECS, Codec
+
+from .. import limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `write`."""
+
+    sample_rate: int | None = None
+    codec: Codec = "pcm16"
+    piece_seconds: float | None = None
+    language: str | None = None
+    speaker: str | None = None
+    split: str | None = None
+
+    def __post_init__(self) -> None:
+        rates = limits.SAMPLE_RATES
+        if self.sample_rate is not None:
+            if self.sample_rate not in rates:
+                raise OptionError(
+                    f"--sample-rate must be a whole number of Hz from {rates[0]:,} to "
+                    f"{rates[-1]:,}, such as 24000, not {self.sample_rate!r}."
+                )
+            object.__setattr__(self, "sample_rate", int(self.sample_rate))
+        if self.codec not in CODECS:
+            raise OptionError(f"--codec must be one of {', '.join(CODECS)}, not {self.codec!r}.")
+        seconds = self.piece_seconds
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0.01 <= seconds < math.inf
+        ):
+            raise OptionError(f"--piece-seconds must be at least 0.01, not {seconds!r}.")
+        for name in ("language", "speaker", "split"):
+            if not isinstance(getattr(self, name), str | None):
+                raise OptionError(f"--{name} must be text, not {getattr(self, name)!r}.")

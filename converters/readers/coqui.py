@@ -1,0 +1,24 @@
+"""Coqui's CSV: the header `audio_file|text`, with `speaker_name` and other columns if wanted."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ..intake import lists, tables
+from ..intake.rows import RowReader
+from ..source import MANIFEST, Match, Source
+from ..utterance import Item
+
+Options = lists.ListOptions
+
+
+def find(source: Source, options: Options) -> Match | None:
+    def fits(path: Path) -> bool:
+        table = lists.sniff(path, source, options)
+        return table is not None and {"audio_file", "text"} <= set(table.header or ())
+
+    return source.manifests(tables.SUFFIXES, fits, MANIFEST)
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+    columns = options.unless_named(audio="audio_file", text="text")
+    return RowReader(source, lambda: lists.table_rows(inputs, source, options), columns)

@@ -1,0 +1,28 @@
+"""A list without a header, of `path|text` or `path|speaker|text`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ..intake import lists, tables
+from ..intake.paths import child
+from ..intake.rows import RowReader
+from ..source import MANIFEST, Match, Source
+from ..utterance import Item
+
+Options = lists.ListOptions
+
+
+def find(source: Source, options: Options) -> Match | None:
+    def fits(path: Path) -> bool:
+        table = lists.sniff(path, source, options)
+        return table is not None and not table.header and lists.audio_place(table) is not None
+
+    return source.manifests(tables.SUFFIXES, fits, MANIFEST)
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+    wavs = child(source.folder, "wavs")
+    bases = [wavs] if wavs else []
+    return RowReader(
+        source, lambda: lists.table_rows(inputs, source, options), options, bases=bases
+    )

@@ -1,0 +1,138 @@
+"""What a reader is given, and what it answers when asked whether a source is its own."""
+
+import codecs
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from jaxtts_data.errors import OptionError
+
+from .extras import Extras
+from .options import option
+
+# How sure a match is. The highest wins, and a tie is an error that names both.
+GUESS, GENERIC, MANIFEST, LAYOUT = 0, 10, 20, 40
+
+_SPLITS = re.compile(
+    r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])", re.IGNORECASE
+)
+_MOST_CANDIDATES = 200
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The options that every format takes."""
+
+    audio_root: Path | None = option(None, "Where the audio is, if the manifest's paths are wrong.")
+    encoding: str | None = option(None, "Of text files that are not Unicode, such as cp1252.")
+    separator: str | None = option(None, "Between a table's cells: one character, or 'tab'.")
+    quoting: Literal["csv", "none"] | None = option(
+        None, "Whether quotes wrap a table's cells (csv) or belong to its text (none)."
+    )
+
+    def __post_init__(self) -> None:
+        if self.audio_root is not None and not self.audio_root.is_dir():
+            raise OptionError(f"--audio-root {self.audio_root} is not a folder.")
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\n'):
+            raise OptionError(f"--separator must be one character or 'tab': {self.separator!r}.")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise OptionError(
+                f"--encoding {self.encoding!r} is not known. Try cp1252, cp1251, gbk or shift_jis."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Match:
+    """Attributes:
+    inputs: The manifests or folders to read.
+    others: Files of the same format that will not be read.
+    undecided: The inputs are alternatives, and the user must choose.
+    """
+
+    inputs: tuple[Path, ...]
+    rank: int
+    others: tuple[Path, ...] = ()
+    undecided: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    """Attributes:
+    path: SRC, as an absolute path.
+    named: The user named the format, so a doubtful source is to be read and not passed over.
+    extras: Takes the corpus's `metadata` and `shared` arrays.
+    """
+
+    path: Path
+    intake: Intake = field(default_factory=Intake)
+    named: bool = False
+    extras: Extras = field(default_factory=Extras)
+
+    @property
+    def notes(self) -> Counter[str]:
+        return self.extras.notes
+
+    @cached_property
+    def folder(self) -> Path:
+        """SRC, or the folder that it is in."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """SRC if it is a file, or else the visible files directly in it."""
+        return listing(self.path)[0] if self.path.is_dir() else [self.path]
+
+    def name(self, path: Path) -> str:
+        """What to call a file in a message, without this machine's folders."""
+        inside = path != self.folder and path.is_relative_to(self.folder)
+        return path.relative_to(self.folder).as_posix() if inside else path.name
+
+    def manifests(
+        self, suffixes: Iterable[str], fits: Callable[[Path], bool], rank: int
+    ) -> Match | None:
+        """Looks for manifests by content: SRC itself, or the files in it with these suffixes.
+
+        One named `metadata` wins. Several are read together if each names another split.
+        """
+        if not self.path.is_dir():
+            return Match((self.path,), rank) if self.named or fits(self.path) else None
+        endings = tuple(suffix + gz for suffix in suffixes for gz in ("", ".gz"))
+        stems = Counter(stem(file) for file in self.files)
+        candidates = [file for file in self.files if file.name.lower().endswith(endings)]
+        # Transcripts lie beside audio of the same name, and there may be a million.
+        candidates.sort(key=lambda file: stems[stem(file)] > 1 and file.suffix.lower() == ".txt")
+        found = [file for file in candidates[:_MOST_CANDIDATES] if fits(file)]
+        main = [file for file in found if stem(file).lower() == "metadata"]
+        if len(main) == 1:
+            return Match(tuple(main), rank + 15, tuple(f for f in found if f not in main))
+        splits = {split_of(file) for file in found}
+        undecided = len(found) > 1 and (len(splits) < len(found) or "" in splits)
+        return Match(tuple(found), rank, undecided=undecided) if found else None
+
+
+def listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    """A folder's files and its folders, sorted, without hidden ones and what macOS leaves."""
+    with os.scandir(folder) as entries:
+        names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
+    files = [folder / name for name, is_folder in names if not is_folder]
+    return files, [folder / name for name, is_folder in names if is_folder and name != "__MACOSX"]
+
+
+def stem(path: Path) -> str:
+    """A file's name up to its first dot."""
+    return path.name.partition(".")[0]
+
+
+def split_of(path: Path) -> str:
+    """The split that a file's name mentions, such as "train" for metadata_train.csv, or ""."""
+    found = _SPLITS.findall(path.name)
+    return str(found[0]).lower() if len(found) == 1 else ""

@@ -1,0 +1,63 @@
+"""`write`: a corpus from any iterable of utterances."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.audio import Array
+from jaxtts_data.files import StrPath
+from jaxtts_data.store.record import Codec
+
+from .extras import Extras
+from .pipeline.run import Run, run_conversion
+from .pipeline.settings import Settings
+from .summary import Summary
+from .utterance import Item
+
+
+def write(
+    utterances: Iterable[Item],
+    dst: StrPath,
+    *,
+    sample_rate: int | None = None,
+    codec: Codec = "pcm16",
+    language: str | None = None,
+    piece_seconds: float | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    shared: Mapping[str, Array] | None = None,
+    workers: int | None = None,
+    strict: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Writes a corpus, in the order of `utterances`, which are read once and not held in memory.
+
+    The corpus is the same, byte for byte, with any number of workers. After an interruption, the
+    same call keeps the shards that were finished.
+
+    Args:
+        utterances: `Utterance`s, and a `Rejection` for each row that should be listed as lost.
+        dst: A new or empty folder, or a corpus to overwrite or append to.
+        sample_rate: Resample to this rate. By default each clip keeps its own.
+        codec: "pcm16", "flac" (the same samples; smaller, and slower to read) or "float32".
+        language: For utterances that name none.
+        piece_seconds: Cut audio that has no text and no arrays into equal pieces of at most this.
+        metadata: JSON values for `corpus.metadata`.
+        shared: Arrays for `corpus.shared`.
+        workers: How many processes decode. By default one a core; 0 uses this process.
+        strict: Fail at the first rejection.
+        overwrite: Replace a corpus at `dst`, once the new one is complete.
+        append: Add to a corpus at `dst`.
+        progress: Show a progress bar on standard error.
+
+    Raises:
+        OptionError: if an option is wrong.
+        InputError: if nothing is usable, or at a rejection with `strict`.
+        CorpusError: if `dst` is taken, or writing fails.
+    """
+    settings = Settings(sample_rate, codec, piece_seconds, language)
+    run = Run(workers, strict, overwrite, append, progress)
+    extras = Extras(dict(metadata or {}), dict(shared or {}))
+    extras.check()
+    return run_conversion(utterances, Path(dst).expanduser(), settings, run, extras, "write")
