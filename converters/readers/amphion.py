@@ -1,0 +1,197 @@
+"""Amphion's NaturalSpeech2 data: train.json, with codes, pitch and durations as .npy or .pkl."""
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxtts_data.amphion import PHONES
+from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.wording import some_of
+
+from ..idset import IdSet
+from ..intake import jsons, text
+from ..intake.cells import label
+from ..intake.paths import clean_id
+from ..intake.tables import Row
+from ..options import flag, option
+from ..source import GUESS, LAYOUT, Match, Source, listing, split_of, stem
+from ..utterance import Item, RejectedError, Utterance
+from .amphion_arrays import FEATURES, Codes, code_shape, prepare
+from .features import FeatureFiles, sample
+
+_SPLITS = ("train", "valid", "test")
+_PHONE_IDS = {phone: number for number, phone in enumerate(PHONES)}
+_MOST_DATASETS = 200
+
+
+@dataclass(frozen=True)
+class Options:
+    code_dir: str = option("code", "The name of a dataset's folder of codes.")
+    pitch_dir: str = option("pitch", "The name of a dataset's folder of pitch.")
+    duration_dir: str = option("duration", "The name of a dataset's folder of durations.")
+    metadata_dir: str = option("metadata", "The name of the folder of .pkl files.")
+    read_metadata: bool | None = option(
+        None, "Read .pkl files, not .npy files. By default, if the dataset has them."
+    )
+    code_axes: Literal["codebooks_first", "frames_first"] = option(
+        "codebooks_first", "How the codes were saved."
+    )
+    codebook_size: int = option(1024, "Codes run from 0 to one less than this.")
+
+    def __post_init__(self) -> None:
+        if not 0 < self.codebook_size <= 2**15:
+            raise OptionError(f"--codebook-size must be 1 to 32768, not {self.codebook_size}.")
+
+
+def find(source: Source, options: Options) -> Match | None:
+    files = [source.path]
+    if source.path.is_dir():
+        datasets = source.listing(source.path)[1][:_MOST_DATASETS]
+        files = _split_files(source.path) or [f for d in datasets for f in _split_files(d)]
+    keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
+    own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]
+    if not own:
+        return Match(tuple(files), LAYOUT) if source.named and source.path.is_file() else None
+    # Amphion's other models have these files too, with paths and text that a table's reader takes.
+    sure = any(
+        "phones" in keys[file] or source.child(file.parent, options.code_dir) for file in own
+    )
+    folders = {file.parent for file in own}
+    inputs = tuple(file for file in files if file.parent in folders)
+    beside = (f for f in source.files if f.suffix == ".json" and split_of(f) and f not in inputs)
+    return Match(inputs, LAYOUT if sure else GUESS + 1, tuple(beside))
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
+    reader = _Reader(source, options)
+    rows = (row for path in inputs for row in jsons.json_rows(path, source))
+    items = (reader.item(row) if isinstance(row, Row) else row for row in rows)
+    codes = Codes(options.code_axes == "frames_first", options.codebook_size)
+    shapes, again = sample(items, functools.partial(code_shape, codes))
+    swapped = [shape for shape, is_swapped in shapes if is_swapped]
+    if 2 * len(swapped) > len(shapes):
+        raise InputError(f"{source.path}: {codes.swapped(swapped[0])}")
+    if shapes:
+        counts = (shape[is_swapped] for shape, is_swapped in shapes)
+        codes = dataclasses.replace(codes, codebooks=statistics.mode(counts))
+    work = functools.partial(prepare, codes)
+    for item in again:
+        yield item.replace(prepare=work) if isinstance(item, Utterance) else item
+
+
+def _split_files(folder: Path) -> list[Path]:
+    paths = (folder / f"{split}.json" for split in _SPLITS)
+    return [path for path in paths if path.is_file()]
+
+
+class _Reader:
+    def __init__(self, source: Source, options: Options) -> None:
+        self._source, self._options, self._files = source, options, FeatureFiles(source)
+        self._child = functools.lru_cache(1024)(functools.partial(_subfolder, source))
+        self._names = functools.lru_cache(8)(_folder_names)
+        self._uids, self._qualified_uids = IdSet(), IdSet()
+        self._speakers: dict[str, str] = {}
+
+    def item(self, row: Row) -> Item:
+        uid, notes = "", list[str]()
+        try:
+            uid = clean_id(label(row.cells.get("uid"), "Uid"))
+            if not uid:
+                raise RejectedError("blank_id", f"The row has no Uid, only {some_of(row.cells)}.")
+            dataset = label(row.cells.get("dataset"), "Dataset") or row.file.parent.name
+            speaker = label(row.cells.get("speaker"), "speaker")
+            if not speaker and (speaker := label(row.cells.get("singer"), "Singer")):
+                notes.append("singer_read_as_speaker")
+            folder = self._child(row.file.parent.parent, dataset) or row.file.parent
+            arrays: dict[str, Any] = {}
+            pickle = self._pickle(row.file.parent.parent, dataset, uid)
+            if pickle is None:
+                for feature, name in FEATURES.items():
+                    arrays[name] = self._npy(folder, feature, speaker, uid, notes)
+            elif self._options.read_metadata is None and self._child(
+                folder, self._options.code_dir
+            ):
+                notes.append("pkl_read_and_npy_not (see --no-read-metadata)")
+            phones = self._phones(row.cells.get("phones"), folder, uid, notes)
+        except RejectedError as error:
+            return error.at(uid, row.where)
+        # Each dataset names its own clips and speakers, so a later one's may need its name too.
+        if self._qualified_uids.add(f"{dataset}/{uid}") and not self._uids.add(uid):
+            uid = f"{dataset}/{uid}"
+            notes.append("id_prefixed_with_dataset")
+        if speaker and self._speakers.setdefault(speaker, dataset) != dataset:
+            speaker = f"{dataset}/{speaker}"
+            notes.append("speaker_prefixed_with_dataset")
+        return Utterance(
+            uid,
+            text=" ".join(phones),
+            speaker=speaker,
+            split=split_of(row.file) or stem(row.file),
+            arrays={**arrays, "phone_id": np.array([_PHONE_IDS[p] for p in phones], np.uint8)},
+            fields={"dataset": dataset},
+            files=[pickle] if pickle else [],
+            notes=tuple(dict.fromkeys(notes)),
+            where=row.where,
+        )
+
+    def _pickle(self, processed: Path, dataset: str, uid: str) -> Path | None:
+        """The utterance's .pkl file, or None if its dataset is to be read from .npy files."""
+        name, wanted = self._options.metadata_dir, self._options.read_metadata
+        metadata = self._child(processed, name) or processed / name
+        folder = self._child(metadata, dataset)
+        if wanted is False or not (wanted or folder):
+            return None
+        return self._files.find(folder or metadata / dataset, f"{uid}.pkl", reason="missing_array")
+
+    def _npy(self, dataset: Path, feature: str, speaker: str, uid: str, notes: list[str]) -> Path:
+        name = getattr(self._options, f"{feature}_dir")
+        folder = self._child(dataset, name)
+        if folder is None:
+            raise RejectedError(
+                "missing_array",
+                f"{dataset} has no folder {name!r}, and {self._options.metadata_dir!r} beside it "
+                f"has no .pkl files for it. Its folders are {self._names(dataset)}. "
+                f"Name the right one with {flag(feature + '_dir')} or --metadata-dir.",
+            )
+        nested = [f"{speaker}/{uid}.npy"] if speaker else []
+        path = self._files.find(folder, *nested, f"{uid}.npy", reason="missing_array")
+        if path.parent == folder:
+            notes.append("flat_feature_folder")
+        return path
+
+    def _phones(self, cell: Any, dataset: Path, uid: str, notes: list[str]) -> list[str]:
+        if cell is None and (folder := self._child(dataset, "phones")):
+            path = self._files.find(folder, f"{uid}.phone", reason="missing_phones")
+            try:
+                cell = text.transcript(path, self._source)
+            except InputError as error:
+                raise RejectedError("missing_phones", str(error)) from error
+            notes.append("phones_read_from_file")
+        written = " ".join(label(c, "phones") for c in (cell if isinstance(cell, list) else [cell]))
+        phones = written.replace("{", " ").replace("}", " ").split()
+        if not phones:
+            raise RejectedError(
+                "missing_phones", 'The row has no phones. Add them as "phones": "{HH AH0 L OW1}".'
+            )
+        if unknown := dict.fromkeys(phone for phone in phones if phone not in _PHONE_IDS):
+            raise RejectedError(
+                "unknown_phone",
+                f"Amphion's phone table lacks {some_of(unknown)}. Use ARPAbet in capitals, "
+                "and sp, spn or sil for pauses.",
+            )
+        return phones
+
+
+def _subfolder(source: Source, folder: Path, name: str) -> Path | None:
+    found = source.child(folder, name) if folder.is_dir() else None
+    return found if found and found.is_dir() else None
+
+
+def _folder_names(folder: Path) -> str:
+    return some_of([inner.name for inner in listing(folder)[1]])

@@ -1,0 +1,198 @@
+"""CapSpeech: manifest/, jsons/, g2p/, t5/ and vocab.txt, with a folder of CLAP vectors."""
+
+import json
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from jaxtts_data.errors import InputError
+from jaxtts_data.wording import some_of
+
+from ..idset import IdSet
+from ..intake import jsons, text
+from ..intake.cells import label
+from ..intake.keyed import Lookup
+from ..intake.paths import Locator, clean_id
+from ..intake.tables import Row, Table
+from ..options import flag, option
+from ..source import LAYOUT, Match, Source, listing
+from ..utterance import Item, RejectedError, Rejection, Utterance
+from .capspeech_arrays import Preparer, Tags, load_t5, read_vocabulary
+from .features import FeatureFiles, sample
+
+_FOLDERS = ("manifest_name", "json_name", "phn_folder_name", "t5_folder_name")
+_KEPT = ("audio_path", "text", "caption", "source")
+
+
+@dataclass(frozen=True)
+class Options:
+    manifest_name: str = option("manifest", "The name of the folder of <split>.txt.")
+    json_name: str = option("jsons", "The name of the folder of <split>.json.")
+    phn_folder_name: str = option("g2p", "The name of the folder of phones.")
+    t5_folder_name: str = option("t5", "The name of the folder of caption embeddings.")
+    vocab_file: Path | None = option(None, "The phone vocabulary, if it is not vocab.txt.")
+    clap_emb_dir: Path | None = option(None, "The tags' vectors, if they are not in clap_embs.")
+    t5_dtype: Literal["float32", "float16"] = option("float32", "How to store T5 embeddings.")
+
+
+def find(source: Source, options: Options) -> Match | None:
+    root = source.folder.parent if _is_listing(source, options) else source.path
+    if not root.is_dir():
+        return None
+    # A folder under another name must not hide the layout: `read` says which option names it.
+    there = sum(source.child(root, getattr(options, name)) is not None for name in _FOLDERS)
+    if there + (root / "vocab.txt").is_file() < 3 and not source.named:
+        return None
+    folder = source.child(root, options.manifest_name)
+    files = listing(folder)[0] if folder and folder.is_dir() else []
+    manifests = [file for file in files if file.suffix.lower() == ".txt"]
+    if source.path.is_dir():
+        return Match(tuple(manifests) or (root,), LAYOUT)
+    own = tuple(file for file in manifests if file.stem == source.path.stem)
+    return Match(own, LAYOUT) if own else None
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
+    root = inputs[0] if inputs[0].is_dir() else inputs[0].parent.parent
+    manifests, descriptions, phones, t5 = (
+        _folder(source, root, options, name) for name in _FOLDERS
+    )
+    if inputs[0].is_dir():
+        raise InputError(f"{manifests} has no <split>.txt, which lists each clip's id and tag.")
+    path = options.vocab_file or source.child(root, "vocab.txt")
+    if path is None:
+        raise InputError(f"{root} has no vocab.txt. Pass the phone vocabulary with --vocab-file.")
+    vocabulary = source.extras.metadata["phone_vocabulary"] = read_vocabulary(path, source)
+    tags = Tags(_clap_folder(source, root, options), source)
+    with closing(Lookup(descriptions.name, _entries(inputs, descriptions, source))) as entries:
+        reader = _Reader(source, root, entries, tags, phones, t5)
+        rows = (row for manifest in inputs for row in _rows(manifest, source))
+        items = (reader.item(row) if isinstance(row, Row) else row for row in rows)
+        widths, again = sample(items, lambda utterance: load_t5(utterance).shape[1])
+        prepare = Preparer(
+            source.intake,
+            vocabulary,
+            "int16" if max(vocabulary.values()) < 2**15 else "int32",
+            options.t5_dtype,
+            statistics.mode(widths) if widths else None,
+        )
+        for item in again:
+            yield item.replace(prepare=prepare) if isinstance(item, Utterance) else item
+        source.notes["not_in_manifest"] += reader.unlisted()
+
+
+def _is_listing(source: Source, options: Options) -> bool:
+    """Whether SRC is, or is in, the folder of manifests or of JSON files."""
+    names = (options.manifest_name.lower(), options.json_name.lower())
+    return source.folder.name.lower() in names and not source.child(source.folder, names[0])
+
+
+def _folder(source: Source, root: Path, options: Options, name: str) -> Path:
+    folder = source.child(root, getattr(options, name))
+    if folder is None or not folder.is_dir():
+        raise InputError(
+            f"{root} has no folder {getattr(options, name)!r}. Its folders are "
+            f"{some_of([f.name for f in listing(root)[1]])}. Name the right one with {flag(name)}."
+        )
+    return folder
+
+
+def _clap_folder(source: Source, root: Path, options: Options) -> Path:
+    folder = options.clap_emb_dir or source.child(root, "clap_embs") or root.parent / "clap_embs"
+    if not folder.is_dir():
+        raise InputError(
+            f"{options.clap_emb_dir or root / 'clap_embs'} is not a folder. Pass the one that "
+            "holds none.npz and the other tags' vectors with --clap-emb-dir."
+        )
+    return folder
+
+
+def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterator[tuple[str, str]]:
+    """Each entry's audio path under "/id", and the whole entry under "split/id"."""
+    for manifest in manifests:
+        path = source.child(folder, f"{manifest.stem}.json")
+        if path is None:
+            raise InputError(
+                f"{folder / manifest.stem}.json does not exist, so {manifest.name} has no audio "
+                "paths. Restore it, or pass another manifest as SRC."
+            )
+        for row in jsons.json_rows(path, source):
+            id = row.cells.get("segment_id") if isinstance(row, Row) else None
+            if isinstance(row, Row) and isinstance(id, str | int):
+                id = clean_id(str(id).strip())
+                yield f"/{id}", json.dumps(row.cells.get("audio_path"))
+                yield f"{manifest.stem}/{id}", json.dumps([row.cells.get(key) for key in _KEPT])
+            else:
+                source.notes["json_entry_without_segment_id"] += 1
+
+
+def _rows(manifest: Path, source: Source) -> Iterator[Row | Rejection]:
+    table = Table.sniff(manifest, source, ("segment_id", "tag"), "\t")
+    if table is not None:
+        names = ["tag" if key == "tag" else "id" for key in table.header or ()]
+        yield from table.rows(names if sorted(names) == ["id", "tag"] else ["id", "tag"])
+    elif next(text.lines(manifest, source), None):
+        raise InputError(f"{manifest} should have an id, a tab and a tag on each line.")
+    else:
+        source.notes["empty_manifest"] += 1
+
+
+class _Reader:
+    def __init__(
+        self, source: Source, root: Path, entries: Lookup, tags: Tags, phones: Path, t5: Path
+    ) -> None:
+        self._source, self._entries, self._tags = source, entries, tags
+        self._phones, self._t5, self._files = phones, t5, FeatureFiles(source)
+        self._audio = Locator(source, (root, root.parent, Path.cwd()))
+        self._listed = IdSet()
+
+    def item(self, row: Row) -> Item:
+        id, tag, split = clean_id(row.cells["id"].strip()), row.cells["tag"].strip(), row.file.stem
+        try:
+            entry = self._entry(id, split)
+            if not tag:
+                raise RejectedError(
+                    "blank_tag", "The tag is blank. Write none for no sound effect."
+                )
+            utterance = Utterance(
+                id,
+                text=entry["text"],
+                split=split,
+                audio=self._audio.audio(entry["audio_path"]),
+                fields={"tag": tag} | {k: entry[k] for k in ("caption", "source") if entry[k]},
+                files=(
+                    self._files.find(self._phones, f"{id}.txt", reason="missing_phones"),
+                    self._files.find(self._t5, f"{id}.npz", reason="missing_array"),
+                ),
+                where=row.where,
+            )
+            self._tags.store(tag)
+        except RejectedError as error:
+            return error.at(id, row.where)
+        return utterance
+
+    def unlisted(self) -> int:
+        """How many of the JSON files' clips no manifest has asked for."""
+        return sum(key[0] != "/" and key not in self._listed for key in self._entries)
+
+    def _entry(self, id: str, split: str) -> dict[str, str]:
+        """What the split's JSON says of a clip."""
+        self._listed.add(f"{split}/{id}")
+        try:
+            self._entries.get(f"/{id}")
+            entry = self._entries.get(f"{split}/{id}")
+        except RejectedError:
+            raise RejectedError(
+                "id_collision",
+                f"The JSON files give the segment_id {id!r} to different clips, so its phones and "
+                "its T5 embedding could be either's. Give the audio files names that differ "
+                "before the first dot, and preprocess them again.",
+            ) from None
+        if entry is None:
+            raise RejectedError(
+                "missing_json_entry", f"{split}.json has no segment_id {id!r}, so it has no audio."
+            )
+        return {key: label(cell, key) for key, cell in zip(_KEPT, json.loads(entry), strict=True)}
