@@ -1,7 +1,7 @@
 """Small pieces of the messages and reports that people read."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 def some_of(names: Collection[object], most: int = 12) -> str:
@@ -14,3 +14,12 @@ def counted(count: int, noun: str) -> str:
     """For example "1 record" or "1,200 records"."""
     plural = "es" if noun.endswith(("ch", "s")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Indented columns, aligned on the right."""
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "".join(cell.rjust(width + 2) for cell, width in zip(row, widths, strict=True))
+        for row in rows
+    )

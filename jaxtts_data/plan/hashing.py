@@ -23,8 +23,8 @@ def mix(x: _Bits) -> _Bits:
     """SplitMix64's finaliser: a bijection on 64 bits. Takes an int or a uint64 array."""
     x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _MASK
-    x ^= x >> 31
-    return x
+    mixed: _Bits = x ^ (x >> 31)
+    return mixed
 
 
 def at(key: int, counter: int) -> int:

@@ -1,0 +1,154 @@
+"""Choosing static shapes, and putting each record in one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.plan.edges import best_edges
+
+Lengths = Mapping[str, Array]
+"""Each record's length on each axis. The first axis is the main one."""
+
+# The other axes are capped at the lowest of these percentiles at which moving the records beyond
+# the caps to wider buckets adds no more than `_MOST_ADDED` to the main axis.
+_PERCENTILES = (97, 98, 99, 100)
+_MOST_ADDED = 0.003
+_MOST_SAMPLED = 200_000
+_OUTLIER_GAP = 1.5
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """One static shape: how many records a batch holds, and its width on each axis."""
+
+    rows: int
+    widths: dict[str, int]
+
+
+def choose(
+    lengths: Lengths, multiples: Mapping[str, int], shapes: int, rows: Callable[[int], int]
+) -> list[Bucket]:
+    """The best buckets, `shapes` at most, that each hold at least as many records as rows."""
+    main, *others = lengths
+    widths = round_up(lengths[main], multiples[main])
+    widest = int(widths.max())
+    # Outliers on another axis get a bucket of their own, or they would widen a full one.
+    apart = np.zeros(len(widths), bool)
+    for axis in others:
+        apart[outliers(lengths[axis], rows(widest))] = True
+    for count in range(shapes, 1, -1):
+        if apart.any() and not apart.all():
+            usual = {axis: values[~apart] for axis, values in lengths.items()}
+            edges = best_edges(widths[~apart], count - 1, rows)
+            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], usual, multiples)
+            tops = {axis: int(round_up(lengths[axis].max(), multiples[axis])) for axis in lengths}
+            buckets.append(Bucket(rows(widest), tops))
+        else:
+            edges = best_edges(widths, count, rows)
+            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], lengths, multiples)
+        sizes = np.bincount(assign(buckets, lengths), minlength=len(buckets))
+        used = [bucket for bucket, size in zip(buckets, sizes, strict=True) if size]
+        if (sizes[sizes > 0] >= [bucket.rows for bucket in used]).all():
+            return used
+    return add_caps([Bucket(rows(widest), {main: widest})], lengths, multiples)
+
+
+def add_caps(
+    buckets: Sequence[Bucket], lengths: Lengths, multiples: Mapping[str, int]
+) -> list[Bucket]:
+    """Fills in the widths that ascending buckets lack on the other axes."""
+    if all(len(bucket.widths) == len(lengths) for bucket in buckets):
+        return list(buckets)
+    main = next(iter(lengths))
+    stride = -(-len(lengths[main]) // _MOST_SAMPLED)
+    sample = {axis: values[::stride] for axis, values in lengths.items()}
+    edges = np.array([bucket.widths[main] for bucket in buckets])
+
+    def capped(percentile: int) -> tuple[list[Bucket], int]:
+        waiting = np.ones(len(sample[main]), bool)
+        lower = []
+        for bucket in buckets[:-1]:
+            offered = waiting & _fits(bucket, sample)
+            lower.append(_cap(bucket, sample, multiples, offered, percentile))
+            waiting &= ~_fits(lower[-1], sample)
+        return lower, int(edges[_first_fit(lower, sample)].sum())
+
+    allowed = capped(100)[1] * (1 + _MOST_ADDED)
+    lower = next(caps for caps, cost in map(capped, _PERCENTILES) if cost <= allowed)
+    top = buckets[-1]
+    fitting = _fits(top, lengths)
+    offered = fitting & (_first_fit(lower, lengths) < 0)
+    if offered.sum() < top.rows:
+        offered[_longest(lengths[main], np.flatnonzero(fitting), top.rows)] = True
+    return [*lower, _cap(top, lengths, multiples, offered, 100)]
+
+
+def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
+    """Each record's bucket: the first that it fits, or -1 if there is none.
+
+    A bucket left with fewer records than rows then takes the longest that narrower ones can spare.
+    """
+    bucket_of = _first_fit(buckets, lengths)
+    main = next(iter(lengths.values()))
+    spare = np.bincount(bucket_of + 1, minlength=len(buckets) + 1)[1:]
+    spare -= [bucket.rows for bucket in buckets]
+    for taker in reversed(range(len(buckets))):
+        for giver in reversed(range(taker)):
+            if -buckets[taker].rows < spare[taker] < 0 < spare[giver]:
+                offered = np.flatnonzero((bucket_of == giver) & _fits(buckets[taker], lengths))
+                moved = _longest(main, offered, min(spare[giver], -spare[taker]))
+                bucket_of[moved] = taker
+                spare[giver] -= len(moved)
+                spare[taker] += len(moved)
+    return bucket_of
+
+
+def outliers(lengths: Array, rows: int) -> Array:
+    """The few records, too few to fill a batch, that are far longer than all the rest."""
+    most = min(max(rows - 1, 1), (len(lengths) - 1) // 4)
+    if most < 1:
+        return np.zeros(0, np.int64)
+    longest = _longest(lengths, np.arange(len(lengths)), most + 1)
+    gaps = np.flatnonzero(lengths[longest[:-1]] > _OUTLIER_GAP * lengths[longest[1:]])
+    return longest[: gaps[-1] + 1 if len(gaps) else 0]
+
+
+def round_up(lengths: Array, multiple: int) -> Array:
+    return np.asarray(np.maximum(1, -(-lengths // multiple)) * multiple)
+
+
+def _cap(
+    bucket: Bucket, lengths: Lengths, multiples: Mapping[str, int], offered: Array, percentile: int
+) -> Bucket:
+    count = int(offered.sum())
+    kept = min(count, max(bucket.rows, -(-count * percentile // 100)))
+    widths = {}
+    for axis, values in lengths.items():
+        if axis in bucket.widths:
+            widths[axis] = bucket.widths[axis]
+        else:
+            cap = np.partition(values[offered], kept - 1)[kept - 1] if count else np.int64(0)
+            widths[axis] = int(round_up(np.asarray(cap), multiples[axis]))
+    return Bucket(bucket.rows, widths)
+
+
+def _fits(bucket: Bucket, lengths: Lengths) -> Array:
+    fits = [lengths[axis] <= width for axis, width in bucket.widths.items()]
+    return np.asarray(np.logical_and.reduce(fits))
+
+
+def _first_fit(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
+    bucket_of = np.full(len(next(iter(lengths.values()))), -1, np.int16)
+    for number in reversed(range(len(buckets))):
+        np.putmask(bucket_of, _fits(buckets[number], lengths), number)
+    return bucket_of
+
+
+def _longest(lengths: Array, among: Array, count: int) -> Array:
+    """The `count` longest of the records `among`, longest first. Ties go by position."""
+    if len(among) > count:
+        values = lengths[among]
+        among = among[values >= np.partition(values, -count)[-count]]
+    return np.asarray(among[np.argsort(-lengths[among], kind="stable")[:count]])

@@ -1,0 +1,83 @@
+"""An endless sequence of permutations, in which no batch holds an element twice."""
+
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxtts_data.plan.hashing import at, permute
+
+_MOST_OPENINGS = 1024
+_openings: dict[tuple["Passes", int], Sequence[int]] = {}
+
+
+class Passes(NamedTuple):
+    """Pass after pass over `range(size)`, each in an order of its own.
+
+    A batch that spans two passes could draw an element at the end of one and again at the start of
+    the next. So each pass's opening is reordered to put such elements after that batch.
+
+    Attributes:
+        window: The most draws that one batch takes.
+        aligned: Whether every batch takes exactly `window` draws, so that their bounds are known.
+    """
+
+    key: int
+    size: int
+    window: int = 1
+    aligned: bool = True
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether there are too few elements to keep a batch free of repeats."""
+        return self.size < smallest_without_repeats(self.window, self.aligned)
+
+    def draw(self, number: int) -> int:
+        pass_, offset = divmod(number, self.size)
+        if offset < 2 * self.window and offset < sum(self._seam(pass_)):
+            return self._opening(pass_)[offset]
+        return permute(at(self.key, pass_), self.size, offset)
+
+    def _seam(self, pass_: int) -> tuple[int, int]:
+        """How many draws before and after the start of a pass can share a batch."""
+        if pass_ == 0 or self.can_repeat:
+            return 0, 0
+        if not self.aligned:
+            return self.window - 1, self.window - 1
+        before = pass_ * self.size % self.window
+        return before, -before % self.window
+
+    def _opening(self, pass_: int) -> Sequence[int]:
+        # Under two batches a pass, its end overlaps its own reordered opening, so openings depend
+        # on one another. The chain ends at a pass that starts a batch: within `window` passes.
+        first = pass_
+        while (opening := _openings.get((self, first))) is None and self._overlaps(first):
+            first -= 1
+        if opening is None:
+            opening = self._reorder(first, ())
+        for later in range(first + 1, pass_ + 1):
+            opening = self._reorder(later, opening)
+        if len(_openings) >= _MOST_OPENINGS:
+            _openings.clear()
+        _openings[self, pass_] = opening
+        return opening
+
+    def _overlaps(self, pass_: int) -> bool:
+        before = self._seam(pass_)[0]
+        return before > 0 and self.size - before < sum(self._seam(pass_ - 1))
+
+    def _reorder(self, pass_: int, last_opening: Sequence[int]) -> Sequence[int]:
+        before, after = self._seam(pass_)
+        last_key, key = at(self.key, pass_ - 1), at(self.key, pass_)
+        drawn = {
+            last_opening[i] if i < len(last_opening) else permute(last_key, self.size, i)
+            for i in range(self.size - before, self.size)
+        }
+        early, late = array("q"), array("q")
+        for i in range(before + after):
+            element = permute(key, self.size, i)
+            (early if len(early) < after and element not in drawn else late).append(element)
+        return early + late
+
+
+def smallest_without_repeats(window: int, aligned: bool) -> int:
+    return window if aligned else 3 * (window - 1)

@@ -1,0 +1,86 @@
+"""How often each language, speaker or corpus is drawn."""
+
+import decimal
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import OptionError
+from jaxtts_data.wording import some_of
+
+_TOTAL_MASS = 2**60
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Sampling weights for an endless stream. Within a group, records are drawn equally often.
+
+    Attributes:
+        by: "language", "speaker" or "corpus" (the parts of `Corpus.concat`).
+        temperature: A group's share of the rows goes with `records ** (1 / temperature)`. So 1
+            keeps the natural shares, and infinity, the default, makes them equal.
+        shares: Instead of a temperature, each group's share by name, in any unit. A share of 0
+            excludes the group.
+    """
+
+    by: str
+    temperature: float = math.inf
+    shares: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.by not in ("language", "speaker", "corpus"):
+            raise OptionError(f"Weights go by 'language', 'speaker' or 'corpus', not {self.by!r}.")
+        if not isinstance(self.temperature, Real) or not self.temperature >= 0.01:
+            raise OptionError(f"temperature must be at least 0.01, not {self.temperature!r}.")
+        if self.shares is None:
+            return
+        if self.temperature != math.inf:
+            raise OptionError("Weights has both a temperature and shares. Pass one of them.")
+        if not isinstance(self.shares, Mapping):
+            raise OptionError(f"shares must map each {self.by} to a number: {self.shares!r}.")
+        for name, share in self.shares.items():
+            if not isinstance(share, Real) or not 0 <= float(share) < math.inf:
+                raise OptionError(f"The share of {name!r} must be 0 or more, not {share!r}.")
+        object.__setattr__(self, "shares", {str(k): float(v) for k, v in self.shares.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Resolved weights: each record's group, and the integer mass of one record of each group."""
+
+    of_record: Array
+    record_mass: Array
+
+
+def resolve(weights: Weights, names: Sequence[str], sizes: Array) -> Array:
+    """Returns `Groups.record_mass`, given each group's number of eligible records."""
+    present = np.flatnonzero(sizes)
+    if weights.shares is None:
+        distinct, inverse = np.unique(sizes[present], return_inverse=True)
+        # Decimal powers are the same on every machine; those of floats are not.
+        context = decimal.Context(prec=20)
+        exponent = context.create_decimal_from_float(1 / float(weights.temperature))
+        ratios = (context.divide(size, int(distinct[-1])) for size in distinct.tolist())
+        shares = np.array([float(context.power(ratio, exponent)) for ratio in ratios])[inverse]
+    else:
+        if unknown := weights.shares.keys() - set(names):
+            raise OptionError(
+                f"shares names the {weights.by} {min(unknown)!r}, but the corpus has only "
+                f"{some_of(names)}."
+            )
+        named = [names[group] for group in present.tolist()]
+        if missing := [name for name in named if name not in weights.shares]:
+            raise OptionError(
+                f"shares has no entry for {some_of(missing)}. "
+                f"Give every {weights.by} a share, 0 to leave it out."
+            )
+        shares = np.array([weights.shares[name] for name in named])
+    mass = np.zeros(len(sizes), np.int64)
+    mass[present] = np.maximum(
+        1, np.rint(shares / math.fsum(shares) / sizes[present] * _TOTAL_MASS)
+    )
+    return mass
