@@ -8,23 +8,37 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxtts_data import features, text
+    from jaxtts_data import features, recipes, text, transforms
+    from jaxtts_data.batches import Batches
     from jaxtts_data.errors import CorpusError, DamageError, Error, InputError, OptionError
+    from jaxtts_data.flags import RowFlag
+    from jaxtts_data.loading import loader
+    from jaxtts_data.plan.weights import Weights
     from jaxtts_data.store.corpus import Corpus
 
 __all__ = [
+    "Batches",
     "Corpus",
     "CorpusError",
     "DamageError",
     "Error",
     "InputError",
     "OptionError",
+    "RowFlag",
+    "Weights",
     "features",
+    "loader",
+    "recipes",
     "text",
+    "transforms",
 ]
 
 _SUBPACKAGES = ("converters", "features", "recipes", "text", "transforms")
 _MODULES = {
+    "batches": ("Batches",),
+    "flags": ("RowFlag",),
+    "loading": ("loader",),
+    "plan.weights": ("Weights",),
     "errors": ("CorpusError", "DamageError", "Error", "InputError", "OptionError"),
     "store.corpus": ("Corpus",),
 }

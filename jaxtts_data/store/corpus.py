@@ -266,11 +266,24 @@ class Corpus:
 
     def _read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
         """A record with read-only views of its arrays, and its audio as it is stored."""
-        place = bisect.bisect_right(self._starts, position) - 1
-        part, position = self._parts[place], position - self._starts[place]
-        if part.positions is not None:
-            position = int(part.positions[position])
-        return part.folder.read(position, arrays)
+        part, row = self._locate(position)
+        return self._parts[part].folder.read(row, arrays)
+
+    def _locate(self, position: int) -> tuple[int, int]:
+        """A record's part, and its position in that part's folder."""
+        part = bisect.bisect_right(self._starts, position) - 1
+        positions, row = self._parts[part].positions, position - self._starts[part]
+        return part, row if positions is None else int(positions[row])
+
+    def _id(self, position: int) -> str:
+        part, row = self._locate(position)
+        return str(self._parts[part].folder.cell("id", row))
+
+    def _has(self, array: str) -> Array:
+        """Which records have an array."""
+        if array not in self.arrays:
+            return np.zeros(len(self), bool)
+        return np.asarray(self.column(index.hash_column(array)).is_valid())
 
     def _id_hashes(self) -> Array:
         return np.asarray(self.column(index.ID_HASH).to_numpy())

@@ -67,6 +67,9 @@ class Folder:
         parquet = self._parquet()
         return (parquet.read_row_group(n, names) for n in range(parquet.num_row_groups))
 
+    def index_batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self._parquet().iter_batches(rows, columns=names)
+
     def rejected(self) -> Iterator[dict[str, Any]]:
         lines = self._checked(self.manifest.rejected).read().split(b"\n")
         return (json.loads(line) for line in lines if line)
@@ -85,7 +88,7 @@ class Folder:
         rows = {}
         for name in self._attached:
             if arrays is None or name in arrays:
-                row = self._cell(index.row_column(name), position)
+                row = self.cell(index.row_column(name), position)
                 if row is not None:
                     rows[name] = row
         if arrays is None or len(rows) < len(arrays):
@@ -100,7 +103,7 @@ class Folder:
         self, series: _Series, number: int, position: int, arrays: Collection[str] | None
     ) -> dict[str, Any]:
         shard, row = series.locate(number)
-        expected = self._cell("id", position)
+        expected = self.cell("id", position)
         try:
             record = _decode(read_blob(self._owner, self.path, shard, row), arrays)
             if record["id"] != expected:
@@ -114,7 +117,7 @@ class Folder:
         return record
 
     def _from_index(self, position: int) -> dict[str, Any]:
-        cells = {name: self._cell(name, position) for name in self._label_columns}
+        cells = {name: self.cell(name, position) for name in self._label_columns}
         if not cells["sample_rate"]:
             del cells["sample_rate"]
         return {name: cell for name, cell in cells.items() if cell is not None}
@@ -124,7 +127,7 @@ class Folder:
         fields = [name for name in self.schema.names if name[0] != "_" and "." not in name]
         return [name for name in dict.fromkeys([*LABELS, *fields]) if name != "num_samples"]
 
-    def _cell(self, name: str, position: int) -> Any:
+    def cell(self, name: str, position: int) -> Any:
         column = self._columns.get(name)
         if column is None:
             chunks = self.table([name])[name]

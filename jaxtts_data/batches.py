@@ -1,0 +1,203 @@
+"""`Batches`: a batch as a pure function of its step."""
+
+import copy
+import dataclasses
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxtts_data import bucket_file
+from jaxtts_data.audio import Array
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import OptionError
+from jaxtts_data.files import StrPath
+from jaxtts_data.filling import ROW_LEAVES, Batch, Filler
+from jaxtts_data.fingerprint import fingerprint_parts
+from jaxtts_data.options import one_of, whole
+from jaxtts_data.plan.weights import Weights
+from jaxtts_data.planning import make_plan
+from jaxtts_data.recipes.spec import Recipe
+from jaxtts_data.report import Report, make_report
+from jaxtts_data.sharding import Shard
+from jaxtts_data.sizing import BucketEntry, Sizing
+from jaxtts_data.store.corpus import Corpus
+
+
+class Batches:
+    """A Grain random-access source of whole batches, in a few static shapes.
+
+    `batches[step]` is the same in any process and in any order of access, and costs the same for
+    any step. It is a dict of NumPy arrays: the recipe's, `record_id` (int32, the position in
+    `corpus`, -1 for filler), `example_mask` (bool, False for filler) and `row_flags` (`RowFlag`).
+
+    Args:
+        batch_size: The rows of a batch, across all hosts. With `batch_seconds`, their cap.
+        batch_seconds: A budget of padded seconds, which gives each bucket its own number of rows.
+        max_shapes: The most buckets, and so the most compilations of a jitted step.
+        buckets: Instead of the best ones: widths on the main axis, dicts like `Batches.buckets`,
+            or the path of a file from `save_buckets`.
+        batch_multiple: Every bucket's rows are a multiple of this. Set it for the largest mesh
+            that the run will ever use.
+        weights: A `Weights`; "language", "speaker" or "corpus" to draw those equally often; None
+            to draw all records equally often; or "auto", which is the recipe's choice on an
+            endless training stream and None otherwise.
+        epochs: How often each record comes. None is endless.
+        on_error: "mask" puts filler in the place of a damaged record, and logs it.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        recipe: Recipe,
+        *,
+        batch_size: int | None = None,
+        batch_seconds: float | None = None,
+        max_shapes: int = 8,
+        buckets: StrPath | Iterable[BucketEntry] | None = None,
+        batch_multiple: int = 1,
+        weights: Weights | str | None = "auto",
+        epochs: int | None = None,
+        seed: int = 0,
+        on_error: Literal["raise", "mask"] = "raise",
+    ) -> None:
+        if not isinstance(corpus, Corpus):
+            raise OptionError(
+                f"corpus must be a Corpus, not {corpus!r}. Open it with Corpus(path)."
+            )
+        if isinstance(recipe, type) or not hasattr(recipe, "spec"):
+            raise OptionError(f"recipe must be an instance such as XTTS(...), not {recipe!r}.")
+        if not isinstance(weights, Weights):
+            one_of("weights", weights, ("auto", "language", "speaker", "corpus", None))
+        one_of("on_error", on_error, ("raise", "mask"))
+        if epochs is not None:
+            epochs = whole("epochs", epochs)
+            if weights not in ("auto", None):
+                raise OptionError(
+                    f"epochs={epochs} yields every record equally often, which contradicts "
+                    f"weights={weights!r}. Drop one of them, and stop a weighted run by its step."
+                )
+        entries = None if buckets is None else bucket_file.entries(buckets)
+        sizing = Sizing(batch_size, batch_seconds, batch_multiple, max_shapes, entries)
+        self._arguments = (corpus, recipe, sizing, weights, epochs, whole("seed", seed, -math.inf))
+        self._start(on_error == "mask", Shard())
+
+    def _start(self, mask_damage: bool, shard: Shard) -> None:
+        self._plan = make_plan(*self._arguments)
+        self._mask_damage = mask_damage
+        self._filler = Filler(self._plan, mask_damage)
+        self._shard = shard
+
+    def __len__(self) -> int:
+        """The number of steps: `sys.maxsize` for an endless stream."""
+        return self._plan.schedule.steps
+
+    def __getitem__(self, step: int) -> Batch:
+        return self._filler.fill(*self._locate(step))
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The batches in order, without prefetching. `loader` is faster."""
+        return (self[step] for step in range(len(self)))
+
+    def record_ids(self, step: int) -> Array:
+        """The `record_id` that the plan gives a step, without reading anything."""
+        return np.array(self._locate(step)[-1], np.int32)
+
+    @property
+    def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
+        """Every shape that a batch can have, one for each bucket."""
+        shapes = []
+        for bucket, layout in enumerate(self._filler.layouts):
+            rows = len(self._shard.rows(self._plan.rows(bucket)))
+            leaves = {key: ((rows, *leaf[0]), leaf[1]) for key, leaf in layout.leaves.items()}
+            leaves |= {key: ((rows,), np.dtype(dtype)) for key, dtype in ROW_LEAVES.items()}
+            shapes.append({key: jax.ShapeDtypeStruct(*leaf) for key, leaf in leaves.items()})
+        return shapes
+
+    @property
+    def buckets(self) -> list[dict[str, int]]:
+        """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes."""
+        return self._plan.sizes()
+
+    def save_buckets(self, path: StrPath) -> None:
+        """Writes `buckets` as JSON, to edit and to pass back as `buckets=path`."""
+        bucket_file.save(path, self.buckets)
+
+    def report(self, compare_shapes: Iterable[int] = ()) -> Report:
+        """The buckets, padding and exclusions of the whole stream.
+
+        Args:
+            compare_shapes: Values of `max_shapes` whose padding the report should give too.
+        """
+        corpus, recipe, sizing, weights, epochs, seed = self._arguments
+        if sizing.batch_seconds is None:
+            sizing = dataclasses.replace(sizing, batch_size=self.buckets[-1]["rows"])
+        curve = {}
+        for shapes in compare_shapes:
+            other = dataclasses.replace(sizing, max_shapes=shapes, buckets=None)
+            plan = make_plan(corpus, recipe, other, weights, epochs, seed, self._plan.spec)
+            curve[len(plan.buckets)] = make_report(plan, {}).padding
+        return make_report(self._plan, curve)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the stream. Paths, shards and workers do not."""
+        return digest(self._fingerprint_parts)[:32]
+
+    def shard(self, index: int, count: int) -> "Batches":
+        """One host's rows of every step. The `count` shards, joined in order, are the batch."""
+        if whole("index", index, 0) >= whole("count", count):
+            raise OptionError(f"index={index} must be less than count={count}.")
+        return self._with_shard(Shard(count, (index,)))
+
+    def shard_like(self, sharding: jax.sharding.NamedSharding) -> "Batches":
+        """The rows that this process's devices hold when `sharding` splits the batch axis."""
+        return self._with_shard(Shard.like(sharding))
+
+    def __repr__(self) -> str:
+        # Grain compares this text when it restores a state, so it is made from content alone.
+        return f"Batches({type(self._plan.recipe).__name__}, {self.fingerprint})"
+
+    def __copy__(self) -> "Batches":
+        twin = object.__new__(Batches)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # The arguments are small, and the plan follows from them.
+        return self._arguments, self._mask_damage, self._shard, self.fingerprint
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._arguments, mask_damage, shard, fingerprint = state
+        self._start(mask_damage, shard)
+        if self.fingerprint != fingerprint:
+            raise OptionError(
+                "The recipe gives other batches in this process than in the one that made it. "
+                "Its spec() and its tokenizer must depend on nothing but their options."
+            )
+
+    @cached_property
+    def _fingerprint_parts(self) -> dict[str, str]:
+        return fingerprint_parts(self._plan)
+
+    def _with_shard(self, shard: Shard) -> "Batches":
+        twin = copy.copy(self)
+        twin._shard = self._shard.then(shard)
+        twin._shard.check([bucket["rows"] for bucket in self.buckets])
+        return twin
+
+    def _locate(self, step: int) -> tuple[int, int, list[int], list[int]]:
+        """A step's bucket, its number in that bucket, this shard's rows, and their records."""
+        plan, step = self._plan, operator.index(step)
+        first = 0 if plan.schedule.epochs is None else -len(self)
+        if not first <= step < len(self):
+            length = "an endless stream" if first == 0 else f"a stream of {len(self):,} steps"
+            raise IndexError(f"There is no step {step} in {length}.")
+        bucket, number = plan.schedule.locate(step % len(self))
+        rows = self._shard.rows(plan.rows(bucket))
+        slots = (row // plan.spec.examples_per_record for row in rows)
+        return bucket, number, rows, plan.schedule.records(bucket, number, slots)

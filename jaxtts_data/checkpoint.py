@@ -1,0 +1,52 @@
+"""A loader's state: a step, and what the stream was made from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxtts_data.batches import Batches
+from jaxtts_data.errors import InputError, OptionError
+
+_FORMAT = "jaxtts_data loader"
+_VERSION = 1
+
+
+def make_state(batches: Batches, step: int) -> dict[str, Any]:
+    """The state after `step` batches were consumed, as JSON values. Every host's is the same."""
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "step": step,
+        "fingerprint": batches.fingerprint,
+        "parts": dict(batches._fingerprint_parts),
+    }
+
+
+def step_of(batches: Batches, state: Any) -> int:
+    """The step at which `batches` goes on from a state, which must be of the same stream."""
+    if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
+        raise InputError("This is not the state of a jaxtts_data loader.")
+    if state.get("version") != _VERSION:
+        raise InputError(
+            f"The loader's state has format {state.get('version')!r}, but this release of "
+            f"jaxtts_data reads format {_VERSION}. Upgrade jaxtts_data."
+        )
+    step, parts = state.get("step"), state.get("parts")
+    if not isinstance(step, int) or step < 0 or not isinstance(parts, Mapping):
+        raise InputError("The loader's state is damaged: it has no step, or no fingerprint.")
+    if changes := differences(parts, batches._fingerprint_parts):
+        raise OptionError(
+            f"The loader's state is of another stream. What changed: {changes}. Undo that to "
+            f"resume exactly, or go on with the new stream from start_step={step}."
+        )
+    return step
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    """The parts in which two fingerprints differ, in words."""
+    return ", ".join(
+        f"{name} ({old.get(name)} to {new.get(name)})"
+        if name in ("seed", "epochs", "plan version")
+        else name
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    )

@@ -1,0 +1,151 @@
+"""Everything that is settled before any record is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import OptionError
+from jaxtts_data.plan.buckets import Bucket, assign
+from jaxtts_data.plan.schedule import Schedule
+from jaxtts_data.plan.weights import Groups, Weights, resolve
+from jaxtts_data.recipes import rules
+from jaxtts_data.recipes.spec import Recipe, Rule, Spec
+from jaxtts_data.sizing import Sizing, needed_widths
+from jaxtts_data.store.corpus import Corpus
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A recipe applied to a corpus.
+
+    Attributes:
+        buckets: Those that hold records.
+        unused: Those that the user gave, and that hold none.
+        bucket_of: Each record's bucket, or -1 if it is excluded.
+        excluded: Why, with each record under one rule.
+        group_names: The names of `groups`, if the stream is weighted.
+    """
+
+    corpus: Corpus
+    recipe: Recipe
+    spec: Spec
+    seed: int
+    train: bool
+    buckets: list[Bucket]
+    unused: list[Bucket]
+    bucket_of: Array
+    excluded: list[Rule]
+    groups: Groups | None
+    group_names: Sequence[str]
+    schedule: Schedule
+
+    def rows(self, bucket: int) -> int:
+        return self.buckets[bucket].rows * self.spec.examples_per_record
+
+    def sizes(self) -> list[dict[str, int]]:
+        """The buckets as users write them."""
+        return [{"rows": self.rows(n), **bucket.widths} for n, bucket in enumerate(self.buckets)]
+
+
+def make_plan(
+    corpus: Corpus,
+    recipe: Recipe,
+    sizing: Sizing,
+    weights: Weights | str | None,
+    epochs: int | None,
+    seed: int,
+    spec: Spec | None = None,
+) -> Plan:
+    """Plans a stream. `spec` saves asking the recipe again."""
+    name = type(recipe).__name__
+    if not len(corpus):
+        raise OptionError(rules.nothing_fits(name, []))
+    spec = spec or recipe.spec(corpus)
+    _check_spec(name, spec, len(corpus))
+    train = bool(getattr(recipe, "train", True))
+    if weights == "auto":
+        weights = spec.weights if train and epochs is None else None
+    if isinstance(weights, str):
+        weights = Weights(weights)
+
+    exclude = [*(_lacking(corpus, array) for array in spec.arrays), *spec.exclude]
+    group_of, group_names = _groups(corpus, weights.by) if weights else (np.zeros(0, int), ())
+    if weights and weights.shares is not None:
+        zero = np.array([weights.shares.get(group) == 0 for group in group_names])
+        exclude.append(Rule("zero_weight", zero[group_of], "with a share of 0"))
+    eligible, excluded = rules.apply(exclude, len(corpus))
+    if not eligible.any():
+        raise OptionError(rules.nothing_fits(name, excluded))
+
+    lengths = needed_widths(spec, np.flatnonzero(eligible))
+    buckets = sizing.resolve(spec, lengths)
+    assigned = assign(buckets, lengths)
+    used = np.bincount(assigned + 1, minlength=len(buckets) + 1)[1:] > 0
+    bucket_of = np.full(len(corpus), -1, np.int16)
+    bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
+    if (assigned < 0).any():
+        longest = ", ".join(f"{axis}={values.max()}" for axis, values in lengths.items())
+        fix = f"Add a bucket that is wide enough: the longest records need {longest}."
+        excluded.append(Rule("no_bucket", eligible & (bucket_of < 0), "beyond every bucket", fix))
+    if not used.any():
+        raise OptionError(rules.nothing_fits(name, excluded))
+
+    groups = None
+    if weights:
+        sizes = np.bincount(group_of[bucket_of >= 0], minlength=len(group_names))
+        mass = resolve(weights, group_names, sizes)
+        if np.count_nonzero(sizes) > 1:
+            groups = Groups(group_of, mass)
+    kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
+    return Plan(
+        corpus=corpus,
+        recipe=recipe,
+        spec=spec,
+        seed=seed,
+        train=train,
+        buckets=kept,
+        unused=[bucket for bucket, holds in zip(buckets, used, strict=True) if not holds],
+        bucket_of=bucket_of,
+        excluded=excluded,
+        groups=groups,
+        group_names=group_names,
+        schedule=Schedule(bucket_of, [bucket.rows for bucket in kept], groups, epochs, seed),
+    )
+
+
+def _lacking(corpus: Corpus, array: str) -> Rule:
+    return Rule(f"no_{array}", ~corpus._has(array), f"without the array {array!r}")
+
+
+def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
+    if by == "corpus":
+        names = list(dict.fromkeys(part.name for part in corpus._parts))
+        ids = [names.index(part.name) for part in corpus._parts]
+        return np.repeat(np.array(ids, np.int32), np.diff(corpus._starts)), names
+    vocabulary = corpus.speakers if by == "speaker" else corpus.languages
+    return corpus.column(f"{by}_id").to_numpy(), vocabulary
+
+
+def _check_spec(name: str, spec: Spec, size: int) -> None:
+    """Catches the slips of a user's own recipe here, where they can be named."""
+    if not isinstance(spec, Spec) or not spec.axes or "rows" in spec.axes:
+        raise OptionError(f"{name}.spec() must return a Spec with axes, none of them named 'rows'.")
+    arrays = {f"the axis {axis!r}": spec.axes[axis].lengths for axis in spec.axes}
+    arrays |= {f"the rule {rule.reason!r}": rule.mask for rule in spec.exclude}
+    for what, array in arrays.items():
+        if np.shape(array) != (size,):
+            raise OptionError(
+                f"{name}: {what} needs one value for each of the {size} records, "
+                f"but has shape {np.shape(array)}."
+            )
+    measured = {size for field in spec.fields.values() if field.lengths for size in field.shape}
+    for key, field in spec.fields.items():
+        if key in ("record_id", "example_mask", "row_flags"):
+            raise OptionError(f"{name}: every batch has {key!r} already. Rename the field.")
+        if any(isinstance(axis, str) and axis not in measured for axis in field.shape):
+            raise OptionError(
+                f"{name}: nothing says how much of {key!r} is padding. "
+                f'Give its Field lengths="{key}_lengths".'
+            )

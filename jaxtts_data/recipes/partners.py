@@ -1,0 +1,77 @@
+"""Finding the other record that a row's prompt comes from."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.audio import Array
+from jaxtts_data.digest import digest
+from jaxtts_data.recipes.spec import Example, Row, Rule
+from jaxtts_data.store import index
+from jaxtts_data.store.corpus import Corpus, Part
+
+
+class SameSpeaker:
+    """Draws another of the speaker's records, among the `usable` ones of the view.
+
+    A record whose speaker is unknown, or has no other, gets none. `alone` marks those.
+    """
+
+    def __init__(self, corpus: Corpus, usable: Array) -> None:
+        speakers = corpus.column("speaker_id").to_numpy()
+        known = (
+            usable & (speakers != corpus.speakers.index("")) if "" in corpus.speakers else usable
+        )
+        members = np.flatnonzero(known)
+        self._members = members[np.argsort(speakers[members], kind="stable")]
+        self._sizes = np.bincount(speakers[members], minlength=len(corpus.speakers))
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._speakers = speakers
+        self.alone: Array = usable & (self._sizes[speakers] < 2)
+
+    def draw(self, row: Row) -> int | None:
+        """The position of the other record."""
+        if self.alone[row.position]:
+            return None
+        speaker = self._speakers[row.position]
+        start, last = self._starts[speaker], self._sizes[speaker] - 1
+        other = self._members[start + row.random.integers(last)]
+        return int(self._members[start + last] if other == row.position else other)
+
+    def read(self, row: Row) -> Example | None:
+        other = self.draw(row)
+        return None if other is None else row.read(other)
+
+
+class NamedReference:
+    """Reads the record whose id is in the field `reference`, even if it is outside the view.
+
+    Attributes:
+        alone: True for records that name none.
+        missing: The records that name one that does not exist, or has no audio.
+    """
+
+    def __init__(self, corpus: Corpus, usable: Array) -> None:
+        self._whole = Corpus._of([Part(part.name, part.folder) for part in corpus._parts])
+        names = corpus.column("reference").cast(pa.string()).fill_null("")
+        found = []
+        for number, part in enumerate(corpus._parts):
+            wanted = names.slice(corpus._starts[number], len(part))
+            places = pc.index_in(wanted, part.folder.table(["id"])["id"].combine_chunks())
+            found.append(pc.add(places, self._whole._starts[number]).fill_null(-1).to_numpy())
+        self._positions = np.concatenate(found)
+        named = np.asarray(pc.not_equal(names, ""))
+        absent = (self._positions < 0) | (self._whole.lengths()[self._positions] < 2)
+        self.alone: Array = usable & ~named
+        self.missing = Rule(
+            "missing_reference",
+            named & absent,
+            "with a reference clip that is not in the corpus",
+            "Each `reference` must be the id of a record with audio.",
+        )
+        hashes = self._whole.column(index.hash_column("audio")).fill_null(0).to_numpy()
+        self.fingerprint = digest(hashes[self._positions[named & ~absent]])
+
+    def read(self, row: Row) -> Example | None:
+        position = int(self._positions[row.position])
+        return None if position < 0 else row.read(position, self._whole)

@@ -1,0 +1,59 @@
+"""Eligibility rules that several recipes share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.text.cache import Tokens
+
+
+def too_long(samples: Array, option: str, limit: int, rate: float) -> Rule:
+    mask = samples > limit
+    shortest = f"; the shortest is {samples[mask].min() / rate:.1f} s" if mask.any() else ""
+    why = f"longer than {option}={limit} ({limit / rate:.1f} s{shortest})"
+    return Rule("too_long", mask, why, f"Raise {option}, or cut the recordings.")
+
+
+def too_many_tokens(tokens: Tokens, option: str, limit: int) -> Rule:
+    why = f"with more than {option}={limit} tokens"
+    return Rule("too_many_tokens", tokens.lengths > limit, why, f"Raise {option}.")
+
+
+def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
+    """Blank text, text that the tokenizer refuses, and text with unknown tokens."""
+    first = tokens.error(int(tokens.failed.argmax())) if tokens.failed.any() else ""
+    return [
+        Rule(
+            "blank_text", tokens.blank, "without text", "Convert the corpus with its transcripts."
+        ),
+        Rule("untokenizable", tokens.failed, "with text that the tokenizer refuses", first or ""),
+        Rule(
+            "unknown_token",
+            tokens.reserved if unknown is None else tokens.reserved | unknown,
+            "with a token that is unknown or reserved",
+            "Clean the text, or use a vocabulary that covers it.",
+        ),
+    ]
+
+
+def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:
+    """Returns which records no rule applies to, and the rules cut down to their first matches."""
+    eligible = np.ones(size, bool)
+    firsts = []
+    for rule in rules:
+        mask = eligible & rule.mask
+        if mask.any():
+            firsts.append(Rule(rule.reason, mask, rule.why, rule.fix, rule.corpus))
+            eligible &= ~mask
+    return eligible, firsts
+
+
+def nothing_fits(what: str, rules: Sequence[Rule]) -> str:
+    """The message for a corpus of which `apply` left nothing."""
+    if not rules:
+        return f"No record fits {what}: the corpus is empty. Check what was selected from it."
+    rules = sorted(rules, key=lambda rule: -int(rule.mask.sum()))
+    counts = "; ".join(f"{rule.mask.sum():,} {rule.why or rule.reason}" for rule in rules)
+    return "\n".join([f"No record fits {what}: {counts}.", *(r.fix for r in rules if r.fix)])

@@ -1,0 +1,118 @@
+"""Coqui's XTTS dataset."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxtts_data.errors import OptionError
+from jaxtts_data.options import one_of, whole
+from jaxtts_data.recipes import rules
+from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
+from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.text.cache import Tokens, check_tokenizer
+from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.transforms.audio import Clip
+from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.prompt import SlicePrompt
+
+
+@dataclass(frozen=True, kw_only=True)
+class XTTS:
+    """Text, audio and a conditioning slice, as Coqui's XTTS trains on.
+
+    A batch of B rows holds:
+
+        padded_text    (B, tokens) int32         text_lengths  (B,) int32
+        wav            (B, 1, samples) float32   wav_lengths   (B,) int32
+        conditioning   (B, 1, 1, max_conditioning_length) float32
+        cond_lens      (B,) int32                cond_idxs     (B, 2) int32
+
+    Attributes:
+        tokenizer: Any object with `encode(text, language)`. Text with id 0 or 1 is excluded.
+        prompt: What the conditioning is a slice of: the clip itself ("self"), the record that its
+            `reference` field names ("reference"), or another clip of its speaker ("speaker").
+            A record without one uses itself, and `cond_is_target`, (B,) bool, says so.
+        sample_multiple, token_multiple: Buckets' widths are multiples of these.
+        train: False takes a fixed slice from the clip's start, and does not balance languages.
+    """
+
+    tokenizer: Tokenizer
+    sample_rate: int = 22050
+    min_conditioning_length: int = 66150
+    max_conditioning_length: int = 132300
+    max_wav_length: int = 255995
+    max_text_length: int = 200
+    prompt: Literal["self", "reference", "speaker"] = "self"
+    sample_multiple: int = 1024
+    token_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        check_tokenizer(self.tokenizer)
+        one_of("prompt", self.prompt, ("self", "reference", "speaker"))
+        for name in ("sample_rate", "max_wav_length", "max_text_length"):
+            whole(name, getattr(self, name))
+        for name in ("sample_multiple", "token_multiple"):
+            whole(name, getattr(self, name))
+        self._slice_prompt()
+
+    def _slice_prompt(self) -> SlicePrompt:
+        return SlicePrompt(self.min_conditioning_length, self.max_conditioning_length, self.train)
+
+    def spec(self, corpus: Corpus) -> Spec:
+        tokens = Tokens(corpus, self.tokenizer)
+        samples = corpus.lengths(sample_rate=self.sample_rate)
+        exclude = [
+            *rules.text_rules(tokens, unknown=tokens.lowest <= 1),
+            Rule("too_short", 2 * samples < self.sample_rate, "shorter than 0.5 s"),
+            rules.too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
+            rules.too_many_tokens(tokens, "max_text_length", self.max_text_length),
+        ]
+        fields = {
+            "padded_text": Field(("tokens",), "int32", lengths="text_lengths", source="tokens"),
+            "wav": Field((1, "samples"), lengths="wav_lengths", audio=True, source="audio"),
+            "conditioning": Field(
+                (1, 1, self.max_conditioning_length), lengths="cond_lens", audio=True
+            ),
+            "cond_idxs": Field((2,), "int32"),
+        }
+        depends_on = {"tokenizer": tokens.fingerprint}
+        partner: NamedReference | SameSpeaker | None = None
+        count = []
+        if self.prompt == "reference":
+            if "reference" not in corpus.columns:
+                raise OptionError(
+                    'prompt="reference" needs a `reference` field, and the corpus has none. '
+                    'Convert a manifest with a reference column, or use prompt="speaker".'
+                )
+            partner = NamedReference(corpus, rules.apply(exclude, len(corpus))[0])
+            exclude.append(partner.missing)
+            depends_on["reference clips"] = partner.fingerprint
+        elif self.prompt == "speaker":
+            partner = SameSpeaker(corpus, rules.apply(exclude, len(corpus))[0])
+        if partner:
+            fields["cond_is_target"] = Field((), "bool")
+            count = [Rule("own_prompt", partner.alone, "with no other clip to take a prompt from")]
+        clip, slice_prompt = Clip(), self._slice_prompt()
+
+        def example(record: Example, row: Row) -> Example:
+            record = {**record, "tokens": tokens[row.position], "cond_is_target": True}
+            if partner and (other := partner.read(row)):
+                record.update(reference_audio=other["audio"], cond_is_target=False)
+            return slice_prompt.random_map(record, row.random)
+
+        return Spec(
+            axes={
+                "samples": Axis(samples, self.sample_multiple, per_second=self.sample_rate),
+                "tokens": Axis(tokens.lengths, self.token_multiple),
+            },
+            example=example,
+            fields=fields,
+            exclude=exclude,
+            count=count,
+            sample_rate=self.sample_rate,
+            pcm=True,
+            prepare=clip.map,
+            weights="language",
+            depends_on=depends_on,
+        )

@@ -1,0 +1,199 @@
+"""What is known of a stream before training: its buckets, padding and exclusions."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import OptionError
+from jaxtts_data.plan.buckets import outliers
+from jaxtts_data.planning import Plan
+from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.wording import counted, some_of, table
+
+_MOST_GROUPS = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Print it, or read its attributes.
+
+    Attributes:
+        records, eligible: How many records the corpus has, and how many are in the stream.
+        steps: The stream's length, or None if it is endless.
+        filler_rows: How many rows of a finite stream only fill a shape.
+        buckets: For each, its `rows`, `widths`, `records`, `share` of the steps, and `padding`.
+        padding: For each axis, the expected share of real rows' values that is padding.
+        padding_by_shapes: The same for other numbers of shapes, if `compare_shapes` asked.
+        excluded: How many records are not in the stream, by reason.
+        counted: How many other records a reason applies to, such as being truncated.
+        shares: The share of the rows that each of the largest weight groups gets.
+        outliers: For each axis, the ids of the few records that are far longer than the rest.
+        notes: What else deserves a look.
+    """
+
+    recipe: str
+    records: int
+    eligible: int
+    steps: int | None
+    filler_rows: int
+    buckets: list[dict[str, Any]]
+    padding: dict[str, float]
+    padding_by_shapes: dict[int, dict[str, float]]
+    excluded: dict[str, int]
+    counted: dict[str, int]
+    shares: dict[str, float]
+    outliers: dict[str, list[str]]
+    notes: list[str]
+    _rules: dict[str, Rule] = field(compare=False)
+
+    def ids(self, reason: str) -> list[str]:
+        """The ids of the records that are excluded or counted under a reason."""
+        if reason not in self._rules:
+            raise OptionError(f"No record has the reason {reason!r}, only {some_of(self._rules)}.")
+        rule = self._rules[reason]
+        assert rule.corpus is not None
+        return list(rule.corpus.column("id").filter(rule.mask).to_pylist())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes, as JSON values."""
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.compare}
+
+    def __repr__(self) -> str:
+        length = "endless" if self.steps is None else counted(self.steps, "step")
+        if self.filler_rows:
+            length += f" with {counted(self.filler_rows, 'filler row')}"
+        lines = [
+            f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
+            f"{counted(len(self.buckets), 'shape')}, {length}",
+            "",
+            table(self._bucket_rows()),
+        ]
+        if self.padding_by_shapes:
+            rows = [["shapes", *(f"{axis} padding" for axis in self.padding)]]
+            for shapes, padding in self.padding_by_shapes.items():
+                rows.append([str(shapes), *(f"{share:.1%}" for share in padding.values())])
+            lines += ["", "With other numbers of shapes:", table(rows)]
+        for title, counts in (("Excluded", self.excluded), ("Also counted", self.counted)):
+            if counts:
+                lines += ["", f"{title}:"]
+            for reason, count in counts.items():
+                rule = self._rules[reason]
+                lines.append(f"  {reason}: {count:,} {rule.why or 'records'}. {rule.fix}".rstrip())
+        if self.shares:
+            shares = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in self.shares.items())
+            lines += ["", f"Shares of the rows: {shares}"]
+        if self.notes:
+            lines += ["", *self.notes]
+        return "\n".join(lines)
+
+    def _bucket_rows(self) -> list[list[str]]:
+        """A header, a row for each bucket, and a total."""
+        axes = list(self.padding)
+        rows = [["rows", *axes, "records", "steps", *(f"{axis} padding" for axis in axes)]]
+        for bucket in self.buckets:
+            sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
+            shares = [bucket["share"], *bucket["padding"].values()]
+            rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
+        totals = (f"{x:.1%}" for x in (1, *self.padding.values()))
+        return [*rows, ["all", *("" for _ in axes), f"{self.eligible:,}", *totals]]
+
+
+def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> Report:
+    schedule, corpus = plan.schedule, plan.corpus
+    members = np.flatnonzero(plan.bucket_of >= 0)
+    bucket_of = plan.bucket_of[members]
+    mass, shares = np.ones(len(members)), {}
+    if plan.groups:
+        group_of = plan.groups.of_record[members]
+        mass = plan.groups.record_mass[group_of].astype(float)
+        totals = np.bincount(group_of, mass) / mass.sum()
+        largest = np.argsort(-totals, kind="stable")[:_MOST_GROUPS]
+        shares = {plan.group_names[g]: float(totals[g]) for g in largest if totals[g]}
+
+    real, room, far = {}, {}, {}
+    for name, axis in plan.spec.axes.items():
+        lengths = np.asarray(axis.lengths)[members]
+        widths = np.array([bucket.widths[name] for bucket in plan.buckets])
+        typical = lengths if axis.typical is None else axis.typical[members]
+        real[name] = np.bincount(bucket_of, mass * np.minimum(typical, widths[bucket_of]))
+        room[name] = np.bincount(bucket_of, mass) * widths
+        if axis.width is None and len(found := outliers(lengths, plan.buckets[-1].rows)):
+            far[name] = members[found]
+
+    excluded = {rule.reason: rule for rule in plan.excluded}
+    others = {rule.reason: rule for rule in plan.spec.count if rule.mask.any()}
+    rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
+    spare = 0 if schedule.epochs is None else rows - schedule.epochs * len(members)
+    return Report(
+        recipe=type(plan.recipe).__name__,
+        records=len(corpus),
+        eligible=len(members),
+        steps=None if schedule.epochs is None else schedule.steps,
+        filler_rows=spare * plan.spec.examples_per_record,
+        buckets=[
+            {
+                "rows": plan.rows(n),
+                "widths": dict(bucket.widths),
+                "records": len(schedule.decks[n].members),
+                "share": schedule.rates[n] / sum(schedule.rates),
+                "padding": {axis: float(1 - real[axis][n] / room[axis][n]) for axis in real},
+            }
+            for n, bucket in enumerate(plan.buckets)
+        ],
+        padding={axis: float(1 - real[axis].sum() / room[axis].sum()) for axis in real},
+        padding_by_shapes=padding_by_shapes,
+        excluded={reason: int(rule.mask.sum()) for reason, rule in excluded.items()},
+        counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
+        shares=shares,
+        outliers={axis: [corpus._id(p) for p in found.tolist()] for axis, found in far.items()},
+        notes=[*_outlier_notes(plan, far), *_bucket_notes(plan), *_resampling_notes(plan, members)],
+        _rules={
+            reason: dataclasses.replace(rule, corpus=rule.corpus or corpus)
+            for reason, rule in (excluded | others).items()
+        },
+    )
+
+
+def _outlier_notes(plan: Plan, far: dict[str, Array]) -> list[str]:
+    notes = []
+    for axis, found in far.items():
+        ids = [plan.corpus._id(position) for position in found.tolist()]
+        notes.append(
+            f"Far more {axis} than in any other record, up to "
+            f"{plan.spec.axes[axis].lengths[found[0]]:,}: {some_of(ids, 5)}. This widens the last "
+            "bucket. Check the data, or leave it out with corpus.select()."
+        )
+    return notes
+
+
+def _bucket_notes(plan: Plan) -> list[str]:
+    notes = [
+        f"The bucket {bucket.widths} holds no record, and is dropped." for bucket in plan.unused
+    ]
+    for bucket, deck in zip(plan.buckets, plan.schedule.decks, strict=True):
+        if len(deck.members) < deck.rows and plan.schedule.epochs != 1:
+            notes.append(
+                f"Records repeat within a batch: the bucket {bucket.widths} has "
+                f"{counted(len(deck.members), 'record')} for {deck.rows} rows. Use smaller batches."
+            )
+    if plan.groups and any(deck.can_repeat for deck in plan.schedule.decks):
+        notes.append(
+            "A record can repeat within a batch, because some weight groups have few records in "
+            "a bucket for the rows that they get. Fewer shapes make that rarer."
+        )
+    return notes
+
+
+def _resampling_notes(plan: Plan, members: Array) -> list[str]:
+    rate = plan.spec.sample_rate
+    if rate is None or "audio" not in plan.spec.arrays:
+        return []
+    count = int((plan.corpus.column("sample_rate").to_numpy()[members] != rate).sum())
+    note = (
+        f"Resampled to {rate} Hz at every read: {counted(count, 'record')}. That costs about ten "
+        f"times as much as the read. To do it once, convert with --sample-rate {rate}."
+    )
+    return [note] if count else []

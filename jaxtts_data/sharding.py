@@ -1,0 +1,54 @@
+"""Which rows of a batch one host reads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+
+from jaxtts_data.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Some of the `count` equal blocks into which every batch is cut."""
+
+    count: int = 1
+    blocks: tuple[int, ...] = (0,)
+
+    @staticmethod
+    def like(sharding: jax.sharding.NamedSharding) -> "Shard":
+        """The blocks on this process's devices. With a model axis, hosts can share blocks."""
+        if not isinstance(sharding, jax.sharding.NamedSharding) or any(sharding.spec[1:]):
+            raise OptionError(
+                "sharding must be a NamedSharding that splits the batch axis alone, such as "
+                f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
+            )
+        rows = sharding.mesh.size
+        flat = jax.sharding.NamedSharding(
+            sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1])
+        )
+        (size,) = flat.shard_shape((rows,))
+        slices = flat.addressable_devices_indices_map((rows,)).values()
+        blocks = {(index[0].start or 0) // size for index in slices if index}
+        return Shard(rows // size, tuple(sorted(blocks)))
+
+    def then(self, other: "Shard") -> "Shard":
+        """`other`'s part of this shard's rows."""
+        if len(self.blocks) > 1:
+            raise OptionError("These batches are already sharded over several devices.")
+        start = self.blocks[0] * other.count
+        return Shard(self.count * other.count, tuple(start + block for block in other.blocks))
+
+    def rows(self, total: int) -> list[int]:
+        size = total // self.count
+        return [row for block in self.blocks for row in range(block * size, (block + 1) * size)]
+
+    def check(self, totals: Sequence[int]) -> None:
+        if uneven := [total for total in totals if total % self.count]:
+            size = math.ceil(uneven[0] / self.count) * self.count
+            example = f", such as batch_size={size}" if len(set(totals)) == 1 else ""
+            raise OptionError(
+                f"A batch of {uneven[0]} rows cannot be split {self.count} ways. Pass "
+                f"batch_multiple={self.count} to Batches, with sizes that allow it{example}."
+            )

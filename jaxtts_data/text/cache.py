@@ -1,0 +1,232 @@
+"""Token ids for a whole corpus: computed once, and kept outside it.
+
+A cache file is an Arrow table with a row for each record of a corpus's folder. It is written a
+piece at a time and mapped into memory, so a corpus of any size fits, and processes share it.
+"""
+
+import bisect
+import contextlib
+import fcntl
+import itertools
+import logging
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.audio import Array
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import CorpusError, InputError, OptionError
+from jaxtts_data.files import replacing
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.store.folder import Folder
+from jaxtts_data.text.protocol import Tokenizer
+
+_log = logging.getLogger("jaxtts_data")
+
+_VERSION = 1
+_PIECE_RECORDS = 65_536
+_SCHEMA = pa.schema(
+    {
+        "ids": pa.large_list(pa.int32()),
+        "length": pa.int32(),
+        "lowest": pa.int32(),
+        "crc": pa.uint32(),
+        "blank": pa.bool_(),
+        "reserved": pa.bool_(),
+        "error": pa.string(),
+        "check": pa.uint32(),
+    }
+)
+_SUMMARY = ("length", "lowest", "crc", "blank", "reserved")
+
+
+def encode(tokenizer: Tokenizer, text: str, language: str) -> Array:
+    return np.array(tokenizer.encode(text, language), np.int32, ndmin=1)
+
+
+class Tokens:
+    """The token ids of every record of a corpus. `tokens[i]` is a read-only int32 array.
+
+    They are cached on disk if the tokenizer has a `fingerprint`: in `JAXTTS_CACHE_DIR`, or else
+    in `jaxtts_data` under the user's cache folder.
+
+    Attributes:
+        lengths: Each record's number of tokens.
+        blank: True where the text is empty or white space.
+        failed: True where the tokenizer raised an error. `error` gives its message.
+        reserved: True where an id is among the tokenizer's `reserved_ids`, such as "unknown".
+        lowest: Each record's lowest id.
+        fingerprint: A hash of all the ids.
+    """
+
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer) -> None:
+        check_tokenizer(tokenizer)
+        self._corpus = corpus
+        folders = {id(part.folder): part.folder for part in corpus._parts}
+        tables = {key: _Table(folder, tokenizer) for key, folder in folders.items()}
+        self._tables = [tables[id(part.folder)] for part in corpus._parts]
+
+        def column(name: str) -> Array:
+            pairs = zip(corpus._parts, self._tables, strict=True)
+            return np.concatenate([part.take(table.column(name)) for part, table in pairs])
+
+        self.lengths = column("length")
+        self.lowest = column("lowest")
+        self.blank = column("blank")
+        self.failed = column("error")
+        self.reserved = column("reserved")
+        self.fingerprint = digest(self.lengths, column("crc"))
+
+    def __len__(self) -> int:
+        return len(self._corpus)
+
+    def __getitem__(self, position: int) -> Array:
+        part, row = self._corpus._locate(position)
+        return self._tables[part].ids(row)
+
+    def error(self, position: int) -> str | None:
+        part, row = self._corpus._locate(position)
+        message: str | None = self._tables[part].table["error"][row].as_py()
+        return message
+
+
+def check_tokenizer(tokenizer: object) -> None:
+    # A str has an `encode` too, and a vocabulary's path is the likeliest mistake.
+    if isinstance(tokenizer, str | type) or not callable(getattr(tokenizer, "encode", None)):
+        raise OptionError(
+            f"tokenizer must be an object with encode(text, language), not {tokenizer!r}. "
+            'For example: jaxtts_data.text.XTTSTokenizer("vocab.json").'
+        )
+
+
+class _Table:
+    """One folder's tokens."""
+
+    def __init__(self, folder: Folder, tokenizer: Tokenizer) -> None:
+        self.path: Path | None = None
+        pieces = None
+        if fingerprint := getattr(tokenizer, "fingerprint", None):
+            name = digest(_VERSION, folder.manifest.fingerprint, str(fingerprint))[:32]
+            self.path = _cache_folder() / f"tokens-{name}.arrow"
+            pieces = _read(self.path, len(folder)) or _fill(self.path, folder, tokenizer)
+        if pieces is None:
+            pieces = list(_tokenize(folder, tokenizer))
+        self.table = pa.Table.from_batches(pieces, _SCHEMA)
+        self._starts = [0, *itertools.accumulate(len(piece) for piece in pieces)]
+        self._pieces = [
+            (ids.values.to_numpy(), ids.offsets.to_numpy().data, piece["crc"].to_numpy().data)
+            for piece in pieces
+            for ids in [piece["ids"]]
+        ]
+
+    def column(self, name: str) -> Array:
+        cells = self.table[name]
+        return np.asarray(cells.is_valid() if name == "error" else cells)
+
+    def ids(self, row: int) -> Array:
+        place = bisect.bisect_right(self._starts, row) - 1
+        values, offsets, crcs = self._pieces[place]
+        row -= self._starts[place]
+        ids: Array = values[offsets[row] : offsets[row + 1]]
+        if zlib.crc32(ids.data) != crcs[row]:
+            raise CorpusError(f"The token cache {self.path} is damaged. Delete it and start again.")
+        return ids
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("JAXTTS_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxtts_data"
+
+
+def _read(path: Path, records: int) -> list[pa.RecordBatch] | None:
+    """The file's pieces, or None if it is missing or not whole."""
+    try:
+        with pa.memory_map(str(path)) as mapped:
+            reader = pa.ipc.open_file(mapped)
+            pieces = [reader.get_batch(n) for n in range(reader.num_record_batches)]
+        for piece in pieces:
+            piece.validate()
+            if piece["check"][0].as_py() != _check({name: piece[name] for name in _SUMMARY}):
+                return None
+    except (OSError, KeyError, pa.ArrowException):
+        return None
+    return pieces if sum(map(len, pieces)) == records else None
+
+
+def _fill(path: Path, folder: Folder, tokenizer: Tokenizer) -> list[pa.RecordBatch] | None:
+    """Writes the cache file, unless another process does so first. None if it cannot be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock:
+            # The lock only saves work: the rename is what makes concurrent starts safe.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if pieces := _read(path, len(folder)):
+                return pieces
+            with replacing(path) as temporary, pa.ipc.new_file(str(temporary), _SCHEMA) as writer:
+                for piece in _tokenize(folder, tokenizer):
+                    writer.write_batch(piece)
+    except OSError as error:
+        _log.warning(
+            "Tokens cannot be cached in %s (%s), so every start will compute them. "
+            "Set JAXTTS_CACHE_DIR to a folder that you can write, such as one in %s.",
+            path.parent,
+            error,
+            tempfile.gettempdir(),
+        )
+        return None
+    return _read(path, len(folder))
+
+
+def _tokenize(folder: Folder, tokenizer: Tokenizer) -> Iterator[pa.RecordBatch]:
+    reserved = np.array(sorted(getattr(tokenizer, "reserved_ids", ())), np.int32)
+    for texts in folder.index_batches(["text", "language"], _PIECE_RECORDS):
+        rows, errors, blank = [], [], []
+        for text, language in zip(*texts.to_pydict().values(), strict=True):
+            blank.append(not text.strip())
+            ids, error = (_NO_IDS, None) if blank[-1] else _attempt(tokenizer, text, language)
+            rows.append(ids)
+            errors.append(error)
+        lengths = np.array([len(ids) for ids in rows], np.int32)
+        offsets = np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
+        values = np.concatenate(rows)
+        lowest = np.zeros(len(rows), np.int32)
+        lowest[lengths > 0] = np.minimum.reduceat(values, offsets[:-1][lengths > 0])
+        seen = np.cumulative_sum(np.isin(values, reserved), include_initial=True)
+        columns: dict[str, Any] = {
+            "ids": pa.LargeListArray.from_arrays(offsets, values),
+            "length": lengths,
+            "lowest": lowest,
+            "crc": np.array([zlib.crc32(ids.data) for ids in rows], np.uint32),
+            "blank": np.array(blank),
+            "reserved": np.diff(seen[offsets]) > 0,
+            "error": errors,
+        }
+        columns["check"] = np.full(len(rows), _check(columns), np.uint32)
+        yield pa.RecordBatch.from_pydict(columns, _SCHEMA)
+
+
+_NO_IDS = np.zeros(0, np.int32)
+
+
+def _attempt(tokenizer: Tokenizer, text: str, language: str) -> tuple[Array, str | None]:
+    """A text's ids, or why it has none. Faults that are not the text's own are raised."""
+    try:
+        ids = encode(tokenizer, text, language)
+    except (ValueError, LookupError, ArithmeticError, NotImplementedError) as error:
+        return _NO_IDS, str(error) if isinstance(error, InputError) else repr(error)
+    if ids.ndim != 1:
+        raise OptionError(f"tokenizer.encode must return a flat list of ids, not {ids.shape}.")
+    return ids, None if len(ids) else "The tokenizer gave no tokens."
+
+
+def _check(columns: dict[str, Any]) -> int:
+    """A checksum of the columns that planning reads. Each row's ids have their own."""
+    return zlib.crc32(b"".join(np.asarray(columns[name]).tobytes() for name in _SUMMARY))

@@ -1,0 +1,51 @@
+"""XTTS's conditioning slice."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import grain
+import numpy as np
+
+from jaxtts_data.errors import OptionError
+from jaxtts_data.options import whole
+from jaxtts_data.plan.hashing import Random
+
+
+@dataclass(frozen=True)
+class SlicePrompt(grain.transforms.RandomMap):
+    """Adds `conditioning`, a view of part of the audio, and `cond_idxs`, its start and end.
+
+    The length is uniform between the two limits, both included, or half the clip if the clip is
+    shorter than that draw. The start is uniform. With `train=False`, the length is the middle of
+    the limits and the start is 0. The slice is of `reference_audio`, if the record has it.
+    """
+
+    min_conditioning_length: int = 66150
+    max_conditioning_length: int = 132300
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        least = whole("min_conditioning_length", self.min_conditioning_length)
+        most = whole("max_conditioning_length", self.max_conditioning_length)
+        if least > most:
+            raise OptionError(
+                f"min_conditioning_length={least} is more than max_conditioning_length={most}. "
+                "Change one of them."
+            )
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        audio = record.get("reference_audio", record["audio"])
+        least, most = self.min_conditioning_length, self.max_conditioning_length
+        length = (
+            int(rng.integers(least, most, endpoint=True)) if self.train else (least + most) // 2
+        )
+        if len(audio) < length:
+            length = len(audio) // 2
+        start = rng.integers(0, len(audio) - length, endpoint=True) if self.train else 0
+        return {
+            **record,
+            "conditioning": audio[start : start + length],
+            "cond_idxs": np.array([start, start + length], np.int32),
+        }
