@@ -7,13 +7,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .attaching import attach
     from .conversion import convert
     from .demonstration import demo
     from .estimating import dry_run
+    from .exporting import export
     from .inspection import inspect
     from .summary import Summary
     from .synthetic import synthesize
     from .utterance import RejectedError, Rejection, Utterance
+    from .verification import verify
     from .writing import write
 
 __all__ = [
@@ -21,22 +24,28 @@ __all__ = [
     "Rejection",
     "Summary",
     "Utterance",
+    "attach",
     "convert",
     "demo",
     "dry_run",
+    "export",
     "inspect",
     "synthesize",
+    "verify",
     "write",
 ]
 
 _MODULES = {
+    "attaching": ("attach",),
     "conversion": ("convert",),
     "demonstration": ("demo",),
     "inspection": ("inspect",),
     "synthetic": ("synthesize",),
     "estimating": ("dry_run",),
+    "exporting": ("export",),
     "summary": ("Summary",),
     "utterance": ("RejectedError", "Rejection", "Utterance"),
+    "verification": ("verify",),
     "writing": ("write",),
 }
 

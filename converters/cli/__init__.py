@@ -6,7 +6,7 @@ import typer
 
 from jaxtts_data.errors import Error, OptionError
 
-from . import convert, demo, inspect, plan
+from . import attach, convert, demo, export, inspect, plan, verify
 
 app = typer.Typer(
     help="Convert speech corpora, and see what a training run will get from them.",
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command(**convert.PASS_THROUGH)(convert.convert)
 app.command()(convert.formats)
 app.command()(inspect.inspect)
+app.command()(verify.verify)
+app.command()(export.export)
+app.command()(attach.attach)
 app.command()(plan.plan)
 app.command()(demo.demo)
 

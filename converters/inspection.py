@@ -1,0 +1,137 @@
+"""What a corpus holds, from its index alone."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.audio import Array
+from jaxtts_data.files import StrPath
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.wording import counted, table
+
+_MOST_NAMES = 10
+_MOST_BINS = 16
+_BAR_WIDTH = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """Print it, or read its attributes.
+
+    Attributes:
+        speakers, languages, splits, sample_rates: Each name's `records` and `hours`, largest first.
+        histogram: Bins of clip lengths: `from` and `to` in seconds, and `records`.
+        arrays: The stored arrays' dtypes.
+        rejected: How many rows conversion rejected, by reason.
+    """
+
+    records: int
+    hours: float
+    speakers: dict[str, dict[str, float]]
+    languages: dict[str, dict[str, float]]
+    splits: dict[str, dict[str, float]]
+    sample_rates: dict[str, dict[str, float]]
+    histogram: list[dict[str, float]]
+    arrays: dict[str, str]
+    fields: list[str]
+    rejected: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __repr__(self) -> str:
+        audio = f", {_duration(self.hours)} of audio" if self.hours else ""
+        lines = [f"{counted(self.records, 'record')}{audio}"]
+        lines.append(
+            "Arrays: " + (", ".join(f"{k} ({v})" for k, v in self.arrays.items()) or "none")
+        )
+        if self.fields:
+            lines.append(f"Fields: {', '.join(self.fields)}")
+        for noun in ("speaker", "language", "split", "sample rate"):
+            groups = getattr(self, f"{noun.replace(' ', '_')}s")
+            if groups.keys() - {""}:
+                lines += ["", f"{counted(len(groups), noun)}:", *_group_lines(groups)]
+        if self.histogram:
+            tallest = max(bin_["records"] for bin_ in self.histogram)
+            rows = [
+                [f"{b['from']:g} to {b['to']:g} s", f"{b['records']:,}"] for b in self.histogram
+            ]
+            lines += ["", "Lengths:"]
+            for line, bin_ in zip(table(rows).splitlines(), self.histogram, strict=True):
+                bar = "#" * int(np.ceil(_BAR_WIDTH * bin_["records"] / tallest))
+                lines.append(f"{line}  {bar}".rstrip())
+        lines += ["", f"Rejected at conversion: {sum(self.rejected.values()):,}"]
+        if self.rejected:
+            lines += [f"  {reason}: {count:,}" for reason, count in self.rejected.items()]
+            lines.append("Each is listed in the corpus's rejected.jsonl.")
+        return "\n".join(lines)
+
+
+def inspect(corpus: Corpus | StrPath) -> Inspection:
+    """Counts a corpus's hours, speakers, languages, lengths and rejections. It reads no audio."""
+    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    seconds = corpus.column("duration").to_numpy()
+    standard = corpus.columns.index("language_id") + 1
+    return Inspection(
+        records=len(corpus),
+        hours=float(seconds.sum() / 3600),
+        speakers=_groups(corpus.column("speaker"), seconds),
+        languages=_groups(corpus.column("language"), seconds),
+        splits=_groups(corpus.column("split"), seconds),
+        sample_rates=_groups(
+            corpus.column("sample_rate").filter(seconds > 0), seconds[seconds > 0]
+        ),
+        histogram=_histogram(seconds[seconds > 0]),
+        arrays={name: dtype.name for name, dtype in corpus.arrays.items()},
+        fields=[name for name in corpus.columns[standard:] if "." not in name],
+        rejected=dict(Counter(entry["reason"] for entry in corpus.rejected()).most_common()),
+    )
+
+
+def _groups(names: pa.ChunkedArray, seconds: Array) -> dict[str, dict[str, float]]:
+    totals = (
+        pa.table({"name": names, "seconds": seconds})
+        .group_by("name", use_threads=False)
+        .aggregate([("seconds", "sum"), ("seconds", "count")])
+        .sort_by([("seconds_count", "descending"), ("name", "ascending")])
+    )
+    return {
+        str(row["name"]): {"records": row["seconds_count"], "hours": row["seconds_sum"] / 3600}
+        for row in totals.to_pylist()
+    }
+
+
+def _histogram(seconds: Array) -> list[dict[str, float]]:
+    """Bins of a round width. The last takes the long tail, so that an outlier hides nothing."""
+    if not len(seconds):
+        return []
+    usual = float(np.quantile(seconds, 0.99, method="lower"))
+    widths = (base * 10.0**power for power in range(-1, 9) for base in (1, 2, 5))
+    width = next(width for width in widths if usual / width < _MOST_BINS)
+    edges = (np.arange(seconds.min() // width, usual // width + 2) * width).round(6)
+    if seconds.max() > edges[-1]:
+        edges = np.append(edges, np.ceil(seconds.max()))
+    counts = np.histogram(np.maximum(seconds, edges[0]), edges)[0]
+    return [
+        {"from": float(low), "to": float(high), "records": int(count)}
+        for low, high, count in zip(edges, edges[1:], counts, strict=False)
+    ]
+
+
+def _group_lines(groups: dict[str, dict[str, float]]) -> list[str]:
+    rows = [
+        [name or "(unknown)", counted(int(group["records"]), "record"), _duration(group["hours"])]
+        for name, group in list(groups.items())[:_MOST_NAMES]
+    ]
+    more = len(groups) - len(rows)
+    return [table(rows), *([f"  and {more:,} more"] if more else [])]
+
+
+def _duration(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.1f} h"
+    return f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"
