@@ -1,8 +1,14 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import jaxtts_data as jd
+
+from . import support
+from .recipes.cases import CASES
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
@@ -24,3 +30,39 @@ def reference():
     if not folder or not Path(folder, "golden").is_dir():
         pytest.skip("needs real speech and golden outputs: set JAXTTS_REFERENCE_DIR")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def speech_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speech") / "corpus"
+    support.write(folder, support.speech())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(speech_folder):
+    """Sixty short clips: see `support.speech`."""
+    return jd.Corpus(speech_folder)
+
+
+@pytest.fixture
+def own_folder(speech_folder, tmp_path):
+    """A copy of `corpus` that a test may damage."""
+    return Path(shutil.copytree(speech_folder, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def labels(tmp_path_factory):
+    """65,537 records without audio, to give lengths to with `support.Lengths`."""
+    languages = ["en"] * 12 + ["de"] * 3 + ["fr"]
+    utterances = (
+        jd.converters.Utterance(f"r{n}", text="x", speaker=f"s{n % 37}", language=languages[n % 16])
+        for n in range(65_537)
+    )
+    return support.write(tmp_path_factory.mktemp("labels") / "corpus", utterances)
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory):
+    """Each recipe, with a corpus converted from its original's layout."""
+    return {name: make(tmp_path_factory.mktemp(name)) for name, make in CASES.items()}

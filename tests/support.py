@@ -1,0 +1,109 @@
+"""Small corpora and recipes that the tests make for themselves."""
+
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+from jaxtts_data.recipes import Axis, Field, Spec
+
+RATE = 22050
+CHARACTERS = jd.text.CharacterTokenizer()
+
+
+def noise(seed, samples):
+    """16-bit samples, none of them zero, so that padding can be told from audio."""
+    return (np.random.default_rng(seed).integers(-9000, 9000, samples) | 1).astype(np.int16)
+
+
+def write(folder, utterances, **options):
+    jd.converters.write(utterances, folder, **{"workers": 1, **options})
+    return jd.Corpus(folder)
+
+
+def clip(number, seconds=1.0, **labels):
+    rate = labels.setdefault("sample_rate", RATE) or RATE
+    labels.setdefault("text", "some words " * (1 + int(seconds * 2)) + "end.")
+    labels.setdefault("language", "en")
+    labels.setdefault("audio", noise(number, round(seconds * rate)))
+    return Utterance(labels.pop("id", f"clip-{number}"), **labels)
+
+
+def speech(count=60):
+    """Clips of 0.5 to 3 s by four speakers. One in six is German."""
+    seconds = np.random.default_rng(0).uniform(0.5, 3, count)
+    return [
+        clip(n, seconds[n], speaker=f"voice-{n % 4}", language="en" if n % 6 else "de")
+        for n in range(count)
+    ]
+
+
+def xtts(**options):
+    defaults = {"min_conditioning_length": 4000, "max_conditioning_length": 8000}
+    return jd.recipes.XTTS(**{"tokenizer": CHARACTERS, **defaults, **options})
+
+
+@dataclasses.dataclass(frozen=True)
+class Lengths:
+    """A recipe with any lengths and no data, for the tests of planning."""
+
+    frames: np.ndarray
+    tokens: np.ndarray | None = None
+    multiple: int = 1
+
+    def spec(self, corpus):
+        axes = {"frames": Axis(np.asarray(self.frames), self.multiple, per_second=100)}
+        if self.tokens is not None:
+            axes["tokens"] = Axis(np.asarray(self.tokens), 8)
+
+        def example(record, row):
+            lengths = {name: axis.lengths[row.position] for name, axis in axes.items()}
+            return {name: np.full(n, row.random.integers(1, 100)) for name, n in lengths.items()}
+
+        fields = {name: Field((name,), "int8", lengths=f"{name}_lengths") for name in axes}
+        return Spec(axes=axes, example=example, fields=fields, arrays=())
+
+
+def first(corpus, count):
+    return corpus.select(np.arange(len(corpus)) < count)
+
+
+def drawn(batches, steps=None, start=0):
+    """The planned records of some steps, filler included."""
+    steps = len(batches) if steps is None else steps
+    return np.concatenate([batches.record_ids(start + step) for step in range(steps)])
+
+
+def assert_same(one, other):
+    assert one.keys() == other.keys()
+    for key in one:
+        np.testing.assert_array_equal(one[key], other[key], err_msg=key, strict=True)
+
+
+def flip_bit(folder, needle):
+    """Damages the record that holds some bytes, and returns its shard."""
+    for shard in sorted(folder.glob("shards/*.arrayrecord")):
+        data = bytearray(shard.read_bytes())
+        if (place := data.find(needle)) >= 0:
+            data[place] ^= 1
+            shard.write_bytes(data)
+            return shard
+    raise AssertionError(f"No shard holds {needle!r}.")
+
+
+def damage(folder, id_):
+    return flip_bit(folder, f'"id":"{id_}"'.encode())
+
+
+def command(*arguments, **options):
+    """Runs the installed command in a process of its own."""
+    script = "from jaxtts_data.converters.cli import main; main()"
+    return python("-c", script, *arguments, **options)
+
+
+def python(*arguments, **options):
+    line = [sys.executable, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)

@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxtts_data as jd
+
+from .support import CHARACTERS, first
+
+
+class Counting:
+    def __init__(self, fingerprint=None, shift=0):
+        self.fingerprint, self.shift, self.calls = fingerprint, shift, 0
+
+    def encode(self, text, language):
+        self.calls += 1
+        return [ord(letter) + self.shift for letter in language + text]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def all_ids(corpus, tokenizer):
+    tokens = jd.text.Tokens(corpus, tokenizer)
+    return [tokens[position].tolist() for position in range(len(tokens))]
+
+
+def expected(corpus, shift=0):
+    return [Counting(shift=shift).encode(r["text"], r["language"]) for r in corpus]
+
+
+def test_tokens_are_computed_once_for_a_corpus_its_views_and_its_copies(corpus, own_folder):
+    tokenizer, before = Counting("v1"), sorted(own_folder.rglob("*"))
+    train, valid = corpus.split(7)
+    for view in (jd.Corpus(own_folder), valid, jd.Corpus.concat([valid, train])):
+        assert all_ids(view, tokenizer) == expected(view)
+    assert tokenizer.calls == 60
+    assert sorted(own_folder.rglob("*")) == before
+    assert all_ids(corpus, Counting("v2", shift=1)) == expected(corpus, shift=1)
+
+
+def test_a_tokenizer_without_a_fingerprint_is_never_cached(corpus, cache):
+    assert all_ids(corpus, Counting()) == expected(corpus)
+    assert all_ids(corpus, Counting(shift=1)) == expected(corpus, shift=1)
+    assert not cache.exists()
+
+
+def test_a_corpus_larger_than_one_piece_of_the_cache(labels):
+    tokens = jd.text.Tokens(labels, Counting("v1"))
+    assert [bytes(tokens[n].tolist()) for n in (0, 65_535, 65_536)] == [b"enx", b"frx", b"enx"]
+    assert (tokens.lengths == 3).all()
+
+
+@pytest.mark.parametrize("keep", [0, 0.5])
+def test_a_truncated_cache_is_made_again(corpus, cache, keep):
+    all_ids(corpus, Counting("v1"))
+    (path,) = cache.glob("*.arrow")
+    os.truncate(path, int(path.stat().st_size * keep))
+    assert all_ids(corpus, Counting("v1")) == expected(corpus)
+
+
+def test_a_flipped_bit_in_the_cache_is_never_wrong_data(corpus, cache):
+    all_ids(corpus, Counting("v1"))
+    (path,) = cache.glob("*.arrow")
+    data = bytearray(path.read_bytes())
+    data[data.index(np.array(expected(first(corpus, 1))[0], "i4").tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(jd.CorpusError, match=r"token cache .* is damaged\. Delete it"):
+        all_ids(corpus, Counting("v1"))
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(corpus, cache, caplog):
+    cache.write_text("a file in the way")
+    assert all_ids(corpus, Counting("v1")) == expected(corpus)
+    assert "Set JAXTTS_CACHE_DIR" in caplog.text
+
+
+def test_a_broken_tokenizer_is_not_blamed_on_the_text(corpus, cache):
+    class Broken(Counting):
+        def encode(self, text, language):
+            raise ImportError("No module named 'cutlet'")
+
+    with pytest.raises(ImportError, match="cutlet"):
+        jd.text.Tokens(corpus, Broken("v1"))
+    assert not list(cache.glob("*arrow*"))
+
+
+def test_concurrent_starts_agree_and_leave_one_file(corpus, speech_folder, cache):
+    script = (
+        "import sys, jaxtts_data as jd; corpus = jd.Corpus(sys.argv[1]);"
+        "tokenizer = jd.text.CharacterTokenizer(); print(flush=True); input();"
+        "print(jd.text.Tokens(corpus, tokenizer).fingerprint)"
+    )
+    line, pipe = [sys.executable, "-c", script, speech_folder], subprocess.PIPE
+    starts = [subprocess.Popen(line, stdin=pipe, stdout=pipe, text=True) for _ in range(3)]
+    for start in starts:
+        start.stdout.readline()
+    for start in starts:
+        print(file=start.stdin, flush=True)
+    printed = {start.communicate(timeout=100)[0].strip() for start in starts}
+    assert len(list(cache.glob("*arrow*"))) == 1
+    assert printed == {jd.text.Tokens(corpus, CHARACTERS).fingerprint}
