@@ -1,0 +1,40 @@
+"""The loaders that several benchmarks race: ours, and any dataset in a torch DataLoader."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+import jaxtts_data as jd
+
+from .harness import Stream
+
+BATCH = 32
+WORKER_COUNTS = (0, 1, 2)
+
+
+def ours(batches: jd.Batches) -> dict[str, Stream]:
+    return {"defaults": lambda: (len(batch["record_id"]) for batch in jd.loader(batches))}
+
+
+def by_workers(stream: Callable[[int], Iterator[int]]) -> dict[str, Stream]:
+    return {f"{count} workers": functools.partial(stream, count) for count in WORKER_COUNTS}
+
+
+def plain_torch(dataset: Any, collate: Callable[[list[Any]], Any]) -> dict[str, Stream]:
+    """Shuffled batches of a map-style dataset, with no pause between epochs."""
+
+    def stream(workers: int) -> Iterator[int]:
+        sampler = torch.utils.data.RandomSampler(dataset, num_samples=10**9)
+        loader = torch.utils.data.DataLoader(
+            dataset, BATCH, sampler=sampler, collate_fn=collate, num_workers=workers
+        )
+        return (BATCH for _ in loader)
+
+    return by_workers(stream)
+
+
+def padded(tensors: Sequence[torch.Tensor], value: float = 0) -> torch.Tensor:
+    """Stacks tensors, padding their first axis to the longest."""
+    return torch.nn.utils.rnn.pad_sequence(list(tensors), batch_first=True, padding_value=value)
