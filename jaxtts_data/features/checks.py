@@ -2,23 +2,17 @@
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 
 from jaxtts_data.errors import OptionError
+from jaxtts_data.options import positive
 
 
 def number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise OptionError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
-
-
-def positive(name: str, value: object) -> float:
-    if (result := number(name, value)) <= 0:
-        raise OptionError(f"{name} must be above 0, not {value!r}.")
-    return result
 
 
 def count(name: str, value: object) -> int:
@@ -31,12 +25,6 @@ def flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise OptionError(f"{name} must be true or false, not {value!r}.")
     return bool(value)
-
-
-def one_of(name: str, value: object, *choices: Any) -> Any:
-    if value not in choices:
-        raise OptionError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
-    return choices[choices.index(value)]
 
 
 def per_band(name: str, values: object, num_mels: int) -> tuple[float, ...]:

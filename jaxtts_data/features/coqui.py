@@ -14,6 +14,7 @@ import numpy as np
 from jaxtts_data.errors import InputError, OptionError
 from jaxtts_data.features import checks, coqui_files
 from jaxtts_data.features.mel import Mel
+from jaxtts_data.options import one_of, positive
 
 # Coqui lets these differ between a config and its statistics.
 _FREE_OF_STATISTICS = frozenset({"do_trim_silence", "ref_level_db", "sample_rate", "trim_db"})
@@ -83,9 +84,9 @@ class CoquiAudio:
                 object.__setattr__(self, name, checks.per_band(name, values, self.num_mels))
 
         for name in ("trim_db", "mel_floor", "max_norm"):
-            checks.positive(name, getattr(self, name))
-        checks.one_of("log_func", self.log_func, *_LOG_BASES)
-        checks.one_of("stft_pad_mode", self.stft_pad_mode, "reflect", "constant")
+            positive(name, getattr(self, name))
+        one_of("log_func", self.log_func, list(_LOG_BASES))
+        one_of("stft_pad_mode", self.stft_pad_mode, ("reflect", "constant"))
         if self.min_level_db >= 0:
             raise OptionError(f"min_level_db must be below 0, not {self.min_level_db:g}.")
         if self.do_rms_norm and (self.db_level is None or not -99 <= self.db_level <= 0):
@@ -95,7 +96,7 @@ class CoquiAudio:
         if (self.mel_mean is None) != (self.mel_std is None):
             raise OptionError("mel_mean and mel_std go together. Give both or neither.")
         if self.mel_std is not None:
-            checks.positive("Each of mel_std", min(self.mel_std))
+            positive("Each of mel_std", min(self.mel_std))
         _ = self.mel  # Checks the sizes against each other.
 
     @classmethod

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxtts_data.errors import InputError, OptionError
 from jaxtts_data.features import checks
+from jaxtts_data.options import positive
 from jaxtts_data.pickles import load_npy
 
 # A string is matched too, so that the // of a URL is not taken for a comment.
@@ -66,8 +67,8 @@ def audio_options(config: Mapping[str, Any], names: Set[str]) -> dict[str, Any]:
         options["fft_size"] = 2 * (checks.count("num_freq", audio["num_freq"]) - 1)
     if audio.get("hop_length") is None and audio.get("frame_shift_ms") is not None:
         rate = checks.count("sample_rate", audio.get("sample_rate"))
-        length = checks.positive("frame_length_ms", audio.get("frame_length_ms"))
-        ratio = length / checks.positive("frame_shift_ms", audio["frame_shift_ms"])
+        length = positive("frame_length_ms", audio.get("frame_length_ms"))
+        ratio = length / positive("frame_shift_ms", audio["frame_shift_ms"])
         if not ratio.is_integer():
             raise OptionError(
                 f"frame_length_ms is {ratio:g} times frame_shift_ms. Make it a whole multiple, "

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxtts_data.errors import InputError, OptionError
 from jaxtts_data.features import checks, spectrogram
+from jaxtts_data.options import one_of, positive
 
 if TYPE_CHECKING:
     import jax
@@ -109,7 +110,7 @@ class Mel:
             use: Which input of the model. XTTS v2 has the perceiver, so it takes "conditioning".
             norms: The 80 divisors in the checkpoint's `mel_stats.pth`.
         """
-        fft_size, win_length, hop_length = _XTTS_SIZES[checks.one_of("use", use, *_XTTS_SIZES)]
+        fft_size, win_length, hop_length = _XTTS_SIZES[one_of("use", use, list(_XTTS_SIZES))]
         divisors = None if norms is None else checks.per_band("norms", norms, 80)
         if divisors and 0 in divisors:
             raise OptionError("norms holds a 0, and the bands are divided by it. Check the file.")
@@ -172,13 +173,13 @@ def _plain_options(mel: Mel) -> dict[str, Any]:
     sizes = ("sample_rate", "fft_size", "win_length", "hop_length", "num_mels")
     options: dict[str, Any] = {name: checks.count(name, getattr(mel, name)) for name in sizes}
     options |= {name: checks.number(name, getattr(mel, name)) for name in ("fmin", "preemphasis")}
-    options["scale"] = checks.one_of("scale", mel.scale, "slaney", "htk")
-    options["power"] = checks.one_of("power", mel.power, 1, 2)
+    options["scale"] = one_of("scale", mel.scale, ("slaney", "htk"))
+    options["power"] = one_of("power", mel.power, (1, 2))
     options["center"] = checks.flag("center", mel.center)
-    options["pad_mode"] = checks.one_of("pad_mode", mel.pad_mode, "reflect", "constant")
+    options["pad_mode"] = one_of("pad_mode", mel.pad_mode, ("reflect", "constant"))
     for name in ("fmax", "log_floor"):
         if (value := getattr(mel, name)) is not None:
-            options[name] = checks.positive(name, value)
+            options[name] = positive(name, value)
     for name in ("gain", "offset"):
         if np.ndim(value := getattr(mel, name)):
             options[name] = checks.per_band(name, value, options["num_mels"])

@@ -192,7 +192,7 @@ def test_bad_calls(audio, lengths, message):
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
-        (Mel, {"hop_length": 0}, "hop_length must be above 0"),
+        (Mel, {"hop_length": 0}, "hop_length must be a number above 0"),
         (Mel, {"num_mels": 1.5}, "whole number"),
         (Mel, {"win_length": 2048}, "longer than fft_size"),
         (Mel, {"fmax": 12000}, "half of sample_rate=22050"),
