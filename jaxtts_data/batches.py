@@ -191,13 +191,14 @@ class Batches:
         return twin
 
     def _locate(self, step: int) -> tuple[int, int, list[int], list[int]]:
-        """A step's bucket, its number in that bucket, this shard's rows, and their records."""
+        """A step counted from the start, its bucket, this shard's rows, and their records."""
         plan, step = self._plan, operator.index(step)
         first = 0 if plan.schedule.epochs is None else -len(self)
         if not first <= step < len(self):
             length = "an endless stream" if first == 0 else f"a stream of {len(self):,} steps"
             raise IndexError(f"There is no step {step} in {length}.")
-        bucket, number = plan.schedule.locate(step % len(self))
+        step %= len(self)
+        bucket, number = plan.schedule.locate(step)
         rows = self._shard.rows(plan.rows(bucket))
         slots = (row // plan.spec.examples_per_record for row in rows)
-        return bucket, number, rows, plan.schedule.records(bucket, number, slots)
+        return step, bucket, rows, plan.schedule.records(bucket, number, slots)

@@ -73,7 +73,7 @@ def _bytes_held(array: Array) -> int:
 
 @dataclass(slots=True)
 class _Row:
-    """See `recipes.spec.Row`. `turn` is the bucket's key and the row's number in that bucket."""
+    """See `recipes.spec.Row`. `turn` is a key and the row's number in the stream, in training."""
 
     position: int
     random: Random
@@ -103,13 +103,13 @@ class Filler:
         self._logged: set[str] = set()
         self.layouts = [Layout(plan.spec.fields, bucket.widths) for bucket in plan.buckets]
 
-    def fill(self, bucket: int, number: int, rows: Sequence[int], records: Sequence[int]) -> Batch:
-        """Makes some rows of a bucket's batch `number`, given the record that each holds."""
+    def fill(self, step: int, bucket: int, rows: Sequence[int], records: Sequence[int]) -> Batch:
+        """Makes some rows of a step's batch, given the record that each holds."""
         plan, layout = self._plan, self.layouts[bucket]
         batch = layout.allocate(len(rows))
         ids, flags = list(records), [0] * len(rows)
-        key, first = at(self._key, bucket), number * plan.rows(bucket)
         repeats = plan.spec.examples_per_record
+        first = plan.schedule.rows_before(step) * repeats
         read_for, record = None, {}
         for place, (row, position) in enumerate(zip(rows, records, strict=True)):
             try:
@@ -118,7 +118,7 @@ class Filler:
                 else:
                     if read_for != row // repeats:
                         record, read_for = self._reader.read(position), row // repeats
-                    turn = (key, first + row) if plan.train else None
+                    turn = (self._key, first + row) if plan.train else None
                     example = self._example(bucket, position, record, turn, row % repeats)
                     flags[place] = example.get("row_flags", 0)
                     layout.write(batch, place, example)

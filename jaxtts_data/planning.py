@@ -70,7 +70,7 @@ def make_plan(
     if isinstance(weights, str):
         weights = Weights(weights)
 
-    exclude = [*(_lacking(corpus, array) for array in spec.arrays), *spec.exclude]
+    exclude = [*(rules.lacking(corpus, array) for array in spec.arrays), *spec.exclude]
     group_of, group_names = _groups(corpus, weights.by) if weights else (np.zeros(0, int), ())
     if weights and weights.shares is not None:
         zero = np.array([weights.shares.get(group) == 0 for group in group_names])
@@ -113,10 +113,6 @@ def make_plan(
         group_names=group_names,
         schedule=Schedule(bucket_of, [bucket.rows for bucket in kept], groups, epochs, seed),
     )
-
-
-def _lacking(corpus: Corpus, array: str) -> Rule:
-    return Rule(f"no_{array}", ~corpus._has(array), f"without the array {array!r}")
 
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:

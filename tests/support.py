@@ -77,6 +77,26 @@ def drawn(batches, steps=None, start=0):
     return np.concatenate([batches.record_ids(start + step) for step in range(steps)])
 
 
+def rows(batches, steps=None):
+    """The real rows of some steps, each as a dict."""
+    for step in range(len(batches) if steps is None else steps):
+        batch = batches[step]
+        for row in np.flatnonzero(batch["example_mask"]):
+            yield {key: value[row] for key, value in batch.items()}
+
+
+class Scripted:
+    """A random stream that gives the draws that a test names, and notes their ranges."""
+
+    def __init__(self, *draws):
+        self.draws, self.ranges = list(draws), []
+
+    def integers(self, low, high, *, endpoint):
+        self.ranges.append((low, high - (not endpoint)))
+        assert low <= self.draws[0] <= self.ranges[-1][1]
+        return self.draws.pop(0)
+
+
 def assert_same(one, other):
     assert one.keys() == other.keys()
     for key in one:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.plan.hashing import at, derive
-from jaxtts_data.plan.interleave import interleave
+from jaxtts_data.plan.interleave import counts_before, interleave
 from jaxtts_data.plan.passes import Passes, smallest_without_repeats
 from jaxtts_data.plan.weights import Groups
 
@@ -97,6 +97,10 @@ class Schedule:
     def locate(self, step: int) -> tuple[int, int]:
         """Returns the step's bucket, and how many batches of that bucket came before."""
         return interleave(self._key, self._bounds, step)
+
+    def rows_before(self, step: int) -> int:
+        counts = counts_before(self._key, self._bounds, step)
+        return sum(count * deck.rows for count, deck in zip(counts, self.decks, strict=True))
 
     def records(self, bucket: int, batch: int, rows: Iterable[int]) -> list[int]:
         """The records in some rows of a bucket's batch, with `FILLER` past the last epoch."""

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest
+from jaxtts_data.digest import digest, digest64
 from jaxtts_data.recipes.spec import Example, Row, Rule
 from jaxtts_data.store import index
-from jaxtts_data.store.corpus import Corpus, Part
+from jaxtts_data.store.corpus import Corpus
 
 
 class SameSpeaker:
@@ -52,7 +52,7 @@ class NamedReference:
     """
 
     def __init__(self, corpus: Corpus, usable: Array) -> None:
-        self._whole = Corpus._of([Part(part.name, part.folder) for part in corpus._parts])
+        self._whole = corpus._whole()
         names = corpus.column("reference").cast(pa.string()).fill_null("")
         found = []
         for number, part in enumerate(corpus._parts):
@@ -75,3 +75,23 @@ class NamedReference:
     def read(self, row: Row) -> Example | None:
         position = int(self._positions[row.position])
         return None if position < 0 else row.read(position, self._whole)
+
+
+class Similar:
+    """Draws one of the records that a record's field `similar` names, among those of the view."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
+        usable = np.flatnonzero(corpus._has("audio") & ("similar" in corpus.columns))
+        hashes = corpus._id_hashes()[usable]
+        order = np.argsort(hashes, kind="stable")
+        self._hashes, self._positions = hashes[order], usable[order]
+
+    def read(self, record: Example, row: Row) -> Example:
+        """The other record, or `record` itself if it names none."""
+        wanted = np.array([digest64(name) for name in record.get("similar") or ()], np.uint64)
+        places = np.searchsorted(self._hashes, wanted).clip(max=len(self._hashes) - 1)
+        found = self._positions[places[self._hashes[places] == wanted]]
+        if not len(found):
+            return record
+        return row.read(int(found[row.random.integers(len(found))]), self._corpus)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens
 
 
@@ -38,16 +39,29 @@ def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
     ]
 
 
+def lacking(corpus: Corpus, array: str) -> Rule:
+    return Rule(f"no_{array}", ~corpus._has(array), f"without the array {array!r}")
+
+
+def own_prompt(alone: Array) -> Rule:
+    return Rule("own_prompt", alone, "with no other clip to take a prompt from")
+
+
+def eligible(corpus: Corpus, arrays: Sequence[str], rules: Sequence[Rule]) -> Array:
+    """The records that have the arrays, and that no rule applies to."""
+    return apply([*(lacking(corpus, array) for array in arrays), *rules], len(corpus))[0]
+
+
 def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:
     """Returns which records no rule applies to, and the rules cut down to their first matches."""
-    eligible = np.ones(size, bool)
+    left = np.ones(size, bool)
     firsts = []
     for rule in rules:
-        mask = eligible & rule.mask
+        mask = left & rule.mask
         if mask.any():
             firsts.append(Rule(rule.reason, mask, rule.why, rule.fix, rule.corpus))
-            eligible &= ~mask
-    return eligible, firsts
+            left &= ~mask
+    return left, firsts
 
 
 def nothing_fits(what: str, rules: Sequence[Rule]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jaxtts_data.errors import OptionError
-from jaxtts_data.options import one_of, whole
+from jaxtts_data.options import check_types, one_of
 from jaxtts_data.recipes import rules
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
@@ -50,10 +50,7 @@ class XTTS:
     def __post_init__(self) -> None:
         check_tokenizer(self.tokenizer)
         one_of("prompt", self.prompt, ("self", "reference", "speaker"))
-        for name in ("sample_rate", "max_wav_length", "max_text_length"):
-            whole(name, getattr(self, name))
-        for name in ("sample_multiple", "token_multiple"):
-            whole(name, getattr(self, name))
+        check_types(self)
         self._slice_prompt()
 
     def _slice_prompt(self) -> SlicePrompt:
@@ -85,14 +82,14 @@ class XTTS:
                     'prompt="reference" needs a `reference` field, and the corpus has none. '
                     'Convert a manifest with a reference column, or use prompt="speaker".'
                 )
-            partner = NamedReference(corpus, rules.apply(exclude, len(corpus))[0])
+            partner = NamedReference(corpus, rules.eligible(corpus, ["audio"], exclude))
             exclude.append(partner.missing)
             depends_on["reference clips"] = partner.fingerprint
         elif self.prompt == "speaker":
-            partner = SameSpeaker(corpus, rules.apply(exclude, len(corpus))[0])
+            partner = SameSpeaker(corpus, rules.eligible(corpus, ["audio"], exclude))
         if partner:
             fields["cond_is_target"] = Field((), "bool")
-            count = [Rule("own_prompt", partner.alone, "with no other clip to take a prompt from")]
+            count = [rules.own_prompt(partner.alone)]
         clip, slice_prompt = Clip(), self._slice_prompt()
 
         def example(record: Example, row: Row) -> Example:

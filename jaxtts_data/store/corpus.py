@@ -275,6 +275,10 @@ class Corpus:
         positions, row = self._parts[part].positions, position - self._starts[part]
         return part, row if positions is None else int(positions[row])
 
+    def _whole(self) -> "Corpus":
+        """All the records of the folders that this is a view of."""
+        return Corpus._of([Part(part.name, part.folder) for part in self._parts])
+
     def _id(self, position: int) -> str:
         part, row = self._locate(position)
         return str(self._parts[part].folder.cell("id", row))

@@ -1,4 +1,4 @@
-"""Steps without draws on a record's `audio`, which may be int16 or float32."""
+"""Steps on the whole of a record's `audio`, which may be int16 or float32."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxtts_data.audio import resample
+from jaxtts_data.audio import PCM_SCALE, resample, to_float
+from jaxtts_data.features import levels
+from jaxtts_data.plan.hashing import Random
 
 
 @dataclass(frozen=True)
@@ -30,3 +32,61 @@ class Clip(grain.transforms.Map):
         if record["audio"].dtype == np.int16:
             return record
         return {**record, "audio": np.clip(record["audio"], -1, 1)}
+
+
+@dataclass(frozen=True)
+class TrimSilence(grain.transforms.Map):
+    """Cuts 10 ms from each end, and then the frames that are `trim_db` below the loudest."""
+
+    trim_db: float = 45.0
+    frame_length: int = 1024
+    hop_length: int = 256
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        audio = levels.trim_silence(
+            record["audio"],
+            sample_rate=record["sample_rate"],
+            trim_db=self.trim_db,
+            frame_length=self.frame_length,
+            hop_length=self.hop_length,
+        )
+        return {**record, "audio": audio}
+
+
+@dataclass(frozen=True)
+class NormalizePeak(grain.transforms.Map):
+    """Scales `audio` so that its largest magnitude is `peak`. Silence stays as it is."""
+
+    peak: float = 0.95
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return _scaled(record, levels.peak_gain(record["audio"], self.peak))
+
+
+@dataclass(frozen=True)
+class NormalizeRMS(grain.transforms.Map):
+    """Scales `audio` so that its RMS is `db_level` dB of full scale. Silence stays as it is."""
+
+    db_level: float = -27.0
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return _scaled(record, levels.rms_gain(record["audio"], self.db_level))
+
+
+def _scaled(record: dict[str, Any], gain: float) -> dict[str, Any]:
+    audio = record["audio"]
+    factor = np.float32(gain) * (PCM_SCALE if audio.dtype == np.int16 else np.float32(1))
+    return {**record, "audio": np.multiply(audio, factor, dtype=np.float32)}
+
+
+@dataclass(frozen=True)
+class AddNoise(grain.transforms.RandomMap):
+    """Adds Gaussian noise to `audio`. The default deviation is one step of 16-bit audio."""
+
+    deviation: float = 1 / 32768
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        noise = rng.standard_normal(len(record["audio"]), np.float32)
+        return {**record, "audio": to_float(record["audio"]) + np.float32(self.deviation) * noise}

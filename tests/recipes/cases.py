@@ -10,7 +10,8 @@ import soundfile
 
 import jaxtts_data as jd
 
-from ..support import noise, xtts
+from .. import layouts
+from ..support import CHARACTERS, noise, xtts
 
 ROWS = 31
 SECONDS = np.random.default_rng(1).uniform(0.6, 2, ROWS)
@@ -47,4 +48,66 @@ def xtts_case(folder):
     return Case(converted(folder / "source", folder, language="en"), xtts(prompt="speaker"))
 
 
-CASES = {"XTTS": xtts_case}
+def naturalspeech2_case(folder):
+    layout = layouts.amphion(folder / "source", ROWS)
+    next(layout.path.glob("code/*/*0030.npy")).unlink()
+    pitch = next(layout.path.glob("pitch/*/*0003.npy"))
+    np.save(pitch, np.load(pitch) * 0)
+    return Case(converted(layout.path, folder), jd.recipes.NaturalSpeech2(clip_mode="mid"))
+
+
+def wavegrad_case(folder):
+    write_clips(folder / "source")
+    (folder / "source/broken.wav").write_text("not audio")
+    converted(folder / "source", folder)
+    # Any clip suits this recipe, so only a record without audio is excluded.
+    words = [jd.converters.Utterance("words", text="no sound")]
+    jd.converters.write(words, folder / "corpus", append=True)
+    recipe = jd.recipes.WaveGrad(pad_short=2000, use_noise_augment=True)
+    return Case(jd.Corpus(folder / "corpus"), recipe, ROWS + 1)
+
+
+def capspeech_case(folder):
+    layout = layouts.capspeech(folder / "source", ROWS)
+    (layout.path / "t5/clip_0030.npz").unlink()
+    soundfile.write(layout.path / "wavs/clip_0003.wav", noise(0, 300), 24000)
+    return Case(converted(layout.path, folder), jd.recipes.CapSpeech())
+
+
+def conjoined_case(folder):
+    paired = layouts.dlas(folder / "paired", ROWS, similar=2)
+    paired.rows[30]["path"].unlink()
+    soundfile.write(paired.rows[3]["path"], noise(99, 50_000), 22050)
+    speech = layouts.dlas(folder / "speech", 7, seed=1, mode="unpaired", similar=2)
+    text = layouts.text(folder / "text", 200)
+    recipe = jd.recipes.Conjoined(
+        tokenizer=CHARACTERS,
+        speech=converted(speech.path, folder / "s", **speech.options),
+        text=converted(text.path, folder / "t", **text.options),
+        max_paired_audio_length=44_100,
+        max_paired_text_length=80,
+        max_solo_audio_length=30_000,
+        max_solo_text_length=100,
+        num_conditioning_candidates=2,
+        conditioning_length=20_000,
+    )
+    return Case(converted(paired.path, folder, **paired.options), recipe)
+
+
+def text_to_speech_case(folder):
+    names = write_clips(folder / "source/wavs")
+    lines = [f"{name}|{sentence(n)}|{sentence(n)}\n" for n, name in enumerate(names)]
+    (folder / "source/metadata.csv").write_text("".join(lines))
+    mel = jd.features.Mel.coqui()
+    recipe = jd.recipes.TextToSpeech(tokenizer=CHARACTERS, mel=mel, min_seconds=0.5)
+    return Case(converted(folder / "source", folder), recipe)
+
+
+CASES = {
+    "XTTS": xtts_case,
+    "NaturalSpeech2": naturalspeech2_case,
+    "WaveGrad": wavegrad_case,
+    "CapSpeech": capspeech_case,
+    "Conjoined": conjoined_case,
+    "TextToSpeech": text_to_speech_case,
+}

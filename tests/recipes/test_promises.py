@@ -11,7 +11,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from ..support import assert_same, drawn, python
+from ..support import assert_same, drawn, python, rows
 from .cases import CASES
 
 
@@ -96,11 +96,7 @@ def test_p5_and_p6_each_record_comes_every_epoch_or_is_listed(case):
 def test_evaluation_depends_on_the_record_alone(case):
     def examples(**options):
         batches = stream(case, train=False, epochs=1, max_shapes=1, **options)
-        return {
-            int(batch["record_id"][row]): {key: value[row] for key, value in batch.items()}
-            for batch in batches
-            for row in np.flatnonzero(batch["example_mask"])
-        }
+        return {int(row["record_id"]): row for row in rows(batches)}
 
     one, other = examples(), examples(seed=9, batch_size=3)
     assert one.keys() == other.keys()

@@ -8,14 +8,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.recipes import Field
 
-from ..support import CHARACTERS, clip, first, noise, write, xtts
-
-
-def rows(batches, steps):
-    for step in range(steps):
-        batch = batches[step]
-        for row in np.flatnonzero(batch["example_mask"]):
-            yield {key: value[row] for key, value in batch.items()}
+from ..support import CHARACTERS, clip, first, noise, rows, write, xtts
 
 
 def is_slice(row, audio):

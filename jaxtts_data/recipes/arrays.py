@@ -1,0 +1,73 @@
+"""What the index tells a recipe about a stored array."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import OptionError
+from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.transforms.pad import Size
+from jaxtts_data.wording import some_of
+
+
+def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: str) -> None:
+    if missing := [name for name in names if name not in corpus.arrays]:
+        raise OptionError(
+            f"{recipe} needs the arrays {some_of(missing)}, but the corpus has only "
+            f"{some_of(corpus.arrays)}. Convert its source with --format {source_format}."
+        )
+
+
+def statistic(corpus: Corpus, name: str, which: str) -> Array:
+    """A one-dimensional array's "sum" or "nonzero" count, or 0 where it has none."""
+    if f"{name}.{which}" not in corpus.columns:
+        return np.zeros(len(corpus))
+    return np.asarray(corpus.column(f"{name}.{which}").fill_null(0))
+
+
+def varying_axis(corpus: Corpus, name: str) -> int | None:
+    """The one axis along which an array's size differs between records, if any does."""
+    whole = corpus._whole()
+    rank = _usual(_ranks(whole, name)[whole._has(name)])
+    usual = whole._has(name) & (_ranks(whole, name) == rank)
+    axes = [axis for axis in range(rank) if np.ptp(whole.lengths(name, axis=axis)[usual])]
+    if len(axes) > 1:
+        raise OptionError(
+            f"The array {name!r} varies along the axes {axes}, and one alone can be padded. "
+            f"Choose it, as in arrays={{{name!r}: -1}}: records that differ elsewhere are left out."
+        )
+    return axes[0] if axes else None
+
+
+def padded_shape(
+    corpus: Corpus, name: str, axis: int | None, width: Size, rank: int | None = None
+) -> tuple[tuple[Size, ...], Rule]:
+    """A `Field`'s shape, with `width` at `axis`, and the records whose array does not have it.
+
+    The other sizes are the most common ones of the whole corpus, so that its views agree.
+    """
+    whole = corpus._whole()
+    has = whole._has(name)
+    rank = _usual(_ranks(whole, name)[has]) if rank is None else rank
+    if axis is not None and not -rank <= axis < rank:
+        raise OptionError(f"The array {name!r} has {rank} axes, so it has no axis {axis}.")
+    shape: list[Size] = []
+    odd = _ranks(corpus, name) != rank
+    for place in range(rank):
+        if axis is not None and place == axis % rank:
+            shape.append(width)
+        else:
+            shape.append(size := _usual(whole.lengths(name, axis=place)[has]))
+            odd |= corpus.lengths(name, axis=place) != size
+    sizes = ", ".join(str(size) if isinstance(size, int) else "n" for size in shape)
+    return tuple(shape), Rule(f"{name}_shape", odd, f"whose {name!r} is not of shape ({sizes})")
+
+
+def _ranks(corpus: Corpus, name: str) -> Array:
+    return np.asarray(pc.list_value_length(corpus.column(f"{name}.shape")).fill_null(0))
+
+
+def _usual(values: Array) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])

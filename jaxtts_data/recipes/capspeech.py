@@ -1,0 +1,125 @@
+"""CapSpeech's non-autoregressive dataset."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import OptionError
+from jaxtts_data.options import check_types
+from jaxtts_data.recipes import arrays
+from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.transforms.audio import NormalizePeak
+from jaxtts_data.transforms.pad import Field, Widths
+
+_ARRAYS = ("audio", "phone_id", "t5")
+_HOP = 256
+_TAGS = "clap/"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapSpeech:
+    """Phones, audio, a caption's T5 vectors, and a sound tag's CLAP vector.
+
+    A batch of B rows holds:
+
+        x    (B, phones) int32, padded with -1   x_lens     (B,) int32
+        y    (B, 1, samples) float32             y_lens     (B,) float32, in seconds
+        c    (B, caption, 1024) float32          y_samples  (B,) int32
+        tag  (B, 512) float32                    c_lens     (B,) int32
+
+    In every bucket `x` is narrower than `samples // 256`, as the model needs.
+
+    Attributes:
+        norm_audio: Whether to scale each clip's peak to 1.
+        sample_multiple, phone_multiple, caption_multiple: Buckets' widths are multiples of these.
+        train: This recipe draws nothing, so evaluation gets the same examples.
+    """
+
+    sr: int = 24000
+    text_pad_token: int = -1
+    audio_pad_token: float = 0.0
+    norm_audio: bool = False
+    sample_multiple: int = 1024
+    phone_multiple: int = 8
+    caption_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        check_types(self, may_be_negative=("text_pad_token", "audio_pad_token"))
+
+    def spec(self, corpus: Corpus) -> Spec:
+        arrays.require(corpus, _ARRAYS, "CapSpeech", "capspeech")
+        tags = {k.removeprefix(_TAGS): v for k, v in corpus.shared.items() if k.startswith(_TAGS)}
+        if "tag" not in corpus.columns or len({vector.shape for vector in tags.values()}) != 1:
+            raise OptionError(
+                f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
+                "Convert the corpus's source with --format capspeech."
+            )
+        # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
+        vocabulary = corpus.metadata.get("phone_vocabulary")
+        samples, phones = corpus.lengths(sample_rate=self.sr), corpus.lengths("phone_id")
+        caption = corpus.lengths("t5", axis=0)
+        caption_shape, odd_captions = arrays.padded_shape(corpus, "t5", 0, "caption", rank=2)
+        names = corpus.column("tag").cast(pa.string())
+        tagged = np.asarray(pc.is_in(names, pa.array(tags, pa.string())))
+        used = sorted(names.filter(tagged).unique().to_pylist())
+
+        def example(record: Example, row: Row) -> Example:
+            seconds = len(record["audio"]) / self.sr
+            return {**record, "tag": tags[str(record["tag"])], "y_lens": seconds}
+
+        def text_width(widths: Widths) -> int:
+            return min(widths["phones"], widths["samples"] // _HOP - 1)
+
+        return Spec(
+            axes={
+                # The model puts the tag before the phones, and needs a frame for each.
+                "samples": Axis(
+                    np.maximum(samples, (phones + 1) * _HOP),
+                    self.sample_multiple,
+                    per_second=self.sr,
+                    typical=samples,
+                ),
+                "phones": Axis(phones, self.phone_multiple),
+                "caption": Axis(caption, self.caption_multiple),
+            },
+            example=example,
+            fields={
+                "x": Field(
+                    (text_width,), "int32", self.text_pad_token, "x_lens", source="phone_id"
+                ),
+                "y": Field(
+                    (1, "samples"),
+                    pad=self.audio_pad_token,
+                    lengths="y_samples",
+                    audio=True,
+                    source="audio",
+                ),
+                "y_lens": Field(),
+                "c": Field(caption_shape, lengths="c_lens", source="t5"),
+                "tag": Field(next(iter(tags.values())).shape),
+            },
+            arrays=_ARRAYS,
+            exclude=[
+                odd_captions,
+                Rule("empty", (phones == 0) | (caption == 0), "without phones or a caption"),
+                Rule("unknown_tag", ~tagged, "whose tag has no vector"),
+                Rule(
+                    "too_many_phones",
+                    samples <= phones * _HOP,
+                    f"with no more frames of {_HOP} samples than phones",
+                    "Their transcripts are probably not those of their audio.",
+                ),
+            ],
+            sample_rate=self.sr,
+            pcm=True,
+            prepare=NormalizePeak(1.0).map if self.norm_audio else None,
+            depends_on={
+                "tags": digest(used, *(tags[tag] for tag in used)),
+                "vocabulary": digest(vocabulary),
+            },
+        )

@@ -1,0 +1,201 @@
+"""DL-Art-School's GrandConjoined dataset."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtts_data.audio import Array, to_float
+from jaxtts_data.errors import OptionError
+from jaxtts_data.flags import RowFlag
+from jaxtts_data.options import check_types
+from jaxtts_data.recipes import rules
+from jaxtts_data.recipes.partners import Similar
+from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.text.cache import Tokens, check_tokenizer
+from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.transforms.audio import Clip
+from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.segment import Crop
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conjoined:
+    """Paired speech, unpaired speech and unpaired text, in one batch.
+
+    `Batches` takes the paired corpus, which alone defines epochs, weights and `record_id`. The
+    other two are endless permutations, so a record's partners change. A batch of B rows holds:
+
+        paired_audio        (B, 1, max_paired_audio_length) float32   paired_audio_lengths
+        paired_text_tokens  (B, max_paired_text_length) int32         paired_text_lengths
+        speech_audio        (B, 1, max_solo_audio_length) float32     speech_lengths
+        text_tokens         (B, max_solo_text_length) int32           text_lengths
+        speech_record_id, text_record_id   (B,) int32: positions in `speech` and `text`
+
+    `speech_audio_lengths`, the later name of `speech_lengths`, is there too.
+
+    Attributes:
+        speech, text: The unpaired corpora. Longer speech is cropped at random. Longer text is
+            truncated, and its row is flagged.
+        only_paired: Whether the pair stands in for them, as it does in the original's validation.
+        needs_collate: Whether the pair is padded to buckets instead of to its limits.
+        min_paired_audio_length: The later original has 13230 (0.6 s).
+        num_conditioning_candidates: With K of them, `paired_audio_conditioning` and
+            `speech_audio_conditioning` are (B, K, 1, conditioning_length), without the K axis if it
+            is 1, each with `_lengths`. They are crops of the clips that a record's `similar` field
+            names, or else of the clip itself.
+        train: False makes each record's partners and crops depend on its id alone.
+    """
+
+    tokenizer: Tokenizer
+    speech: Corpus | None = None
+    text: Corpus | None = None
+    max_paired_audio_length: int
+    max_paired_text_length: int
+    max_solo_audio_length: int
+    max_solo_text_length: int
+    min_paired_audio_length: int = 0
+    only_paired: bool = False
+    needs_collate: bool = False
+    num_conditioning_candidates: int = 0
+    conditioning_length: int = 44000
+    sample_rate: int = 22050
+    sample_multiple: int = 1024
+    token_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        check_tokenizer(self.tokenizer)
+        check_types(self, may_be_zero=("min_paired_audio_length", "num_conditioning_candidates"))
+        for name in ("speech", "text"):
+            if not self.only_paired and not isinstance(getattr(self, name), Corpus):
+                raise OptionError(
+                    f"{name} must be a Corpus of unpaired {name}, not {getattr(self, name)!r}. "
+                    "To do without, pass only_paired=True."
+                )
+
+    def spec(self, corpus: Corpus) -> Spec:
+        speech, text = (corpus, corpus) if self.only_paired else (self.speech, self.text)
+        assert speech is not None
+        assert text is not None
+        tokens = Tokens(corpus, self.tokenizer)
+        lines = tokens if text is corpus else Tokens(text, self.tokenizer)
+        samples = corpus.lengths(sample_rate=self.sample_rate)
+        least, most = self.min_paired_audio_length, self.max_paired_audio_length
+        exclude = [
+            *_text_rules(tokens),
+            Rule("too_short", samples < least, f"shorter than min_paired_audio_length={least}"),
+            rules.too_long(samples, "max_paired_audio_length", most, self.sample_rate),
+            rules.too_many_tokens(tokens, "max_paired_text_length", self.max_paired_text_length),
+        ]
+        if self.only_paired:
+            usable_speech = usable_text = rules.eligible(corpus, ["audio"], exclude)
+            count = []
+        else:
+            usable_speech, no_speech = _usable("speech", speech, [rules.lacking(speech, "audio")])
+            usable_text, no_text = _usable("text", text, _text_rules(lines))
+            count = no_speech + no_text
+        truncated = usable_text & (lines.lengths > self.max_solo_text_length)
+        why = f"cut to max_solo_text_length={self.max_solo_text_length} tokens"
+        count.append(Rule("text_truncated", truncated, why, corpus=text))
+        clips, texts = np.flatnonzero(usable_speech), np.flatnonzero(usable_text)
+        crop = Crop(self.max_solo_audio_length)
+        candidates = self.num_conditioning_candidates
+        similar = {"paired": Similar(corpus), "speech": Similar(speech)} if candidates else {}
+
+        def example(record: Example, row: Row) -> Example:
+            clip, line, solo = row.position, row.position, record
+            if not self.only_paired:
+                clip = int(clips[row.pick("speech", len(clips))])
+                line = int(texts[row.pick("text", len(texts))])
+                solo = row.read(clip, speech)
+            cropped = crop.random_map(solo, row.random)["audio"]
+            made = {
+                "paired_audio": record["audio"],
+                "paired_text_tokens": tokens[row.position],
+                "speech_audio": cropped,
+                "speech_audio_lengths": len(cropped),
+                "speech_record_id": clip,
+                "text_tokens": lines[line][: self.max_solo_text_length],
+                "text_record_id": line,
+                "row_flags": RowFlag.TRUNCATED if truncated[line] else 0,
+            }
+            for name, source in (("paired", record), ("speech", solo)) if similar else ():
+                made |= self._conditioning(name, similar[name], source, row)
+            return made
+
+        fixed = not self.needs_collate
+        return Spec(
+            axes={
+                "samples": Axis(
+                    samples,
+                    1 if fixed else self.sample_multiple,
+                    per_second=self.sample_rate,
+                    width=most if fixed else None,
+                ),
+                "tokens": Axis(
+                    tokens.lengths,
+                    1 if fixed else self.token_multiple,
+                    width=self.max_paired_text_length if fixed else None,
+                ),
+            },
+            example=example,
+            fields=self._fields(),
+            exclude=exclude,
+            count=count,
+            sample_rate=self.sample_rate,
+            pcm=True,
+            prepare=Clip().map,
+            depends_on={
+                "tokenizer": tokens.fingerprint,
+                "speech corpus": speech._digest(["audio"]),
+                "text corpus": lines.fingerprint,
+            },
+        )
+
+    def _conditioning(self, name: str, similar: Similar, record: Example, row: Row) -> Example:
+        count, crop = self.num_conditioning_candidates, Crop(self.conditioning_length)
+        crops = [crop.random_map(similar.read(record, row), row.random) for _ in range(count)]
+        stacked = np.zeros((count, 1, self.conditioning_length), np.float32)
+        for place, made in zip(stacked, crops, strict=True):
+            place[0, : len(made["audio"])] = to_float(made["audio"])
+        lengths = np.array([len(made["audio"]) for made in crops], np.int32)
+        key, kept = f"{name}_audio_conditioning", 0 if count == 1 else slice(None)
+        return {key: stacked[kept], f"{key}_lengths": lengths[kept]}
+
+    def _fields(self) -> dict[str, Field]:
+        fields = {
+            "paired_audio": Field((1, "samples"), lengths="paired_audio_lengths", audio=True),
+            "paired_text_tokens": Field(("tokens",), "int32", lengths="paired_text_lengths"),
+            "speech_audio": Field(
+                (1, self.max_solo_audio_length), lengths="speech_lengths", audio=True
+            ),
+            "speech_audio_lengths": Field((), "int32"),
+            "speech_record_id": Field((), "int32", filler=-1),
+            "text_tokens": Field((self.max_solo_text_length,), "int32", lengths="text_lengths"),
+            "text_record_id": Field((), "int32", filler=-1),
+        }
+        count = self.num_conditioning_candidates
+        leading = (count,) if count > 1 else ()
+        for name in ("paired", "speech") if count else ():
+            fields[f"{name}_audio_conditioning"] = Field((*leading, 1, self.conditioning_length))
+            fields[f"{name}_audio_conditioning_lengths"] = Field(leading, "int32")
+        return fields
+
+
+def _text_rules(tokens: Tokens) -> list[Rule]:
+    return rules.text_rules(tokens, unknown=tokens.lowest <= 1)
+
+
+def _usable(name: str, corpus: Corpus, exclude: list[Rule]) -> tuple[Array, list[Rule]]:
+    """An unpaired corpus's eligible records, and the rules under which the others are counted."""
+    usable, applied = rules.apply(exclude, len(corpus))
+    if not usable.any():
+        raise OptionError(rules.nothing_fits(f"Conjoined's {name}", applied))
+    return usable, [
+        dataclasses.replace(
+            rule, reason=f"{name}_{rule.reason}", why=f"{rule.why}, left out", corpus=corpus
+        )
+        for rule in applied
+    ]

@@ -1,0 +1,189 @@
+"""Amphion's NaturalSpeech2 dataset."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.digest import digest
+from jaxtts_data.options import check_types, one_of, positive
+from jaxtts_data.recipes import arrays, rules
+from jaxtts_data.recipes.partners import SameSpeaker
+from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.reference import (
+    AlignFrames,
+    InterpolatePitch,
+    ShortenPhones,
+    SplitReference,
+)
+
+_ARRAYS = ("code", "pitch", "durations", "phone_id")
+_PITCH_PAD = 50.0
+# The deviation of a phone's duration, over its mean.
+_SPREAD = 0.58
+
+
+@dataclass(frozen=True, kw_only=True)
+class NaturalSpeech2:
+    """Codec codes, pitch and phones, split into a prompt and a target.
+
+    A batch of B rows holds, with float32 masks in which 1 is real:
+
+        code      (B, codebooks, frames) int32       mask (B, frames)          frame_nums (B,)
+        ref_code  (B, codebooks, ref_frames) int32   ref_mask (B, ref_frames)  ref_frame_nums (B,)
+        phone_id  (B, phones) int32                  phone_mask (B, phones)    phone_nums (B,)
+        duration  (B, phones) int32                  phone_id_frame (B, frames) int32
+        pitch     (B, frames) float32, padded with 50
+
+    Attributes:
+        clip_mode: Where the prompt comes from: see `SplitReference`.
+        use_cross_reference: Whether the prompt comes from another record of the same speaker, and
+            the target is the whole record. A record without such another is split as usual.
+        zero_pitch: The model takes the pitch's logarithm, so a zero makes its loss infinite.
+            Records with one are excluded, interpolated, or kept as they are.
+        return_ref_fields: Whether to add `ref_pitch`, `ref_duration`, `ref_phone_id`,
+            `ref_phone_id_frame`, `ref_phone_nums` and `spkid`, which Amphion's collator drops.
+        frame_rate: Frames a second, for `batch_seconds`.
+        width_margin: Room for long draws, in standard deviations of their frames. More pads more,
+            and shortens fewer draws.
+        frame_multiple, phone_multiple: Buckets' widths are multiples of these.
+        train: False makes each record's draw depend on its id alone.
+    """
+
+    clip_mode: Literal["start", "mid"] = "start"
+    use_cross_reference: bool = False
+    zero_pitch: Literal["exclude", "interpolate", "keep"] = "exclude"
+    return_ref_fields: bool = False
+    frame_rate: float = 75.0
+    width_margin: float = 0.5
+    frame_multiple: int = 8
+    phone_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        one_of("zero_pitch", self.zero_pitch, ("exclude", "interpolate", "keep"))
+        positive("frame_rate", self.frame_rate)
+        SplitReference(self.clip_mode)
+
+    def spec(self, corpus: Corpus) -> Spec:
+        arrays.require(corpus, _ARRAYS, "NaturalSpeech2", "amphion")
+        code_shape, odd_codes = arrays.padded_shape(corpus, "code", -1, "frames", rank=2)
+        exclude = [odd_codes, *self._rules(corpus)]
+        partner, count = None, []
+        whole_target = np.zeros(len(corpus), bool)
+        if self.use_cross_reference:
+            partner = SameSpeaker(corpus, rules.eligible(corpus, _ARRAYS, exclude))
+            whole_target, count = ~partner.alone, [rules.own_prompt(partner.alone)]
+        if self.zero_pitch != "exclude":
+            why = "with zero pitch, " + ("kept" if self.zero_pitch == "keep" else "interpolated")
+            count.append(Rule("zero_pitch", _has_zero_pitch(corpus), why))
+        speaker_ids = corpus.column("speaker_id").to_numpy()
+        align, interpolate = AlignFrames(), InterpolatePitch()
+        split = SplitReference(self.clip_mode)
+
+        def prepare(record: Example) -> Example:
+            return align.map(
+                interpolate.map(record) if self.zero_pitch == "interpolate" else record
+            )
+
+        def example(record: Example, row: Row) -> Example:
+            record["spkid"] = speaker_ids[row.position]
+            record["reference_record"] = partner.read(row) if partner else None
+            widths = row.widths
+            made = split.random_map(record, row.random)
+            made = ShortenPhones(widths["frames"], widths["phones"]).map(made)
+            return ShortenPhones(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
+
+        return Spec(
+            axes=self._axes(corpus, whole_target),
+            example=example,
+            fields=self._fields(code_shape[0]),
+            arrays=_ARRAYS,
+            exclude=exclude,
+            count=count,
+            prepare=prepare,
+            depends_on={"speaker ids": digest(speaker_ids)} if self.return_ref_fields else {},
+        )
+
+    def _rules(self, corpus: Corpus) -> list[Rule]:
+        unaligned = corpus.lengths("phone_id") != corpus.lengths("durations")
+        unaligned |= arrays.statistic(corpus, "durations", "sum") > corpus.lengths("code")
+        unaligned |= corpus.lengths("pitch") == 0
+        found = [
+            Rule(
+                "unaligned",
+                unaligned,
+                "whose durations do not match their phones, or run past their codes",
+                "Convert them with --format amphion, which aligns what can be aligned.",
+            ),
+            Rule(
+                "too_few_phones",
+                arrays.statistic(corpus, "durations", "nonzero") < 2,
+                "without two phones that have frames",
+            ),
+        ]
+        if self.zero_pitch == "exclude":
+            why, fix = (
+                "with zero pitch, which makes the loss infinite",
+                'Pass zero_pitch="interpolate".',
+            )
+            found.append(Rule("zero_pitch", _has_zero_pitch(corpus), why, fix))
+        elif self.zero_pitch == "interpolate":
+            unvoiced = arrays.statistic(corpus, "pitch", "nonzero") == 0
+            found.append(Rule("unvoiced", unvoiced, "with no pitch at all"))
+        return found
+
+    def _axes(self, corpus: Corpus, whole_target: Array) -> dict[str, Axis]:
+        """Widths for the most extreme number of phones, and a margin for their durations."""
+        frames = arrays.statistic(corpus, "durations", "sum")
+        phones = np.maximum(corpus.lengths("durations"), 2)
+        least, most = np.maximum(1, phones // 10), phones // 2
+        mean = np.maximum(1, (phones // 10 + most) / 2)
+        each = frames / phones
+
+        def room(count: Array) -> Array:
+            # A record's own phones add up to its frames, which narrows the spread of a part.
+            variance = count * np.where(whole_target, 2, 1 - count / phones)
+            wanted = each * (count + self.width_margin * _SPREAD * np.sqrt(variance))
+            return np.asarray(np.ceil(np.minimum(wanted, frames)), np.int64)
+
+        removed, usually_removed = least * ~whole_target, mean * ~whole_target
+        axes = {
+            "frames": Axis(
+                room(phones - removed),
+                self.frame_multiple,
+                per_second=self.frame_rate,
+                typical=each * (phones - usually_removed),
+            ),
+            "ref_frames": Axis(room(most), self.frame_multiple, typical=each * mean),
+            "phones": Axis(phones - removed, self.phone_multiple, typical=phones - usually_removed),
+        }
+        if self.return_ref_fields:
+            axes["ref_phones"] = Axis(most, self.phone_multiple, typical=mean)
+        return axes
+
+    def _fields(self, codebooks: object) -> dict[str, Field]:
+        assert isinstance(codebooks, int)
+        fields = {}
+        for ref in ("", "ref_"):
+            frames, phones = (f"{ref}frames",), (f"{ref}phones",)
+            fields[f"{ref}code"] = Field(
+                (codebooks, *frames), "int32", lengths=f"{ref}frame_nums", mask=f"{ref}mask"
+            )
+            if not ref or self.return_ref_fields:
+                mask = None if ref else "phone_mask"
+                fields |= {
+                    f"{ref}pitch": Field(frames, pad=_PITCH_PAD),
+                    f"{ref}duration": Field(phones, "int32", source=f"{ref}durations"),
+                    f"{ref}phone_id": Field(phones, "int32", lengths=f"{ref}phone_nums", mask=mask),
+                    f"{ref}phone_id_frame": Field(frames, "int32"),
+                }
+        return fields | ({"spkid": Field((), "int32")} if self.return_ref_fields else {})
+
+
+def _has_zero_pitch(corpus: Corpus) -> Array:
+    return np.asarray(arrays.statistic(corpus, "pitch", "nonzero") < corpus.lengths("pitch"))

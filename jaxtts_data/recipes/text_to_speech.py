@@ -1,0 +1,181 @@
+"""A general recipe, for models such as VITS, Matcha, F5 and codec language models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxtts_data.digest import digest
+from jaxtts_data.errors import OptionError
+from jaxtts_data.features.mel import Mel
+from jaxtts_data.options import check_types, positive
+from jaxtts_data.recipes import arrays, rules
+from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.text.cache import Tokens, check_tokenizer
+from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.transforms.mel import MelSpectrogram
+from jaxtts_data.transforms.pad import Field, Size
+from jaxtts_data.wording import some_of
+
+_Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextToSpeech:
+    """Whole records: tokens, audio, ids, a mel and stored arrays, each padded on its own axis.
+
+    A batch of B rows holds `speaker_id` and `language_id`, (B,) int32, and those of these that are
+    asked for. Each padded one comes with `<key>_lengths`, (B,) int32.
+
+        tokens  (B, tokens) int32          mel      (B, num_mels, frames) float32
+        audio   (B, samples) float32       <array>  (B, ...) int32, float32 or bool
+
+    Attributes:
+        tokenizer: Without one there are no `tokens`, and records need no text.
+        sample_rate: By default the mel's, or else the corpus's own.
+        return_audio: By default, whether the corpus has any. If neither it nor a mel is wanted,
+            records need none.
+        mel: Made in the loader. It is quicker to call it on the device, in the step.
+        arrays: Stored arrays' names. Each is padded along the axis on which records differ. A
+            mapping gives that axis instead, or None for an array of fixed shape.
+        pad_values: What to pad `tokens`, `mel` or an array with, by key, instead of 0.
+        min_seconds, max_seconds, max_tokens: Limits, with both ends included.
+        frame_rate: Without audio, the first padded array's frames a second. `batch_seconds` and
+            the limits in seconds need it.
+        sample_multiple, token_multiple, array_multiple: Buckets' widths are multiples of these.
+        train: This recipe draws nothing, so evaluation gets the same examples.
+    """
+
+    tokenizer: Tokenizer | None = None
+    sample_rate: int | None = None
+    return_audio: bool | None = None
+    mel: Mel | None = None
+    arrays: Sequence[str] | Mapping[str, int | None] = ()
+    pad_values: Mapping[str, float] = field(default_factory=dict)
+    min_seconds: float | None = None
+    max_seconds: float | None = None
+    max_tokens: int | None = None
+    frame_rate: float | None = None
+    sample_multiple: int = 1024
+    token_multiple: int = 8
+    array_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        if isinstance(self.arrays, str):
+            object.__setattr__(self, "arrays", (self.arrays,))
+        if self.tokenizer is not None:
+            check_tokenizer(self.tokenizer)
+        elif self.max_tokens is not None:
+            raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
+        if self.frame_rate is not None:
+            positive("frame_rate", self.frame_rate)
+        if self.mel is not None and not isinstance(self.mel, Mel):
+            raise OptionError(f"mel must be such as features.Mel.coqui(), not {self.mel!r}.")
+        if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
+            raise OptionError(
+                f"sample_rate={self.sample_rate} differs from the mel's {self.mel.sample_rate}. "
+                "Leave sample_rate out, or change the mel."
+            )
+        made = {"audio", "samples"} | {key for key in ("tokens", "mel") if self._makes(key)}
+        if clash := made.intersection(self.arrays):
+            raise OptionError(f"arrays has {min(clash)!r}, a name that the recipe uses. Remove it.")
+        if unknown := self.pad_values.keys() - (made - {"samples"}) - set(self.arrays):
+            raise OptionError(f"pad_values has {some_of(unknown)}, which the batch does not.")
+
+    def _makes(self, key: str) -> bool:
+        return (self.tokenizer if key == "tokens" else self.mel) is not None
+
+    def spec(self, corpus: Corpus) -> Spec:
+        return_audio = "audio" in corpus.arrays if self.return_audio is None else self.return_audio
+        rate = self._rate(corpus) if return_audio or self.mel else None
+        tokens = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
+        parts = [self._audio(corpus, rate, return_audio)] if rate else []
+        parts += [self._array(corpus, name, timed=not rate) for name in self.arrays]
+        parts += [] if tokens is None else [self._tokens(tokens)]
+        if not parts:
+            raise OptionError(
+                "TextToSpeech would load nothing. Pass a tokenizer, or name some of the corpus's "
+                f"arrays in arrays=: it has {some_of(corpus.arrays)}."
+            )
+        axes = {name: axis for part in parts for name, axis in part[0].items()}
+        axes = axes or {"records": Axis(np.ones(len(corpus), int), width=1)}
+        fields = {key: made for part in parts for key, made in part[1].items()}
+        ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
+        mel = MelSpectrogram(self.mel) if self.mel else None
+
+        def example(record: Example, row: Row) -> Example:
+            record |= {key: values[row.position] for key, values in ids.items()}
+            if tokens is not None:
+                record["tokens"] = tokens[row.position]
+            return mel.map(record) if mel else record
+
+        depends_on = {"speaker and language ids": digest(*ids.values())}
+        return Spec(
+            axes=axes,
+            example=example,
+            fields=fields | dict.fromkeys(ids, Field((), "int32")),
+            arrays=[*(["audio"] if rate else []), *self.arrays],
+            exclude=[rule for part in parts for rule in part[2]] + self._limits(axes),
+            sample_rate=rate,
+            pcm=True,
+            depends_on=depends_on | ({} if tokens is None else {"tokenizer": tokens.fingerprint}),
+        )
+
+    def _rate(self, corpus: Corpus) -> int:
+        if rate := self.mel.sample_rate if self.mel else self.sample_rate:
+            return rate
+        rates = sorted(set(corpus._whole().column("sample_rate").unique().to_pylist()) - {0})
+        if len(rates) != 1:
+            found = f"audio at {some_of(rates)} Hz. Pass sample_rate" if rates else "no audio"
+            raise OptionError(f"The corpus has {found}.")
+        return int(rates[0])
+
+    def _field(self, key: str, shape: tuple[Size, ...], dtype: str, padded: bool = True) -> Field:
+        lengths = f"{key}_lengths" if padded else None
+        return Field(shape, dtype, self.pad_values.get(key, 0), lengths, audio=key == "audio")
+
+    def _audio(self, corpus: Corpus, rate: int, return_audio: bool) -> _Parts:
+        samples = corpus.lengths(sample_rate=rate)
+        fields = {"audio": self._field("audio", ("samples",), "float32")} if return_audio else {}
+        exclude = []
+        if mel := self.mel:
+            shape = (mel.num_mels, lambda widths: mel.frames(widths["samples"]))
+            fields["mel"] = self._field("mel", shape, "float32")
+            exclude.append(Rule("no_frames", mel.frames(samples) < 1, "shorter than a mel frame"))
+        return {"samples": Axis(samples, self.sample_multiple, per_second=rate)}, fields, exclude
+
+    def _array(self, corpus: Corpus, name: str, timed: bool) -> _Parts:
+        if name not in corpus.arrays:
+            raise OptionError(f"The corpus has no array {name!r}. It has {some_of(corpus.arrays)}.")
+        given = self.arrays
+        axis = given[name] if isinstance(given, Mapping) else arrays.varying_axis(corpus, name)
+        shape, odd = arrays.padded_shape(corpus, name, axis, name)
+        dtype = {"b": "bool", "f": "float32"}.get(corpus.arrays[name].kind, "int32")
+        axes = {}
+        if axis is not None:
+            rate = self.frame_rate if timed else None
+            axes[name] = Axis(corpus.lengths(name, axis=axis), self.array_multiple, rate)
+        return axes, {name: self._field(name, shape, dtype, padded=axis is not None)}, [odd]
+
+    def _tokens(self, tokens: Tokens) -> _Parts:
+        exclude = rules.text_rules(tokens)
+        if self.max_tokens is not None:
+            exclude.append(rules.too_many_tokens(tokens, "max_tokens", self.max_tokens))
+        axis = Axis(tokens.lengths, self.token_multiple)
+        return {"tokens": axis}, {"tokens": self._field("tokens", ("tokens",), "int32")}, exclude
+
+    def _limits(self, axes: Mapping[str, Axis]) -> list[Rule]:
+        if self.min_seconds is None and self.max_seconds is None:
+            return []
+        main = next(iter(axes.values()))
+        if main.per_second is None:
+            raise OptionError("Without audio, min_seconds and max_seconds need frame_rate.")
+        seconds = main.lengths / main.per_second
+        least, most = self.min_seconds or 0, self.max_seconds or np.inf
+        return [
+            Rule("too_short", seconds < least, f"shorter than min_seconds={least:g}", "Lower it."),
+            Rule("too_long", seconds > most, f"longer than max_seconds={most:g}", "Raise it."),
+        ]

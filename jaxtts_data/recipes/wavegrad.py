@@ -1,0 +1,135 @@
+"""Coqui's WaveGrad dataset."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.errors import OptionError
+from jaxtts_data.features.coqui import CoquiAudio
+from jaxtts_data.options import check_types
+from jaxtts_data.recipes.spec import Axis, Example, Row, Spec
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.transforms.audio import (
+    AddNoise,
+    NormalizePeak,
+    NormalizeRMS,
+    Resample,
+    TrimSilence,
+)
+from jaxtts_data.transforms.mel import MelSpectrogram
+from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.segment import PadToHop, Segment, past_hop
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaveGrad:
+    """Audio and its mel, for a vocoder. The corpus needs no text.
+
+    A batch of B rows holds float32 `audio` (B, seq_len) and `mel` (B, num_mels, seq_len / hop).
+    With `return_segments=False` they are whole clips in buckets, with `audio_lengths` and
+    `mel_lengths`.
+
+    Attributes:
+        ap: The rate, trimming, levels and mel. `CoquiAudio.load` reads them from Coqui's config.
+        hop_len: It must be `ap.hop_length`, which is the default.
+        pad_short: Zeros beyond `seq_len` that a short clip gets before it is cropped.
+        use_noise_augment: Whether training adds noise of one 16-bit step, before the mel.
+        segments_per_record: How many rows one read of a record fills, each with its own crop.
+        use_cache: Whether each process keeps trimmed clips, up to `cache_bytes`. Batches are the
+            same either way.
+        frame_multiple: Whole clips' buckets are multiples of this many frames.
+        train: False adds no noise, and makes each record's crop depend on its id alone.
+    """
+
+    ap: CoquiAudio = CoquiAudio()  # noqa: RUF009 - it is frozen
+    seq_len: int = 6144
+    hop_len: int | None = None
+    pad_short: int = 0
+    return_segments: bool = True
+    use_noise_augment: bool = False
+    segments_per_record: int = 1
+    use_cache: bool = field(default=True, compare=False)
+    cache_bytes: int = field(default=512 * 2**20, compare=False)
+    frame_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.ap, CoquiAudio):
+            raise OptionError(
+                f'ap must be such as CoquiAudio.load("config.json"), not {self.ap!r}.'
+            )
+        if self.hop_len not in (None, self.ap.hop_length):
+            raise OptionError(
+                f"hop_len={self.hop_len} differs from ap.hop_length={self.ap.hop_length}. "
+                "Leave hop_len out, and set the hop in ap."
+            )
+        check_types(self, may_be_zero=("pad_short", "cache_bytes"))
+        if self.return_segments:
+            Segment(self.seq_len, self.ap.hop_length, self.pad_short)
+        elif self.segments_per_record > 1:
+            raise OptionError("segments_per_record needs return_segments=True. Drop one of them.")
+
+    def spec(self, corpus: Corpus) -> Spec:
+        hop, bands, rate = self.ap.hop_length, self.ap.num_mels, self.ap.sample_rate
+        if self.return_segments:
+            axis = Axis(np.full(len(corpus), self.seq_len), per_second=rate, width=self.seq_len)
+            fields = {
+                "mel": Field((bands, self.seq_len // hop)),
+                "audio": Field((self.seq_len,), audio=True),
+            }
+        else:
+            # Trimming only shortens, so the stored length is enough.
+            samples = past_hop(corpus.lengths(sample_rate=rate), hop)
+            axis = Axis(samples, hop * self.frame_multiple, per_second=rate)
+            fields = {
+                "mel": Field((bands, lambda w: w["samples"] // hop), lengths="mel_lengths"),
+                "audio": Field(("samples",), lengths="audio_lengths", audio=True),
+            }
+        segment = Segment(self.seq_len, hop, self.pad_short) if self.return_segments else None
+        noise = AddNoise() if self.use_noise_augment and self.train else None
+        pad, mel = PadToHop(hop), MelSpectrogram(self.ap.mel, drop_last=True)
+        steps = self._preparation()
+
+        def prepare(record: Example) -> Example:
+            for step in steps:
+                record = step.map(record)
+            return record
+
+        def example(record: Example, row: Row) -> Example:
+            record = segment.random_map(record, row.random) if segment else pad.map(record)
+            return mel.map(noise.random_map(record, row.random) if noise else record)
+
+        return Spec(
+            axes={"samples": axis},
+            example=example,
+            fields=fields,
+            sample_rate=rate,
+            pcm=True,
+            prepare=prepare,
+            cache_bytes=self.cache_bytes if self.use_cache else 0,
+            examples_per_record=self.segments_per_record,
+        )
+
+    def load_test_samples(self, corpus: Corpus, num_samples: int) -> list[tuple[Array, Array]]:
+        """The `(mel, audio)` of the corpus's first whole clips, without noise."""
+        steps = [Resample(self.ap.sample_rate), *self._preparation()]
+        steps += [PadToHop(self.ap.hop_length), MelSpectrogram(self.ap.mel, drop_last=True)]
+        samples = []
+        for position in np.flatnonzero(corpus.lengths())[:num_samples].tolist():
+            record = corpus[position]
+            for step in steps:
+                record = step.map(record)
+            samples.append((np.ascontiguousarray(record["mel"]), record["audio"]))
+        return samples
+
+    def _preparation(self) -> list[Any]:
+        ap, steps = self.ap, []
+        if ap.do_trim_silence:
+            steps.append(TrimSilence(ap.trim_db, ap.win_length, ap.hop_length))
+        if ap.do_sound_norm:
+            steps.append(NormalizePeak())
+        if ap.do_rms_norm and ap.db_level is not None:
+            steps.append(NormalizeRMS(ap.db_level))
+        return steps
