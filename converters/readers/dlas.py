@@ -30,6 +30,11 @@ class Options(audio.Options, lists.ListOptions):
 
 def find(source: Source, options: Options) -> Match | None:
     mode, match = _settle(source, options)
+    if match is None and options.fetcher_mode:
+        raise InputError(
+            f"{source.path} holds nothing for the mode {mode}. Pass the manifest as SRC, or "
+            "another --fetcher-mode, or none to have it found from the content."
+        )
     if match is None:
         return None
     if source.named or options.fetcher_mode or mode == "voxpopuli":
