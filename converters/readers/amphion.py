@@ -57,7 +57,10 @@ def find(source: Source, options: Options) -> Match | None:
     keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
     own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]
     if not own:
-        return Match(tuple(files), LAYOUT) if source.named and source.path.is_file() else None
+        # With the features there, reading says what is wrong with the JSON.
+        names = (options.code_dir, options.duration_dir)
+        has_features = any(all(source.child(f.parent, name) for name in names) for f in files)
+        return Match(tuple(files), GUESS + 1) if files and (source.named or has_features) else None
     # Amphion's other models have these files too, with paths and text that a table's reader takes.
     sure = any(
         "phones" in keys[file] or source.child(file.parent, options.code_dir) for file in own

@@ -119,25 +119,41 @@ def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterato
                 f"{folder / manifest.stem}.json does not exist, so {manifest.name} has no audio "
                 "paths. Restore it, or pass another manifest as SRC."
             )
+        sound, problem = False, ""
         for row in jsons.json_rows(path, source):
             id = row.cells.get("segment_id") if isinstance(row, Row) else None
             if isinstance(row, Row) and isinstance(id, str | int):
-                id = clean_id(str(id).strip())
+                id, sound = clean_id(str(id).strip()), True
                 yield f"/{id}", json.dumps(row.cells.get("audio_path"))
                 yield f"{manifest.stem}/{id}", json.dumps([row.cells.get(key) for key in _KEPT])
             else:
                 source.notes["json_entry_without_segment_id"] += 1
+                lacks = f"{row.where}: The entry has no segment_id."
+                problem = problem or (lacks if isinstance(row, Row) else str(row))
+        if problem and not sound:
+            raise InputError(f"{problem} {path} must be one array of objects, as CapSpeech's is.")
 
 
 def _rows(manifest: Path, source: Source) -> Iterator[Row | Rejection]:
     table = Table.sniff(manifest, source, ("segment_id", "tag"), "\t")
     if table is not None:
-        names = ["tag" if key == "tag" else "id" for key in table.header or ()]
-        yield from table.rows(names if sorted(names) == ["id", "tag"] else ["id", "tag"])
+        if table.splitter.width > 2:
+            source.notes["manifest_with_other_columns"] += 1
+        yield from table.rows(_columns(table))
     elif next(text.lines(manifest, source), None):
         raise InputError(f"{manifest} should have an id, a tab and a tag on each line.")
     else:
         source.notes["empty_manifest"] += 1
+
+
+def _columns(table: Table) -> list[str]:
+    """The id and then the tag, unless a header or the tag "none" shows another order."""
+    header = ["id" if key == "segment_id" else key for key in table.header or ()]
+    if {"id", "tag"} <= set(header):
+        return [key if key in ("id", "tag") else "" for key in header]
+    nones = [sum(row[place] == "none" for row in table.sample) for place in (0, 1)]
+    names = ["tag", "id"] if nones[0] > nones[1] else ["id", "tag"]
+    return names + [""] * (table.splitter.width - 2)
 
 
 class _Reader:

@@ -42,7 +42,8 @@ def read_vocabulary(path: Path, source: Source) -> dict[str, int]:
             )
     if not ids:
         raise InputError(f"{path} is empty. Pass the phone vocabulary with --vocab-file.")
-    source.notes["symbol_shares_an_id"] += len(ids) - len(set(ids.values()))
+    if shared := len(ids) - len(set(ids.values())):
+        source.notes["symbol_shares_an_id"] += shared
     return ids
 
 

@@ -105,6 +105,13 @@ def test_json_saved_another_way(tmp_path, way):
     assert_stored(convert(layout, tmp_path)[1], layout.rows, KEYS)
 
 
+def test_a_file_that_is_not_json_is_named_as_the_cause(tmp_path):
+    layout = layouts.amphion(tmp_path / "in", 1)
+    (layout.path / "train.json").write_text("Not found\n")
+    with pytest.raises(InputError, match=r"train\.json, line 1: The row is not a JSON object"):
+        convert(layout, tmp_path)
+
+
 def test_the_generic_tools_layout_is_diagnosed_step_by_step(tmp_path):
     generic = {"flat": True, "speaker_key": "Singer", "frames_first": True, "codebooks": 8}
     layout = layouts.amphion(tmp_path / "in", 4, folders=("code", "pitches", "duration"), **generic)

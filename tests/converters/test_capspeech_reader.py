@@ -78,6 +78,23 @@ def test_what_was_renamed_is_asked_for_by_its_option(tmp_path, name, option):
     assert_stored(convert(layout, tmp_path, **{option: value})[1], layout.rows, KEYS)
 
 
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [("", "{tag}\t{id}"), ("", "{id}\t{tag}\tok"), ("Note\tTag\tSegment ID\n", "ok\t{tag}\t{id}")],
+)
+def test_a_manifest_with_other_columns(tmp_path, header, line):
+    layout = build(tmp_path)
+    (layout.path / MANIFEST).write_text(header + "\n".join(map(line.format_map, layout.rows)))
+    assert_stored(convert(layout, tmp_path)[1], layout.rows, KEYS)
+
+
+def test_a_file_that_is_not_json_is_named_as_the_cause(tmp_path):
+    layout = build(tmp_path)
+    (layout.path / JSON).write_text("Not found\n")
+    with pytest.raises(InputError, match=r"train_PT\.json, line 1: The row is not a JSON object"):
+        convert(layout, tmp_path)
+
+
 def test_audio_from_another_machine(tmp_path):
     layout = build(tmp_path)
     audio = shutil.move(layout.path / "wavs", tmp_path / "disk")
