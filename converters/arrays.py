@@ -1,7 +1,9 @@
 """Loading the arrays of one record, within the limits."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,18 @@ def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
         check_size(name, total)
         loaded[name] = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return loaded
+
+
+def path_or_array(value: Any) -> Path | Array:
+    """An absolute path, or a copy of anything that NumPy takes for an array."""
+    if isinstance(value, str | os.PathLike):
+        return (value if isinstance(value, Path) else Path(value)).absolute()
+    try:
+        return np.asarray(value).copy()
+    except ValueError as error:
+        raise RejectedError(
+            "bad_array", f"An array has rows of unequal lengths: {error}"
+        ) from error
 
 
 def check_size(name: str, size: int) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import importlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +16,17 @@ from jaxtts_data.files import StrPath
 from jaxtts_data.store.manifest import INDEX, MANIFEST
 from jaxtts_data.wording import some_of
 
-from .intake import jsons, tables, text
+from .intake import text, trees
+from .intake.names import AUDIO_SUFFIXES
 from .options import Described, build, describe, flag
 from .readers import FORMATS
-from .source import GUESS, Intake, Match, Source, stem
+from .source import GUESS, Intake, Match, Source
 from .utterance import Item
 
+_MANIFEST_NAME = re.compile(
+    r".*\.[ct]sv|(metadata|manifest|transcript|filelist|train).*\.(txt|jsonl?|xlsx?|list)(\.gz)?",
+    re.IGNORECASE,
+)
 _ARCHIVES = (".zip", ".tar.bz2", ".tar.gz", ".tgz", ".7z", ".rar", ".tar.xz")
 
 
@@ -144,16 +150,9 @@ def _manifests(source: Source) -> list[str]:
     """Files whose names promise transcripts, which reading the bare audio would drop."""
     if not source.path.is_dir():
         return []
-    words = ("metadata", "manifest", "transcript", "filelist", "train")
-    endings = (*tables.SUFFIXES, *jsons.SUFFIXES, ".xlsx", ".xls", ".gz")
-    stems = [stem(file) for file in source.files if not file.name.lower().endswith(endings)]
-    return [
-        file.name
-        for file in source.files
-        if file.name.lower().endswith(endings)
-        and (file.suffix.lower() in (".csv", ".tsv") or file.name.lower().startswith(words))
-        and stem(file) not in stems
-    ]
+    paths = trees.files_below(source, _MANIFEST_NAME, 1)[:20]
+    beside_audio = (any(p.with_suffix(end).exists() for end in AUDIO_SUFFIXES) for p in paths)
+    return [source.name(path) for path, own in zip(paths, beside_audio, strict=True) if not own]
 
 
 def _others(best: Choice, choices: list[Choice]) -> tuple[str, ...]:

@@ -1,18 +1,22 @@
 """What a reader is given, and what it answers when asked whether a source is its own."""
 
 import codecs
+import contextlib
+import heapq
+import itertools
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.errors import OptionError
 
 from .extras import Extras
+from .intake.names import is_audio_name
 from .options import option
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
@@ -21,6 +25,7 @@ GUESS, GENERIC, MANIFEST, LAYOUT = 0, 10, 20, 40
 _SPLITS = re.compile(
     r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])", re.IGNORECASE
 )
+_LIST_NAME = re.compile(r"\.[ct]sv|meta|manifest|list|train|val|dev|test", re.IGNORECASE)
 _MOST_CANDIDATES = 200
 
 
@@ -89,7 +94,27 @@ class Source:
     @cached_property
     def files(self) -> list[Path]:
         """SRC if it is a file, or else the visible files directly in it."""
-        return listing(self.path)[0] if self.path.is_dir() else [self.path]
+        return self.listing(self.path)[0] if self.path.is_dir() else [self.path]
+
+    @cached_property
+    def listing(self) -> Callable[[Path], tuple[list[Path], list[Path]]]:
+        """`listing` for `find`: every reader looks into the same folders, and some are huge."""
+        return lru_cache(1024)(_glimpse)
+
+    def child(self, folder: Path, name: str) -> Path | None:
+        """What a folder holds under this name, in any letter case."""
+        if os.path.exists(folder / name):  # noqa: PTH110 (Path's raises without permission)
+            return folder / name
+        paths = itertools.chain(*self.listing(folder))
+        return next((path for path in paths if path.name.lower() == name.lower()), None)
+
+    def is_another_file(self, path: Path) -> bool:
+        """Whether SRC names one file, and not this one."""
+        return self.path != path and not self.path.is_dir()
+
+    def tolerant(self) -> "Source":
+        """This source, but taking any bytes for text: for a glance, or for ASCII columns."""
+        return Source(self.path, Intake(encoding="latin-1"))
 
     def name(self, path: Path) -> str:
         """What to call a file in a message, without this machine's folders."""
@@ -106,10 +131,9 @@ class Source:
         if not self.path.is_dir():
             return Match((self.path,), rank) if self.named or fits(self.path) else None
         endings = tuple(suffix + gz for suffix in suffixes for gz in ("", ".gz"))
-        stems = Counter(stem(file) for file in self.files)
         candidates = [file for file in self.files if file.name.lower().endswith(endings)]
-        # Transcripts lie beside audio of the same name, and there may be a million.
-        candidates.sort(key=lambda file: stems[stem(file)] > 1 and file.suffix.lower() == ".txt")
+        # There may be a million transcripts beside them.
+        candidates.sort(key=lambda file: not _LIST_NAME.search(file.name))
         found = [file for file in candidates[:_MOST_CANDIDATES] if fits(file)]
         main = [file for file in found if stem(file).lower() == "metadata"]
         if len(main) == 1:
@@ -125,6 +149,20 @@ def listing(folder: Path) -> tuple[list[Path], list[Path]]:
         names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
     files = [folder / name for name, is_folder in names if not is_folder]
     return files, [folder / name for name, is_folder in names if is_folder and name != "__MACOSX"]
+
+
+def _glimpse(folder: Path) -> tuple[list[Path], list[Path]]:
+    """As `listing`, but with only the first thousand audio files, and none if it is locked."""
+    names: list[tuple[str, bool]] = []
+    clips: list[tuple[str, bool]] = []
+    with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] != "." and entry.name != "__MACOSX":
+                is_clip = is_audio_name(entry.name) and not entry.is_dir()
+                (clips if is_clip else names).append((entry.name, entry.is_dir()))
+    names = sorted(names + heapq.nsmallest(1000, clips))
+    files = [folder / name for name, is_folder in names if not is_folder]
+    return files, [folder / name for name, is_folder in names if is_folder]
 
 
 def stem(path: Path) -> str:

@@ -4,7 +4,13 @@ libsndfile reads a truncated file short, and believes a length that is too small
 """
 
 import re
+import struct
+from collections.abc import Iterator
 from typing import Literal
+
+import numpy as np
+
+from jaxtts_data.audio import Array
 
 from ..utterance import RejectedError
 from .window import Readable, Window, read_at
@@ -40,14 +46,37 @@ def repair_wav(file: Readable, size: int) -> Window | None:
     claimed, present = int.from_bytes(chunk[4:], order), size - start
     if claimed > present:
         streamed = any(claimed in values for values in _PLACEHOLDERS)
-        # Some writers give the size of the whole file in both places.
-        if not streamed and int.from_bytes(head[4:8], order) + 8 != size and claimed != size:
+        outer = int.from_bytes(head[4:8], order)
+        # The file is whole if its outer length is right. Some writers count the header in both.
+        if not (streamed or outer + 8 == size or outer == claimed == size):
             raise truncated(f"it holds {present:,} of {claimed:,} bytes of samples")
     elif _only_tags_follow(file, start + claimed, size, order):
         return None
     header = read_at(file, 0, offset + 4) + min(present, 0xFFFF_FFFF).to_bytes(4, order)
     total = min(size - 8, 0xFFFF_FFFF).to_bytes(4, order)
     return Window(file, start, present, header[:4] + total + header[8:])
+
+
+def wide_integer_blocks(file: Readable) -> Iterator[tuple[int, Array]] | None:
+    """Decodes a WAV of 33 to 64 bit integers, which libsndfile does not. None for any other."""
+    head = read_at(file, 0, 1024)
+    form, data = head.find(b"fmt ") + 8, head.find(b"data") + 8
+    if not head.startswith(b"RIFF") or not 8 <= form <= data - 24:
+        return None
+    tag, channels, rate, _, frame = struct.unpack_from("<HHIIH", head, form)
+    tag = int.from_bytes(head[form + 24 : form + 26], "little") if tag == 0xFFFE else tag
+    if tag != 1 or not channels or frame % channels or not 4 < frame // channels <= 8:
+        return None
+    end, step = data + int.from_bytes(head[data - 4 : data], "little"), frame << 12
+
+    def blocks() -> Iterator[tuple[int, Array]]:
+        for start in range(data, end, step):
+            raw = read_at(file, start, min(step, end - start))
+            whole = np.frombuffer(raw, np.uint8, len(raw) // frame * frame)
+            top = np.ascontiguousarray(whole.reshape(-1, channels, frame // channels)[:, :, -4:])
+            yield rate, (top.view("<i4")[:, :, 0] / 2**31).astype(np.float32)
+
+    return blocks()
 
 
 def _only_tags_follow(file: Readable, end: int, size: int, order: Literal["little", "big"]) -> bool:

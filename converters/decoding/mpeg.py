@@ -37,7 +37,7 @@ def repair_mp3(file: Readable, size: int) -> Window | None:
     first = None if start is None else _frame(read_at(file, start, 4))
     if start is None or first is None:
         return None
-    tag = read_at(file, start + first.tag_offset, 12)
+    header, tag = read_at(file, start, 4), read_at(file, start + first.tag_offset, 12)
     claimed = None
     if tag.startswith((b"Xing", b"Info")) and len(tag) == 12:
         claimed = int.from_bytes(tag[8:]) if tag[7] & 1 else None
@@ -50,7 +50,7 @@ def repair_mp3(file: Readable, size: int) -> Window | None:
         raise truncated(f"it holds {count:,} of {claimed:,} MP3 frames")
     if cut or not count:
         raise truncated("it ends in the middle of an MP3 frame")
-    return Window(file, start, end - start, _xing_frame(read_at(file, start, 4), count))
+    return Window(file, start, end - start, _xing_frame(header, count))
 
 
 def _count_frames(file: Readable, offset: int, size: int) -> tuple[int, int, bool]:

@@ -1,6 +1,7 @@
 """Opening any audio as a `Recording`: mono samples of a known, true length."""
 
 import io
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -77,8 +78,10 @@ def open_recording(audio: Encoded | Tracks, request: Request, stack: ExitStack) 
         headers.check_ogg(file, size)
     elif head.startswith((b"\xff", b"\0")) or read_at(file, 0, 3) == b"ID3":
         repaired = None if head.startswith(b"fLaC") else mpeg.repair_mp3(file, size)
-    sound = stack.enter_context(_open_sound(repaired or file, head))
     notes = ("repaired_header",) if repaired else ()
+    if wide := headers.wide_integer_blocks(repaired or file):
+        return _spool(wide, request, stack, notes)
+    sound = stack.enter_context(_open_sound(repaired or file, head))
     return _from_sound(sound, request, stack, notes)
 
 
@@ -121,7 +124,7 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
     if isinstance(audio, bytes):
-        return io.BytesIO(audio)
+        return Window(io.BytesIO(audio), 0, len(audio))  # It survives a decoder's wild seeks.
     if isinstance(audio, Command):
         output = stack.enter_context(tempfile.TemporaryFile(dir=request.scratch, buffering=0))  # noqa: SIM115
         run = subprocess.run(
@@ -265,4 +268,6 @@ def _decoder_errors() -> Iterator[None]:
 
 def _corrupt(error: Any) -> RejectedError:
     cause = error.error_string.removeprefix("Error : ").rstrip(".")
+    if re.search("unimplemented|unsupported", cause, re.IGNORECASE):
+        return RejectedError("unsupported_audio", f"is in an encoding that is not read ({cause}).")
     return RejectedError("corrupt_audio", f"is damaged or cut short ({cause}). Copy it again.")

@@ -19,7 +19,7 @@ class Window(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        self._position = min(max(0, offset + (0, self._position, self._size)[whence]), 1 << 62)
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -10,8 +10,9 @@ from jaxtts_data.errors import InputError, OptionError
 from ..options import option
 from ..source import Source
 from ..utterance import Rejection
+from . import jsons
+from .columns import Columns
 from .names import column_key, is_audio_name
-from .rows import Columns
 from .tables import Row, Table
 
 _SENTENCE = re.compile(r"[,!?;:。，！？、]|\.$|(\S+\s+){3}")
@@ -40,6 +41,21 @@ def audio_place(table: Table) -> int | None:
         if 2 * sum(map(is_audio_name, cells)) >= len(cells):
             return place
     return None
+
+
+def keys_of(path: Path, source: Source, options: ListOptions) -> list[str]:
+    """The names of the columns of a table or of JSON objects, from a glance."""
+    if objects := jsons.first_objects(path, source):
+        return list(dict.fromkeys(key for cells in objects for key in cells))
+    table = sniff(path, source, options)
+    return (options.names or table.header or []) if table else []
+
+
+def any_rows(path: Path, source: Source, options: ListOptions) -> Iterator[Row | Rejection]:
+    """The rows of JSON or of a table, whichever the file holds."""
+    if jsons.first_objects(path, source):
+        return jsons.json_rows(path, source)
+    return table_rows([path], source, options)
 
 
 def table_rows(

@@ -16,7 +16,7 @@ ROLES = {
     "audio": (
         *("audio", "audio_file", "audio_filepath", "audio_path", "audio_filename", "file_name"),
         *("wav", "wav_path", "wav_file", "wav_filename", "path", "filepath", "file_path"),
-        *("filename", "file", "audio_file_name", "audio_file_path"),
+        *("filename", "file", "audio_file_name", "audio_file_path", "file_names"),
     ),
     "text": (
         *("normalized_text", "text_normalized", "normalised_text", "normalized_transcription"),
@@ -38,7 +38,7 @@ def column_key(name: str) -> str:
     """The form in which names are compared: "Audio File", "audioFile" and "audio-file" agree."""
     name = unicodedata.normalize("NFC", name).lstrip("#\ufeff")
     key = re.sub(r"[\s._-]+", "_", name.lower()).strip("_")
-    return _JOINED.get(key.replace("_", ""), key)
+    return key if key in KNOWN else _JOINED.get(key.replace("_", ""), key)
 
 
 def field_name(key: str) -> str:
@@ -53,4 +53,3 @@ def is_audio_name(text: str) -> bool:
 
 
 _JOINED = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}
-_JOINED |= {name: name for name in ("filename", "filepath")}

@@ -45,7 +45,7 @@ class Locator:
             near: The manifest's folder, if that is not one of the bases.
         """
         path = self.find(written, near, "missing_audio", AUDIO_SUFFIXES)
-        self._used.add(str(path.parent / _fold(_without_suffix(path.name))))
+        self._used.add(_clip(path.parent, path.name))
         self._used_folders.add(path.parent)
         return path
 
@@ -54,20 +54,22 @@ class Locator:
     ) -> Path:
         """Finds any file. A name that has none of `suffixes` may get one."""
         written = written.strip()
-        if not written or "\0" in written or len(written) > 4096:
+        if (
+            not written
+            or re.search("[\0\ud800-\udc7f\udd00-\udfff]", written)
+            or len(written) > 4096
+        ):
             raise RejectedError(reason, f"The row names no file: {written[:80]!r}.")
         if re.match(r"(?!file:)[a-z][a-z0-9]+://", written):
             raise RejectedError("remote_file", f"{written} is a URL. Download it first.")
         folder, slash, name = written.removeprefix("file://").replace("\\", "/").rpartition("/")
         places = self._folders(folder or slash, near)
-        for place in places:
-            if os.path.isfile(place / name):  # noqa: PTH113 (Path's raises for a long name)
-                return place / name
-        bare = _without_suffix(name) if suffixes else name
-        for candidate in (name, *(bare + suffix for suffix in suffixes)):
+        bare = without_suffix(name) if suffixes else name
+        others = [bare + suffix for suffix in suffixes]
+        # A name without an extension is rarely a file's own, and missing it costs a listing.
+        for candidate in [*others, name] if bare == name else [name, *others]:
             for place in places:
-                actual = self._names(place).get(_fold(candidate))
-                if actual and (place / actual).is_file():
+                if actual := self._spelling(place, candidate, os.path.isfile):
                     if bare != name and candidate != name:
                         self._source.notes["other_extension"] += 1
                     return place / actual
@@ -78,16 +80,16 @@ class Locator:
 
     def id_of(self, path: Path) -> str:
         """A file's path inside the corpus, without its extension."""
-        return clean_id(self._prefix(path.parent) + _without_suffix(path.name))
+        return clean_id(self._prefix(path.parent) + without_suffix(path.name))
 
-    def count_unused(self) -> None:
-        """Notes the audio files that lie beside those that were asked for, and were not."""
-        for folder in self._used_folders:
-            files = (file.name for file in listing(folder)[0] if is_audio_name(file.name))
-            stems = {str(folder / _fold(_without_suffix(name))) for name in files}
-            self._source.notes["audio_without_transcript"] += sum(
-                stem not in self._used for stem in stems
-            )
+    def count_unused(self, *folders: Path, note: str = "audio_without_transcript") -> None:
+        """Notes the audio that was not asked for: in `folders`, and beside the audio that was."""
+        for folder in self._used_folders.union(folders):
+            with os.scandir(folder) as entries:
+                names = (e.name for e in entries if is_audio_name(e.name) and e.name[0] != ".")
+                unused = sum(self._used.add(_clip(folder, name)) for name in names)
+            self._source.notes[note] += unused
+        self._used_folders.clear()
 
     def _folders_for(self, written: str, near: Path | None) -> list[Path]:
         parts = [part for part in written.split("/") if part not in ("", ".")]
@@ -107,11 +109,17 @@ class Locator:
         for part in parts:
             if part == "..":
                 folder = folder.resolve().parent if folder.is_symlink() else folder.parent
-            elif os.path.isdir(folder / part):  # noqa: PTH112
-                folder /= part
             else:
-                folder /= self._names(folder).get(_fold(part)) or part
+                folder /= self._spelling(folder, part, os.path.isdir) or part
         return folder
+
+    def _spelling(self, folder: Path, name: str, exists: Callable[[str], bool]) -> str | None:
+        """The one name in the folder that is `name`, but for letter case and Unicode form."""
+        if exists(f"{folder}/{name}"):
+            return name
+        alike = (_fold(name), *self._names(folder).get(_fold(name), ()))
+        found = [other for other in alike if other != name and exists(f"{folder}/{other}")]
+        return found[0] if len(found) == 1 else None
 
     def _id_prefix(self, folder: Path) -> str:
         root = self._root_of(folder) or self._shared_folder or folder
@@ -132,29 +140,23 @@ class Locator:
 
 def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[Path]]]:
     """Yields a tree's folders with their visible files, sorted. Links are followed, not loops."""
-    if (real := folder.resolve()) not in _above:
+    if folder.is_file():
+        yield folder.parent, [folder]
+    elif (real := folder.resolve()) not in _above:
         files, folders = listing(folder)
         yield folder, files
         for inner in folders:
             yield from walk(inner, _above | {real})
 
 
-def child(folder: Path, name: str) -> Path | None:
-    """What a folder holds under this name, in any letter case."""
-    if (folder / name).exists():
-        return folder / name
-    actual = _names_by_fold(folder).get(_fold(name))
-    return folder / actual if actual else None
-
-
 def clean_id(text: str) -> str:
     """One spelling for a name, however the file system or the manifest composed its accents."""
     if text.isascii():
         return text
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
 
 
-def _without_suffix(name: str) -> str:
+def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if is_audio_name(name) else name
 
 
@@ -162,10 +164,16 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _names_by_fold(folder: Path) -> dict[str, str | None]:
-    """A folder's names. Two that fold alike give None, since neither can be preferred."""
-    names: dict[str, str | None] = {}
+def _clip(folder: Path, name: str) -> str:
+    return f"{folder}/{_fold(without_suffix(name))}"
+
+
+def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
+    """Those of a folder's names that folding changes."""
+    names: dict[str, tuple[str, ...]] = {}
     if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
-        for name in os.listdir(folder):  # noqa: PTH208
-            names[_fold(name)] = None if _fold(name) in names else name
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if (folded := _fold(entry.name)) != entry.name:
+                    names[folded] = (*names.get(folded, ()), entry.name)
     return names

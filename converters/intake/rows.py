@@ -1,76 +1,33 @@
 """Rows with named cells to utterances: the part that every kind of manifest shares."""
 
 import contextlib
-import dataclasses
-import datetime
 import decimal
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxtts_data.digest import digest
 from jaxtts_data.errors import InputError
 from jaxtts_data.wording import some_of
 
-from ..options import flag, option
+from ..idset import IdSet
+from ..options import flag
 from ..source import Source, split_of
 from ..utterance import Item, RejectedError, Rejection, Span, Utterance, transcribed
 from .axes import Pattern, check_axes, usual_pattern
 from .cells import label, seconds
-from .names import ROLES, column_key, field_name
-from .paths import Locator, clean_id
+from .columns import NONE, Columns
+from .names import field_name
+from .paths import Locator, clean_id, without_suffix
 from .tables import Row
 
-NONE = "none"
 Rows = Callable[[], Iterable[Row | Rejection]]
 _SAMPLE_ROWS = 32
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Which column plays which role. By default the usual names are tried."""
-
-    audio_column: str | None = option(None, "The column of audio, or 'none'.")
-    text_column: str | None = option(None, "The column of text, or 'none'.")
-    speaker_column: str | None = option(None, "The column of speakers.")
-    language_column: str | None = option(None, "The column of languages.")
-    split_column: str | None = option(None, "The column of splits.")
-    id_column: str | None = option(None, "The column of ids, or 'none' to make them from paths.")
-    reference_column: str | None = option(None, "The column of reference clips: paths or ids.")
-    start_column: str | None = option(None, "The column of segments' starts, in seconds.")
-    end_column: str | None = option(None, "The column of segments' ends, in seconds.")
-
-    @property
-    def named(self) -> dict[str, str]:
-        """The keys that the user gave, by role."""
-        given = {role: getattr(self, f"{role}_column") for role in ROLES}
-        return {role: column_key(name) for role, name in given.items() if name}
-
-    def unless_named(self, **keys: str) -> "Columns":
-        """With a format's own choices, by role, where the user made none."""
-        own = {f"{role}_column": key for role, key in keys.items() if role not in self.named}
-        return dataclasses.replace(self, **own)
-
-    def roles(self, keys: Iterable[str]) -> dict[str, str]:
-        """The key for each role that one of `keys` can play."""
-        free = set(keys) - set(self.named.values())
-        usual = {role: next((k for k in ROLES[role] if k in free), NONE) for role in ROLES}
-        return {role: key for role, key in (usual | self.named).items() if key != NONE}
-
-    def fit(self, keys: Iterable[str]) -> bool:
-        """Whether rows with these keys have what the user named, and audio and text."""
-        return self.lacking(keys) is None
-
-    def lacking(self, keys: Iterable[str]) -> str | None:
-        keys = set(keys)
-        roles = self.roles(keys)
-        needed = (role for role in ("audio", "text", *self.named) if self.named.get(role) != NONE)
-        return next((role for role in needed if roles.get(role) not in keys), None)
 
 
 class RowReader:
@@ -80,6 +37,10 @@ class RowReader:
         rows: Yields the rows. It is called again if there are reference clips to resolve.
         bases: Where relative paths start, after the manifest's own folder.
         split: Gives the split for the rows of a file that have none.
+        unused: The note that counts audio files which no row names.
+
+    A cell of audio is a path, bytes, or a dict: `bytes`, `array` with `sampling_rate`, or `path`.
+    The dict may suggest an `id`, and say that it is `uncut`, so that the row's times apply to it.
     """
 
     def __init__(
@@ -90,11 +51,14 @@ class RowReader:
         *,
         bases: Sequence[Path] = (),
         split: Callable[[Path], str] = split_of,
+        unused: str = "audio_without_transcript",
     ) -> None:
         self._source, self._rows, self._columns = source, rows, columns
         self._locator = Locator(source, (*bases, source.folder, source.folder.parent), self._files)
+        self._named = columns.named
         self._roles = functools.lru_cache(256)(columns.roles)
         self._split = functools.lru_cache(256)(split)
+        self._unused, self._embedded_references, self._row_ids = unused, IdSet(), IdSet()
         self._extra_references: dict[str, Utterance] = {}
 
     def __iter__(self) -> Iterator[Item]:
@@ -103,19 +67,20 @@ class RowReader:
         prepare = self._inspect([row for row in sample if isinstance(row, Row)])
         for row in itertools.chain(sample, rows):
             item = row if isinstance(row, Rejection) else self._item(row)
-            if isinstance(item, Utterance) and "reference" in item.fields:
-                item = self._with_reference(item, row)  # type: ignore[arg-type]
             if isinstance(item, Utterance) and prepare:
                 item = item.replace(prepare=prepare)
-            yield item
+            if isinstance(item, Utterance) and isinstance(row, Row) and "reference" in item.fields:
+                yield from self._with_reference(item, row)
+            else:
+                yield item
         yield from self._extra_references.values()
-        self._locator.count_unused()
+        self._locator.count_unused(note=self._unused)
 
     def _inspect(self, sample: list[Row]) -> Callable[[Utterance], Utterance] | None:
         """Checks the columns. Returns a check of the arrays' axes, if there are arrays."""
         keys = dict.fromkeys(key for row in sample for key in row.cells)
         if sample and (role := self._columns.lacking(keys)):
-            name = self._columns.named.get(role)
+            name = self._named.get(role)
             raise InputError(
                 f"{self._source.name(sample[0].file)} has no column "
                 f"{repr(name) if name else 'for the ' + role}. It has {some_of(keys, 30)}. "
@@ -138,10 +103,12 @@ class RowReader:
         id = ""
         try:
             id = clean_id(label(cells.get("id"), "id"))
-            if "id" in cells and not id and "audio" not in cells:
-                raise RejectedError("blank_id", "The id is blank.")
             values, name = self._audio(cells, row, id)
-            if not isinstance(values["audio"], Path) and "start" not in self._columns.named:
+            cell = cells.get("audio")
+            uncut = isinstance(values["audio"], Path) or (
+                isinstance(cell, dict) and "uncut" in cell
+            )
+            if not uncut and "start" not in self._named:
                 # Beside embedded audio, times tell where a clip was cut from.
                 roles = {role: key for role, key in roles.items() if role not in ("start", "end")}
                 cells = {role: cells[role] for role in roles}
@@ -163,22 +130,22 @@ class RowReader:
                 **self._others(row, roles),
             )
         except RejectedError as error:
-            return error.at(id or _written_id(cells.get("audio")), row.where)
-        return utterance if self._columns.named.get("text") == NONE else transcribed(utterance)
+            return error.at(id or name_of(cells.get("audio")), row.where)
+        return utterance if self._named.get("text") == NONE else transcribed(utterance)
 
     def _audio(self, cells: dict[str, Any], row: Row, id: str) -> tuple[dict[str, Any], str]:
         """The utterance's audio arguments, and an id for it."""
         cell = cells.get("audio")
         place = row.where.replace(", ", "/").replace(" ", "_")
-        if self._columns.named.get("audio") == NONE:
+        if self._named.get("audio") == NONE:
             return {"audio": None}, place
         if isinstance(cell, bytes | Span):
             return {"audio": cell}, place
         if isinstance(cell, dict):
-            name = _written_id(cell.get("path")) or place
-            if cell.get("bytes") is not None:
+            name = name_of(cell.get("id")) or place
+            if isinstance(cell.get("bytes"), bytes | Span):
                 return {"audio": cell["bytes"]}, name
-            if cell.get("array") is not None:
+            if isinstance(cell.get("array"), list | np.ndarray):
                 rate = cell.get("sampling_rate") or row.cells.get("sampling_rate")
                 if not isinstance(rate, int) or rate <= 0:
                     raise RejectedError("bad_cell", "The audio has samples but no sampling_rate.")
@@ -189,7 +156,7 @@ class RowReader:
 
     def _text(self, cells: dict[str, Any], roles: dict[str, str], row: Row) -> str:
         text = label(cells.get("text"), "text")
-        if not text and "normali" in roles.get("text", "") and "text" not in self._columns.named:
+        if not text and "normali" in roles.get("text", "") and "text" not in self._named:
             text = label(row.cells.get("text") or row.cells.get("raw_text"), "text")
             self._source.notes["raw_text_used"] += bool(text)
         return text
@@ -199,7 +166,9 @@ class RowReader:
         fields: dict[str, Any] = {}
         for key, value in row.cells.items():
             if key == roles.get("reference"):
-                if reference := label(value, "reference"):
+                if isinstance(value, dict):
+                    value = value.get("bytes") or value.get("path")
+                if reference := value if isinstance(value, bytes) else label(value, "reference"):
                     fields["reference"] = reference
             elif key in roles.values() or not key or value is None:
                 continue
@@ -207,7 +176,7 @@ class RowReader:
                 arrays[field_name(key)] = value
             elif _names_an_array(value):
                 arrays[field_name(key)] = self._array(value, row)
-            elif isinstance(value, datetime.date | datetime.time | decimal.Decimal):
+            elif isinstance(value, decimal.Decimal):
                 fields[field_name(key)] = str(value)
             elif value != "":
                 fields[field_name(key)] = value
@@ -216,22 +185,26 @@ class RowReader:
     def _array(self, written: str, row: Row) -> Path:
         return self._locator.find(written, row.file.parent, "missing_array")
 
-    def _with_reference(self, utterance: Utterance, row: Row) -> Item:
+    def _with_reference(self, utterance: Utterance, row: Row) -> Iterator[Item]:
+        """Puts an id in place of the row's reference. A clip that is no row becomes a record."""
         written = utterance.fields["reference"]
-        id = self._reference_ids.get(clean_id(written))
-        if id is None:
+        clip = utterance.replace(text="", start=0.0, end=None, arrays={}, fields={}, notes=_ADDED)
+        if isinstance(written, bytes):
+            id = f"reference/{digest(written)[:16]}"
+            if self._embedded_references.add(id):
+                yield clip.replace(id=id, audio=written)
+        elif not (id := self._reference_ids.get(clean_id(written), "")):
             try:
                 path = self._locator.audio(written, row.file.parent)
             except RejectedError as error:
-                return Rejection(utterance.id, "missing_reference", row.where, error.message)
-            id = self._reference_ids.get(path)
-            if id is None:
+                yield Rejection(utterance.id, "missing_reference", row.where, error.message)
+                return
+            if not (id := self._reference_ids.get(path, "")):
                 id = self._locator.id_of(path)
-                labels = {n: getattr(utterance, n) for n in ("speaker", "language", "split")}
-                self._extra_references.setdefault(
-                    id, Utterance(id, audio=path, where=row.where, notes=_REFERENCE, **labels)
-                )
-        return utterance.replace(fields={**utterance.fields, "reference": id})
+                if id in self._row_ids:  # Another file's row has it, under an id of its own.
+                    id = f"reference/{id}{path.suffix.lower()}"
+                self._extra_references.setdefault(id, clip.replace(id=id, audio=path))
+        yield utterance.replace(fields={**utterance.fields, "reference": id})
 
     @functools.cached_property
     def _reference_ids(self) -> dict[str | Path, str]:
@@ -244,7 +217,7 @@ class RowReader:
                 wanted.add(self._locator.audio(label(cell, "reference"), row.file.parent))
         ids: dict[str | Path, str] = {}
         for item in map(self._item, self._again()):
-            if isinstance(item, Utterance):
+            if isinstance(item, Utterance) and self._row_ids.add(item.id):
                 whole = isinstance(item.audio, Path) and not item.start and item.end is None
                 for key in wanted & {item.id, item.audio if whole else ""} - {""}:
                     ids.setdefault(key, item.id)
@@ -267,7 +240,7 @@ class RowReader:
         self._source.notes.update(notes)
 
 
-_REFERENCE = ("reference_clip_added",)
+_ADDED = ("reference_clip_added",)
 
 
 def _segment(cells: dict[str, Any], row: Row) -> tuple[float | None, float | None]:
@@ -284,9 +257,8 @@ def _names_an_array(value: Any) -> bool:
     return isinstance(value, str) and value[-4:].lower() == ".npy"
 
 
-def _written_id(written: Any) -> str:
+def name_of(written: Any) -> str:
     """A name for audio that is not a file here: the last part of its path."""
     if not isinstance(written, str):
         return ""
-    name = written.strip().replace("\\", "/").rpartition("/")[2]
-    return clean_id(name.rpartition(".")[0] or name)
+    return clean_id(without_suffix(written.strip().replace("\\", "/").rpartition("/")[2]))

@@ -13,7 +13,7 @@ from jaxtts_data.errors import InputError
 from ..source import Source
 from ..utterance import Rejection
 from . import text
-from .names import KNOWN, column_key, is_audio_name
+from .names import KNOWN, ROLES, column_key, is_audio_name
 from .quotes import Line, Splitter
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
@@ -68,7 +68,7 @@ class Table:
         for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
             for candidate in stated or _SEPARATORS:
                 keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
-                if _is_header(keys, names):
+                if _is_header(keys, names) or _heads_audio(keys, head[place + 1 :], candidate):
                     splitter = Splitter(candidate, len(keys))
                     sample, ragged = _sample(head[place + 1 :], splitter)
                     return Table(path, source, splitter, keys, sample, ragged, number + 1, place)
@@ -158,6 +158,14 @@ def _is_header(keys: list[str], names: Collection[str]) -> bool:
     if any(len(key) > 64 or re.search(r"_(wav|flac|mp3)$", key) for key in set(keys) - known):
         return len(known) >= 3
     return len(known) >= 2 or (len(keys) >= 2 and any(key in names for key in keys))
+
+
+def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
+    """Whether this is a header with one name that is known, above the audio files that it means."""
+    if len(keys) < 2 or not below or not (known := set(keys) & set(ROLES["audio"])):
+        return False
+    cells = Splitter(separator, len(keys)).csv(below[0][1])
+    return len(cells) == len(keys) and is_audio_name(cells[keys.index(min(known))])
 
 
 def _separator(lines: list[str]) -> str | None:

@@ -14,7 +14,7 @@ from typing import TypeVar
 from jaxtts_data.errors import InputError
 
 from .. import limits
-from ..source import Intake, Source
+from ..source import Source
 
 _T = TypeVar("_T")
 _BOMS = {
@@ -86,10 +86,7 @@ def chunks(path: Path, source: Source) -> Generator[str]:
                 number += text.count("\n")
                 data = file.read(_HEAD_BYTES)
     except UnicodeError as error:
-        raise EncodingError(
-            f"{where(path, source, number)} is not {encoding.upper().removesuffix('-SIG')} text: "
-            f"{error}. Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
-        ) from None
+        raise _not_in(encoding, where(path, source, number), error) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -108,10 +105,10 @@ def glance(
     A legacy encoding passes here, so that reading the file can then name the true cause.
     """
     found: list[_T] = []
-    for intake in (source.intake, Intake(encoding="latin-1")):
+    for attempt in (Source(source.path, source.intake), source.tolerant()):
         found, size = [], 0
         try:
-            with closing(read(path, Source(source.path, intake))) as things:
+            with closing(read(path, attempt)) as things:
                 for thing in itertools.islice(things, count):
                     found.append(thing)
                     if (size := size + len(str(thing))) > 16 * _HEAD_BYTES:
@@ -142,11 +139,27 @@ def transcript(path: Path, source: Source) -> str:
     return text.getvalue().strip()
 
 
+def decoded(data: bytes, name: str, source: Source) -> str:
+    """The text of a small file that is already in memory."""
+    encoding = _encoding(data, name, source)
+    try:
+        return data.decode(encoding)
+    except UnicodeError as error:
+        raise _not_in(encoding, name, error) from None
+
+
 def where(path: Path, source: Source, line: int) -> str:
     return f"{source.name(path)}, line {line}"
 
 
-def _encoding(start: bytes, path: Path, source: Source) -> str:
+def _not_in(encoding: str, where: str, error: UnicodeError) -> EncodingError:
+    return EncodingError(
+        f"{where} is not {encoding.upper().removesuffix('-SIG')} text: {error}. "
+        "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
+    )
+
+
+def _encoding(start: bytes, path: Path | str, source: Source) -> str:
     for bom, encoding in _BOMS.items():
         if start.startswith(bom):
             return encoding

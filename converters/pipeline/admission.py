@@ -1,7 +1,6 @@
 """The checks that need no decoding, or that need to see every row: types, files and ids."""
 
 import math
-import os
 import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
 from jaxtts_data.errors import InputError
 from jaxtts_data.store.record import LABELS, check_name
 
+from ..arrays import path_or_array
 from ..idset import IdSet
 from ..utterance import Command, Item, RejectedError, Rejection, Span, Tracks, Utterance
 from .settings import Settings
@@ -53,6 +52,8 @@ def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[
                 "Pass each as jaxtts_data.converters.Utterance(id, text=..., audio=...)."
             )
         where = item.where or f"item {number}"
+        if overruled := [n for n, value in defaults.items() if getattr(item, n) not in (value, "")]:
+            item = item.replace(notes=(*item.notes, *(f"kept_own_{name}" for name in overruled)))
         try:
             item = normalised(item, where=where, **defaults)
             entry = _measured(item)
@@ -80,7 +81,7 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
         raise RejectedError("blank_id", "The id is blank.")
     for name in (*utterance.arrays, *utterance.fields):
         check_name(name)
-    values["arrays"] = {name: _path_or_array(value) for name, value in utterance.arrays.items()}
+    values["arrays"] = {name: path_or_array(value) for name, value in utterance.arrays.items()}
     values["fields"] = {name: _plain(value) for name, value in utterance.fields.items()}
     values["files"] = tuple(Path(file).absolute() for file in utterance.files)
     if utterance.channels is not None:
@@ -88,7 +89,7 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
     if isinstance(utterance.audio, bytearray | memoryview):
         values["audio"] = bytes(utterance.audio)
     elif not isinstance(utterance.audio, bytes | Span | Command | Tracks | None):
-        values["audio"] = _path_or_array(utterance.audio)
+        values["audio"] = path_or_array(utterance.audio)
     if isinstance(values["audio"], np.ndarray):
         if not utterance.sample_rate or utterance.sample_rate != int(utterance.sample_rate):
             raise InputError(
@@ -117,17 +118,6 @@ def _times(utterance: Utterance) -> tuple[float, float | None]:
     if end is not None and end <= start:
         raise RejectedError("empty_segment", f"The segment runs from {start:g} to {end:g} s.")
     return start, end
-
-
-def _path_or_array(value: Any) -> Path | Array:
-    if isinstance(value, str | os.PathLike):
-        return (value if isinstance(value, Path) else Path(value)).absolute()
-    try:
-        return np.asarray(value).copy()
-    except ValueError as error:
-        raise RejectedError(
-            "bad_array", f"An array has rows of unequal lengths: {error}"
-        ) from error
 
 
 def _plain(value: Any) -> Any:

@@ -65,6 +65,11 @@ def run_conversion(
             with closing(_outcomes(tasks, run, report)) as outcomes:
                 done = [_checked(task, outcome, run) for task, outcome in outcomes]
             return _finish(folder, claim, done, extras)
+    except MemoryError as error:
+        raise CorpusError(
+            f"The conversion into {folder} ran out of memory. Allow 1 GB for each process, or pass "
+            "fewer --workers, and run the same command again: finished shards are kept."
+        ) from error
     except OSError as error:
         if not (folder / UNFINISHED).exists() and error.filename:
             raise

@@ -121,8 +121,9 @@ class _Process:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        with contextlib.suppress(BrokenPipeError), self._process, self._log:
-            pass
+        self._log.close()
+        with contextlib.suppress(BrokenPipeError), self._process:
+            pass  # Leaving closes the pipes and waits.
 
     def _death(self) -> WorkerDiedError:
         status = self._process.wait()

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import lists, tables
-from ..intake.paths import child
 from ..intake.rows import RowReader
 from ..source import MANIFEST, Match, Source
 from ..utterance import Item
@@ -21,7 +20,7 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    wavs = child(source.folder, "wavs")
+    wavs = source.child(source.folder, "wavs")
     bases = [wavs] if wavs else []
     return RowReader(
         source, lambda: lists.table_rows(inputs, source, options), options, bases=bases

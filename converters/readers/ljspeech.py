@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import lists, tables
-from ..intake.paths import Locator, child
+from ..intake.paths import Locator
 from ..intake.rows import RowReader
 from ..source import MANIFEST, Match, Source, stem
 from ..utterance import Item, RejectedError
@@ -40,7 +40,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
 
 def _bases(source: Source) -> list[Path]:
     roots = [root for root in (source.intake.audio_root, source.folder) if root]
-    found = [child(root, name) for root in roots for name in ("wavs", "wav")]
+    found = [source.child(root, name) for root in roots for name in ("wavs", "wav")]
     return [folder for folder in found if folder] or [source.folder / "wavs"]
 
 

@@ -1,0 +1,130 @@
+"""`export`: a corpus back to audio files and a manifest that any program can read."""
+
+import io
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import soundfile
+
+from jaxtts_data.errors import CorpusError, OptionError
+from jaxtts_data.files import StrPath, replacing
+from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.store.record import LABELS
+from jaxtts_data.wording import counted
+
+from .idset import IdSet
+from .pipeline.progress import progress_bar
+from .readers.exported import ABOUT, MANIFEST, MARK
+
+_FOLDERS = ("audio", "arrays", "shared")
+# No dots in folders, so that a file of one id is never the folder of another.
+_SAFE_NAME = re.compile(r"([^\W_][\w#+ -]{0,59}/){0,8}[^\W_][\w#+. -]{0,59}")
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    records: int
+
+    def __str__(self) -> str:
+        return f"Exported {counted(self.records, 'record')} to {self.path / MANIFEST}."
+
+
+def export(
+    corpus: StrPath | Corpus,
+    dst: StrPath,
+    *,
+    audio_format: Literal["wav", "flac"] = "wav",
+    progress: bool = False,
+) -> Export:
+    """Writes the stored samples, unchanged, with `.npy` arrays and a `metadata.jsonl`.
+
+    Converting the result gives the same records again.
+
+    Args:
+        corpus: A corpus's folder, a corpus, or a view.
+        dst: A new or empty folder. If exporting fails, it is emptied again.
+    """
+    if audio_format not in ("wav", "flac"):
+        raise OptionError(f"--audio-format must be wav or flac, not {audio_format!r}.")
+    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
+        raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
+    folder = Path(dst).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        _write(corpus, folder, audio_format, progress)
+    except BaseException:
+        for name in _FOLDERS:
+            shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / ABOUT).unlink(missing_ok=True)
+        raise
+    return Export(folder, len(corpus))
+
+
+def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> None:
+    taken, shared = IdSet(), {}
+    for number, (name, array) in enumerate(corpus.shared.items()):
+        shared[name] = _save(folder, f"shared/{_file_name(name, number, taken)}.npy", _npy(array))
+    about = {"format": MARK, "metadata": corpus.metadata, "shared": shared}
+    (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
+    taken = IdSet()
+    arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}
+    taken = IdSet()
+    # The manifest comes last, so that an export that was killed is plainly unfinished.
+    with (
+        replacing(folder / MANIFEST) as temporary,
+        temporary.open("w", encoding="utf-8") as manifest,
+        progress_bar(progress, "Exporting") as report,
+    ):
+        for position in range(len(corpus)):
+            record = corpus._read(position)
+            row: dict[str, Any] = {label: record.pop(label) for label in LABELS}
+            name = _file_name(row["id"], position, taken)
+            if "audio" in record:
+                audio, rate = record.pop("audio"), record.pop("sample_rate")
+                data = _encoded(audio, rate, audio_format)
+                row["file_name"] = _save(folder, f"audio/{name}.{audio_format}", data)
+                row["duration"] = len(audio) / rate
+            if own := [key for key in arrays if key in record]:
+                row["arrays"] = {
+                    key: _save(folder, f"arrays/{arrays[key]}/{name}.npy", _npy(record.pop(key)))
+                    for key in own
+                }
+            row |= {"fields": record} if record else {}
+            manifest.write(json.dumps(row, ensure_ascii=False) + "\n")
+            report(position + 1, len(corpus))
+
+
+def _file_name(name: str, number: int, taken: IdSet) -> str:
+    """The name itself if any file system can tell it from the others, or else its number."""
+    return name if _SAFE_NAME.fullmatch(name) and taken.add(name.casefold()) else f"_{number}"
+
+
+def _encoded(audio: Any, rate: int, audio_format: str) -> bytes:
+    file = io.BytesIO()
+    subtype = "PCM_16" if audio.dtype == np.int16 else "FLOAT"
+    try:
+        soundfile.write(file, audio, rate, subtype, format=audio_format)
+    except soundfile.LibsndfileError as error:
+        raise OptionError(f"FLAC cannot hold audio at {rate} Hz. Export it as wav.") from error
+    return file.getvalue()
+
+
+def _npy(array: Any) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def _save(folder: Path, name: str, data: bytes) -> str:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(data)
+    return name

@@ -1,0 +1,122 @@
+"""Parquet and Arrow files as rows, with what Hugging Face's `datasets` puts in them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxtts_data.errors import InputError
+
+from ..source import Source
+from .names import column_key
+from .tables import Row
+
+_BATCH_BYTES = 16 << 20
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+def schema_of(path: Path) -> pa.Schema | None:
+    """None if the file is not Parquet or Arrow."""
+    try:
+        if _is_parquet(path):
+            return pq.read_schema(path)
+        with pa.memory_map(str(path)) as file:
+            return pa.ipc.open_stream(file).schema
+    except (pa.ArrowException, OSError):
+        return None
+
+
+def holds_audio(kind: pa.DataType) -> bool:
+    names = {field.name for field in kind} if pa.types.is_struct(kind) else set()
+    return names >= {"bytes", "path"} or names >= {"array", "sampling_rate"}
+
+
+def parquet_rows(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterator[Row]:
+    """Yields rows in which lists of numbers are arrays, and class labels are names.
+
+    Columns of bytes are left out and noted, apart from those whose keys are in `keep`.
+    """
+    number, name = 0, source.name(path)
+    try:
+        for batch in _batches(path):
+            labels = _class_labels(batch.schema)
+            columns = {}
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                key = column_key(field.name)
+                if key in keep or not _is_opaque(field.type):
+                    columns[key] = _cells(column, labels.get(field.name))
+                else:
+                    source.notes[f"unstored_column_{key}"] += len(column)
+            for cells in zip(*columns.values(), strict=True):
+                number += 1
+                yield Row(dict(zip(columns, cells, strict=True)), path, f"{name}, row {number}")
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path} is damaged, cut short or not Parquet ({error}). Copy it again; if it came "
+            "through Git, run `git lfs pull`."
+        ) from error
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() != ".arrow"
+
+
+def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+    if not _is_parquet(path):
+        with pa.OSFile(str(path)) as file:
+            for batch in pa.ipc.open_stream(file):
+                yield from (batch.slice(start, 16) for start in range(0, len(batch), 16))
+        return
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+            yield from file.iter_batches(min(max(rows, 1), 256), [number], use_threads=False)
+
+
+def _is_opaque(kind: pa.DataType) -> bool:
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return True
+    return any(_is_opaque(kind.field(n).type) for n in range(kind.num_fields))
+
+
+def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: about["names"] for name, about in features.items() if "names" in about}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}  # Another program wrote it.
+
+
+def _cells(column: pa.Array, labels: list[str] | None) -> list[Any]:
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if labels and pa.types.is_integer(column.type):
+        return [labels[n] if n in range(len(labels)) else None for n in column.to_pylist()]
+    if pa.types.is_struct(column.type) and holds_audio(column.type):
+        names = [field.name for field in column.type]
+        parts = zip(*(_cells(part, None) for part in column.flatten()), strict=True)
+        return [dict(zip(names, values, strict=True)) for values in parts]
+    leaf = column.type
+    while isinstance(leaf, _LISTS):
+        leaf = leaf.value_type
+    if leaf != column.type and (pa.types.is_integer(leaf) or pa.types.is_floating(leaf)):
+        return [_array(cell.values) if cell.is_valid else None for cell in column]
+    if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+        column = column.cast(pa.string())
+    return list(column.to_pylist())
+
+
+def _array(values: pa.Array) -> Any:
+    """Nested lists as an array, or as they are if they are ragged or have gaps."""
+    flat, shape = values, [len(values)]
+    while isinstance(flat.type, _LISTS):
+        sizes = {len(cell.values) if cell.is_valid else -1 for cell in flat} or {0}
+        if len(sizes) > 1 or -1 in sizes:
+            return values.to_pylist()
+        flat, shape = flat.flatten(), [*shape, *sizes]
+    return values.to_pylist() if flat.null_count else np.asarray(flat).reshape(shape)

@@ -1,0 +1,37 @@
+"""Recordings as Kaldi and Lhotse name them: paths from some working folder, or shell commands."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..options import option
+from ..source import Source
+from ..utterance import Command, RejectedError
+from .paths import Locator
+
+
+@dataclass(frozen=True)
+class CommandOptions:
+    allow_commands: bool = option(
+        False, "Run the shell commands that the manifest gives as audio. Read them first."
+    )
+
+
+class Recordings:
+    """Relative paths start from the current folder, or else from the manifest's or one above."""
+
+    def __init__(self, source: Source, options: CommandOptions, folder: Path) -> None:
+        self._allowed = options.allow_commands
+        self._working_folder = source.intake.audio_root or Path.cwd()
+        locator = Locator(source, [Path.cwd(), folder, *folder.parents[:4]])
+        self.file = functools.lru_cache(256)(locator.audio)
+
+    def command(self, line: str) -> Command:
+        if not self._allowed:
+            raise RejectedError(
+                "command_not_allowed",
+                f"Its audio is a shell command: {line[:200]!r}. To run it, pass --allow-commands.",
+            )
+        if "\0" in line:
+            raise RejectedError("command_failed", "Its command holds a zero byte.")
+        return Command(line, self._working_folder)

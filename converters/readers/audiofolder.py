@@ -1,0 +1,54 @@
+"""Hugging Face audiofolder: a metadata.csv, .jsonl or .parquet with `file_name`, for each split."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..intake import lists, parquet, trees
+from ..intake.names import column_key
+from ..intake.rows import RowReader
+from ..intake.tables import Row
+from ..source import LAYOUT, Match, Source, split_of
+from ..utterance import Item, Rejection
+
+Options = lists.ListOptions
+_METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
+
+
+def find(source: Source, options: Options) -> Match | None:
+    paths = [p for p in trees.files_below(source, _METADATA, 2) if _audio_key(p, source, options)]
+    undecided = len({path.parent for path in paths}) < len(paths)
+    return Match(tuple(paths), LAYOUT, undecided=undecided) if paths else None
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+    key = _audio_key(inputs[0], source, options)
+
+    def rows() -> Iterator[Row | Rejection]:
+        for path in inputs:
+            is_parquet = path.suffix.lower() == ".parquet"
+            for row in (
+                parquet.parquet_rows(path, source)
+                if is_parquet
+                else lists.any_rows(path, source, options)
+            ):
+                if isinstance(row, Row) and not row.cells.get("split"):
+                    row.cells["split"] = _split(path, str(row.cells.get(key)), source)
+                yield row
+
+    return RowReader(source, rows, options.unless_named(audio=key))
+
+
+def _audio_key(path: Path, source: Source, options: Options) -> str:
+    if path.suffix.lower() == ".parquet":
+        schema = parquet.schema_of(path)
+        keys = [column_key(name) for name in schema.names] if schema else []
+    else:
+        keys = lists.keys_of(path, source, options)
+    return min((key for key in keys if re.search(r"(^|_)file_names?$", key)), key=len, default="")
+
+
+def _split(manifest: Path, written: str, source: Source) -> str:
+    """From the folders that the manifest or the audio lies in."""
+    folders = [*manifest.relative_to(source.folder).parts[:-1], *written.split("/")[:-1]]
+    return next(filter(None, (split_of(Path(name)) for name in folders)), "")

@@ -1,0 +1,59 @@
+"""A folder that `jaxtts-data export` wrote. It gives back the same records."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jaxtts_data.errors import InputError
+
+from ..arrays import load_arrays
+from ..intake import jsons, text
+from ..intake.paths import Locator
+from ..intake.tables import Row
+from ..source import LAYOUT, Match, Source
+from ..utterance import Item, RejectedError, Rejection, Utterance
+
+MANIFEST = "metadata.jsonl"
+ABOUT = "corpus.json"
+MARK = "jaxtts_data export"
+
+
+def find(source: Source, options: None) -> Match | None:
+    about, manifest = source.folder / ABOUT, source.folder / MANIFEST
+    if not about.is_file() or source.is_another_file(manifest):
+        return None
+    marked = any(MARK in line for _, line in text.head(about, source)[:2])
+    return Match((manifest,), LAYOUT + 1) if marked else None
+
+
+def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item]:
+    try:
+        about = json.loads((source.folder / ABOUT).read_bytes())
+        source.extras.metadata.update(about["metadata"])
+        shared = {name: source.folder / file for name, file in about["shared"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{source.folder / ABOUT} is not as it was exported: {error!r}."
+        ) from error
+    for name, file in shared.items():
+        source.extras.shared.update(load_arrays({name: file}))
+    locator = Locator(source, [source.folder])
+    for row in jsons.json_rows(inputs[0], source):
+        yield row if isinstance(row, Rejection) else _item(row, source, locator)
+
+
+def _item(row: Row, source: Source, locator: Locator) -> Item:
+    cells, id = row.cells, str(row.cells.get("id", ""))
+    try:
+        return Utterance(
+            id,
+            **{name: cells.get(name, "") for name in ("text", "speaker", "language", "split")},
+            audio=locator.audio(cells["file_name"]) if "file_name" in cells else None,
+            arrays={name: source.folder / file for name, file in cells.get("arrays", {}).items()},
+            fields=dict(cells.get("fields", {})),
+            where=row.where,
+        )
+    except RejectedError as error:
+        return error.at(id, row.where)
+    except (TypeError, AttributeError, ValueError) as error:
+        return Rejection(id, "bad_row", row.where, f"It is not as it was exported: {error!r}.")

@@ -1,0 +1,46 @@
+"""Multilingual LibriSpeech: `mls_<language>/<split>/`, with `transcripts.txt` and `audio/`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..intake import text, trees
+from ..intake.keyed import keyed_lines
+from ..intake.paths import Locator
+from ..source import LAYOUT, Match, Source, split_of
+from ..utterance import Item, Utterance
+
+_TRANSCRIPTS = "transcripts.txt"
+
+
+def find(source: Source, options: None) -> Match | None:
+    def holds(folder: Path) -> bool:
+        path = source.child(folder, _TRANSCRIPTS)
+        if path is None or not source.child(folder, "audio") or source.is_another_file(path):
+            return False
+        return any(re.match(r"\s*\d+_\d+_\d+\s", line) for _, line in text.head(path, source))
+
+    folders = trees.folders_with(source, holds, 2)
+    paths = tuple(path for folder in folders if (path := source.child(folder, _TRANSCRIPTS)))
+    return Match(paths, LAYOUT) if paths else None
+
+
+def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item]:
+    for path in inputs:
+        folder, locator = path.parent, Locator(source)
+        named = re.fullmatch(r"mls_([a-z]+)(_opus)?", folder.parent.name)
+        language = trees.language_code(named[1]) if named else ""
+        genders = trees.genders(source, folder, "metainfo.txt")
+        for id, words, where in keyed_lines(path, source):
+            speaker, book, *_ = [*id.split("_"), ""]
+            utterance = Utterance(
+                id,
+                text=words,
+                speaker=speaker,
+                language=language,
+                split=split_of(folder),
+                fields=genders.get(speaker, {}),
+                where=where,
+            )
+            yield trees.located(locator, f"audio/{speaker}/{book}/{id}", folder, utterance)
+        locator.count_unused()

@@ -1,0 +1,66 @@
+"""Parquet with audio or its paths, as on the Hugging Face Hub; also `save_to_disk` folders."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..idset import IdSet
+from ..intake import parquet, trees
+from ..intake.columns import Columns
+from ..intake.names import column_key
+from ..intake.rows import RowReader, name_of
+from ..intake.tables import Row
+from ..source import MANIFEST, Match, Source, split_of
+from ..utterance import Item
+
+Options = Columns
+_FILE = re.compile(r".*\.parquet|data-\d+-of-\d+\.arrow", re.IGNORECASE)
+
+
+def find(source: Source, options: Options) -> Match | None:
+    paths = trees.files_below(source, _FILE, 3)
+    # A file that cannot be opened stays in, so that reading says so.
+    paths = [p for p in paths if p.name.lower() != "metadata.parquet" or len(paths) == 1]
+    schema = next(filter(None, map(parquet.schema_of, paths[:5])), None)
+    if not paths or not (schema is None or source.named or _with_audio(options, schema).named):
+        return None
+    if schema is None and source.path.is_dir() and not source.named:
+        return Match(tuple(paths), MANIFEST - 15)
+    return Match(tuple(paths), MANIFEST)
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+    schema = parquet.schema_of(inputs[0])
+    columns = _with_audio(options, schema) if schema else options
+    roles = columns.roles(map(column_key, schema.names) if schema else ())
+    audio = roles.get("audio", "")
+
+    def rows() -> Iterator[Row]:
+        names = IdSet()
+        for path in inputs:
+            for row in parquet.parquet_rows(path, source, (audio, roles.get("reference", ""))):
+                # Only the last part of a path is kept with the bytes, and that may well repeat.
+                if isinstance(cell := row.cells.get(audio), dict):
+                    name = name_of(cell.get("path"))
+                    cell["id"] = name if names.add(name) else ""
+                yield row
+
+    return RowReader(source, rows, columns, split=lambda path: _split(path, source))
+
+
+def _with_audio(options: Options, schema: pa.Schema) -> Options:
+    """Names the column of audio, which is told by its type before its name."""
+    fields = {column_key(field.name): field.type for field in schema}
+    typed = [key for key, kind in fields.items() if parquet.holds_audio(kind) and key != "image"]
+    key = options.roles(typed).get("audio") or next(iter(typed), options.roles(fields).get("audio"))
+    return options.unless_named(audio=key) if key else options
+
+
+def _split(path: Path, source: Source) -> str:
+    named = re.fullmatch(r"(.+)-\d+-of-\d+.*\.parquet", path.name)
+    if named and named[1] != "data":
+        return named[1]
+    folders = path.relative_to(source.folder).parts[:-1]
+    return split_of(path) or next((name for name in folders if split_of(Path(name))), "")

@@ -1,0 +1,29 @@
+"""Any CSV, TSV, JSON Lines or JSON array with a column of audio files."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..intake import jsons, lists, tables
+from ..intake.rows import RowReader
+from ..source import GENERIC, Match, Source
+from ..utterance import Item, Rejection
+
+Options = lists.ListOptions
+
+
+def find(source: Source, options: Options) -> Match | None:
+    def fits(path: Path) -> bool:
+        keys = lists.keys_of(path, source, options)
+        if path == source.path and options.named:
+            return bool(keys)  # Reading it says which column is missing.
+        return options.fit(keys) or (path == source.path and "audio" in options.roles(keys))
+
+    return source.manifests((*tables.SUFFIXES, *jsons.SUFFIXES), fits, GENERIC)
+
+
+def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+    def rows() -> Iterator[tables.Row | Rejection]:
+        for path in inputs:
+            yield from lists.any_rows(path, source, options)
+
+    return RowReader(source, rows, options)

@@ -1,0 +1,99 @@
+"""Small clips, and ways to convert them and look at the result."""
+
+import io
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import jaxtts_data as jd
+
+RATE = 16_000
+COMMAND = [sys.executable, "-c", "from jaxtts_data.converters.cli import main; main()"]
+
+
+def noise(seed, samples=800):
+    return np.random.default_rng(seed).integers(-9000, 9000, samples).astype(np.int16)
+
+
+def encoded(samples, format="WAV", subtype=None, rate=RATE, **options):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=format, **options)
+    return file.getvalue()
+
+
+def put(path, content):
+    """Writes text, bytes, or samples in the format that the name says."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, np.ndarray):
+        content = encoded(content, path.suffix[1:].upper())
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def put_lines(path, lines):
+    return put(path, "".join(f"{line}\n" for line in lines))
+
+
+@dataclass(frozen=True)
+class Clip:
+    number: int
+    speaker: str
+    text: str
+
+    @property
+    def audio(self):
+        return noise(self.number, 800 + 160 * self.number)
+
+
+# Quotes that open and never close, and text that a table reader would take for something else.
+CLIPS = (
+    Clip(0, "19", 'She said "yes", twice.'),
+    Clip(1, "19", '"It begins with a quote, and never ends it.'),
+    Clip(2, "19", "NA"),
+    Clip(3, "26", "007"),
+    Clip(4, "26", "Ça a l'air naïf; très bien."),
+    Clip(5, "26", 'And here it ends."'),
+)
+
+
+def convert(src, dst=None, **options):
+    """Converts in this process, to a new folder beside `src`. Returns the corpus and summary."""
+    dst = dst or Path(tempfile.mkdtemp(prefix=".corpus", dir=src.parent))
+    summary = jd.converters.convert(src, dst, **{"workers": 0, **options})
+    return jd.Corpus(dst), summary
+
+
+def write(utterances, dst, **options):
+    summary = jd.converters.write(utterances, dst, **{"workers": 0, **options})
+    return jd.Corpus(dst), summary
+
+
+def column(corpus, name):
+    return corpus.column(name).to_pylist()
+
+
+def pcm(record):
+    return np.rint(record["audio"] * 32768).astype(np.int16)
+
+
+def assert_holds(corpus, clips):
+    assert column(corpus, "text") == [clip.text for clip in clips]
+    for record, clip in zip(corpus, clips, strict=True):
+        assert record["sample_rate"] == RATE
+        np.testing.assert_array_equal(pcm(record), clip.audio)
+
+
+def contents(folder):
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
+    )

@@ -1,0 +1,185 @@
+"""Audio is stored right and at its true length, or is rejected with a true reason."""
+
+import io
+import struct
+import sys
+
+import av
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from .corpora import RATE, column, encoded, noise, pcm, put, write
+
+TONE = (0.5 * np.sin(np.arange(3 * RATE) * 0.1)).astype(np.float32)
+SAMPLES = noise(0, 4000)
+LOSSY = {"mp3": ("MP3", None), "vorbis": ("OGG", "VORBIS"), "opus": ("OGG", "OPUS")}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Converts one file's bytes. Returns its samples, or the reason for its rejection."""
+    count = iter(range(1000))
+
+    def convert(data, **options):
+        path = put(tmp_path / "clip.raw", data)  # The name must not matter.
+        rows = [Utterance("clip", audio=path, **options), Utterance("other", text="x")]
+        corpus, summary = write(rows, tmp_path / str(next(count)), codec="float32")
+        return next(iter(summary.rejected)) if summary.rejected else corpus[0]["audio"]
+
+    return convert
+
+
+def by_ffmpeg(container, codec, samples=TONE, **options):
+    file = io.BytesIO()
+    with av.open(file, "w", format=container, options=options) as output:
+        stream = output.add_stream(codec, rate=RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+        frame.sample_rate = RATE
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def with_lengths(wav, riff, data):
+    return wav[:4] + struct.pack("<I", riff) + wav[8:40] + struct.pack("<I", data) + wav[44:]
+
+
+@pytest.mark.parametrize(
+    "format", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST", "FLAC"]
+)
+def test_lossless_files_whole_and_truncated(format, stored):
+    data = encoded(SAMPLES, format)
+    np.testing.assert_array_equal(stored(data) * 32768, SAMPLES)
+    assert stored(data[:-1000]) in ("truncated_audio", "corrupt_audio")
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW"])
+def test_bit_depths_and_channels(subtype, stored):
+    stereo = np.stack([TONE, TONE / 2], axis=1)
+    np.testing.assert_allclose(stored(encoded(stereo, subtype=subtype)), TONE * 0.75, atol=0.02)
+
+
+def test_big_endian(stored):
+    data = encoded(SAMPLES, subtype="PCM_24", endian="BIG")
+    np.testing.assert_array_equal(stored(data) * 32768, SAMPLES)
+    assert stored(data[:-30]) == "truncated_audio"
+
+
+@pytest.mark.parametrize("width", [5, 8])
+def test_integers_wider_than_32_bits(width, stored):
+    data = b"".join(bytes(width - 2) + struct.pack("<h", sample) for sample in SAMPLES)
+    form = struct.pack("<IHHIIHH", 16, 1, 1, RATE, RATE * width, width, 8 * width)
+    body = b"WAVEfmt " + form + b"data" + struct.pack("<I", len(data)) + data
+    wav = b"RIFF" + struct.pack("<I", len(body)) + body
+    np.testing.assert_array_equal(stored(wav) * 32768, SAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("riff", "data"),
+    [
+        (36, 0),
+        (0, 0),
+        (2**32 - 1, 2**32 - 1),
+        (0x7FFFF024, 0x7FFFF000),
+        (1036, 1000),
+        (8036, 99999),
+    ],
+)
+def test_a_wav_header_with_a_wrong_length(riff, data, stored):
+    audio = stored(with_lengths(encoded(SAMPLES), riff, data))
+    np.testing.assert_array_equal(audio * 32768, SAMPLES)
+
+
+def test_tags_after_the_samples_are_not_samples(stored):
+    wav = encoded(SAMPLES)
+    assert len(stored(wav + b"LIST\x08\0\0\0INFOabcd")) == len(SAMPLES)
+    assert stored(wav + wav) == "corrupt_audio"
+
+
+def test_a_flac_of_unknown_length(stored):
+    data = bytearray(encoded(SAMPLES, "FLAC"))
+    data[22:26] = bytes(4)
+    np.testing.assert_array_equal(stored(bytes(data)) * 32768, SAMPLES)
+
+
+@pytest.mark.parametrize("kind", LOSSY)
+def test_lossy_files_whole_in_segments_and_truncated(kind, stored):
+    data = encoded(TONE, *LOSSY[kind])
+    whole = stored(data)
+    np.testing.assert_allclose(whole[500:-500], TONE[500:-500], atol=0.08)
+    np.testing.assert_array_equal(stored(data, start=1.0, end=2.5), whole[16_000:40_000])
+    assert stored(data[:-300]) == "truncated_audio"
+
+
+def test_an_mp3_without_a_length_header_is_not_stored_short(stored):
+    # Loud and then silent, so that the first frame's bit rate promises far too little.
+    signal = np.concatenate([noise(0, RATE) / 32768, np.zeros(5 * RATE)])
+    data = encoded(signal, "MP3", bitrate_mode="VARIABLE", compression_level=0.3)
+    bare = data[data.index(data[:2], 100) :]
+    assert soundfile.info(io.BytesIO(bare)).frames < 0.8 * len(signal)
+    assert len(signal) <= len(stored(bare)) < len(signal) + 2400
+    assert len(stored(b"ID3\4\0\0\0\0\0\5hello" + bare + b"TAG" + bytes(125))) == len(stored(bare))
+    assert stored(bare[:-10]) == "truncated_audio"
+
+
+def test_joined_files_are_not_stored_short(stored):
+    assert len(stored(encoded(TONE, "MP3") * 2)) >= 2 * len(TONE)
+    assert stored(encoded(TONE, "OGG") + encoded(TONE, "OGG")) == "corrupt_audio"
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("ipod", "aac"), ("adts", "aac"), ("matroska", "aac")]
+)
+def test_ffmpegs_formats(container, codec, stored):
+    data = by_ffmpeg(container, codec)
+    audio = stored(data)
+    assert len(TONE) <= len(audio) <= len(TONE) + 2048
+    assert audio.std() == pytest.approx(TONE.std(), rel=0.05)
+    assert stored(data[: len(data) // 2]) in ("truncated_audio", "corrupt_audio")
+
+
+def test_m4a_without_pyav_says_what_to_install(stored, monkeypatch):
+    data = by_ffmpeg("ipod", "aac")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(jd.Error, match=r"pip install.*\[av\]"):
+        stored(data)
+
+
+def test_what_is_not_audio(stored):
+    assert stored(b"version https://git-lfs.github.com/spec/v1\n") == "not_audio"
+    assert stored(bytes(5000)) == "not_audio"
+    assert stored(encoded(SAMPLES[:0])) == "empty_audio"
+    assert stored(encoded(SAMPLES.astype(np.float32), subtype="FLOAT")) == "audio_out_of_range"
+    assert stored(encoded(SAMPLES), channels=(1,)) == "missing_channel"
+
+
+def test_floats_beyond_one_are_clipped_and_counted(dst):
+    corpus, summary = write([Utterance("a", audio=encoded(TONE * 3, subtype="FLOAT"))], dst)
+    np.testing.assert_allclose(corpus[0]["audio"], (TONE * 3).clip(-1, 1), atol=1e-4)
+    assert summary.notes == {"clipped": 1}
+
+
+def test_mixed_rates_are_kept_or_resampled(tmp_path):
+    rows = [Utterance(str(rate), audio=encoded(SAMPLES, rate=rate)) for rate in (8000, 44100)]
+    assert column(write(rows, tmp_path / "own")[0], "sample_rate") == [8000, 44100]
+    corpus, _ = write(rows, tmp_path / "one", sample_rate=24000, codec="flac")
+    expected = soxr.resample(SAMPLES / 32768, 44100, 24000)
+    np.testing.assert_allclose(corpus[1]["audio"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["WAV", "MP3"])
+def test_long_recordings_are_cut_into_equal_pieces(format, tmp_path):
+    data = encoded(np.tile(TONE, 25), format)
+    rows = [Utterance("long", audio=data), Utterance("said", text="Not cut", audio=data)]
+    corpus, summary = write(rows, tmp_path / "cut", piece_seconds=20)
+    assert column(corpus, "id") == [*(f"long#000{n}" for n in range(4)), "said"]
+    assert column(corpus, "duration") == [18.75] * 4 + [75]
+    pieces = np.concatenate([pcm(corpus[n]) for n in range(4)])
+    np.testing.assert_array_equal(pieces, pcm(corpus[4]))
+    assert summary.notes == {"cut_into_pieces": 1}
+    with pytest.raises(jd.InputError, match="2 duplicate_id"):
+        write(rows, tmp_path / "cut", piece_seconds=20, append=True)

@@ -1,0 +1,177 @@
+"""Real processes are killed, and the same command then gives the corpus of a clean run."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from .corpora import COMMAND, column, contents, convert, noise, put, put_lines, run, write
+
+# Runs the command, and kills it just before it renames a file for the n-th time.
+DIE_AT_RENAME = """
+import itertools, os, sys
+from jaxtts_data.converters.cli import main
+count, last = itertools.count(1), int(sys.argv.pop(1))
+def hook(event, _):
+    if event == "os.rename" and next(count) == last:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(hook)
+main()
+"""
+
+
+@pytest.fixture
+def large(src):
+    """Three shards of clips. The command of the last clip waits while the file `hold` exists."""
+    put(src / "clip.wav", noise(0, 2_200_000))
+    wait = (
+        f"touch {src}/reached; while [ -e {src}/hold ]; do sleep 0.05; done; cat {src}/clip.wav |"
+    )
+    put_lines(src / "wav.scp", [*(f"u{n} clip.wav" for n in range(4)), f"u4 {wait}"])
+    convert(src, src.parent / "clean", allow_commands=True)
+    (src / "reached").unlink()
+    return src
+
+
+def start_and_hold(large, dst):
+    put(large / "hold", "")
+    process = subprocess.Popen(
+        [*COMMAND, "convert", large, dst, "--allow-commands", "--workers", "1"],
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (large / "reached").exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+    return process
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_conversion_carries_on(how, large, dst):
+    with start_and_hold(large, dst) as process:
+        with pytest.raises(jd.CorpusError, match="Another process is writing"):
+            convert(large, dst)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(how)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == (130 if how == signal.SIGINT else -how)
+    _, alive = psutil.wait_procs(children, timeout=0.2)
+    while alive := [child for child in alive if _is_running(child)]:
+        time.sleep(0.05)
+    with pytest.raises(jd.CorpusError, match="unfinished"):
+        jd.Corpus(dst)
+    (large / "hold").unlink()
+    assert convert(large, dst, allow_commands=True)[1].reused_shards == 2
+    assert contents(dst) == contents(large.parent / "clean")
+
+
+def _is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_killed_worker_is_replaced(large, dst):
+    with start_and_hold(large, dst) as process:
+        (worker,) = psutil.Process(process.pid).children()
+        worker.kill()
+        (large / "hold").unlink()
+        process.communicate()
+    assert process.returncode == 0
+    assert contents(dst) == contents(large.parent / "clean")
+
+
+@pytest.mark.parametrize("mode", ["--overwrite", "--append", "--strict"])
+def test_a_kill_at_each_step_of_the_commit(mode, src, tmp_path):
+    put(src / "new.wav", noise(1))
+    options = {mode[2:]: True}
+
+    def destination(name):
+        if mode != "--strict":
+            write([Utterance("old", text="Old")], tmp_path / name)
+        return tmp_path / name
+
+    clean = convert(src, destination("clean"), **options)[0]
+    # The job's file is first, then come the task's four, and the rest are the commit's.
+    for rename in {"--overwrite": (3, 9, 10, 12), "--append": (7, 10, 11), "--strict": (1, 5, 11)}[
+        mode
+    ]:
+        dst = destination(str(rename))
+        arguments = [rename, "convert", src, dst, "--workers", 0, mode]
+        killed = subprocess.run(
+            [sys.executable, "-B", "-c", DIE_AT_RENAME, *map(str, arguments)], capture_output=True
+        )
+        assert killed.returncode == -9
+        if (dst / "manifest.json").exists():
+            assert jd.converters.verify(dst).ok
+            assert column(jd.Corpus(dst), "id") in (["old"], column(clean, "id"))
+        convert(src, dst, **options)
+        assert contents(dst) == contents(tmp_path / "clean")
+
+
+def test_a_full_disk(large, dst):
+    put(large / "big.wav", noise(1, 6_000_000))
+    lines = (large / "wav.scp").read_text().splitlines()
+    put_lines(large / "wav.scp", [*lines[:4], "big big.wav"])
+
+    def small_files_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10 << 20, 10 << 20))
+
+    full = run("convert", large, dst, "--workers", 1, preexec_fn=small_files_only)
+    assert (full.returncode, "Traceback" in full.stderr) == (1, False)
+    assert "run the same command again" in full.stderr
+    assert convert(large, dst)[1].reused_shards == 2
+    convert(large, large.parent / "clean", overwrite=True)
+    assert contents(dst) == contents(large.parent / "clean")
+
+
+def test_a_decoder_that_always_crashes_costs_one_record(dst):
+    def crash(utterance):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+
+    rows = [Utterance(id, text="x", prepare=crash if id == "b" else None) for id in "abc"]
+    corpus, summary = write(rows, dst, workers=1)
+    assert (column(corpus, "id"), summary.rejected) == (["a", "c"], {"decoder_crashed": 1})
+
+
+def test_a_worker_that_is_always_killed_rejects_nothing(dst):
+    rows = [Utterance("a", text="x", prepare=lambda _: os.kill(os.getpid(), signal.SIGKILL))]
+    with pytest.raises(jd.CorpusError, match=r"died 3 times.*fewer --workers"):
+        write(rows, dst, workers=1)
+
+
+@pytest.mark.parametrize("change", ["audio", "text", "option", "shard"])
+def test_a_resumed_run_notices_changes(change, tmp_path, dst):
+    file = put(tmp_path / "a.wav", noise(0))
+
+    def rows(text="x", stop=False):
+        yield Utterance("first", text=text, audio=file)
+        yield from (Utterance(str(n), text="x") for n in range(2100))
+        if stop:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(rows(stop=True), dst)
+    if change == "audio":
+        put(file, noise(1))
+        os.utime(file, (1, 1))
+    if change == "shard":
+        shard = next(dst.glob("shards/00000-*"))
+        put(shard, shard.read_bytes().replace(b"first", b"worst"))
+    text, codec = "y" if change == "text" else "x", "flac" if change == "option" else "pcm16"
+    _, summary = write(rows(text), dst, codec=codec)
+    assert (summary.reused_shards, summary.stale_shards) == (change != "option", change != "shard")
+    write(rows(text), tmp_path / "clean", codec=codec)
+    assert contents(dst) == contents(tmp_path / "clean")
