@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxtts_data import features, recipes, text, transforms
+    from jaxtts_data import torch as torch
     from jaxtts_data.batches import Batches
+    from jaxtts_data.checkpoint import resume_step
+    from jaxtts_data.compiling import precompile
     from jaxtts_data.errors import CorpusError, DamageError, Error, InputError, OptionError
     from jaxtts_data.flags import RowFlag
     from jaxtts_data.loading import loader
@@ -28,14 +31,18 @@ __all__ = [
     "Weights",
     "features",
     "loader",
+    "precompile",
     "recipes",
+    "resume_step",
     "text",
     "transforms",
 ]
 
-_SUBPACKAGES = ("converters", "features", "recipes", "text", "transforms")
+_SUBPACKAGES = ("converters", "features", "recipes", "text", "torch", "transforms")
 _MODULES = {
     "batches": ("Batches",),
+    "checkpoint": ("resume_step",),
+    "compiling": ("precompile",),
     "flags": ("RowFlag",),
     "loading": ("loader",),
     "plan.weights": ("Weights",),
@@ -54,4 +61,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_SUBPACKAGES})
+    # Tools such as help() get every name listed here, and torch may not be installed.
+    return sorted({*__all__, *_SUBPACKAGES} - {"torch"})

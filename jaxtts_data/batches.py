@@ -19,6 +19,7 @@ from jaxtts_data.files import StrPath
 from jaxtts_data.filling import ROW_LEAVES, Batch, Filler
 from jaxtts_data.fingerprint import fingerprint_parts
 from jaxtts_data.options import one_of, whole
+from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.planning import make_plan
 from jaxtts_data.recipes.spec import Recipe
@@ -184,13 +185,38 @@ class Batches:
     def _fingerprint_parts(self) -> dict[str, str]:
         return fingerprint_parts(self._plan)
 
+    def _for_mesh(self, sharding: jax.sharding.NamedSharding) -> "Batches":
+        if self._shard != Shard():
+            raise OptionError(
+                "With sharding=, pass the whole Batches: each host takes its own rows."
+            )
+        return self.shard_like(sharding)
+
     def _with_shard(self, shard: Shard) -> "Batches":
         twin = copy.copy(self)
         twin._shard = self._shard.then(shard)
         twin._shard.check([bucket["rows"] for bucket in self.buckets])
         return twin
 
-    def _locate(self, step: int) -> tuple[int, int, list[int], list[int]]:
+    def _with_seed(self, seed: int) -> "Batches":
+        """The same buckets under another seed, without planning them or filling a cache again."""
+        twin, plan, epochs = copy.copy(self), self._plan, self._plan.schedule.epochs
+        rows = [bucket.rows for bucket in plan.buckets]
+        schedule = Schedule(plan.bucket_of, rows, plan.groups, epochs, seed)
+        twin._arguments = (*self._arguments[:-1], seed)
+        twin._plan = dataclasses.replace(plan, seed=seed, schedule=schedule)
+        twin._filler = Filler(twin._plan, self._mask_damage)
+        twin._filler._reader = self._filler._reader
+        vars(twin).pop("_fingerprint_parts", None)
+        return twin
+
+    def _fill(self, step: int, rows: list[int]) -> Batch:
+        """Any rows of a step's unsharded batch."""
+        return self._filler.fill(*self._locate(step, rows))
+
+    def _locate(
+        self, step: int, rows: list[int] | None = None
+    ) -> tuple[int, int, list[int], list[int]]:
         """A step counted from the start, its bucket, this shard's rows, and their records."""
         plan, step = self._plan, operator.index(step)
         first = 0 if plan.schedule.epochs is None else -len(self)
@@ -199,6 +225,6 @@ class Batches:
             raise IndexError(f"There is no step {step} in {length}.")
         step %= len(self)
         bucket, number = plan.schedule.locate(step)
-        rows = self._shard.rows(plan.rows(bucket))
+        rows = self._shard.rows(plan.rows(bucket)) if rows is None else rows
         slots = (row // plan.spec.examples_per_record for row in rows)
         return step, bucket, rows, plan.schedule.records(bucket, number, slots)

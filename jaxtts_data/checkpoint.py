@@ -1,10 +1,13 @@
 """A loader's state: a step, and what the stream was made from."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from jaxtts_data.batches import Batches
 from jaxtts_data.errors import InputError, OptionError
+
+_log = logging.getLogger("jaxtts_data")
 
 _FORMAT = "jaxtts_data loader"
 _VERSION = 1
@@ -21,8 +24,15 @@ def make_state(batches: Batches, step: int) -> dict[str, Any]:
     }
 
 
-def step_of(batches: Batches, state: Any) -> int:
-    """The step at which `batches` goes on from a state, which must be of the same stream."""
+def resume_step(batches: Batches, state: Any, *, allow_changes: bool = False) -> int:
+    """The `start_step` at which `batches` goes on from a loader's saved `state`.
+
+    The numbers of hosts and workers may have changed. Anything else that did is an error that
+    names it, since the run would not see what it would have seen.
+
+    Args:
+        allow_changes: Log such changes instead, and go on with the new stream at the same step.
+    """
     if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
         raise InputError("This is not the state of a jaxtts_data loader.")
     if state.get("version") != _VERSION:
@@ -34,10 +44,13 @@ def step_of(batches: Batches, state: Any) -> int:
     if not isinstance(step, int) or step < 0 or not isinstance(parts, Mapping):
         raise InputError("The loader's state is damaged: it has no step, or no fingerprint.")
     if changes := differences(parts, batches._fingerprint_parts):
-        raise OptionError(
-            f"The loader's state is of another stream. What changed: {changes}. Undo that to "
-            f"resume exactly, or go on with the new stream from start_step={step}."
-        )
+        if not allow_changes:
+            raise OptionError(
+                f"The loader's state is of another stream. What changed: {changes}. Undo that to "
+                "resume exactly, or go on with the new stream through "
+                "resume_step(batches, state, allow_changes=True)."
+            )
+        _log.warning("Resuming another stream at step %d. What changed: %s.", step, changes)
     return step
 
 
@@ -45,8 +58,11 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """The parts in which two fingerprints differ, in words."""
     return ", ".join(
         f"{name} ({old.get(name)} to {new.get(name)})"
-        if name in ("seed", "epochs", "plan version")
+        if name in ("seed", "epochs", "plan version", "step")
         else name
         for name in {**old, **new}
         if old.get(name) != new.get(name)
     )
+
+
+step_of = resume_step

@@ -1,45 +1,47 @@
 """A `grain.DataLoader` that suits whole batches, and that stops when something is wrong."""
 
-import gc
 import json
 import multiprocessing.util
 import os
-import pickle
-import signal
-import threading
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
-import cloudpickle
 import grain
-import numpy as np
+import jax
 
 from jaxtts_data.batches import Batches
-from jaxtts_data.checkpoint import make_state, step_of
+from jaxtts_data.checkpoint import make_state, resume_step
+from jaxtts_data.device import Placer, check_hosts_agree
 from jaxtts_data.errors import Error, InputError, OptionError
-from jaxtts_data.filling import Batch
 from jaxtts_data.options import whole
+from jaxtts_data.running import Running, grain_arguments
 
 # More threads than this only queue for the GIL.
 _MOST_THREADS = 8
-_MOST_WAIT_SECONDS = 5
 
 
 def loader(
-    batches: Batches, *, start_step: int = 0, workers: int = 0, threads: int | None = None
+    batches: Batches,
+    *,
+    start_step: int = 0,
+    workers: int = 0,
+    threads: int | None = None,
+    sharding: jax.sharding.NamedSharding | None = None,
 ) -> "Loader":
     """Returns a `grain.DataLoader` of `batches[start_step]` and the steps after it.
 
-    Its iterators have Grain's `get_state` and `set_state`, which work across any numbers of hosts
-    and workers; `step`, the next step; and `close`, which leaving a `with` block calls. After an
-    error an iterator raises it for good, since skipping a step would put hosts out of step.
+    Its iterators have `step`, the next step; `state`, to save for `resume_step`; Grain's
+    `get_state` and `set_state`, which work across any numbers of hosts and workers; and `close`,
+    which leaving a `with` block calls. After an error an iterator raises it for good, since
+    skipping a step would put hosts out of step.
 
     Args:
         workers: Processes to load in. The default, threads in this process, is fastest for the
             built-in recipes. Processes need the script's `if __name__ == "__main__":` guard.
         threads: Threads in each process. The default follows the cores available.
+        sharding: How to split the batch axis over a mesh. Batches are then global `jax.Array`s,
+            prefetched to the devices, and each host reads only the rows that its devices hold.
+            Every host must make this call, in which they check that their streams agree.
     """
     if not isinstance(batches, Batches):
         raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
@@ -48,7 +50,16 @@ def loader(
     workers = whole("workers", workers, 0)
     if threads is None:
         threads = max(1, min(_MOST_THREADS, _cores() // max(1, workers)))
-    return Loader(batches, int(start_step), workers, whole("threads", threads))
+    placer = None
+    if sharding is not None:
+        # First, so that a host with other sizes does not fail alone and leave the rest waiting.
+        _check_hosts(batches, int(start_step))
+        batches, placer = batches._for_mesh(sharding), Placer(sharding)
+    return Loader(batches, int(start_step), workers, whole("threads", threads), placer)
+
+
+def _check_hosts(batches: Batches, step: int) -> None:
+    check_hosts_agree({**batches._fingerprint_parts, "step": str(step)})
 
 
 def _cores() -> int:
@@ -56,17 +67,12 @@ def _cores() -> int:
 
 
 class Loader(grain.DataLoader):
-    def __init__(self, batches: Batches, start_step: int, workers: int, threads: int) -> None:
-        super().__init__(
-            data_source=_Source(batches),
-            sampler=_Steps(start_step, len(batches)),
-            worker_count=workers,
-            shard_options=grain.sharding.NoSharding(),
-            # Grain's default buffer of 500 elements would be tens of gigabytes of batches.
-            read_options=grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1),
-        )
+    def __init__(
+        self, batches: Batches, start_step: int, workers: int, threads: int, placer: Placer | None
+    ) -> None:
+        super().__init__(**grain_arguments(batches, start_step, workers, threads))
         self._batches, self._start_step = batches, start_step
-        self._workers, self._threads = workers, threads
+        self._workers, self._threads, self._placer = workers, threads, placer
 
     def __iter__(self) -> "LoaderIterator":
         return LoaderIterator(self)
@@ -82,14 +88,19 @@ class LoaderIterator(grain.DataLoaderIterator):
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self.step = loader._start_step
-        self._running: _Running | None = None
+        self._running: Running | None = None
         self._stop: Callable[[], object] = lambda: None
         self._error: BaseException | None = None
+        self._hosts_agree = True
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> dict[str, Any]:
         if self._error is not None:
             raise self._error
-        if self.step == len(self._loader._batches):
+        if not self._hosts_agree:
+            # Not in `set_state`, which Orbax may call from another thread.
+            _check_hosts(self._loader._batches, self.step)
+            self._hosts_agree = True
+        if self.step >= len(self._loader._batches):
             self._halt()
             raise StopIteration
         try:
@@ -112,21 +123,30 @@ class LoaderIterator(grain.DataLoaderIterator):
     def start_prefetch(self) -> None:
         """Starts loading in the background, without waiting for the first `next`."""
         if self._running is None and self._error is None:
-            self._running = _Running(self._loader, self.step)
+            made = self._loader
+            self._running = Running(
+                made._batches, self.step, made._workers, made._threads, made._placer
+            )
             # It also runs if this iterator is dropped, and at exit, ahead of Grain's own clean-up.
             self._stop = multiprocessing.util.Finalize(self, self._running.stop, exitpriority=30)
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON values: the number of batches consumed, a version, and the fingerprint."""
+        return make_state(self._loader._batches, self.step)
+
     def get_state(self) -> bytes:
-        return json.dumps(make_state(self._loader._batches, self.step)).encode()
+        return json.dumps(self.state).encode()
 
     def set_state(self, state: bytes) -> None:
         try:
             content = json.loads(state)
         except (TypeError, ValueError) as error:
             raise InputError("set_state takes the bytes that get_state returned.") from error
-        step = step_of(self._loader._batches, content)
+        step = resume_step(self._loader._batches, content)
         self._halt()
         self.step, self._error = step, None
+        self._hosts_agree = self._loader._placer is None
 
     def close(self) -> None:
         """Stops the threads and workers, and frees the prefetched batches."""
@@ -142,105 +162,3 @@ class LoaderIterator(grain.DataLoaderIterator):
     def _halt(self) -> None:
         self._running = None
         self._stop()
-
-
-class _Running:
-    """Grain's own iterator, from a step on. All use of Grain's private parts is here."""
-
-    def __init__(self, loader: Loader, step: int) -> None:
-        self._workers = loader._workers
-        from_step = Loader(loader._batches, step, loader._workers, loader._threads)
-        self._iterator = grain.DataLoader.__iter__(from_step)
-        self._iterator.start_prefetch()
-
-    def take(self) -> Batch:
-        batch: Batch | _Failure = next(self._iterator)
-        if isinstance(batch, _Failure):
-            raise batch.error
-        if self._workers:
-            # Shared memory holds a file descriptor for each array, and leaks if it is kept.
-            return {key: np.array(leaf) for key, leaf in batch.items()}
-        return batch
-
-    def stop(self) -> None:
-        self._iterator._iterator.close()
-        self._iterator = None
-        if self._workers:
-            # Free the prefetched batches now, and wait for the thread that unlinks them.
-            gc.collect()
-            if unlinking := grain.multiprocessing.SharedMemoryArray._del_thread_pool:
-                unlinking.apply_async(int).wait(_MOST_WAIT_SECONDS)
-
-
-@dataclass(frozen=True)
-class _Steps:
-    """A Grain sampler of the steps from `start` on."""
-
-    start: int
-    stop: int
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-    def __getitem__(self, index: int) -> Any:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        return grain.RecordMetadata(index=index, record_key=self.start + index)
-
-
-class _Failure:
-    """An error that travels as a batch. After a raised one, Grain goes on without that worker."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # An arbitrary exception may not survive pickling, and that would hang the consumer.
-        error = self.error
-        plain = type(error)(str(error)) if isinstance(error, Error) else Error(repr(error))
-        plain.add_note("In the worker:\n" + "".join(traceback.format_exception(error)))
-        return _Failure, (plain,)
-
-
-class _Source:
-    """`Batches` for Grain. In a worker it is rebuilt at the first step, so that errors travel."""
-
-    def __init__(self, batches: Batches) -> None:
-        self._batches: Batches | bytes = batches
-        self._steps = len(batches)
-        self._lock = threading.Lock()
-
-    def __len__(self) -> int:
-        return self._steps
-
-    def __getitem__(self, step: int) -> Batch | _Failure:
-        try:
-            with self._lock:
-                if isinstance(self._batches, bytes):
-                    self._batches = pickle.loads(self._batches)
-                batches = self._batches
-            assert isinstance(batches, Batches)
-            return batches[step]
-        except Exception as error:  # noqa: BLE001 - the iterator raises it
-            return _Failure(error)
-
-    def __getstate__(self) -> tuple[bytes, int, int]:
-        return cloudpickle.dumps(self._batches), self._steps, os.getpid()
-
-    def __setstate__(self, state: tuple[bytes, int, int]) -> None:
-        self._batches, self._steps, sender = state
-        self._lock = threading.Lock()
-        parent = multiprocessing.parent_process()
-        if parent is not None and parent.pid == sender:
-            _follow(parent)
-
-
-def _follow(parent: multiprocessing.process.BaseProcess) -> None:
-    """Makes a worker leave Ctrl-C to its parent, and end if the parent is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -9,6 +9,16 @@ import jax
 from jaxtts_data.errors import OptionError
 
 
+def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:
+    """The sharding in a form that suits leaves of any rank."""
+    if not isinstance(sharding, jax.sharding.NamedSharding) or any(sharding.spec[1:]):
+        raise OptionError(
+            "sharding must be a NamedSharding that splits the batch axis alone, such as "
+            f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
+        )
+    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1]))
+
+
 @dataclass(frozen=True)
 class Shard:
     """Some of the `count` equal blocks into which every batch is cut."""
@@ -19,15 +29,8 @@ class Shard:
     @staticmethod
     def like(sharding: jax.sharding.NamedSharding) -> "Shard":
         """The blocks on this process's devices. With a model axis, hosts can share blocks."""
-        if not isinstance(sharding, jax.sharding.NamedSharding) or any(sharding.spec[1:]):
-            raise OptionError(
-                "sharding must be a NamedSharding that splits the batch axis alone, such as "
-                f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
-            )
-        rows = sharding.mesh.size
-        flat = jax.sharding.NamedSharding(
-            sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1])
-        )
+        flat = by_rows(sharding)
+        rows = flat.mesh.size
         (size,) = flat.shard_shape((rows,))
         slices = flat.addressable_devices_indices_map((rows,)).values()
         blocks = {(index[0].start or 0) // size for index in slices if index}

@@ -1,0 +1,175 @@
+"""Trains a small text-to-mel model on any mesh of devices, and resumes where it stopped.
+
+    pip install ".[examples]"
+    python colab/train_flax.py data/ljspeech --checkpoints runs/first
+
+On a pod, run it on every host with --distributed. The model is a toy, which spreads the characters
+evenly over the frames. What is worth copying is `train`.
+"""
+
+import argparse
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import orbax.checkpoint as ocp
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxtts_data as jd
+
+MEL = jd.features.Mel.xtts()
+TOKENIZER = jd.text.CharacterTokenizer()
+RECIPE = jd.recipes.TextToSpeech(tokenizer=TOKENIZER, sample_rate=MEL.sample_rate, max_seconds=12)
+OPTIMIZER = optax.chain(optax.clip_by_global_norm(1), optax.adamw(3e-3))
+
+Batch = dict[str, jax.Array]
+
+
+class Block(nnx.Module):
+    """A residual convolution that never sees padding, so a row's result is that of any bucket."""
+
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
+        self.norm = nnx.LayerNorm(width, rngs=rngs)
+        self.convolution = nnx.Conv(width, width, 5, rngs=rngs)
+
+    def __call__(self, x: jax.Array, mask: jax.Array) -> jax.Array:
+        return x + nnx.gelu(self.convolution(self.norm(x) * mask[..., None]))
+
+
+class TextToMel(nnx.Module):
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
+        self.embed = nnx.Embed(TOKENIZER.vocab_size, width, rngs=rngs)
+        self.encoder, self.decoder = Block(width, rngs), Block(width, rngs)
+        self.project = nnx.Linear(width, MEL.num_mels, rngs=rngs)
+
+    def __call__(self, batch: Batch, frame_lengths: jax.Array, frames: int) -> jax.Array:
+        """Returns log mels of shape (rows, bands, frames)."""
+        tokens, lengths = batch["tokens"], batch["tokens_lengths"]
+        x = self.encoder(self.embed(tokens), length_mask(lengths, tokens.shape[1]))
+        places = jnp.arange(frames) * lengths[:, None] // frame_lengths[:, None]
+        x = jnp.take_along_axis(x, places[..., None], axis=1, mode="clip")
+        x = self.decoder(x, length_mask(frame_lengths, frames))
+        return self.project(x).swapaxes(1, 2) - 4
+
+
+def length_mask(lengths: jax.Array, width: int) -> jax.Array:
+    return jnp.arange(width) < lengths[:, None]
+
+
+def make_steps(mesh: Mesh, width: int) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
+    """Returns the first state, `train_step(state, batch)` and `eval_step(params, batch)`."""
+    graph, params = nnx.split(TextToMel(width, nnx.Rngs(0)))
+    everywhere, rows = NamedSharding(mesh, PartitionSpec()), PartitionSpec("data")
+    # Each device transforms its own rows. Left to itself, XLA may gather them for the FFT.
+    mel = jax.shard_map(MEL, mesh=mesh, in_specs=rows, out_specs=rows)
+
+    def errors(params: Any, batch: Batch) -> dict[str, jax.Array]:
+        """Sums, not means: padding and filler rows must count for nothing."""
+        target = mel(batch["audio"], batch["audio_lengths"])
+        lengths, frames = MEL.frames(batch["audio_lengths"]), target.shape[-1]
+        error = jnp.abs(nnx.merge(graph, params)(batch, lengths, frames) - target).mean(axis=1)
+        mask = length_mask(lengths, frames) & batch["example_mask"][:, None]
+        records = batch["example_mask"].sum()
+        return {"error": (error * mask).sum(), "frames": mask.sum(), "records": records}
+
+    def loss(params: Any, batch: Batch) -> jax.Array:
+        sums = errors(params, batch)
+        return sums["error"] / jnp.maximum(sums["frames"], 1)
+
+    @functools.partial(jax.jit, donate_argnums=0, out_shardings=everywhere)
+    def train_step(state: Any, batch: Batch) -> tuple[Any, jax.Array]:
+        value, gradients = jax.value_and_grad(loss)(state["params"], batch)
+        updates, optimizer = OPTIMIZER.update(gradients, state["optimizer"], state["params"])
+        params = optax.apply_updates(state["params"], updates)
+        return {"params": params, "optimizer": optimizer}, value
+
+    state = jax.device_put({"params": params, "optimizer": OPTIMIZER.init(params)}, everywhere)
+    return state, train_step, jax.jit(errors, out_shardings=everywhere)
+
+
+def train(
+    corpus: jd.Corpus,
+    checkpoints: Path | str,
+    *,
+    steps: int = 300,
+    batch_size: int = 8,
+    max_shapes: int = 4,
+    width: int = 96,
+    save_every: int = 100,
+    workers: int = 0,
+    mesh: Mesh | None = None,
+    on_step: Callable[[int, Batch, jax.Array], None] = lambda step, batch, loss: None,
+) -> dict[str, float]:
+    """Trains up to `steps`, from the last checkpoint if there is one. Returns the evaluation."""
+    mesh = mesh or Mesh(np.array(jax.devices()), ("data",))
+    sharding = NamedSharding(mesh, PartitionSpec("data"))
+    training, validation = corpus.split(max(1, min(256, len(corpus) // 8)), seed=0)
+    sizes: dict[str, Any] = {"batch_size": batch_size, "max_shapes": max_shapes}
+    batches = jd.Batches(training, RECIPE, **sizes, seed=0)
+    held_out = jd.Batches(validation, dataclasses.replace(RECIPE, train=False), **sizes, epochs=1)
+    state, train_step, eval_step = make_steps(mesh, width)
+
+    folder = checkpoints if "://" in str(checkpoints) else Path(checkpoints).absolute()
+    with ocp.CheckpointManager(
+        folder, options=ocp.CheckpointManagerOptions(max_to_keep=2)
+    ) as saved:
+        start = 0
+        if saved.latest_step() is not None:
+            wanted = {"model": ocp.args.StandardRestore(state), "loader": ocp.args.JsonRestore()}
+            restored = saved.restore(saved.latest_step(), args=ocp.args.Composite(**wanted))
+            state, start = restored["model"], jd.resume_step(batches, restored["loader"])
+
+        loader = jd.loader(batches, sharding=sharding, start_step=start, workers=workers)
+        train_step = jd.precompile(train_step, batches, state, sharding=sharding)
+        eval_step = jd.precompile(eval_step, held_out, state["params"], sharding=sharding)
+
+        with iter(loader) as stream:
+            for step, batch in zip(range(start, steps), stream, strict=False):
+                state, loss = train_step(state, batch)
+                on_step(step, batch, loss)
+                if stream.step % save_every == 0 or stream.step == steps:
+                    model, position = ocp.args.StandardSave(state), ocp.args.JsonSave(stream.state)
+                    saved.save(stream.step, args=ocp.args.Composite(model=model, loader=position))
+
+    # One epoch holds each record once, and its filler rows are masked.
+    sums = [
+        jax.device_get(eval_step(state["params"], batch))
+        for batch in jd.loader(held_out, sharding=sharding)
+    ]
+    total = {key: sum(part[key].item() for part in sums) for key in sums[0]}
+    return {"loss": total["error"] / total["frames"], "records": total["records"]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus", help="the folder that `jaxtts-data convert` wrote")
+    parser.add_argument("--checkpoints", required=True, help="where to save, and to resume from")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--batch-size", type=int, default=8, help="rows across all devices")
+    parser.add_argument("--max-shapes", type=int, default=4)
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--distributed", action="store_true", help="join the other hosts of a pod")
+    options = vars(parser.parse_args())
+    if options.pop("distributed"):
+        jax.distributed.initialize()
+
+    def log(step: int, batch: Batch, loss: jax.Array) -> None:
+        if step % 25 == 0 and jax.process_index() == 0:
+            print(f"step {step}: loss {float(loss):.3f}", flush=True)
+
+    try:
+        result = train(jd.Corpus(options.pop("corpus")), **options, on_step=log)
+    except jd.Error as error:
+        parser.exit(1, f"Error: {error}\n")
+    print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""From one host's rows to global arrays on a mesh."""
+
+import json
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxtts_data.checkpoint import differences
+from jaxtts_data.errors import OptionError
+from jaxtts_data.filling import Batch
+from jaxtts_data.sharding import Shard, by_rows
+
+_MESSAGE_BYTES = 4096
+
+
+class Placer:
+    """Puts the rows that `Batches.shard_like(sharding)` gives on this process's devices."""
+
+    def __init__(self, sharding: jax.sharding.NamedSharding) -> None:
+        self._shard = Shard.like(sharding)
+        self._sharding = by_rows(sharding)
+
+    def __call__(self, batch: Batch) -> dict[str, jax.Array]:
+        return {key: self._place(leaf) for key, leaf in batch.items()}
+
+    def _place(self, leaf: np.ndarray) -> jax.Array:
+        blocks = self._shard.blocks
+        size = len(leaf) // len(blocks)
+
+        def rows(index: tuple[slice, ...] | None) -> np.ndarray:
+            start = blocks.index((index[0].start or 0) // size if index else 0) * size
+            return leaf[start : start + size]
+
+        shape = (size * self._shard.count, *leaf.shape[1:])
+        return jax.make_array_from_callback(shape, self._sharding, rows)
+
+
+def check_hosts_agree(parts: Mapping[str, str]) -> None:
+    """Raises on every host if any has other parts. All hosts must call it.
+
+    JAX does not notice hosts that pass different shapes: results are wrong, or the run hangs.
+    """
+    if jax.process_count() == 1:
+        return
+    message = json.dumps(dict(parts)).encode().ljust(_MESSAGE_BYTES)
+    gathered = multihost_utils.process_allgather(np.frombuffer(message, np.uint8))
+    first, *others = (json.loads(np.asarray(row).tobytes()) for row in gathered)
+    found = [
+        f"host {host} differs from host 0 in {changes}"
+        for host, other in enumerate(others, 1)
+        if (changes := differences(first, other))
+    ]
+    if found:
+        more = f"; and {len(found) - 3} more differ" if len(found) > 3 else ""
+        raise OptionError(
+            f"The hosts would load different batches: {'; '.join(found[:3])}{more}. "
+            "Give every host the same corpus, options and checkpoint."
+        )

@@ -1,0 +1,116 @@
+"""One host of a small pod, as a script: host.py JOB CORPUS FOLDER INDEX COUNT PORT."""
+
+import functools
+import hashlib
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxtts_data as jd
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "colab"))
+
+RECIPE = jd.recipes.TextToSpeech()
+
+
+def join(index, count, port):
+    from jax._src.lib import _jax
+
+    # JAX has no option for the address that gloo listens on.
+    gloo = _jax.make_gloo_tcp_collectives
+    _jax.make_gloo_tcp_collectives = functools.partial(gloo, hostname="127.0.0.1")
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address,
+        count,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )
+
+
+def say(**values):
+    print("@", json.dumps(values), flush=True)
+
+
+def row_hashes(batch):
+    """A hash of each row that this host's devices hold, by its place in the global batch."""
+    hashes = {}
+    for _, leaf in sorted(batch.items()):
+        rows = {}
+        for shard in leaf.addressable_shards:
+            rows |= dict(enumerate(np.asarray(shard.data), shard.index[0].start or 0))
+        for place, row in rows.items():
+            hashes.setdefault(place, hashlib.sha256()).update(row.tobytes())
+    return {place: state.hexdigest() for place, state in hashes.items()}
+
+
+def train(corpus, folder, workers=0, die_at=None):
+    import train_flax
+
+    def on_step(step, batch, loss):
+        say(step=step, rows=row_hashes(batch), loss=float(loss))
+        if step == die_at:
+            while not (folder / "4").is_dir():
+                time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sizes = {"steps": 10, "batch_size": 4, "max_shapes": 2, "width": 8, "save_every": 4}
+    say(evaluation=train_flax.train(corpus, folder, **sizes, workers=workers, on_step=on_step))
+
+
+def meshes(corpus, folder):
+    batches = jd.Batches(corpus, RECIPE, batch_size=8)
+    devices = np.array(jax.devices()).reshape(2, 2)
+    layouts = {
+        "model within hosts": Mesh(devices, ("data", "model")),
+        "model across hosts": Mesh(devices, ("model", "data")),
+        "rows alternate": Mesh(devices.T.reshape(4, 1), ("data", "model")),
+    }
+    for name, mesh in layouts.items():
+        sharding = NamedSharding(mesh, PartitionSpec("data"))
+        with iter(jd.loader(batches, sharding=sharding, start_step=5)) as stream:
+            batch = next(stream)
+        total = jax.jit(lambda batch: batch["audio_lengths"].sum())(batch)
+        read = batches.shard_like(sharding).record_ids(5).tolist()
+        say(mesh=name, rows=row_hashes(batch), total=int(total), read=read)
+
+    odd = jax.process_index()
+    mismatches = {
+        "corpus": (jd.Batches(corpus.select(min_seconds=odd), RECIPE, batch_size=8), 0),
+        "seed": (jd.Batches(corpus, RECIPE, batch_size=8, seed=odd), 0),
+        "buckets": (jd.Batches(corpus, RECIPE, batch_size=8 + odd), 0),
+        "step": (batches, odd),
+    }
+    for name, (other, step) in mismatches.items():
+        try:
+            jd.loader(other, sharding=sharding, start_step=step)
+        except jd.OptionError as error:
+            say(mismatch=name, error=str(error))
+    stream = iter(jd.loader(batches, sharding=sharding))
+    stream.set_state(iter(jd.loader(batches, start_step=odd)).get_state())
+    try:
+        next(stream)
+    except jd.OptionError as error:
+        say(mismatch="state", error=str(error))
+
+
+JOBS = {
+    "train": train,
+    "train until killed": functools.partial(train, die_at=6),
+    "train with a worker": functools.partial(train, workers=1),
+    "meshes": meshes,
+}
+
+if __name__ == "__main__":
+    job, corpus, folder, index, count, port = sys.argv[1:]
+    if int(count) > 1:
+        join(int(index), int(count), port)
+    JOBS[job](jd.Corpus(corpus), Path(folder))
