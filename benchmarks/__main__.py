@@ -11,7 +11,16 @@ from pathlib import Path
 from .data import Data
 from .harness import Scoreboard
 
-_BENCHMARKS = ("xtts", "memory")
+_BENCHMARKS = (
+    "xtts",
+    "memory",
+    "naturalspeech2",
+    "wavegrad",
+    "capspeech",
+    "conjoined",
+    "text_to_speech",
+    "training",
+)
 
 
 def main() -> None:

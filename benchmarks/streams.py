@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import soundfile
 import torch
 
 import jaxtts_data as jd
 
-from .harness import Stream
+from .data import Data
+from .harness import Scoreboard, Stream, race
 
 BATCH = 32
 WORKER_COUNTS = (0, 1, 2)
@@ -33,6 +35,28 @@ def plain_torch(dataset: Any, collate: Callable[[list[Any]], Any]) -> dict[str, 
         return (BATCH for _ in loader)
 
     return by_workers(stream)
+
+
+def against_torch(
+    title: str, batches: jd.Batches, dataset: Any, data: Data, board: Scoreboard
+) -> None:
+    """Races a recipe against a dataset, with a `collate` function, that does the same work."""
+    contenders = {
+        "jaxtts_data": ours(batches),
+        "Plain torch": plain_torch(dataset, dataset.collate),
+    }
+    rates = race(contenders, data.rounds, data.seconds)
+    board.rates(title, rates)
+    ratio = rates["jaxtts_data"].median / rates["Plain torch"].median
+    board.at_least(f"{title}: times plain torch", ratio, 3)
+
+
+def read(path: str) -> torch.Tensor:
+    return torch.from_numpy(soundfile.read(path, dtype="float32")[0])
+
+
+def lengths(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    return torch.tensor([len(tensor) for tensor in tensors])
 
 
 def padded(tensors: Sequence[torch.Tensor], value: float = 0) -> torch.Tensor:

@@ -14,7 +14,6 @@ import grain
 import lhotse
 import numpy as np
 import safetensors.numpy
-import soundfile
 import torch
 from array_record.python.array_record_module import ArrayRecordReader
 from lhotse.dataset import DynamicBucketingSampler
@@ -24,10 +23,9 @@ import jaxtts_data as jd
 
 from .data import Data
 from .harness import Scoreboard, Stream, race
-from .streams import BATCH, by_workers, ours, padded, plain_torch
+from .streams import BATCH, by_workers, lengths, ours, padded, plain_torch, read
 
 _PROMPT = (66150, 132300)
-_READ_OPTIONS = {"readahead_buffer_size": "0", "max_parallelism": "0"}
 
 
 def run(data: Data, board: Scoreboard) -> None:
@@ -107,7 +105,7 @@ def _shards(folder: Path) -> list[str]:
 
 
 def _grain(folder: Path, tokenizer: Any, workers: int) -> Iterator[int]:
-    source = grain.sources.ArrayRecordDataSource(_shards(folder), _READ_OPTIONS)
+    source = grain.sources.ArrayRecordDataSource(_shards(folder))
     loader = grain.DataLoader(
         data_source=source,
         sampler=grain.samplers.IndexSampler(len(source), shuffle=True, seed=0),
@@ -126,7 +124,7 @@ class _TorchXTTS(torch.utils.data.Dataset):
 
     def __getitem__(self, number: int) -> tuple[torch.Tensor, ...]:
         path, text = self.listing[number]
-        audio = torch.from_numpy(soundfile.read(path, dtype="float32")[0]).clip_(-1, 1)
+        audio = read(path).clip_(-1, 1)
         tokens = torch.tensor(self.tokenizer.encode(text, "en"), dtype=torch.int32)
         start, end = _prompt(len(audio), random.randint)
         prompt = torch.nn.functional.pad(audio[start:end], (0, _PROMPT[1] - end + start))
@@ -137,9 +135,9 @@ def _collate(items: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
     tokens, audio, prompts, spans = zip(*items, strict=True)
     return {
         "padded_text": padded(tokens),
-        "text_lengths": torch.tensor([len(ids) for ids in tokens]),
+        "text_lengths": lengths(tokens),
         "wav": padded(audio)[:, None],
-        "wav_lengths": torch.tensor([len(samples) for samples in audio]),
+        "wav_lengths": lengths(audio),
         "conditioning": torch.stack(prompts)[:, None, None],
         "cond_idxs": torch.stack(spans),
     }
@@ -147,7 +145,7 @@ def _collate(items: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
 
 def _ceiling(folder: Path, batches: jd.Batches) -> dict[str, Stream]:
     """Reads the same records and fills the same arrays, with every decision made beforehand."""
-    options = ",".join(f"{key}:{value}" for key, value in _READ_OPTIONS.items())
+    options = "readahead_buffer_size:0,max_parallelism:0"
     readers = [ArrayRecordReader(path, options) for path in _shards(folder)]
     places = [(reader, [row]) for reader in readers for row in range(reader.num_records())]
     steps = []

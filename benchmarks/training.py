@@ -1,0 +1,63 @@
+"""The Flax example, fed by our buckets and by batches padded to their longest row."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxtts_data as jd
+from colab import train_flax
+
+from .data import Data
+from .harness import Scoreboard
+
+_STEPS = 100
+_ROWS = 8
+
+
+def run(data: Data, board: Scoreboard) -> None:
+    corpus, mesh = jd.Corpus(data.corpus()), Mesh(np.array(jax.devices()), ("data",))
+    sharding = NamedSharding(mesh, PartitionSpec("data"))
+    compilations = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.append(event.endswith("backend_compile_duration"))
+    )
+    print(f"\n### The Flax example, on {jax.devices()[0].device_kind}\n")
+    print(f"| Batches | Compilations | Seconds to step {_STEPS} | Waiting for data |")
+    print("|---|---|---|---|")
+    shares = {}
+    for name, shapes in (("Eight buckets", 8), ("Padded to the longest row", 1)):
+        state, step, _ = train_flax.make_steps(mesh, width=96)
+        compilations.clear()
+        start = time.perf_counter()
+        batches = jd.Batches(corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes)
+        if shapes > 1:
+            step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
+            stream = iter(jd.loader(batches, sharding=sharding))
+        else:
+            stream = _padded_to_longest(batches, sharding)
+        looping, waited = time.perf_counter(), 0.0
+        for _ in range(_STEPS):
+            before = time.perf_counter()
+            batch = next(stream)
+            waited += time.perf_counter() - before
+            state, _ = jax.block_until_ready(step(state, batch))
+        end = time.perf_counter()
+        shares[name] = waited / (end - looping)
+        print(
+            f"| {name} | {sum(compilations)} | {end - start:.1f} | {shares[name]:.2%} |", flush=True
+        )
+    print()
+    board.at_most("Percent of the steps' time spent waiting", 100 * shares["Eight buckets"], 2)
+
+
+def _padded_to_longest(batches: jd.Batches, sharding: NamedSharding) -> Iterator[Any]:
+    """Random batches, as a usual collate function leaves them."""
+    for batch in itertools.islice(jd.loader(batches), _STEPS):
+        for key in ("audio", "tokens"):
+            batch[key] = batch[key][:, : batch[f"{key}_lengths"].max()]
+        yield jax.device_put(batch, sharding)
