@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .estimating import dry_run
     from .exporting import export
     from .inspection import inspect
+    from .map_style import from_dataset
     from .summary import Summary
     from .synthetic import synthesize
     from .utterance import RejectedError, Rejection, Utterance
@@ -29,6 +30,7 @@ __all__ = [
     "demo",
     "dry_run",
     "export",
+    "from_dataset",
     "inspect",
     "synthesize",
     "verify",
@@ -43,6 +45,7 @@ _MODULES = {
     "synthetic": ("synthesize",),
     "estimating": ("dry_run",),
     "exporting": ("export",),
+    "map_style": ("from_dataset",),
     "summary": ("Summary",),
     "utterance": ("RejectedError", "Rejection", "Utterance"),
     "verification": ("verify",),

@@ -1,0 +1,9 @@
+"""`Batches` for PyTorch trainers. It needs the `torch` extra, and starts no JAX backend."""
+
+from jaxtts_data.errors import import_extra
+
+import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
+
+from jaxtts_data.torch.loading import Loader, loader  # noqa: E402
+
+__all__ = ["Loader", "loader"]

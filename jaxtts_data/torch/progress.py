@@ -1,0 +1,72 @@
+"""The loader's `sampler`: where it is in which epoch, and that as a state."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from jaxtts_data.checkpoint import make_state, step_of
+from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.options import whole
+from jaxtts_data.torch.dealing import Dealer, Place, Turn
+
+
+class Progress(torch.utils.data.Sampler[Turn]):
+    """Yields the turns from `place` on. Only the loader's iterator moves `place`.
+
+    Attributes:
+        moves_on: Whether the next iteration starts the next epoch, instead of at `place`.
+    """
+
+    def __init__(self, dealer: Dealer) -> None:
+        self._dealer, self._length = dealer, dealer.count()
+        self.place = dealer.start(0)
+        self.moves_on = self._restored = False
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Turn]:
+        return self._dealer.turns(self.place)
+
+    @property
+    def epoch(self) -> int:
+        return self.place.epoch + self._dealer.finished(self.place)
+
+    def begin(self) -> None:
+        """Notes that an iteration starts."""
+        if self.moves_on:
+            self.place = self._dealer.start(self.place.epoch + 1)
+        self.moves_on = False
+
+    def reach(self, place: Place) -> None:
+        """Notes that everything before a place was consumed."""
+        self.place, self.moves_on, self._restored = place, True, False
+
+    def set_epoch(self, epoch: int) -> None:
+        """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
+        epoch = whole("epoch", epoch, 0)
+        if not (self._restored and epoch == self.place.epoch):
+            self.place, self._restored = self._dealer.start(epoch), False
+        self.moves_on = False
+
+    def state_dict(self) -> dict[str, Any]:
+        state = make_state(self._dealer.batches, self.place.step)
+        return state | {"epoch": self.place.epoch, "merged": list(self.place.merged)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        try:
+            step = step_of(self._dealer.batches, state)
+        except OptionError as error:
+            error.add_note('With the torch loader, go on by calling set_epoch(state["epoch"]).')
+            raise
+        epoch, merged = state.get("epoch"), state.get("merged")
+        if not isinstance(epoch, int) or epoch < 0 or not isinstance(merged, list | tuple):
+            raise InputError("This state has no epoch. Pass what a torch loader's state_dict gave.")
+        steps = self._dealer.steps(epoch)
+        if not steps.start <= step <= steps.stop or any(
+            n not in steps or n <= step for n in merged
+        ):
+            raise InputError(f"The loader's state is damaged: its steps are not in epoch {epoch}.")
+        self.place, self._restored = Place(epoch, step, tuple(merged)), True
+        self.moves_on = self._dealer.finished(self.place)
