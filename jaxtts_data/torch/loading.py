@@ -166,13 +166,14 @@ class Loader(torch.utils.data.DataLoader[Any]):
         """The place after the batches consumed, as JSON values. Every rank's is the same."""
         return self._progress.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
         """Makes the next iteration go on from a state, under any numbers of ranks and workers.
 
-        Raises:
-            OptionError: if the state is of another stream. The message says what changed.
+        Args:
+            allow_changes: A state of another stream is an error that says what changed. Log that
+                instead, and go on in the same epoch, at the nearest step that it has.
         """
-        self._progress.load_state_dict(state)
+        self._progress.load_state_dict(state, allow_changes)
         self._close_iterator()
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from jaxtts_data.checkpoint import make_state, step_of
+from jaxtts_data.checkpoint import make_state, resume_step
 from jaxtts_data.errors import InputError, OptionError
 from jaxtts_data.options import whole
 from jaxtts_data.torch.dealing import Dealer, Place, Turn
@@ -54,16 +54,18 @@ class Progress(torch.utils.data.Sampler[Turn]):
         state = make_state(self._dealer.batches, self.place.step)
         return state | {"epoch": self.place.epoch, "merged": list(self.place.merged)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
         try:
-            step = step_of(self._dealer.batches, state)
+            step = resume_step(self._dealer.batches, state, allow_changes=allow_changes)
         except OptionError as error:
-            error.add_note('With the torch loader, go on by calling set_epoch(state["epoch"]).')
+            error.add_note("With the torch loader, pass allow_changes=True to load_state_dict.")
             raise
         epoch, merged = state.get("epoch"), state.get("merged")
         if not isinstance(epoch, int) or epoch < 0 or not isinstance(merged, list | tuple):
             raise InputError("This state has no epoch. Pass what a torch loader's state_dict gave.")
         steps = self._dealer.steps(epoch)
+        if allow_changes and state.get("fingerprint") != self._dealer.batches.fingerprint:
+            step, merged = min(max(step, steps.start), steps.stop), ()
         if not steps.start <= step <= steps.stop or any(
             n not in steps or n <= step for n in merged
         ):

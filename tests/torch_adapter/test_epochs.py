@@ -177,6 +177,15 @@ def test_wrong_options_are_refused_at_the_start(labels, count, options, message)
         jd.torch.loader(counted(labels, count), **options)
 
 
+@pytest.mark.parametrize(("consumed", "epoch", "left"), [(1, 0, 3), (9, 1, 4)])
+def test_changes_can_be_allowed(labels, caplog, consumed, epoch, left):
+    old, new = (jd.torch.loader(counted(labels, count, max_shapes=1)) for count in (50, 13))
+    list(itertools.islice(old, consumed))
+    new.load_state_dict(old.state_dict(), allow_changes=True)
+    assert (new.epoch, len(list(new))) == (epoch, left)
+    assert "corpus" in caplog.text
+
+
 def test_a_second_sharding_is_refused(labels):
     with pytest.raises(jd.OptionError, match="deals rows to ranks itself"):
         jd.torch.loader(counted(labels, 9).shard(0, 2))
