@@ -10,6 +10,7 @@ import pytest
 
 import jaxtts_data as jd
 
+from . import layouts
 from .support import python
 from .text.vocabularies import write_vocabulary
 
@@ -30,6 +31,10 @@ def files(tmp_path_factory):
     jd.converters.convert(folder / "LJSpeech-1.1", folder / "data/ljspeech", language="en")
     write_vocabulary(folder / "vocab.json")
     write_vocabulary(folder / "dlas_tokenizer.json", added=["[SPACE]"])
+    layouts.amphion(folder / "processed", 40, dataset="libritts", zero_pitch=0.2)
+    layouts.capspeech(folder / "CapSpeech", 24)
+    layouts.text(folder)
+    (folder / "config.json").write_text('{"audio": {"trim_db": 60}}')
     return folder
 
 
