@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import jaxtts_data as jd
 from jaxtts_data.files import StrPath
 from jaxtts_data.options import whole
-from jaxtts_data.report import Report
 from jaxtts_data.store.manifest import MANIFEST, UNFINISHED
+from jaxtts_data.stream.report import Report
 from jaxtts_data.wording import counted
 
 from .conversion import convert

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxtts_data import features, recipes, text, transforms
     from jaxtts_data import torch as torch
-    from jaxtts_data.batches import Batches
-    from jaxtts_data.checkpoint import resume_step
-    from jaxtts_data.compiling import precompile
     from jaxtts_data.errors import CorpusError, DamageError, Error, InputError, OptionError
+    from jaxtts_data.feed.checkpoint import resume_step
+    from jaxtts_data.feed.compiling import precompile
+    from jaxtts_data.feed.loading import loader
     from jaxtts_data.flags import RowFlag
-    from jaxtts_data.loading import loader
     from jaxtts_data.plan.weights import Weights
     from jaxtts_data.store.corpus import Corpus
+    from jaxtts_data.stream.batches import Batches
 
 __all__ = [
     "Batches",
@@ -40,11 +40,11 @@ __all__ = [
 
 _SUBPACKAGES = ("converters", "features", "recipes", "text", "torch", "transforms")
 _MODULES = {
-    "batches": ("Batches",),
-    "checkpoint": ("resume_step",),
-    "compiling": ("precompile",),
+    "stream.batches": ("Batches",),
+    "feed.checkpoint": ("resume_step",),
+    "feed.compiling": ("precompile",),
     "flags": ("RowFlag",),
-    "loading": ("loader",),
+    "feed.loading": ("loader",),
     "plan.weights": ("Weights",),
     "errors": ("CorpusError", "DamageError", "Error", "InputError", "OptionError"),
     "store.corpus": ("Corpus",),

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from jaxtts_data.audio import Array
-from jaxtts_data.batches import Batches
 from jaxtts_data.errors import Error, OptionError
-from jaxtts_data.loading import _MOST_THREADS, _cores
+from jaxtts_data.feed.loading import _MOST_THREADS, _cores
 from jaxtts_data.options import one_of, whole
 from jaxtts_data.recipes import XTTS
-from jaxtts_data.sharding import Shard
+from jaxtts_data.stream.batches import Batches
+from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.torch.dataset import TurnDataset
 from jaxtts_data.torch.dealing import Dealer, Turn
 from jaxtts_data.torch.progress import Progress

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxtts_data.filling import Batch
 from jaxtts_data.recipes.spec import Spec
+from jaxtts_data.stream.filling import Batch
 
 
 def longest(spec: Spec, parts: Sequence[Batch]) -> dict[str, int]:

@@ -9,12 +9,12 @@ from typing import Any, Self
 import grain
 import jax
 
-from jaxtts_data.batches import Batches
-from jaxtts_data.checkpoint import make_state, resume_step
-from jaxtts_data.device import Placer, check_hosts_agree
 from jaxtts_data.errors import Error, InputError, OptionError
+from jaxtts_data.feed.checkpoint import make_state, resume_step
+from jaxtts_data.feed.device import Placer, check_hosts_agree
+from jaxtts_data.feed.running import Running, grain_arguments
 from jaxtts_data.options import whole
-from jaxtts_data.running import Running, grain_arguments
+from jaxtts_data.stream.batches import Batches
 
 # More threads than this only queue for the GIL.
 _MOST_THREADS = 8

@@ -14,9 +14,9 @@ from jaxtts_data.flags import RowFlag
 from jaxtts_data.plan.hashing import Random, at, derive
 from jaxtts_data.plan.passes import Passes
 from jaxtts_data.plan.schedule import FILLER
-from jaxtts_data.planning import Plan
 from jaxtts_data.recipes.spec import Example, Spec
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.stream.planning import Plan
 from jaxtts_data.transforms.audio import Resample
 from jaxtts_data.transforms.pad import Layout
 

@@ -11,22 +11,22 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxtts_data import bucket_file
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
-from jaxtts_data.filling import ROW_LEAVES, Batch, Filler
-from jaxtts_data.fingerprint import fingerprint_parts
 from jaxtts_data.options import one_of, whole
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Weights
-from jaxtts_data.planning import make_plan
 from jaxtts_data.recipes.spec import Recipe
-from jaxtts_data.report import Report, make_report
-from jaxtts_data.sharding import Shard
-from jaxtts_data.sizing import BucketEntry, Sizing
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.stream import bucket_file
+from jaxtts_data.stream.filling import ROW_LEAVES, Batch, Filler
+from jaxtts_data.stream.fingerprint import fingerprint_parts
+from jaxtts_data.stream.planning import make_plan
+from jaxtts_data.stream.report import Report, make_report
+from jaxtts_data.stream.sharding import Shard
+from jaxtts_data.stream.sizing import BucketEntry, Sizing
 
 
 class Batches:

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from jaxtts_data.batches import Batches
 from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.stream.batches import Batches
 
 _log = logging.getLogger("jaxtts_data")
 
@@ -63,6 +63,3 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
         for name in {**old, **new}
         if old.get(name) != new.get(name)
     )
-
-
-step_of = resume_step

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.schedule import PLAN_VERSION
-from jaxtts_data.planning import Plan
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.stream.planning import Plan
 
 
 def fingerprint_parts(plan: Plan) -> dict[str, str]:

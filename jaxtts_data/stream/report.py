@@ -9,8 +9,8 @@ import numpy as np
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.buckets import outliers
-from jaxtts_data.planning import Plan
 from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.stream.planning import Plan
 from jaxtts_data.wording import counted, some_of, table
 
 _MOST_GROUPS = 20

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxtts_data.checkpoint import differences
 from jaxtts_data.errors import OptionError
-from jaxtts_data.filling import Batch
-from jaxtts_data.sharding import Shard, by_rows
+from jaxtts_data.feed.checkpoint import differences
+from jaxtts_data.stream.filling import Batch
+from jaxtts_data.stream.sharding import Shard, by_rows
 
 _MESSAGE_BYTES = 4096
 

@@ -7,9 +7,9 @@ import jax
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxtts_data.batches import Batches
 from jaxtts_data.errors import Error, OptionError
-from jaxtts_data.sharding import by_rows
+from jaxtts_data.stream.batches import Batches
+from jaxtts_data.stream.sharding import by_rows
 
 
 class Precompiled:

@@ -12,8 +12,8 @@ from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Groups, Weights, resolve
 from jaxtts_data.recipes import rules
 from jaxtts_data.recipes.spec import Recipe, Rule, Spec
-from jaxtts_data.sizing import Sizing, needed_widths
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.stream.sizing import Sizing, needed_widths
 
 
 @dataclass(frozen=True, eq=False)

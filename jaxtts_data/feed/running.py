@@ -17,10 +17,10 @@ import grain
 import jax
 import numpy as np
 
-from jaxtts_data.batches import Batches
-from jaxtts_data.device import Placer
 from jaxtts_data.errors import Error
-from jaxtts_data.filling import Batch
+from jaxtts_data.feed.device import Placer
+from jaxtts_data.stream.batches import Batches
+from jaxtts_data.stream.filling import Batch
 
 _MOST_WAIT_SECONDS = 5
 _AHEAD_ON_DEVICES = 2

@@ -1,0 +1,1 @@
+"""Getting batches to a training loop: the loader, devices, compiling and checkpoints."""

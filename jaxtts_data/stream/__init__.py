@@ -1,0 +1,1 @@
+"""`Batches`: planning a stream, filling its batches, and describing it."""
