@@ -17,10 +17,9 @@ from jaxtts_data.store.manifest import INDEX, MANIFEST
 from jaxtts_data.wording import some_of
 
 from .intake import text, trees
-from .intake.names import AUDIO_SUFFIXES
 from .options import Described, build, describe, flag
 from .readers import FORMATS
-from .source import GUESS, Intake, Match, Source
+from .source import GUESS, Intake, Match, Source, is_sidecar
 from .utterance import Item
 
 _MANIFEST_NAME = re.compile(
@@ -150,9 +149,8 @@ def _manifests(source: Source) -> list[str]:
     """Files whose names promise transcripts, which reading the bare audio would drop."""
     if not source.path.is_dir():
         return []
-    paths = trees.files_below(source, _MANIFEST_NAME, 1)[:20]
-    beside_audio = (any(p.with_suffix(end).exists() for end in AUDIO_SUFFIXES) for p in paths)
-    return [source.name(path) for path, own in zip(paths, beside_audio, strict=True) if not own]
+    paths = trees.files_below(source, _MANIFEST_NAME, 3)[:20]
+    return [source.name(path) for path in paths if not is_sidecar(path)]
 
 
 def _others(best: Choice, choices: list[Choice]) -> tuple[str, ...]:

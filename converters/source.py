@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.errors import OptionError
+from jaxtts_data.store.manifest import INDEX, SHARDS, UNFINISHED
 
 from .extras import Extras
-from .intake.names import is_audio_name
+from .intake.names import AUDIO_SUFFIXES, is_audio_name
 from .options import option
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
@@ -26,6 +27,7 @@ _SPLITS = re.compile(
     r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])", re.IGNORECASE
 )
 _LIST_NAME = re.compile(r"\.[ct]sv|meta|manifest|list|train|val|dev|test", re.IGNORECASE)
+_JUNK = ("__MACOSX", "lost+found")
 _MOST_CANDIDATES = 200
 
 
@@ -134,7 +136,10 @@ class Source:
         candidates = [file for file in self.files if file.name.lower().endswith(endings)]
         # There may be a million transcripts beside them.
         candidates.sort(key=lambda file: not _LIST_NAME.search(file.name))
-        found = [file for file in candidates[:_MOST_CANDIDATES] if fits(file)]
+        found = [
+            f for f in candidates[:_MOST_CANDIDATES] if not (f.suffix == ".txt" and is_sidecar(f))
+        ]
+        found = [file for file in found if fits(file)]
         main = [file for file in found if stem(file).lower() == "metadata"]
         if len(main) == 1:
             return Match(tuple(main), rank + 15, tuple(f for f in found if f not in main))
@@ -148,7 +153,7 @@ def listing(folder: Path) -> tuple[list[Path], list[Path]]:
     with os.scandir(folder) as entries:
         names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
     files = [folder / name for name, is_folder in names if not is_folder]
-    return files, [folder / name for name, is_folder in names if is_folder and name != "__MACOSX"]
+    return files, [folder / name for name, is_folder in names if is_folder and name not in _JUNK]
 
 
 def _glimpse(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -157,12 +162,23 @@ def _glimpse(folder: Path) -> tuple[list[Path], list[Path]]:
     clips: list[tuple[str, bool]] = []
     with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name[0] != "." and entry.name != "__MACOSX":
+            if entry.name[0] != "." and entry.name not in _JUNK:
                 is_clip = is_audio_name(entry.name) and not entry.is_dir()
                 (clips if is_clip else names).append((entry.name, entry.is_dir()))
+    if (SHARDS, True) in names and {(INDEX, False), (UNFINISHED, True)} & set(names):
+        return [], []  # A converted corpus, perhaps the one that is being written.
     names = sorted(names + heapq.nsmallest(1000, clips))
     files = [folder / name for name, is_folder in names if not is_folder]
     return files, [folder / name for name, is_folder in names if is_folder]
+
+
+def is_sidecar(path: Path) -> bool:
+    """Whether a file describes the one audio file of its name."""
+    return any(
+        path.with_name(name + suffix).exists()
+        for name in {stem(path), path.stem}
+        for suffix in AUDIO_SUFFIXES[:6]
+    )
 
 
 def stem(path: Path) -> str:

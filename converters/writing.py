@@ -45,7 +45,7 @@ def write(
         piece_seconds: Cut audio that has no text and no arrays into equal pieces of at most this.
         metadata: JSON values for `corpus.metadata`.
         shared: Arrays for `corpus.shared`.
-        workers: How many processes decode. By default one a core; 0 uses this process.
+        workers: How many processes decode. By default one a core, plus one; 0 uses this process.
         strict: Fail at the first rejection.
         overwrite: Replace a corpus at `dst`, once the new one is complete.
         append: Add to a corpus at `dst`.

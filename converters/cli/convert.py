@@ -74,7 +74,7 @@ def _convert(
     piece_seconds: Annotated[
         float | None, _option("Cut audio without text into equal pieces of at most this.", "S")
     ] = None,
-    workers: Annotated[int | None, _option("Processes. By default, one a core.", "N")] = None,
+    workers: Annotated[int | None, _option("By default, the cores plus one.", "N")] = None,
     strict: Annotated[bool, _switch("--strict", "Fail at the first rejected row.")] = False,
     overwrite: Annotated[bool, _switch("--overwrite", "Replace the corpus at DST.")] = False,
     append: Annotated[bool, _switch("--append", "Add to the corpus at DST.")] = False,

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Any
 
 from ..utterance import RejectedError
@@ -22,7 +23,7 @@ def label(value: Any, name: str) -> str:
 
 def seconds(value: Any, name: str) -> float | None:
     """A time such as 1.5, "1,5" or "0:01.5", or None for an empty cell."""
-    text = label(value, name).replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", label(value, name)).replace("\u2212", "-")
     if not text:
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):

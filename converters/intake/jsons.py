@@ -19,7 +19,7 @@ from .tables import Row
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN = re.compile(r"[\s,\ufeff\0\x1a]*")
+_BETWEEN = re.compile(r"(?:[\s,\ufeff\0\x1a]++|(?:#|//)[^\n]*+\n)*+")
 _COMMENT = ("#", "//")
 
 
@@ -45,7 +45,7 @@ def first_objects(path: Path, source: Source) -> list[dict[str, Any]]:
 
 def _values(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
     with closing(text.chunks(path, source)) as chunks:
-        start = next(chunks, "").lstrip("\ufeff \t\r\n")
+        start = _BETWEEN.sub("", next(chunks, ""), count=1)
     if start.startswith("[") or re.match(r"\{\s*\n", start):
         yield from _streamed(path, source, is_array=start.startswith("["))
         return

@@ -118,4 +118,4 @@ def _overlap(raw: str, normalised: str) -> bool:
 
 
 def _are_labels(cells: list[str]) -> bool:
-    return 10 * sum(len(cell) > 130 or bool(_SENTENCE.search(cell)) for cell in cells) <= len(cells)
+    return 4 * sum(len(cell) > 130 or bool(_SENTENCE.search(cell)) for cell in cells) <= len(cells)

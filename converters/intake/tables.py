@@ -91,13 +91,13 @@ class Table:
 
         Args:
             names: The columns' keys, in place of the header's. A column named "" is left out.
-            quoting: "csv" or "none", if the format settles it.
+            quoting: "csv" or "none": the format's own, for when the content leaves a doubt.
         """
         keys = list(names or self.header or ())
         if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
             raise InputError(f"{self._name} has two columns named {repeated[0]!r}. Rename one.")
         splitter = Splitter(self.splitter.separator, len(keys))
-        as_csv = (self.source.intake.quoting or quoting or self._quoting(splitter)) == "csv"
+        as_csv = (self.source.intake.quoting or self._quoting(splitter, quoting)) == "csv"
         split = splitter.csv if as_csv else splitter.literal
         if self.titles:
             self.source.notes["title_line"] += self.titles
@@ -134,7 +134,7 @@ class Table:
             return False
         return [column_key(cell) for cell in cells] == self.header
 
-    def _quoting(self, splitter: Splitter) -> str:
+    def _quoting(self, splitter: Splitter, usual: str | None) -> str:
         first_is_name = not any(" " in row[0] for row in self.sample) and len(self.sample) > 0
         if self.header and self.header[0] not in ("id", "utt_id", "uid"):
             first_is_name = False
@@ -147,6 +147,8 @@ class Table:
             doubt = "every row has a cell in quotes"
         else:
             return "csv" if written else "none"
+        if usual:
+            return usual
         raise InputError(
             f"{self._name} can be read in two ways: {doubt}. Pass --quoting none to keep every "
             "quote as text, or --quoting csv to remove those that wrap a cell."

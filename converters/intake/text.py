@@ -15,6 +15,7 @@ from jaxtts_data.errors import InputError
 
 from .. import limits
 from ..source import Source
+from ..utterance import RejectedError
 
 _T = TypeVar("_T")
 _BOMS = {
@@ -127,15 +128,22 @@ def head(path: Path, source: Source) -> list[tuple[int, str]]:
 
 
 def transcript(path: Path, source: Source) -> str:
-    """The whole of a small file, with its lines joined by spaces."""
+    """The whole of one clip's text file, with its lines joined by spaces.
+
+    Raises:
+        RejectedError: if this file is unusable.
+        InputError: if it is in another encoding, as the others will be too.
+    """
     text = io.StringIO()
-    for _, line in lines(path, source):
-        text.write(line.strip() + " ")
-        if text.tell() > limits.LINE_CHARACTERS:
-            raise InputError(
-                f"{path} has over {limits.LINE_CHARACTERS:,} characters, which is the limit for a "
-                "transcript. Check that it is one."
-            )
+    try:
+        for _, line in lines(path, source):
+            text.write(line.strip() + " ")
+            if text.tell() > limits.LINE_CHARACTERS:
+                raise InputError(f"{path} has over {limits.LINE_CHARACTERS:,} characters.")
+    except EncodingError:
+        raise
+    except InputError as error:
+        raise RejectedError("not_a_transcript", str(error)) from error
     return text.getvalue().strip()
 
 
@@ -175,5 +183,5 @@ def _encoding(start: bytes, path: Path | str, source: Source) -> str:
     if max(even, odd) > len(start) / 16 and min(even, odd) <= max(even, odd) / 8:
         return "utf-16-be" if even > odd else "utf-16-le"
     if even + odd > len(start) / 64:
-        raise InputError(f"{path} is not a text file. Pass a manifest, or a corpus's folder.")
+        raise InputError(f"{path} is not a text file: it holds zero bytes.")
     return {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(named, named)

@@ -2,6 +2,7 @@
 
 import math
 import stat
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +105,8 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
 def _label(utterance: Utterance, name: str) -> str:
     value = getattr(utterance, name)
     if isinstance(value, str | int | np.integer):
-        return str(value)
+        # One speaker must not become two for the way that an accent was composed.
+        return unicodedata.normalize("NFC", str(value)) if name == "speaker" else str(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):  # As pandas has it.
         return ""
     raise InputError(f"{utterance.id!r}: {name} must be a str, not {type(value).__name__}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array, resample, resampled_length
+from jaxtts_data.audio import Array, resample, resampled_length, to_float, to_pcm16
 from jaxtts_data.errors import InputError
 from jaxtts_data.store.record import Record
 
@@ -87,8 +87,9 @@ class RecordMaker:
         samples = resample(samples, rate, new_rate)
         if not len(samples):
             raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
-        clip = self._settings.codec == "float32" and samples.dtype != np.int16
-        return np.clip(samples, -1, 1) if clip else samples
+        if self._settings.codec == "float32":
+            return np.clip(to_float(samples), -1, 1)
+        return to_pcm16(samples)
 
     def _recording(self, utterance: Utterance, stack: ExitStack, *, cut: bool) -> Recording:
         audio: Any = utterance.audio

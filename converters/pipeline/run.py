@@ -86,7 +86,8 @@ def _outcomes(tasks: Iterator[Task], run: Run, report: Report) -> Generator[tupl
     in_process = run.workers == 0 or trivial
     pending: deque[tuple[Task, Future[Outcome], int]] = deque()
     read = finished = ahead = 0
-    with InProcess() if in_process else Workers(run.workers or available_cores()) as executor:
+    # One more than the cores, since a worker waits for the disk at the end of each shard.
+    with InProcess() if in_process else Workers(run.workers or available_cores() + 1) as executor:
         for task in itertools.chain(first, tasks, [None]):
             if task is not None:
                 size = task.file("items").stat().st_size
@@ -139,7 +140,7 @@ def _finish(path: Path, claim: Claim, done: list[tuple[Task, Outcome]], extras: 
         abandon(folder)
         if claim.landed and claim.base:
             return Summary(path, 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
-        raise InputError(_nothing_usable(done, rejected, notes))
+        raise InputError(_nothing_usable(done, rejected, +notes))
     extras.check()
     current = {piece.index for piece in pieces}
     stale = sum(file not in current for file in (folder / UNFINISHED).glob("*-*.parquet"))

@@ -128,7 +128,10 @@ def _excluded(source: Source, options: Options, locator: Locator) -> set[Path]:
 
 
 def _with_text(utterance: Utterance, sidecar: Path, source: Source) -> Item:
-    words = text.transcript(sidecar, source)
+    try:
+        words = text.transcript(sidecar, source)
+    except RejectedError as error:
+        return error.at(utterance.id, utterance.where)
     if sidecar.suffix.lower() == ".lab" and _ALIGNMENT.match(words):
         message = f"{sidecar.name} holds times and labels, not a transcript."
         return Rejection(utterance.id, "not_a_transcript", utterance.where, message)

@@ -64,7 +64,7 @@ def _rows(source: Source, inputs: Sequence[Path]) -> Iterator[Row | Rejection]:
         assert table is not None
         # validated.tsv repeats the splits, and holds more clips than they do.
         repeats = stem(path).lower() == "validated" and len(inputs) > 1
-        for row in table.rows(quoting="none" if table.splitter.separator == "\t" else None):
+        for row in table.rows(quoting="none"):
             if isinstance(row, Row):
                 clip = label(row.cells["path"], "path").replace("\\", "/").rpartition("/")[2]
                 row.cells.update(id=without_suffix(clip), path=clip and f"clips/{clip}")

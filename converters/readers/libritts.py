@@ -9,7 +9,7 @@ from ..intake import text, trees
 from ..intake.paths import Locator, walk
 from ..intake.tables import Table
 from ..source import LAYOUT, Match, Source, stem
-from ..utterance import Item, Rejection, Utterance
+from ..utterance import Item, RejectedError, Rejection, Utterance
 
 _TABLE = re.compile(r".+\.trans\.tsv", re.IGNORECASE)
 _TEXT = re.compile(r"\d+_\d+_\d+_\d+\.normalized\.txt", re.IGNORECASE)
@@ -61,5 +61,8 @@ def _transcripts(
     for file in files:
         if _TEXT.fullmatch(file.name) and (id := stem(file)) not in listed:
             original = by_name.get(f"{id}.original.txt")
-            raw = text.transcript(original, source) if original else ""
-            yield id, raw, text.transcript(file, source), source.name(file)
+            try:
+                raw = text.transcript(original, source) if original else ""
+                yield id, raw, text.transcript(file, source), source.name(file)
+            except RejectedError as error:
+                yield error.at(id, source.name(file))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..intake import text, trees
-from ..intake.keyed import keyed_lines
 from ..intake.paths import Locator
+from ..intake.tables import Table
 from ..source import LAYOUT, Match, Source, split_of
-from ..utterance import Item, Utterance
+from ..utterance import Item, Rejection, Utterance
 
 _TRANSCRIPTS = "transcripts.txt"
 
@@ -18,7 +18,9 @@ def find(source: Source, options: None) -> Match | None:
         path = source.child(folder, _TRANSCRIPTS)
         if path is None or not source.child(folder, "audio") or source.is_another_file(path):
             return False
-        return any(re.match(r"\s*\d+_\d+_\d+\s", line) for _, line in text.head(path, source))
+        return any(
+            re.match(r'[\s"]*\d+_\d+_\d+"? *[\t,;|]', line) for _, line in text.head(path, source)
+        )
 
     folders = trees.folders_with(source, holds, 2)
     paths = tuple(path for folder in folders if (path := source.child(folder, _TRANSCRIPTS)))
@@ -31,16 +33,21 @@ def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item
         named = re.fullmatch(r"mls_([a-z]+)(_opus)?", folder.parent.name)
         language = trees.language_code(named[1]) if named else ""
         genders = trees.genders(source, folder, "metainfo.txt")
-        for id, words, where in keyed_lines(path, source):
+        table = Table.sniff(path, source, separator="\t")
+        for row in table.rows(["id", "text"], quoting="none") if table else ():
+            if isinstance(row, Rejection):
+                yield row
+                continue
+            id: str = row.cells["id"]
             speaker, book, *_ = [*id.split("_"), ""]
             utterance = Utterance(
                 id,
-                text=words,
+                text=row.cells["text"],
                 speaker=speaker,
                 language=language,
                 split=split_of(folder),
                 fields=genders.get(speaker, {}),
-                where=where,
+                where=row.where,
             )
             yield trees.located(locator, f"audio/{speaker}/{book}/{id}", folder, utterance)
         locator.count_unused()

@@ -12,7 +12,7 @@ from ..intake.columns import Columns
 from ..intake.names import column_key
 from ..intake.rows import RowReader, name_of
 from ..intake.tables import Row
-from ..source import MANIFEST, Match, Source, split_of
+from ..source import GUESS, MANIFEST, Match, Source, split_of
 from ..utterance import Item
 
 Options = Columns
@@ -21,14 +21,12 @@ _FILE = re.compile(r".*\.parquet|data-\d+-of-\d+\.arrow", re.IGNORECASE)
 
 def find(source: Source, options: Options) -> Match | None:
     paths = trees.files_below(source, _FILE, 3)
-    # A file that cannot be opened stays in, so that reading says so.
     paths = [p for p in paths if p.name.lower() != "metadata.parquet" or len(paths) == 1]
     schema = next(filter(None, map(parquet.schema_of, paths[:5])), None)
-    if not paths or not (schema is None or source.named or _with_audio(options, schema).named):
-        return None
-    if schema is None and source.path.is_dir() and not source.named:
-        return Match(tuple(paths), MANIFEST - 15)
-    return Match(tuple(paths), MANIFEST)
+    if schema is None:  # Reading will say that they are damaged.
+        return Match(tuple(paths), GUESS + 1) if paths else None
+    fits = source.named or "audio" in _with_audio(options, schema).named
+    return Match(tuple(paths), MANIFEST) if fits else None
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:

@@ -11,7 +11,7 @@ from ..intake.names import is_audio_name
 from ..intake.paths import Locator, walk
 from ..options import option
 from ..source import LAYOUT, Match, Source
-from ..utterance import Item, Utterance
+from ..utterance import Item, RejectedError, Utterance
 
 _MIC = re.compile(r"_mic\d$")
 
@@ -43,9 +43,14 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     for folder, files in walk(texts):
         for file in filter(lambda file: file.suffix.lower() == ".txt", files):
             ids.add(file.stem)
+            try:
+                words = text.transcript(file, source)
+            except RejectedError as error:
+                yield error.at(file.stem, source.name(file))
+                continue
             utterance = Utterance(
                 file.stem,
-                text=text.transcript(file, source),
+                text=words,
                 speaker=folder.name,
                 fields=info.get(folder.name.removeprefix("p"), {}),
                 where=source.name(file),
@@ -63,7 +68,7 @@ def _speakers(source: Source, root: Path) -> dict[str, dict[str, Any]]:
     """By id without its "p", which the old release leaves out."""
     path = source.child(root, "speaker-info.txt")
     info = {}
-    for _, line in text.lines(path, source) if path else ():
+    for _, line in text.lines(path, source.tolerant()) if path else ():
         cells = line.partition("(")[0].split()
         if len(cells) >= 4 and cells[1].isdecimal():
             fields = {"age": int(cells[1]), "gender": cells[2], "accent": cells[3]}

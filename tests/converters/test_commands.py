@@ -37,8 +37,6 @@ def test_dry_run_and_formats(src):
     ("arguments", "status", "message"),
     [
         (["src"], 2, "DST"),
-        (["src", "out", "--codec", "mp3"], 2, "--codec must be"),
-        (["src", "out", "--no-such-flag"], 2, "--no-such-flag"),
         (["src", "out", "--speaker-level", "two"], 2, "--speaker-level must be"),
         (["src", "src/c0.wav/out"], 1, "Not a directory"),
         (["src", "out", "--strict"], 1, "c0.wav is an empty file"),

@@ -104,9 +104,7 @@ def test_a_kill_at_each_step_of_the_commit(mode, src, tmp_path):
 
     clean = convert(src, destination("clean"), **options)[0]
     # The job's file is first, then come the task's four, and the rest are the commit's.
-    for rename in {"--overwrite": (3, 9, 10, 12), "--append": (7, 10, 11), "--strict": (1, 5, 11)}[
-        mode
-    ]:
+    for rename in {"--overwrite": (9, 10, 12), "--append": (7, 11), "--strict": (1, 4, 11)}[mode]:
         dst = destination(str(rename))
         arguments = [rename, "convert", src, dst, "--workers", 0, mode]
         killed = subprocess.run(

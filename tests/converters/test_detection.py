@@ -1,11 +1,13 @@
 """Choosing a format, and the dry run."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import jaxtts_data as jd
 
 from . import layouts
-from .corpora import CLIPS, column, contents, convert, noise, put, put_lines
+from .corpora import CLIPS, column, contents, convert, encoded, noise, put, put_lines
 
 
 def test_metadata_wins_and_the_rest_is_named(src):
@@ -98,3 +100,16 @@ def test_a_dry_run_estimates_from_a_sample_and_writes_nothing(src, dst):
     summary = convert(src, dst, sample_rate=24000)[1]
     assert estimate.seconds == pytest.approx(summary.seconds, rel=0.02)
     assert estimate.bytes == pytest.approx(sum(map(len, contents(dst).values())), rel=0.1)
+
+
+def test_a_transcript_is_not_taken_for_a_manifest(src):
+    put(src / "yes.wav", noise(0))
+    put(src / "yes.txt", "Yes, please.")
+    assert column(convert(src)[0], "text") == ["Yes, please."]
+
+
+def test_a_corpus_inside_its_source_is_not_read(src):
+    table = pa.table({"audio": [{"bytes": encoded(noise(0)), "path": "a.wav"}], "text": ["A"]})
+    pq.write_table(table, src / "train.parquet")
+    for _ in range(2):
+        assert convert(src, src / "out", overwrite=True)[1].inputs == ("train.parquet",)

@@ -91,6 +91,7 @@ def test_ways_of_saving_tables(layout, src):
         "spaces": lambda _: "".join(" | ".join(row) + "\n" for row in rows),
         "tabs": lambda _: "".join("\t".join(row) + "\n" for row in rows),
         "commas": saved(rows),
+        "tabs with quoting": saved(rows, delimiter="\t"),
         "semicolons": saved(rows, delimiter=";"),
         "all quoted": saved(rows, delimiter="|", quoting=csv.QUOTE_ALL),
         "title": lambda text: (
@@ -116,7 +117,7 @@ def test_ways_of_saving_json(src):
     (file,) = text_files(src)
     rows = [json.loads(line) for line in file.read_text().splitlines()]
     changes = {
-        "array": lambda _: json.dumps(rows),
+        "array": lambda _: "// made on Monday\n" + json.dumps(rows),
         "indented array": lambda _: json.dumps(rows, indent=2).encode("utf-16"),
         "indented objects": lambda _: "\n".join(json.dumps(row, indent=1) for row in rows),
         "trailing commas": lambda text: text.replace("}\n", "},\n"),

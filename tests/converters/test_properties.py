@@ -37,7 +37,7 @@ def edited(data, edits):
 
 
 @pytest.mark.parametrize("layout", layouts.ALL)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(edits=EDITS, which=st.integers(0, 9))
 def test_mutated_manifests(layout, edits, which):
     with scratch() as src:

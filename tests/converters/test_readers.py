@@ -124,13 +124,13 @@ def test_vctk_092_takes_one_microphone(src):
 def test_common_voice_takes_each_validated_clip_once(src):
     tables = {"train": "a", "test": "b", "validated": "abc", "other": "d"}
     for name, clips in tables.items():
-        rows = (f'"Two ""of"" {clip}"\t{clip}\tme' for clip in clips)
+        rows = (f'"Two" of {clip}"\t{clip}\tme' for clip in clips)
         put_lines(src / f"{name}.tsv", ["sentence\tpath\tclient_id", *rows])
     for clip in "abcd":
         put(src / f"clips/{clip}.mp3", noise(0, 8000))
     corpus, summary = convert(src)
     assert column(corpus, "split") == ["train", "test", "validated"]
-    assert corpus[0]["text"] == '"Two ""of"" a"'
+    assert corpus[0]["text"] == '"Two" of a"'
     assert summary.notes == {"clip_in_no_table_read": 1, "validated_clip_in_a_split": 2}
     assert summary.others == ("other.tsv (commonvoice)",)
     assert column(convert(src, subset="other")[0], "id") == ["d"]
@@ -267,6 +267,7 @@ def test_transcripts_beside_some_of_the_audio(src):
     layouts.audio(src, CLIPS)
     (src / "c0.txt").unlink()
     put_lines(src / "c1.lab", ["0 100 sil", "100 250 ah"])
-    assert convert(src)[1].rejected == {"missing_transcript": 1, "not_a_transcript": 1}
+    put(src / "c5.lab", bytes(range(9)) * 9)
+    assert convert(src)[1].rejected == {"missing_transcript": 1, "not_a_transcript": 2}
     assert column(convert(src, transcripts="optional")[0], "text")[:2] == ["", "NA"]
     assert column(convert(src, transcripts="ignore")[0], "text") == [""] * 6
