@@ -34,7 +34,9 @@ def run(data: Data, board: Scoreboard) -> None:
         state, step, _ = train_flax.make_steps(mesh, width=96)
         compilations.clear()
         start = time.perf_counter()
-        batches = jd.Batches(corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes)
+        batches = jd.Batches(
+            corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes, compact=True
+        )
         if shapes > 1:
             step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
             stream = iter(jd.loader(batches, sharding=sharding))

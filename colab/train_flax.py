@@ -72,6 +72,7 @@ def make_steps(mesh: Mesh, width: int) -> tuple[Any, Callable[..., Any], Callabl
 
     def errors(params: Any, batch: Batch) -> dict[str, jax.Array]:
         """Sums, not means: padding and filler rows must count for nothing."""
+        batch = RECIPE.expand(batch)
         target = mel(batch["audio"], batch["audio_lengths"])
         lengths, frames = MEL.frames(batch["audio_lengths"]), target.shape[-1]
         error = jnp.abs(nnx.merge(graph, params)(batch, lengths, frames) - target).mean(axis=1)
@@ -111,7 +112,7 @@ def train(
     mesh = mesh or Mesh(np.array(jax.devices()), ("data",))
     sharding = NamedSharding(mesh, PartitionSpec("data"))
     training, validation = corpus.split(max(1, min(256, len(corpus) // 8)), seed=0)
-    sizes: dict[str, Any] = {"batch_size": batch_size, "max_shapes": max_shapes}
+    sizes: dict[str, Any] = {"batch_size": batch_size, "max_shapes": max_shapes, "compact": True}
     batches = jd.Batches(training, RECIPE, **sizes, seed=0)
     held_out = jd.Batches(validation, dataclasses.replace(RECIPE, train=False), **sizes, epochs=1)
     state, train_step, eval_step = make_steps(mesh, width)

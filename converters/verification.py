@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxtts_data.cores import available_cores
 from jaxtts_data.errors import DamageError, InputError
 from jaxtts_data.files import StrPath
 from jaxtts_data.store import index
@@ -17,7 +18,6 @@ from jaxtts_data.store.record import LABELS, Record
 from jaxtts_data.wording import counted, some_of
 
 from .pipeline.progress import Report, progress_bar
-from .pipeline.workers import available_cores
 
 
 @dataclass(frozen=True)

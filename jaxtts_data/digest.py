@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_to_json = json.JSONEncoder(sort_keys=True).encode
+
 
 def digest(*parts: Any) -> str:
     """A SHA-256 hex digest of arrays (dtype, shape and values), bytes and JSON values."""
@@ -20,7 +22,7 @@ def digest_all(parts: Iterable[Any]) -> str:
             state.update(f"{part.dtype.name}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+            data = part if isinstance(part, bytes) else _to_json(part).encode()
             state.update(f"{len(data)}:".encode())
             state.update(data)
     return state.hexdigest()

@@ -23,7 +23,7 @@ def load_pickle(path: str | os.PathLike[str]) -> Any:
     It may hold arrays, NumPy scalars, numbers, strings, bytes, None, and lists, tuples, sets and
     dicts of those. Anything else, like a missing or damaged file, raises `InputError`.
     """
-    return _unpickle(io.BytesIO(_read(path)), path)
+    return unpickle(io.BytesIO(_read(path)), path)
 
 
 def load_npy(path: str | os.PathLike[str]) -> np.ndarray:
@@ -43,7 +43,7 @@ def load_npy(path: str | os.PathLike[str]) -> np.ndarray:
         raise InputError(
             f"{path} is not a complete .npy file ({error}). Save it again with numpy.save."
         ) from error
-    array = _unpickle(file, path)
+    array = unpickle(file, path)
     if not isinstance(array, np.ndarray):
         raise InputError(f"{path} holds no array. Save it again with numpy.save.")
     return array
@@ -56,7 +56,7 @@ def _read(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _unpickle(file: io.BytesIO, path: str | os.PathLike[str]) -> Any:
+def unpickle(file: io.BytesIO, path: str | os.PathLike[str]) -> Any:
     try:
         # Python 2 wrote the data of an array as a string, which only latin1 keeps intact.
         return _Unpickler(file, encoding="latin1").load()

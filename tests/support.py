@@ -20,7 +20,7 @@ def noise(seed, samples):
 
 
 def write(folder, utterances, **options):
-    jd.converters.write(utterances, folder, **{"workers": 1, **options})
+    jd.converters.write(utterances, folder, **{"workers": 0, **options})
     return jd.Corpus(folder)
 
 

@@ -1,5 +1,7 @@
 import dataclasses
 import pickle
+import threading
+import time
 
 import jax
 import numpy as np
@@ -179,3 +181,21 @@ def test_wrong_arguments_are_explained(corpus, speech_folder):
         jd.Batches(corpus.select(min_seconds=99), xtts(), batch_size=2)
     with pytest.raises(jd.OptionError, match="how many samples make a second"):
         jd.Batches(corpus, Own(), batch_seconds=20)
+
+
+def test_reads_overlap_while_storage_is_slow_and_change_nothing(corpus):
+    waiting, most, lock = [0], [0], threading.Lock()
+
+    def slow(record):
+        with lock:
+            waiting[0] += 1
+            most[0] = max(most[0], waiting[0])
+        time.sleep(0.02)
+        with lock:
+            waiting[0] -= 1
+        return record
+
+    quick, delayed = (jd.Batches(corpus, Own(c), batch_size=8) for c in ({}, {"prepare": slow}))
+    for step in range(8):
+        assert_same(delayed[step], quick[step])
+    assert most[0] > 1

@@ -1,14 +1,11 @@
 import json
 import pickle
-import resource
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grain
 import numpy as np
-import psutil
 import pyarrow.compute as pc
 import pytest
 import safetensors.numpy
@@ -180,27 +177,30 @@ def test_moving_the_folder_changes_nothing(corpus, own_folder):
     assert moved.index == corpus.index
 
 
+OPEN_FILES = """
+import resource, sys
+from concurrent.futures import ThreadPoolExecutor
+import psutil
+import jaxtts_data as jd
+
+def open_shards():
+    return sum(sys.argv[1] in file.path for file in psutil.Process().open_files())
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200))
+many = jd.Corpus.concat([jd.Corpus(f"{sys.argv[1]}/{n}") for n in range(250)])
+print(len(many.index), open_shards())
+with ThreadPoolExecutor(4) as pool:
+    print(len(list(pool.map(many.__getitem__, [*range(250)] * 3))), open_shards())
+del many
+print(open_shards())
+"""
+
+
 def test_shards_open_lazily_and_open_files_are_bounded(tmp_path):
     write(tmp_path / "0", [clip(0, 0.01)])
-    for n in range(1, 150):
+    for n in range(1, 250):
         shutil.copytree(tmp_path / "0", tmp_path / str(n))
-
-    def open_shards():
-        return sum(str(tmp_path) in file.path for file in psutil.Process().open_files())
-
-    many = jd.Corpus.concat([jd.Corpus(tmp_path / str(n)) for n in range(150)])
-    assert len(many.index) == 150
-    assert open_shards() == 0
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            assert {r["id"] for r in pool.map(many.__getitem__, [*range(150)] * 3)} == {"clip-0"}
-        assert 0 < open_shards() <= 50
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    del many
-    assert open_shards() == 0
+    assert python("-c", OPEN_FILES, tmp_path).stdout == "250 0\n750 50\n0\n"
 
 
 def test_opening_and_converting_load_no_framework(speech_folder):

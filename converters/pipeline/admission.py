@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.errors import InputError
-from jaxtts_data.store.record import LABELS, check_name
+from jaxtts_data.store.record import LABELS, check_name, piece_id
 
 from ..arrays import path_or_array
 from ..idset import IdSet
@@ -32,10 +32,6 @@ class Admitted:
     item: Item
     weight: int = 0
     stamps: tuple[int, ...] = ()
-
-
-def piece_id(id: str, number: int) -> str:
-    return f"{id}#{number:04d}"
 
 
 def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[Admitted]:

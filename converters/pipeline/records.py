@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtts_data.audio import Array, resample, resampled_length, to_float, to_pcm16
 from jaxtts_data.errors import InputError
-from jaxtts_data.store.record import Record
+from jaxtts_data.store.record import Record, piece_id
 
 from .. import limits
 from ..arrays import load_arrays
@@ -24,7 +24,7 @@ from ..decoding.recording import (
     too_long,
 )
 from ..utterance import RejectedError, Utterance
-from .admission import normalised, piece_id
+from .admission import normalised
 from .settings import Settings
 
 # Manifests round their times, and decoders disagree on the padding of lossy files.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from jaxtts_data.cores import available_cores
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import CorpusError, InputError, OptionError
 from jaxtts_data.store import index
@@ -28,7 +29,7 @@ from .destination import Claim, abandon, claimed
 from .progress import Report, progress_bar
 from .settings import Settings
 from .tasks import Outcome, Task, cut_tasks, run_task
-from .workers import InProcess, WorkerDiedError, Workers, available_cores
+from .workers import InProcess, WorkerDiedError, Workers
 
 # How far reading may run ahead of the workers, in bytes of items on disk.
 _AHEAD_BYTES = 1 << 30

@@ -44,10 +44,6 @@ class WorkerDiedError(CorpusError):
     crash = ""
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 class InProcess(Executor):
     """Runs each call at once, in the caller."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.errors import InputError
-from jaxtts_data.pickles import _unpickle
+from jaxtts_data.pickles import unpickle
 
 from .. import limits
 from ..idset import IdSet
@@ -102,7 +102,7 @@ def _torch_load(path: Path) -> Any:
     if len(data) > limits.ARRAY_BYTES:
         raise InputError(f"{path} holds over {limits.ARRAY_BYTES:,} bytes, which is the limit.")
     file = io.BytesIO(data)
-    content = _unpickle(file, path)
+    content = unpickle(file, path)
     if isinstance(content, int) and content == _LEGACY_MAGIC:
-        _version, _platform, content = (_unpickle(file, path) for _ in range(3))
+        _version, _platform, content = (unpickle(file, path) for _ in range(3))
     return content

@@ -8,6 +8,7 @@ accelerator wants static shapes and a dense one.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from jaxtts_data.features.mel import Mel
 
 # NumPy transforms this many windowed samples at a time, so that they stay in the cache.
-_BLOCK_SAMPLES = 1 << 16
+_BLOCK_SAMPLES = 1 << 17
+# The FFT takes frames in SIMD lanes, and any left over by other code, which may round otherwise.
+_LANES = 16
 
 
 class _Constants(NamedTuple):
@@ -38,14 +41,15 @@ def margin(mel: Mel) -> int:
 
 
 def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-    """Works row by row and without BLAS, so neither the batch nor threads can change a bit."""
-    if audio.ndim == 1 and lengths is None:
-        return _numpy_row(mel, audio)
+    """Works without BLAS, so neither the batch nor threads can change a bit of a row."""
     rows, width = audio.shape[:-1], audio.shape[-1]
-    lengths = np.broadcast_to(width if lengths is None else lengths, rows)
+    if lengths is None:
+        bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width))
+        return bands.reshape(*rows, *bands.shape[1:])
+    lengths = np.broadcast_to(lengths, rows)
     out = np.zeros((*rows, mel.num_mels, mel.frames(width)), np.float32)
     for row in np.ndindex(rows):
-        bands = _numpy_row(mel, audio[row][: lengths[row]])
+        bands = _numpy_rows(mel, audio[row][None, : lengths[row]])[0]
         out[row][:, : bands.shape[1]] = bands
     return out
 
@@ -105,23 +109,35 @@ def _compress(xp: ModuleType, mel: Mel, constants: _Constants, bands: Any) -> An
     return bands if mel.clip is None else bands.clip(*mel.clip)
 
 
-def _numpy_row(mel: Mel, audio: np.ndarray) -> np.ndarray:
-    constants, pad, count = _constants(mel), margin(mel), mel.frames(len(audio))
-    if count == 0:
-        return np.zeros((mel.num_mels, 0), np.float32)
+def _numpy_rows(mel: Mel, audio: np.ndarray) -> np.ndarray:
+    """Clips of one length: `(rows, samples)` to `(rows, num_mels, frames)`."""
+    (rows, samples), size = audio.shape, mel.fft_size
+    constants, pad, count = _constants(mel), margin(mel), mel.frames(samples)
+    bands = np.empty((rows, mel.num_mels, count), np.float32)
+    if not bands.size:
+        return bands
     signal = _signal(np, mel, audio)
-    if mel.pad_mode == "reflect" and len(signal) > pad:  # np.pad gives the same, more slowly.
-        padded = np.concatenate([signal[pad:0:-1], signal, signal[-2 : -2 - pad : -1]])
+    if mel.pad_mode == "reflect" and samples > pad:  # np.pad gives the same, more slowly.
+        padded = np.concatenate([signal[:, pad:0:-1], signal, signal[:, -2 : -2 - pad : -1]], 1)
     else:
-        padded = np.pad(signal, pad, mel.pad_mode if len(signal) else "constant")
-    strides = (mel.hop_length * padded.itemsize, padded.itemsize)
-    frames = np.ndarray((count, mel.fft_size), np.float32, padded, strides=strides)
+        padded = np.pad(signal, ((0, 0), (pad, pad)), mel.pad_mode if samples else "constant")
+    padded = np.ascontiguousarray(padded)
+    strides = (padded.strides[0], mel.hop_length * padded.itemsize, padded.itemsize)
+    frames = np.ndarray((rows, count, size), np.float32, padded, strides=strides)
 
-    blocks, step, bins = [], max(1, _BLOCK_SAMPLES // mel.fft_size), constants.filters.shape[1]
-    for start in range(0, count, step):
-        spectrum = constants.rfft(frames[start : start + step] * constants.window, workers=1)
-        blocks.append(constants.filters @ _energy(np, mel, spectrum)[:, :bins].T)
-    bands = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+    # A block is several short rows, or part of a long one.
+    span = min(count, max(1, _BLOCK_SAMPLES // size))
+    height, bins = min(rows, max(1, _BLOCK_SAMPLES // size // count)), constants.filters.shape[1]
+    windowed = np.zeros((-(-height * span // _LANES) * _LANES, size), np.float32)
+    for row in range(0, rows, height):
+        for start in range(0, count, span):
+            block = frames[row : row + height, start : start + span]
+            used = len(block) * block.shape[1]
+            np.multiply(block, constants.window, out=windowed[:used].reshape(block.shape))
+            spectrum = constants.rfft(windowed[: -(-used // _LANES) * _LANES], workers=1)
+            made = constants.filters @ _energy(np, mel, spectrum)[:used, :bins].T
+            made = made.reshape(-1, *block.shape[:2]).swapaxes(0, 1)
+            bands[row : row + height, :, start : start + span] = made
     out: np.ndarray = _compress(np, mel, constants, bands)
     return out
 

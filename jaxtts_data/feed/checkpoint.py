@@ -43,6 +43,8 @@ def resume_step(batches: Batches, state: Any, *, allow_changes: bool = False) ->
     step, parts = state.get("step"), state.get("parts")
     if not isinstance(step, int) or step < 0 or not isinstance(parts, Mapping):
         raise InputError("The loader's state is damaged: it has no step, or no fingerprint.")
+    if batches._plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
+        raise InputError("This state is a torch loader's, in an epoch that only it can resume.")
     if changes := differences(parts, batches._fingerprint_parts):
         if not allow_changes:
             raise OptionError(

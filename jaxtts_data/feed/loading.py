@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing.util
-import os
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -15,9 +14,6 @@ from jaxtts_data.feed.device import Placer, check_hosts_agree
 from jaxtts_data.feed.running import Running, grain_arguments
 from jaxtts_data.options import whole
 from jaxtts_data.stream.batches import Batches
-
-# More threads than this only queue for the GIL.
-_MOST_THREADS = 8
 
 
 def loader(
@@ -49,7 +45,7 @@ def loader(
         raise OptionError(f"start_step={start_step} is past the last of {len(batches):,} steps.")
     workers = whole("workers", workers, 0)
     if threads is None:
-        threads = max(1, min(_MOST_THREADS, _cores() // max(1, workers)))
+        threads = max(1, batches._useful_threads() // max(1, workers))
     placer = None
     if sharding is not None:
         # First, so that a host with other sizes does not fail alone and leave the rest waiting.
@@ -59,11 +55,9 @@ def loader(
 
 
 def _check_hosts(batches: Batches, step: int) -> None:
-    check_hosts_agree({**batches._fingerprint_parts, "step": str(step)})
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    check_hosts_agree(
+        {**batches._fingerprint_parts, "step": str(step), "compact": str(batches._compact)}
+    )
 
 
 class Loader(grain.DataLoader):

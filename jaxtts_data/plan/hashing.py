@@ -27,9 +27,10 @@ def mix(x: _Bits) -> _Bits:
     return mixed
 
 
-def at(key: int, counter: int) -> int:
+def at(key: int, counter: _Bits) -> _Bits:
     """The 64 random bits at one position of a key's stream. They can serve as a key in turn."""
-    return mix((key + (counter + 1) * _GOLDEN) & _MASK)
+    state: _Bits = (key + (counter + 1) * _GOLDEN) & _MASK
+    return mix(state)
 
 
 def derive(seed: int, purpose: str) -> int:
@@ -46,18 +47,30 @@ def permute(key: int, size: int, position: int) -> int:
     A Feistel network permutes a rectangle that is barely larger than `size`, and is applied again
     to the few results that fall outside.
     """
+    position = _feistel(key, size, position)
+    while position >= size:
+        position = _feistel(key, size, position)
+    return position
+
+
+def permute_span(key: int, size: int, start: int, stop: int) -> npt.NDArray[Any]:
+    """`permute` for each position from `start` up to `stop`."""
+    elements = _feistel(key, size, np.arange(start, stop, dtype=np.uint64))
+    for place in np.flatnonzero(elements >= size).tolist():
+        elements[place] = permute(key, size, start + place)
+    return elements.astype(np.int64)
+
+
+def _feistel(key: int, size: int, position: _Bits) -> _Bits:
     height = math.isqrt(size - 1) + 1
     width = -(-size // height)
+    row, column = position // width, position % width
     # With a few bits on each side, the network needs more rounds to reach every order.
-    rounds = range(0, 4 if size > 256 else 8, 2)
-    while True:
-        row, column = divmod(position, width)
-        for round_ in rounds:
-            row = (row + at(key, column * 8 + round_)) % height
-            column = (column + at(key, row * 8 + round_ + 1)) % width
-        position = row * width + column
-        if position < size:
-            return position
+    for round_ in (0, 2) if size > 256 else (0, 2, 4, 6):
+        row = (row + at(key, column * 8 + round_) % height) % height
+        column = (column + at(key, row * 8 + round_ + 1) % width) % width
+    moved: _Bits = row * width + column
+    return moved
 
 
 class Random:

@@ -1,13 +1,14 @@
 """An endless sequence of permutations, in which no batch holds an element twice."""
 
-from array import array
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxtts_data.plan.hashing import at, permute
+import numpy as np
+
+from jaxtts_data.audio import Array
+from jaxtts_data.plan.hashing import at, permute, permute_span
 
 _MOST_OPENINGS = 1024
-_openings: dict[tuple["Passes", int], Sequence[int]] = {}
+_openings: dict[tuple["Passes", int], Array] = {}
 
 
 class Passes(NamedTuple):
@@ -34,7 +35,7 @@ class Passes(NamedTuple):
     def draw(self, number: int) -> int:
         pass_, offset = divmod(number, self.size)
         if offset < 2 * self.window and offset < sum(self._seam(pass_)):
-            return self._opening(pass_)[offset]
+            return int(self._opening(pass_)[offset])
         return permute(at(self.key, pass_), self.size, offset)
 
     def _seam(self, pass_: int) -> tuple[int, int]:
@@ -46,14 +47,14 @@ class Passes(NamedTuple):
         before = pass_ * self.size % self.window
         return before, -before % self.window
 
-    def _opening(self, pass_: int) -> Sequence[int]:
+    def _opening(self, pass_: int) -> Array:
         # Under two batches a pass, its end overlaps its own reordered opening, so openings depend
         # on one another. The chain ends at a pass that starts a batch: within `window` passes.
         first = pass_
         while (opening := _openings.get((self, first))) is None and self._overlaps(first):
             first -= 1
         if opening is None:
-            opening = self._reorder(first, ())
+            opening = self._reorder(first, np.zeros(0, np.int64))
         for later in range(first + 1, pass_ + 1):
             opening = self._reorder(later, opening)
         if len(_openings) >= _MOST_OPENINGS:
@@ -65,18 +66,15 @@ class Passes(NamedTuple):
         before = self._seam(pass_)[0]
         return before > 0 and self.size - before < sum(self._seam(pass_ - 1))
 
-    def _reorder(self, pass_: int, last_opening: Sequence[int]) -> Sequence[int]:
+    def _reorder(self, pass_: int, last_opening: Array) -> Array:
         before, after = self._seam(pass_)
-        last_key, key = at(self.key, pass_ - 1), at(self.key, pass_)
-        drawn = {
-            last_opening[i] if i < len(last_opening) else permute(last_key, self.size, i)
-            for i in range(self.size - before, self.size)
-        }
-        early, late = array("q"), array("q")
-        for i in range(before + after):
-            element = permute(key, self.size, i)
-            (early if len(early) < after and element not in drawn else late).append(element)
-        return early + late
+        start = self.size - before
+        drawn = permute_span(at(self.key, pass_ - 1), self.size, start, self.size)
+        drawn[: max(0, len(last_opening) - start)] = last_opening[start:]
+        opening = permute_span(at(self.key, pass_), self.size, 0, before + after)
+        early = np.isin(opening, drawn, invert=True, kind="sort")
+        early &= np.cumsum(early) <= after
+        return np.concatenate([opening[early], opening[~early]])
 
 
 def smallest_without_repeats(window: int, aligned: bool) -> int:

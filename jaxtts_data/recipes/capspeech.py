@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.options import check_types
-from jaxtts_data.recipes import arrays
+from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.transforms.audio import NormalizePeak
@@ -68,6 +69,8 @@ class CapSpeech:
         tagged = np.asarray(pc.is_in(names, pa.array(tags, pa.string())))
         used = sorted(names.filter(tagged).unique().to_pylist())
 
+        changed, halves = self.norm_audio or self.audio_pad_token, corpus.arrays["t5"] == np.float16
+
         def example(record: Example, row: Row) -> Example:
             seconds = len(record["audio"]) / self.sr
             return {**record, "tag": tags[str(record["tag"])], "y_lens": seconds}
@@ -90,7 +93,11 @@ class CapSpeech:
             example=example,
             fields={
                 "x": Field(
-                    (text_width,), "int32", self.text_pad_token, "x_lens", source="phone_id"
+                    (text_width,),
+                    "int32",
+                    pad=self.text_pad_token,
+                    lengths="x_lens",
+                    source="phone_id",
                 ),
                 "y": Field(
                     (1, "samples"),
@@ -98,9 +105,15 @@ class CapSpeech:
                     lengths="y_samples",
                     audio=True,
                     source="audio",
+                    compact_dtype=None if changed else compact.pcm_dtype(corpus, self.sr),
                 ),
                 "y_lens": Field(),
-                "c": Field(caption_shape, lengths="c_lens", source="t5"),
+                "c": Field(
+                    caption_shape,
+                    lengths="c_lens",
+                    source="t5",
+                    compact_dtype="float16" if halves else None,
+                ),
                 "tag": Field(next(iter(tags.values())).shape),
             },
             arrays=_ARRAYS,
@@ -123,3 +136,8 @@ class CapSpeech:
                 "vocabulary": digest(vocabulary),
             },
         )
+
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch, "y")
+        return full | {"c": full["c"].astype(np.float32)}

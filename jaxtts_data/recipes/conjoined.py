@@ -1,15 +1,17 @@
 """DL-Art-School's GrandConjoined dataset."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from jaxtts_data.audio import Array, to_float
 from jaxtts_data.errors import OptionError
 from jaxtts_data.flags import RowFlag
 from jaxtts_data.options import check_types
-from jaxtts_data.recipes import rules
+from jaxtts_data.recipes import compact, rules
 from jaxtts_data.recipes.partners import Similar
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
@@ -141,7 +143,7 @@ class Conjoined:
                 ),
             },
             example=example,
-            fields=self._fields(),
+            fields=self._fields({"paired": corpus, "speech": speech}),
             exclude=exclude,
             count=count,
             sample_rate=self.sample_rate,
@@ -154,22 +156,34 @@ class Conjoined:
             },
         )
 
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        keys = ("paired_audio", "speech_audio")
+        return compact.with_float_audio(batch, *keys, *(f"{key}_conditioning" for key in keys))
+
     def _conditioning(self, name: str, similar: Similar, record: Example, row: Row) -> Example:
         count, crop = self.num_conditioning_candidates, Crop(self.conditioning_length)
         crops = [crop.random_map(similar.read(record, row), row.random) for _ in range(count)]
-        stacked = np.zeros((count, 1, self.conditioning_length), np.float32)
+        pcm = all(made["audio"].dtype == np.int16 for made in crops)
+        stacked = np.zeros((count, 1, self.conditioning_length), np.int16 if pcm else np.float32)
         for place, made in zip(stacked, crops, strict=True):
-            place[0, : len(made["audio"])] = to_float(made["audio"])
+            place[0, : len(made["audio"])] = made["audio"] if pcm else to_float(made["audio"])
         lengths = np.array([len(made["audio"]) for made in crops], np.int32)
         key, kept = f"{name}_audio_conditioning", 0 if count == 1 else slice(None)
         return {key: stacked[kept], f"{key}_lengths": lengths[kept]}
 
-    def _fields(self) -> dict[str, Field]:
+    def _fields(self, corpora: dict[str, Corpus]) -> dict[str, Field]:
+        audio = {
+            name: functools.partial(
+                Field, audio=True, compact_dtype=compact.pcm_dtype(corpus, self.sample_rate)
+            )
+            for name, corpus in corpora.items()
+        }
         fields = {
-            "paired_audio": Field((1, "samples"), lengths="paired_audio_lengths", audio=True),
+            "paired_audio": audio["paired"]((1, "samples"), lengths="paired_audio_lengths"),
             "paired_text_tokens": Field(("tokens",), "int32", lengths="paired_text_lengths"),
-            "speech_audio": Field(
-                (1, self.max_solo_audio_length), lengths="speech_lengths", audio=True
+            "speech_audio": audio["speech"](
+                (1, self.max_solo_audio_length), lengths="speech_lengths"
             ),
             "speech_audio_lengths": Field((), "int32"),
             "speech_record_id": Field((), "int32", filler=-1),
@@ -179,7 +193,9 @@ class Conjoined:
         count = self.num_conditioning_candidates
         leading = (count,) if count > 1 else ()
         for name in ("paired", "speech") if count else ():
-            fields[f"{name}_audio_conditioning"] = Field((*leading, 1, self.conditioning_length))
+            fields[f"{name}_audio_conditioning"] = audio[name](
+                (*leading, 1, self.conditioning_length)
+            )
             fields[f"{name}_audio_conditioning_lengths"] = Field(leading, "int32")
         return fields
 

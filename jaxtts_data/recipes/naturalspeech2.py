@@ -1,18 +1,20 @@
 """Amphion's NaturalSpeech2 dataset."""
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
 import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest
 from jaxtts_data.options import check_types, one_of, positive
-from jaxtts_data.recipes import arrays, rules
+from jaxtts_data.recipes import arrays, compact, rules
 from jaxtts_data.recipes.partners import SameSpeaker
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.pad import Field, length_mask
 from jaxtts_data.transforms.reference import (
     AlignFrames,
     InterpolatePitch,
@@ -85,29 +87,45 @@ class NaturalSpeech2:
         align, interpolate = AlignFrames(), InterpolatePitch()
         split = SplitReference(self.clip_mode)
 
-        def prepare(record: Example) -> Example:
-            return align.map(
-                interpolate.map(record) if self.zero_pitch == "interpolate" else record
-            )
+        frames = arrays.statistic(corpus, "durations", "sum")
+        all_aligned = all((corpus.lengths(key) == frames).all() for key in ("code", "pitch"))
+        shorten = functools.cache(ShortenPhones)
 
         def example(record: Example, row: Row) -> Example:
             record["spkid"] = speaker_ids[row.position]
             record["reference_record"] = partner.read(row) if partner else None
             widths = row.widths
             made = split.random_map(record, row.random)
-            made = ShortenPhones(widths["frames"], widths["phones"]).map(made)
-            return ShortenPhones(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
+            made = shorten(widths["frames"], widths["phones"]).map(made)
+            return shorten(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
+
+        def prepare(record: Example) -> Example:
+            record = interpolate.map(record) if self.zero_pitch == "interpolate" else record
+            return record if all_aligned else align.map(record)
 
         return Spec(
             axes=self._axes(corpus, whole_target),
             example=example,
-            fields=self._fields(code_shape[0]),
+            fields=self._fields(code_shape[0], np.can_cast(corpus.arrays["code"], np.int16)),
             arrays=_ARRAYS,
             exclude=exclude,
             count=count,
             prepare=prepare,
             depends_on={"speaker ids": digest(speaker_ids)} if self.return_ref_fields else {},
         )
+
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch)
+        for ref in ("", "ref_"):
+            width = full[f"{ref}code"].shape[-1]
+            full[f"{ref}code"] = full[f"{ref}code"].astype(np.int32)
+            full[f"{ref}mask"] = length_mask(full[f"{ref}frame_nums"], width).astype(np.float32)
+            if f"{ref}phone_id" in full:
+                phones = (full[f"{ref}phone_id"], full[f"{ref}duration"])
+                full[f"{ref}phone_id_frame"] = compact.repeated(*phones, width)
+        mask = length_mask(full["phone_nums"], full["phone_id"].shape[1])
+        return full | {"phone_mask": mask.astype(np.float32)}
 
     def _rules(self, corpus: Corpus) -> list[Rule]:
         unaligned = corpus.lengths("phone_id") != corpus.lengths("durations")
@@ -166,13 +184,17 @@ class NaturalSpeech2:
             axes["ref_phones"] = Axis(most, self.phone_multiple, typical=mean)
         return axes
 
-    def _fields(self, codebooks: object) -> dict[str, Field]:
+    def _fields(self, codebooks: object, small_codes: bool) -> dict[str, Field]:
         assert isinstance(codebooks, int)
         fields = {}
         for ref in ("", "ref_"):
             frames, phones = (f"{ref}frames",), (f"{ref}phones",)
             fields[f"{ref}code"] = Field(
-                (codebooks, *frames), "int32", lengths=f"{ref}frame_nums", mask=f"{ref}mask"
+                (codebooks, *frames),
+                "int32",
+                lengths=f"{ref}frame_nums",
+                mask=f"{ref}mask",
+                compact_dtype="int16" if small_codes else None,
             )
             if not ref or self.return_ref_fields:
                 mask = None if ref else "phone_mask"
@@ -180,7 +202,7 @@ class NaturalSpeech2:
                     f"{ref}pitch": Field(frames, pad=_PITCH_PAD),
                     f"{ref}duration": Field(phones, "int32", source=f"{ref}durations"),
                     f"{ref}phone_id": Field(phones, "int32", lengths=f"{ref}phone_nums", mask=mask),
-                    f"{ref}phone_id_frame": Field(frames, "int32"),
+                    f"{ref}phone_id_frame": Field(frames, "int32", derived=True),
                 }
         return fields | ({"spkid": Field((), "int32")} if self.return_ref_fields else {})
 

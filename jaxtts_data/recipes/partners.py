@@ -1,5 +1,8 @@
 """Finding the other record that a row's prompt comes from."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +12,7 @@ from jaxtts_data.digest import digest, digest64
 from jaxtts_data.recipes.spec import Example, Row, Rule
 from jaxtts_data.store import index
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.store.record import piece_id
 
 
 class SameSpeaker:
@@ -89,9 +93,16 @@ class Similar:
 
     def read(self, record: Example, row: Row) -> Example:
         """The other record, or `record` itself if it names none."""
-        wanted = np.array([digest64(name) for name in record.get("similar") or ()], np.uint64)
-        places = np.searchsorted(self._hashes, wanted).clip(max=len(self._hashes) - 1)
-        found = self._positions[places[self._hashes[places] == wanted]]
-        if not len(found):
-            return record
-        return row.read(int(found[row.random.integers(len(found))]), self._corpus)
+        found = [position for name in record.get("similar") or () for position in self._find(name)]
+        return row.read(found[row.random.integers(len(found))], self._corpus) if found else record
+
+    def _find(self, name: str) -> Iterator[int]:
+        """The record with an id, or the pieces that conversion cut that recording into."""
+        for id_ in itertools.chain([name], (piece_id(name, n) for n in itertools.count())):
+            wanted = np.uint64(digest64(id_))
+            place = int(np.searchsorted(self._hashes, wanted))
+            found = place < len(self._hashes) and self._hashes[place] == wanted
+            if found:
+                yield int(self._positions[place])
+            if found == (id_ == name):
+                return

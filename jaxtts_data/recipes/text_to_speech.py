@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.options import check_types, positive
-from jaxtts_data.recipes import arrays, rules
+from jaxtts_data.recipes import arrays, compact, rules
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import Tokenizer
-from jaxtts_data.transforms.mel import MelSpectrogram
-from jaxtts_data.transforms.pad import Field, Size
+from jaxtts_data.transforms.pad import Field, Size, holds, length_mask
 from jaxtts_data.wording import some_of
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
@@ -104,13 +106,12 @@ class TextToSpeech:
         axes = axes or {"records": Axis(np.ones(len(corpus), int), width=1)}
         fields = {key: made for part in parts for key, made in part[1].items()}
         ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
-        mel = MelSpectrogram(self.mel) if self.mel else None
 
         def example(record: Example, row: Row) -> Example:
             record |= {key: values[row.position] for key, values in ids.items()}
             if tokens is not None:
                 record["tokens"] = tokens[row.position]
-            return mel.map(record) if mel else record
+            return record
 
         depends_on = {"speaker and language ids": digest(*ids.values())}
         return Spec(
@@ -124,6 +125,17 @@ class TextToSpeech:
             depends_on=depends_on | ({} if tokens is None else {"tokenizer": tokens.fingerprint}),
         )
 
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch, "audio")
+        full |= {name: full[name].astype(_wide(full[name].dtype)) for name in self.arrays}
+        if self.mel and "audio" in full:
+            mel = self.mel(full["audio"], full["audio_lengths"])
+            full["mel_lengths"] = self.mel.frames(full["audio_lengths"])
+            mask = length_mask(full["mel_lengths"], mel.shape[-1])
+            full["mel"] = jnp.where(mask[:, None], mel, self.pad_values.get("mel", 0))
+        return full
+
     def _rate(self, corpus: Corpus) -> int:
         if rate := self.mel.sample_rate if self.mel else self.sample_rate:
             return rate
@@ -133,17 +145,27 @@ class TextToSpeech:
             raise OptionError(f"The corpus has {found}.")
         return int(rates[0])
 
-    def _field(self, key: str, shape: tuple[Size, ...], dtype: str, padded: bool = True) -> Field:
-        lengths = f"{key}_lengths" if padded else None
-        return Field(shape, dtype, self.pad_values.get(key, 0), lengths, audio=key == "audio")
+    def _field(self, key: str, shape: tuple[Size, ...], dtype: str, **options: Any) -> Field:
+        options.setdefault("lengths", f"{key}_lengths")
+        return Field(shape, dtype, pad=self.pad_values.get(key, 0), **options)
 
     def _audio(self, corpus: Corpus, rate: int, return_audio: bool) -> _Parts:
-        samples = corpus.lengths(sample_rate=rate)
-        fields = {"audio": self._field("audio", ("samples",), "float32")} if return_audio else {}
+        samples, fields = corpus.lengths(sample_rate=rate), {}
+        if return_audio:
+            pcm = None if self.pad_values.get("audio") else compact.pcm_dtype(corpus, rate)
+            fields["audio"] = self._field(
+                "audio", ("samples",), "float32", audio=True, compact_dtype=pcm
+            )
         exclude = []
         if mel := self.mel:
             shape = (mel.num_mels, lambda widths: mel.frames(widths["samples"]))
-            fields["mel"] = self._field("mel", shape, "float32")
+            fields["mel"] = self._field(
+                "mel",
+                shape,
+                "float32",
+                source=lambda record: mel(record["audio"]),
+                derived=return_audio,
+            )
             exclude.append(Rule("no_frames", mel.frames(samples) < 1, "shorter than a mel frame"))
         return {"samples": Axis(samples, self.sample_multiple, per_second=rate)}, fields, exclude
 
@@ -153,12 +175,20 @@ class TextToSpeech:
         given = self.arrays
         axis = given[name] if isinstance(given, Mapping) else arrays.varying_axis(corpus, name)
         shape, odd = arrays.padded_shape(corpus, name, axis, name)
-        dtype = {"b": "bool", "f": "float32"}.get(corpus.arrays[name].kind, "int32")
+        dtype = _wide(corpus.arrays[name])
         axes = {}
         if axis is not None:
             rate = self.frame_rate if timed else None
             axes[name] = Axis(corpus.lengths(name, axis=axis), self.array_multiple, rate)
-        return axes, {name: self._field(name, shape, dtype, padded=axis is not None)}, [odd]
+        stored, lengths = corpus.arrays[name], None if axis is None else f"{name}_lengths"
+        small = (
+            stored if stored.itemsize < 4 and holds(stored, self.pad_values.get(name, 0)) else None
+        )
+        return (
+            axes,
+            {name: self._field(name, shape, dtype, lengths=lengths, compact_dtype=small)},
+            [odd],
+        )
 
     def _tokens(self, tokens: Tokens) -> _Parts:
         exclude = rules.text_rules(tokens)
@@ -179,3 +209,7 @@ class TextToSpeech:
             Rule("too_short", seconds < least, f"shorter than min_seconds={least:g}", "Lower it."),
             Rule("too_long", seconds > most, f"longer than max_seconds={most:g}", "Raise it."),
         ]
+
+
+def _wide(dtype: np.dtype[Any]) -> str:
+    return {"b": "bool", "f": "float32"}.get(dtype.kind, "int32")

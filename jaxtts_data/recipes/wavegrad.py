@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.options import check_types
+from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.spec import Axis, Example, Row, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.transforms.audio import (
@@ -19,7 +22,7 @@ from jaxtts_data.transforms.audio import (
     TrimSilence,
 )
 from jaxtts_data.transforms.mel import MelSpectrogram
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.pad import Field, length_mask
 from jaxtts_data.transforms.segment import PadToHop, Segment, past_hop
 
 
@@ -73,23 +76,36 @@ class WaveGrad:
 
     def spec(self, corpus: Corpus) -> Spec:
         hop, bands, rate = self.ap.hop_length, self.ap.num_mels, self.ap.sample_rate
-        if self.return_segments:
+        segment = Segment(self.seq_len, hop, self.pad_short) if self.return_segments else None
+        noise = AddNoise() if self.use_noise_augment and self.train else None
+        pad, mel = PadToHop(hop), self.ap.mel
+        changed = noise or self.ap.do_sound_norm or self.ap.do_rms_norm
+        pcm = None if changed else compact.pcm_dtype(corpus, rate)
+        if segment:
             axis = Axis(np.full(len(corpus), self.seq_len), per_second=rate, width=self.seq_len)
             fields = {
-                "mel": Field((bands, self.seq_len // hop)),
-                "audio": Field((self.seq_len,), audio=True),
+                "mel": Field(
+                    (bands, self.seq_len // hop),
+                    batched=lambda batch: mel(batch["audio"])[..., :-1],
+                    derived=True,
+                ),
+                "audio": Field((self.seq_len,), audio=True, compact_dtype=pcm),
             }
         else:
             # Trimming only shortens, so the stored length is enough.
             samples = past_hop(corpus.lengths(sample_rate=rate), hop)
             axis = Axis(samples, hop * self.frame_multiple, per_second=rate)
             fields = {
-                "mel": Field((bands, lambda w: w["samples"] // hop), lengths="mel_lengths"),
-                "audio": Field(("samples",), lengths="audio_lengths", audio=True),
+                "mel": Field(
+                    (bands, lambda widths: widths["samples"] // hop),
+                    lengths="mel_lengths",
+                    source=lambda example: mel(example["audio"])[:, :-1],
+                    derived=True,
+                ),
+                "audio": Field(
+                    ("samples",), lengths="audio_lengths", audio=True, compact_dtype=pcm
+                ),
             }
-        segment = Segment(self.seq_len, hop, self.pad_short) if self.return_segments else None
-        noise = AddNoise() if self.use_noise_augment and self.train else None
-        pad, mel = PadToHop(hop), MelSpectrogram(self.ap.mel, drop_last=True)
         steps = self._preparation()
 
         def prepare(record: Example) -> Example:
@@ -99,7 +115,7 @@ class WaveGrad:
 
         def example(record: Example, row: Row) -> Example:
             record = segment.random_map(record, row.random) if segment else pad.map(record)
-            return mel.map(noise.random_map(record, row.random) if noise else record)
+            return noise.random_map(record, row.random) if noise else record
 
         return Spec(
             axes={"samples": axis},
@@ -111,6 +127,16 @@ class WaveGrad:
             cache_bytes=self.cache_bytes if self.use_cache else 0,
             examples_per_record=self.segments_per_record,
         )
+
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch, "audio")
+        full["mel"] = self.ap.mel(full["audio"], full.get("audio_lengths"))[..., :-1]
+        if not self.return_segments:
+            full["mel_lengths"] = full["audio_lengths"] // self.ap.hop_length
+            mask = length_mask(full["mel_lengths"], full["mel"].shape[-1])
+            full["mel"] = jnp.where(mask[:, None], full["mel"], 0)
+        return full
 
     def load_test_samples(self, corpus: Corpus, num_samples: int) -> list[tuple[Array, Array]]:
         """The `(mel, audio)` of the corpus's first whole clips, without noise."""

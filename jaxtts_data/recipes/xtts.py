@@ -1,18 +1,22 @@
 """Coqui's XTTS dataset."""
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
+import jax.numpy as jnp
+
 from jaxtts_data.errors import OptionError
 from jaxtts_data.options import check_types, one_of
-from jaxtts_data.recipes import rules
+from jaxtts_data.recipes import compact, rules
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import Tokenizer
 from jaxtts_data.transforms.audio import Clip
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.transforms.pad import Field, length_mask
 from jaxtts_data.transforms.prompt import SlicePrompt
 
 
@@ -65,11 +69,17 @@ class XTTS:
             rules.too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
             rules.too_many_tokens(tokens, "max_text_length", self.max_text_length),
         ]
+        clips = corpus._whole() if self.prompt == "reference" else corpus
+        audio = functools.partial(
+            Field, audio=True, compact_dtype=compact.pcm_dtype(clips, self.sample_rate)
+        )
         fields = {
             "padded_text": Field(("tokens",), "int32", lengths="text_lengths", source="tokens"),
-            "wav": Field((1, "samples"), lengths="wav_lengths", audio=True, source="audio"),
-            "conditioning": Field(
-                (1, 1, self.max_conditioning_length), lengths="cond_lens", audio=True
+            "wav": audio((1, "samples"), lengths="wav_lengths", source="audio"),
+            "conditioning": audio(
+                (1, 1, self.max_conditioning_length),
+                lengths="cond_lens",
+                derived=self.prompt == "self",
             ),
             "cond_idxs": Field((2,), "int32"),
         }
@@ -93,7 +103,7 @@ class XTTS:
         clip, slice_prompt = Clip(), self._slice_prompt()
 
         def example(record: Example, row: Row) -> Example:
-            record = {**record, "tokens": tokens[row.position], "cond_is_target": True}
+            record.update(tokens=tokens[row.position], cond_is_target=True)
             if partner and (other := partner.read(row)):
                 record.update(reference_audio=other["audio"], cond_is_target=False)
             return slice_prompt.random_map(record, row.random)
@@ -113,3 +123,14 @@ class XTTS:
             weights="language",
             depends_on=depends_on,
         )
+
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch, "wav", "conditioning")
+        if self.prompt == "self":
+            starts, ends = full["cond_idxs"].T
+            width = self.max_conditioning_length
+            sliced = compact.slices(full["wav"][:, 0], starts, width)
+            prompt = jnp.where(length_mask(ends - starts, width), sliced, 0)
+            full |= {"conditioning": prompt[:, None, None], "cond_lens": ends - starts}
+        return full

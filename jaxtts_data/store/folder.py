@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtts_data.audio import Array
+from jaxtts_data.digest import digest64
 from jaxtts_data.errors import CorpusError, DamageError, InputError
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.manifest import RESTORE, File, Manifest
@@ -103,18 +104,23 @@ class Folder:
         self, series: _Series, number: int, position: int, arrays: Collection[str] | None
     ) -> dict[str, Any]:
         shard, row = series.locate(number)
-        expected = self.cell("id", position)
         try:
             record = _decode(read_blob(self._owner, self.path, shard, row), arrays)
-            if record["id"] != expected:
+            if digest64(record["id"]) != self._id_hashes[position]:
                 raise DamageError(f"it holds the record {record['id']!r} there")
         except CorpusError as error:
             advice = RESTORE if isinstance(error, DamageError) else "Check the drive and try again."
+            name = self.cell("id", position)
             raise type(error)(
-                f"{self.path / shard.path}: record {row} ({expected!r}) cannot be read: "
+                f"{self.path / shard.path}: record {row} ({name!r}) cannot be read: "
                 f"{error}. {advice}"
             ) from None
         return record
+
+    @cached_property
+    def _id_hashes(self) -> memoryview:
+        hashes: memoryview = self.table([index.ID_HASH])[index.ID_HASH].to_numpy().data
+        return hashes
 
     def _from_index(self, position: int) -> dict[str, Any]:
         cells = {name: self.cell(name, position) for name in self._label_columns}

@@ -77,6 +77,11 @@ class Record:
         return {label: getattr(self, label) for label in LABELS}
 
 
+def piece_id(id_: str, number: int) -> str:
+    """The id of one piece of a recording that conversion cut up."""
+    return f"{id_}#{number:04d}"
+
+
 def check_name(name: str) -> None:
     """Refuses a name for an array or a field that would collide with a column of the index."""
     if not name or name in RESERVED_NAMES or name.startswith("_") or "." in name:

@@ -1,5 +1,6 @@
 """Reading and writing ArrayRecord files, with the checks that the library leaves to its caller."""
 
+import contextlib
 import os
 import resource
 import threading
@@ -17,6 +18,7 @@ from jaxtts_data.store.manifest import MANIFEST, SHARDS, File
 # The defaults compress, and read ahead: both make random access several times slower.
 _WRITE_OPTIONS = "group_size:1,uncompressed"
 _READ_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
+_MOST_OPEN = 16_384
 
 
 def write_shard(folder: Path, stem: str, blobs: Iterable[bytes]) -> File:
@@ -65,8 +67,7 @@ class _OpenShards:
         except KeyError:
             pass
         reader = _open(folder, shard)
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        limit = 4096 if allowed == resource.RLIM_INFINITY else min(4096, allowed // 4)
+        limit = _room_for(len(self.readers) + 1)
         with self.lock:
             self.readers[key] = reader
             while len(self.readers) > limit:
@@ -79,6 +80,20 @@ class _OpenShards:
                 self.readers.pop(key, None)
 
     lock = threading.Lock()
+
+
+def _room_for(wanted: int) -> int:
+    """How many shards may stay open: a quarter of the limit on files, raised if need be."""
+    wanted = min(wanted, _MOST_OPEN)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return _MOST_OPEN
+    raised = 4 * _MOST_OPEN if hard == resource.RLIM_INFINITY else min(hard, 4 * _MOST_OPEN)
+    if soft // 4 < wanted and soft < raised:
+        with contextlib.suppress(ValueError, OSError):  # The system allows no more.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+            soft = raised
+    return min(_MOST_OPEN, soft // 4)
 
 
 _open_shards = _OpenShards()

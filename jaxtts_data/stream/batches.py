@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxtts_data.audio import Array
+from jaxtts_data.cores import available_cores
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
@@ -27,6 +28,8 @@ from jaxtts_data.stream.planning import make_plan
 from jaxtts_data.stream.report import Report, make_report
 from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.stream.sizing import BucketEntry, Sizing
+
+_MOST_THREADS = 8
 
 
 class Batches:
@@ -49,6 +52,8 @@ class Batches:
             endless training stream and None otherwise.
         epochs: How often each record comes. None is endless.
         on_error: "mask" puts filler in the place of a damaged record, and logs it.
+        compact: Send audio as int16 where that loses nothing, and leave out what a device can
+            derive. `recipe.expand(batch)`, called in the jitted step, gives the ordinary batch.
     """
 
     def __init__(
@@ -65,6 +70,7 @@ class Batches:
         epochs: int | None = None,
         seed: int = 0,
         on_error: Literal["raise", "mask"] = "raise",
+        compact: bool = False,
     ) -> None:
         if not isinstance(corpus, Corpus):
             raise OptionError(
@@ -75,6 +81,10 @@ class Batches:
         if not isinstance(weights, Weights):
             one_of("weights", weights, ("auto", "language", "speaker", "corpus", None))
         one_of("on_error", on_error, ("raise", "mask"))
+        if one_of("compact", compact, (True, False)) and not hasattr(recipe, "expand"):
+            raise OptionError(
+                f"compact=True needs {type(recipe).__name__} to have an expand method."
+            )
         if epochs is not None:
             epochs = whole("epochs", epochs)
             if weights not in ("auto", None):
@@ -85,12 +95,12 @@ class Batches:
         entries = None if buckets is None else bucket_file.entries(buckets)
         sizing = Sizing(batch_size, batch_seconds, batch_multiple, max_shapes, entries)
         self._arguments = (corpus, recipe, sizing, weights, epochs, whole("seed", seed, -math.inf))
-        self._start(on_error == "mask", Shard())
+        self._start((on_error == "mask", compact), Shard())
 
-    def _start(self, mask_damage: bool, shard: Shard) -> None:
+    def _start(self, filling: tuple[bool, bool], shard: Shard) -> None:
         self._plan = make_plan(*self._arguments)
-        self._mask_damage = mask_damage
-        self._filler = Filler(self._plan, mask_damage)
+        self._filling = filling
+        self._filler = Filler(self._plan, *filling)
         self._shard = shard
 
     def __len__(self) -> int:
@@ -170,11 +180,11 @@ class Batches:
 
     def __getstate__(self) -> tuple[Any, ...]:
         # The arguments are small, and the plan follows from them.
-        return self._arguments, self._mask_damage, self._shard, self.fingerprint
+        return self._arguments, self._filling, self._shard, self.fingerprint
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._arguments, mask_damage, shard, fingerprint = state
-        self._start(mask_damage, shard)
+        self._arguments, filling, shard, fingerprint = state
+        self._start(filling, shard)
         if self.fingerprint != fingerprint:
             raise OptionError(
                 "The recipe gives other batches in this process than in the one that made it. "
@@ -184,6 +194,15 @@ class Batches:
     @cached_property
     def _fingerprint_parts(self) -> dict[str, str]:
         return fingerprint_parts(self._plan)
+
+    @property
+    def _compact(self) -> bool:
+        return self._filling[1]
+
+    def _useful_threads(self) -> int:
+        """More threads than cores only queue for the GIL, and so do two on small arrays."""
+        copies = "audio" in self._plan.spec.arrays or self._filler.layouts[-1].large
+        return min(_MOST_THREADS, available_cores()) if copies else 1
 
     def _for_mesh(self, sharding: jax.sharding.NamedSharding) -> "Batches":
         if self._shard != Shard():
@@ -205,7 +224,7 @@ class Batches:
         schedule = Schedule(plan.bucket_of, rows, plan.groups, epochs, seed)
         twin._arguments = (*self._arguments[:-1], seed)
         twin._plan = dataclasses.replace(plan, seed=seed, schedule=schedule)
-        twin._filler = Filler(twin._plan, self._mask_damage)
+        twin._filler = Filler(twin._plan, *self._filling)
         twin._filler._reader = self._filler._reader
         vars(twin).pop("_fingerprint_parts", None)
         return twin

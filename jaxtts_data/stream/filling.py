@@ -1,74 +1,30 @@
-"""Reading records, and making the rows of a batch from them."""
+"""Making the rows of a batch from the records that the plan gives them."""
 
+import functools
 import itertools
 import logging
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtts_data.audio import Array, to_float
+from jaxtts_data.audio import Array
 from jaxtts_data.errors import DamageError, Error
 from jaxtts_data.flags import RowFlag
 from jaxtts_data.plan.hashing import Random, at, derive
 from jaxtts_data.plan.passes import Passes
 from jaxtts_data.plan.schedule import FILLER
-from jaxtts_data.recipes.spec import Example, Spec
+from jaxtts_data.recipes.spec import Example
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.stream.memory import Recycler
 from jaxtts_data.stream.planning import Plan
-from jaxtts_data.transforms.audio import Resample
-from jaxtts_data.transforms.pad import Layout
+from jaxtts_data.stream.reading import Overlap, Reader
+from jaxtts_data.transforms.pad import Canvas, Layout
 
 _log = logging.getLogger("jaxtts_data")
 
 Batch = dict[str, Array]
 ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
-
-
-class _Reader:
-    """Gives records in the form that a recipe asked for, and keeps some if it asked for that."""
-
-    def __init__(self, corpus: Corpus, spec: Spec) -> None:
-        self._corpus, self._spec = corpus, spec
-        self._arrays = frozenset(spec.arrays)
-        self._resample = Resample(spec.sample_rate) if spec.sample_rate else None
-        # A full cache takes no more. Under a reshuffle, evicting would gain nothing.
-        self._cache: dict[int, Example] = {}
-        self._room = spec.cache_bytes
-        self._lock = threading.Lock()
-
-    def read(self, position: int, corpus: Corpus | None = None) -> Example:
-        if corpus is None and (cached := self._cache.get(position)):
-            return dict(cached)
-        record = (self._corpus if corpus is None else corpus)._read(position, self._arrays)
-        if "audio" in record:
-            if self._resample:
-                record = self._resample.map(record)
-            if not self._spec.pcm:
-                record["audio"] = to_float(record["audio"])
-        if self._spec.prepare:
-            record = self._spec.prepare(record)
-        if corpus is None and self._room > 0:
-            self._keep(position, record)
-        return record
-
-    def _keep(self, position: int, record: Example) -> None:
-        arrays = [value for value in record.values() if isinstance(value, np.ndarray)]
-        size = 1024 + sum(_bytes_held(array) for array in arrays)
-        with self._lock:
-            if size <= self._room and position not in self._cache:
-                for array in arrays:
-                    array.flags.writeable = False
-                self._cache[position] = dict(record)
-                self._room -= size
-
-
-def _bytes_held(array: Array) -> int:
-    """The size of the memory that an array keeps alive, which is more than its own for a view."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return len(array.base) if isinstance(array.base, bytes) else array.nbytes
 
 
 @dataclass(slots=True)
@@ -78,7 +34,7 @@ class _Row:
     position: int
     random: Random
     widths: Mapping[str, int]
-    reader: _Reader
+    reader: Reader
     turn: tuple[int, int] | None
 
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
@@ -94,44 +50,68 @@ class _Row:
 class Filler:
     """Fills batches for a plan. Threads can share it."""
 
-    def __init__(self, plan: Plan, mask_damage: bool) -> None:
+    def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
         self._plan = plan
         self._mask_damage = mask_damage
-        self._reader = _Reader(plan.corpus, plan.spec)
+        self._reader, self._overlap = Reader(plan.corpus, plan.spec), Overlap()
         self._key = derive(plan.seed, "examples")
-        self._spare: dict[int, Example] = {}
+        self._spare: dict[int, tuple[int, Example]] = {}
         self._logged: set[str] = set()
-        self.layouts = [Layout(plan.spec.fields, bucket.widths) for bucket in plan.buckets]
+        self.layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
+        self._recycler = Recycler(
+            {
+                key: max(
+                    plan.rows(n) * made.large.get(key, 0) for n, made in enumerate(self.layouts)
+                )
+                for key in plan.spec.fields
+            }
+        )
 
     def fill(self, step: int, bucket: int, rows: Sequence[int], records: Sequence[int]) -> Batch:
         """Makes some rows of a step's batch, given the record that each holds."""
-        plan, layout = self._plan, self.layouts[bucket]
-        batch = layout.allocate(len(rows))
-        ids, flags = list(records), [0] * len(rows)
-        repeats = plan.spec.examples_per_record
+        plan, repeats = self._plan, self._plan.spec.examples_per_record
         first = plan.schedule.rows_before(step) * repeats
-        read_for, record = None, {}
-        for place, (row, position) in enumerate(zip(rows, records, strict=True)):
+
+        def make(places: range) -> list[Example] | RowFlag:
+            """The examples of adjacent rows that share a read, or why they have none."""
+            position = records[places[0]]
+            if position == FILLER:
+                return RowFlag.FILLER
             try:
-                if position == FILLER:
-                    example, flags[place] = None, RowFlag.FILLER
-                else:
-                    if read_for != row // repeats:
-                        record, read_for = self._reader.read(position), row // repeats
-                    turn = (self._key, first + row) if plan.train else None
-                    example = self._example(bucket, position, record, turn, row % repeats)
-                    flags[place] = example.get("row_flags", 0)
-                    layout.write(batch, place, example)
+                record, examples = self._reader.read(position), []
+                for place in places:
+                    turn = (self._key, first + rows[place]) if plan.train else None
+                    repeat = rows[place] % repeats
+                    examples.append(self._example(bucket, position, record, turn, repeat))
             except DamageError as error:
                 if not self._mask_damage:
                     raise
                 self._log_once(error)
-                example, flags[place] = None, RowFlag.FILLER | RowFlag.UNREADABLE
+                return RowFlag.FILLER | RowFlag.UNREADABLE
             except Exception as error:
                 raise self._naming(position, error) from error
-            if example is None:
-                layout.write(batch, place, self._filler(bucket))
-                ids[place] = FILLER
+            return examples
+
+        starts = [
+            n for n, row in enumerate(rows) if n == 0 or row // repeats != rows[n - 1] // repeats
+        ]
+        reads = [range(*ends) for ends in itertools.pairwise([*starts, len(rows)])]
+        share = len(rows) / plan.rows(bucket)
+        canvas = Canvas(self.layouts[bucket], len(rows), functools.partial(self._recycler, share))
+        ids, flags = list(records), [0] * len(rows)
+        for places, made in zip(reads, self._overlap.map(make, reads), strict=True):
+            for place in places:
+                if isinstance(made, list):
+                    position, example = ids[place], made[place - places[0]]
+                    flags[place] = example.get("row_flags", 0)
+                else:
+                    position, example = self._filler(bucket)
+                    ids[place], flags[place] = FILLER, made
+                try:
+                    canvas.write(place, example)
+                except Exception as error:
+                    raise self._naming(position, error) from error
+        batch = canvas.finish()
         batch["record_id"] = np.array(ids, np.int32)
         batch["example_mask"] = batch["record_id"] != FILLER
         batch["row_flags"] = np.array(flags, np.uint8)
@@ -144,7 +124,7 @@ class Filler:
         row = _Row(position, Random(key), self._plan.buckets[bucket].widths, self._reader, turn)
         return self._plan.spec.example(dict(record), row)
 
-    def _filler(self, bucket: int) -> Example:
+    def _filler(self, bucket: int) -> tuple[int, Example]:
         """A real example, the same on every host. Rows of zeros give NaN in most models."""
         if bucket not in self._spare:
             members = self._plan.schedule.decks[bucket].members
@@ -159,8 +139,8 @@ class Filler:
                             f"nothing to make filler from. {error}"
                         ) from None
             fields = self._plan.spec.fields.items()
-            fixed = {f.source or key: f.filler for key, f in fields if f.filler is not None}
-            self._spare[bucket] = example | fixed
+            fixed = {str(f.source or key): f.filler for key, f in fields if f.filler is not None}
+            self._spare[bucket] = position, example | fixed
         return self._spare[bucket]
 
     def _log_once(self, error: DamageError) -> None:

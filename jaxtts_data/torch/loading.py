@@ -14,7 +14,6 @@ import torch
 
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import Error, OptionError
-from jaxtts_data.feed.loading import _MOST_THREADS, _cores
 from jaxtts_data.options import one_of, whole
 from jaxtts_data.recipes import XTTS
 from jaxtts_data.stream.batches import Batches
@@ -67,6 +66,8 @@ def loader(
             "These batches are sharded, and the loader deals rows to ranks itself. Pass the whole "
             "Batches, with rank= and world_size= if they are not those of torch.distributed."
         )
+    if batches._compact:
+        raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
     if one_of("set_to_none", set_to_none, ("cond_lens", "cond_idxs", None)) and not isinstance(
         batches._plan.recipe, XTTS
     ):
@@ -85,7 +86,7 @@ def loader(
         set_to_none=set_to_none,
         follows_group=automatic,
         num_workers=int(num_workers),
-        threads=min(_MOST_THREADS, _cores()) if threads is None else whole("threads", threads),
+        threads=batches._useful_threads() if threads is None else whole("threads", threads),
         pin_memory=one_of("pin_memory", pin_memory, (True, False)) and _can_pin(),
         device=None if device is None else torch.device(device),
     )

@@ -56,7 +56,8 @@ class Progress(torch.utils.data.Sampler[Turn]):
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
         try:
-            step = resume_step(self._dealer.batches, state, allow_changes=allow_changes)
+            shared = {**state, "epoch": 0, "merged": ()} if isinstance(state, Mapping) else state
+            step = resume_step(self._dealer.batches, shared, allow_changes=allow_changes)
         except OptionError as error:
             error.add_note("With the torch loader, pass allow_changes=True to load_state_dict.")
             raise

@@ -1,8 +1,9 @@
 """Padding: the one copy between a stored record and its batch."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
@@ -13,6 +14,11 @@ from jaxtts_data.errors import InputError, OptionError
 
 Widths = Mapping[str, int]
 Size = int | str | Callable[[Widths], int]
+Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
+
+# A row of this many bytes is padded as it is written. Smaller ones are cheaper to preset together.
+_LARGE_ROW_BYTES = 1 << 16
+_INT16 = np.dtype(np.int16)
 
 
 @dataclass(frozen=True)
@@ -28,18 +34,27 @@ class Field:
         lengths: The key under which the unpadded length is given, as int32.
         mask: The key under which a float32 mask of the padded axis is given: 1 is real.
         audio: Whether int16 values are samples, to be scaled to [-1, 1].
-        source: The example's key, if it differs from the batch's.
+        source: The example's key, if it differs from the batch's, or a function of the example.
+        batched: Instead, a function that makes every row at once from the batch's other arrays.
+            A row's result must not depend on the other rows.
         filler: The value in filler rows, if it should not be that of the record they copy.
+        compact_dtype: The dtype in compact batches, if a smaller one loses nothing.
+        derived: Whether compact batches leave this out, with its lengths, as they do all masks.
+            The recipe's `expand` must make it.
     """
 
     shape: tuple[Size, ...] = ()
     dtype: npt.DTypeLike = "float32"
+    _: KW_ONLY
     pad: float = 0
     lengths: str | None = None
     mask: str | None = None
     audio: bool = False
-    source: str | None = None
+    source: str | Callable[[Mapping[str, Any]], Any] | None = None
+    batched: Callable[[Mapping[str, Array]], Array] | None = None
     filler: float | None = None
+    compact_dtype: npt.DTypeLike | None = None
+    derived: bool = False
 
     def __post_init__(self) -> None:
         dtype = np.dtype(self.dtype)
@@ -49,8 +64,12 @@ class Field:
             raise OptionError(
                 f"A Field's shape must be a tuple with one varying size at most: {self.shape!r}."
             )
-        if not self.shape and (self.lengths or self.mask):
-            raise OptionError("A Field with lengths or a mask needs a shape to pad to.")
+        if (self.lengths or self.mask) and (self.batched or not self.shape):
+            raise OptionError(
+                "A Field with lengths or a mask needs a shape, and rows to pad to it."
+            )
+        if dtype.kind != "f" and not holds(dtype, self.pad):
+            raise OptionError(f"A Field of {dtype} cannot be padded with {self.pad!r}.")
 
     @property
     def axis(self) -> int:
@@ -70,58 +89,150 @@ def _varies(size: Size) -> bool:
     return isinstance(size, str) or callable(size)
 
 
+def holds(dtype: np.dtype[Any], value: float) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return bool(np.array(value).astype(dtype).item() == value)
+
+
+class _Column(NamedTuple):
+    """A field at one bucket's widths. `before` and `after` are the sizes around its padded axis."""
+
+    key: str
+    field: Field
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    large: bool
+
+
 class Layout:
-    """Fields at one bucket's widths: it allocates batches, and writes examples into their rows."""
+    """Fields at one bucket's widths.
 
-    def __init__(self, fields: Mapping[str, Field], widths: Widths) -> None:
-        self.leaves: dict[str, tuple[tuple[int, ...], np.dtype[Any], float]] = {}
-        self._writes = []
+    Attributes:
+        leaves: The shape of a row, and the dtype, of every array of a batch.
+        large: The bytes in a row of each array that is worth recycling.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], widths: Widths, compact: bool = False) -> None:
+        self.compact = compact
+        self.columns: list[_Column] = []
+        self.leaves: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
+        self.large: dict[str, int] = {}
         for key, spec in fields.items():
-            shape, axis = spec.resolve(widths), spec.axis
-            self.leaves[key] = (shape, np.dtype(spec.dtype), spec.pad)
-            if spec.lengths:
-                self.leaves[spec.lengths] = ((), np.dtype(np.int32), 0)
-            if spec.mask:
-                self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32), 0)
-            self._writes.append((key, spec.source or key, spec, shape, axis, (slice(None),) * axis))
-
-    def allocate(self, rows: int) -> dict[str, Array]:
-        return {
-            key: np.full((rows, *shape), pad, dtype) if pad else np.zeros((rows, *shape), dtype)
-            for key, (shape, dtype, pad) in self.leaves.items()
-        }
-
-    def write(self, batch: dict[str, Array], row: int, example: Mapping[str, Any]) -> None:
-        for key, source, spec, shape, axis, before in self._writes:
-            if source not in example:
-                raise InputError(f"The example has no {source!r}. It has {list(example)}.")
-            if not shape:
-                batch[key][row] = example[source]
+            if compact and spec.derived:
                 continue
-            value = np.asarray(example[source])
-            # Leading axes of size one may be left out.
-            found = (1,) * (len(shape) - value.ndim) + value.shape
-            length = found[axis]
-            if length > shape[axis] or found != (*shape[:axis], length, *shape[axis + 1 :]):
-                raise InputError(f"{source!r} has shape {value.shape}, which does not fit {shape}.")
-            place: Any = (row, *before, slice(length))
-            target = batch[key][place]
-            if spec.audio and value.dtype == np.int16 != target.dtype:
-                np.multiply(value, PCM_SCALE, out=target)
-            else:
-                target[...] = value
-                if value.dtype != target.dtype:
-                    _check_cast(source, value, target)
+            shape, axis = spec.resolve(widths), spec.axis
+            dtype = np.dtype((compact and spec.compact_dtype) or spec.dtype)
+            self.leaves[key] = (shape, dtype)
             if spec.lengths:
-                batch[spec.lengths][row] = length
-            if spec.mask:
-                batch[spec.mask][row, :length] = 1
+                self.leaves[spec.lengths] = ((), np.dtype(np.int32))
+            if spec.mask and not compact:
+                self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32))
+            if (size := math.prod(shape) * dtype.itemsize) >= _LARGE_ROW_BYTES and not spec.batched:
+                self.large[key] = size
+            around = (shape[:axis], shape[axis + 1 :])
+            self.columns.append(_Column(key, spec, dtype, shape, *around, key in self.large))
 
 
-def _check_cast(key: str, value: Array, target: Array) -> None:
-    lossy = target.dtype.kind != "f" and not np.can_cast(value.dtype, target.dtype)
-    if lossy and not (target == value).all():
-        raise InputError(f"{key!r} holds {value.dtype} values that {target.dtype} cannot hold.")
+class Canvas:
+    """One batch in the making. Every row must be written before `finish`."""
+
+    def __init__(self, layout: Layout, rows: int, allocate: Allocate | None = None) -> None:
+        self._layout = layout
+        self._arrays: dict[str, Array] = {}
+        self._lengths: dict[str, list[int]] = {}
+        self._writers = []
+        for column in layout.columns:
+            key, spec, shape = column.key, column.field, (rows, *column.shape)
+            if spec.batched:
+                continue
+            if column.large and allocate:
+                self._arrays[key] = allocate(key, shape, column.dtype)
+            else:
+                self._arrays[key] = np.full(shape, spec.pad, column.dtype)
+            self._lengths[key] = [0] * rows
+            source = spec.source or key
+            writer = _writer(column, self._arrays[key], self._lengths[key])
+            self._writers.append((source, callable(source), writer))
+
+    def write(self, row: int, example: Mapping[str, Any]) -> None:
+        source: Any
+        for source, is_function, write in self._writers:
+            if is_function:
+                write(row, source(example))
+            elif source in example:
+                write(row, example[source])
+            else:
+                raise InputError(f"The example has no {source!r}. It has {list(example)}.")
+
+    def finish(self) -> dict[str, Array]:
+        batch = self._arrays
+        for key, spec, _, shape, before, *_ in self._layout.columns:
+            if spec.lengths or spec.mask:
+                lengths = np.array(self._lengths[key], np.int32)
+                if spec.lengths:
+                    batch[spec.lengths] = lengths
+                if spec.mask and not self._layout.compact:
+                    batch[spec.mask] = length_mask(lengths, shape[len(before)]).astype(np.float32)
+        for column in self._layout.columns:
+            if column.field.batched:
+                made = np.ascontiguousarray(column.field.batched(batch), column.dtype)
+                if made.shape[1:] != column.shape:
+                    raise InputError(
+                        f"{column.key!r} has rows of {made.shape[1:]}: {column.shape}."
+                    )
+                batch[column.key] = made
+        return batch
+
+
+def length_mask(lengths: Any, width: int) -> Any:
+    """True for each row's first `lengths` of `width` places, on NumPy or JAX."""
+    return lengths[:, None] > np.arange(width, dtype=np.int32)[None]
+
+
+def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, Any], None]:
+    """A function that writes one row. It runs for every row of every field, so it does little."""
+    key, spec, dtype, shape, before, after, large = column
+    if not shape:
+        return out.__setitem__
+    axis, rank, width, pad = len(before), len(shape), shape[len(before)], spec.pad
+    scales = spec.audio and dtype.kind == "f"
+    # With the padded axis first, one slice serves any rank. `order` does the same to a value.
+    order = (axis, *range(axis), *range(axis + 1, rank))
+    others = before + after
+    flat = math.prod(others) == 1
+    rows = out.reshape(len(out), width) if flat else np.moveaxis(out, axis + 1, 1)
+    safe = {dtype}
+
+    def write(row: int, value: Any) -> None:
+        value = given = np.asarray(value)
+        if not (flat and value.ndim == 1 and not after):
+            # Leading axes of size one may be left out.
+            value = value[(None,) * (rank - value.ndim)] if value.ndim < rank else value
+            if value.ndim == rank:
+                value = value.transpose(order)
+            if value.shape[1:] != others:
+                raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
+            value = value.reshape(-1) if flat else value
+        lengths[row] = length = len(value)
+        if length > width:
+            raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
+        if scales and value.dtype == _INT16:
+            np.multiply(value, PCM_SCALE, out=rows[row, :length])
+        else:
+            rows[row, :length] = value
+            if value.dtype not in safe:
+                if dtype.kind == "f" or np.can_cast(value.dtype, dtype):
+                    safe.add(value.dtype)
+                elif not (rows[row, :length] == value).all():
+                    raise InputError(
+                        f"{key!r} holds {value.dtype} values that {dtype} cannot hold."
+                    )
+        if large:
+            rows[row, length:] = pad
+
+    return write
 
 
 @dataclass(frozen=True)
@@ -137,13 +248,12 @@ class Pad(grain.transforms.Map):
     widths: Widths = field(default_factory=dict)
 
     def map(self, example: Mapping[str, Any]) -> dict[str, Array]:
-        layout = Layout(self.fields, self.widths)
-        batch = layout.allocate(1)
+        canvas = Canvas(Layout(self.fields, self.widths), rows=1)
         try:
-            layout.write(batch, 0, example)
+            canvas.write(0, example)
         except InputError as error:
             raise InputError(
                 f"Record {example.get('id')!r} cannot be padded: {error} "
                 "Change the field, or leave the record out with corpus.select()."
             ) from None
-        return {key: array[0, ...] for key, array in batch.items()}
+        return {key: array[0, ...] for key, array in canvas.finish().items()}

@@ -7,13 +7,12 @@ import grain
 import numpy as np
 
 from jaxtts_data.amphion import align
-from jaxtts_data.audio import Array
 from jaxtts_data.errors import InputError
 from jaxtts_data.flags import RowFlag
 from jaxtts_data.options import one_of
 from jaxtts_data.plan.hashing import Random
 
-_FRAME_KEYS = ("code", "pitch")
+_FRAME_KEYS = ("code", "pitch", "phone_id_frame")
 _PHONE_KEYS = ("durations", "phone_id")
 
 
@@ -66,8 +65,9 @@ class SplitReference(grain.transforms.RandomMap):
     ) -> dict[str, Any]:
         other = record.get("reference_record")
         source = other or record
-        durations, phones = source["durations"], len(record["durations"])
-        if np.count_nonzero(durations) < 2:
+        # A list of a few dozen numbers is quicker to work on than an array.
+        durations, phones = source["durations"].tolist(), len(record["durations"])
+        if len(durations) - durations.count(0) < 2:
             raise InputError(f"Record {source['id']!r} needs two phones with frames to be split.")
         size = max(1, int(rng.integers(int(0.1 * phones), int(0.5 * phones), endpoint=True)))
         size = min(size, len(durations) - 1)
@@ -77,32 +77,34 @@ class SplitReference(grain.transforms.RandomMap):
             first = int(durations[0] == 0 and size == 1)
         first, end = _with_frames(durations, first, first + size)
 
-        start_frame = int(durations[:first].sum())
-        end_frame = start_frame + int(durations[first:end].sum())
-        spans = dict.fromkeys(_FRAME_KEYS, (start_frame, end_frame))
-        spans |= dict.fromkeys(_PHONE_KEYS, (first, end))
+        start = sum(durations[:first])
+        frames = (start, start + sum(durations[first:end]))
         example = dict(record)
-        for key, (low, high) in spans.items():
-            array = source[key]
-            example[f"ref_{key}"] = array[..., low:high]
-            if other is None:
-                rest = array[..., high:]
-                example[key] = np.concatenate([array[..., :low], rest], axis=-1) if low else rest
-        for prefix in ("", "ref_"):
-            ids, counts = example[f"{prefix}phone_id"], example[f"{prefix}durations"]
-            example[f"{prefix}phone_id_frame"] = ids.repeat(counts)
+        example["phone_id_frame"] = record["phone_id"].repeat(record["durations"])
+        if other:
+            source = {**other, "phone_id_frame": other["phone_id"].repeat(other["durations"])}
+        else:
+            source = example
+        for keys, (low, high) in ((_FRAME_KEYS, frames), (_PHONE_KEYS, (first, end))):
+            for key in keys:
+                array = source[key]
+                example["ref_" + key] = array[..., low:high]
+                if not other:
+                    rest = array[..., high:]
+                    example[key] = np.concatenate([array[..., :low], rest], -1) if low else rest
         return example
 
 
-def _with_frames(durations: Array, first: int, end: int) -> tuple[int, int]:
-    sounding = durations.nonzero()[0].tolist()
-    if not durations[first:end].any():
-        if sounding[-2] >= end:
-            return first, min(phone for phone in sounding if phone >= end) + 1
-        return max(phone for phone in sounding if phone < first), end
-    if first <= sounding[0] and sounding[-1] < end:
+def _with_frames(durations: list[int], first: int, end: int) -> tuple[int, int]:
+    in_prompt = any(durations[first:end])
+    if in_prompt and (any(durations[end:]) or any(durations[:first])):
+        return first, end
+    sounding = [phone for phone, frames in enumerate(durations) if frames]
+    if in_prompt:
         return first, sounding[-1]
-    return first, end
+    if sounding[-2] >= end:
+        return first, min(phone for phone in sounding if phone >= end) + 1
+    return max(phone for phone in sounding if phone < first), end
 
 
 @dataclass(frozen=True)
@@ -133,10 +135,7 @@ class ShortenPhones(grain.transforms.Map):
             kept = slice(first, first + 1)
             durations = np.minimum(ends[kept], self.max_frames).astype(durations.dtype)
         frames = int(durations.sum())
-        shorter = {
-            key: example[self.prefix + key][..., :frames]
-            for key in (*_FRAME_KEYS, "phone_id_frame")
-        }
+        shorter = {key: example[self.prefix + key][..., :frames] for key in _FRAME_KEYS}
         shorter |= {"durations": durations, "phone_id": example[f"{self.prefix}phone_id"][kept]}
         return {
             **example,

@@ -37,7 +37,7 @@ def sentence(n):
 
 
 def converted(source, folder, **options):
-    jd.converters.convert(source, folder / "corpus", workers=1, **options)
+    jd.converters.convert(source, folder / "corpus", workers=0, **options)
     return jd.Corpus(folder / "corpus")
 
 

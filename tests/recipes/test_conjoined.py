@@ -117,3 +117,12 @@ def test_only_paired_fills_the_solo_keys_from_the_pair(cases):
         assert np.trim_zeros(row["speech_audio"][0]).tobytes() in row["paired_audio"].tobytes()
     with pytest.raises(jd.OptionError, match=r"text must be a Corpus.*only_paired=True"):
         changed(case, text=None)
+
+
+def test_a_similar_recording_is_found_as_its_pieces(cases, tmp_path):
+    pieces = [clip(n + 1, 0.5, id=f"long#{n:04d}", text="") for n in range(3)]
+    paired = write(tmp_path / "c", [clip(0, fields={"similar": ["long", "gone"]}), *pieces])
+    recipe = changed(cases["Conjoined"], num_conditioning_candidates=1)
+    batch = jd.Batches(paired, recipe, batch_size=40)[0]
+    found = {crop[:11025].tobytes() for crop in batch["paired_audio_conditioning"][:, 0]}
+    assert found == {paired[n]["audio"].tobytes() for n in (1, 2, 3)}

@@ -112,3 +112,15 @@ def test_a_batch_is_the_callers_to_change(case):
             leaf[...] = 1
     for batch, before in zip(batches, expected, strict=True):
         assert_same(batch, before)
+
+
+def test_a_batch_that_is_kept_is_never_written_again(case):
+    """Memory is used again, but only when no array, view or device array refers to it."""
+    batches = stream(case)
+    expected = {key: value.copy() for key, value in batches[0].items()}
+    views = {key: value[:].T for key, value in batches[0].items()}
+    on_device = jax.device_put(batches[0])
+    for step in range(1, 20):
+        batches[step]
+    assert_same({key: view.T for key, view in views.items()}, expected)
+    assert_same(jax.device_get(on_device), expected)
