@@ -20,6 +20,9 @@ _BENCHMARKS = (
     "conjoined",
     "text_to_speech",
     "training",
+    "storage",
+    "conversion",
+    "scale",
 )
 
 

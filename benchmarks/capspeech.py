@@ -13,8 +13,8 @@ import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
 
 from .data import Data
-from .harness import Scoreboard
-from .streams import BATCH, against_torch, lengths, padded, read
+from .harness import BATCH, Scoreboard
+from .streams import against_torch, lengths, padded, read
 
 _TAGS = ("none", "Dog", "Rain")
 

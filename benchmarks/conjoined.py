@@ -8,8 +8,8 @@ import torch
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import Scoreboard
-from .streams import BATCH, against_torch, read
+from .harness import BATCH, Scoreboard
+from .streams import against_torch, read
 
 _LIMITS = {
     "max_paired_audio_length": 255995,

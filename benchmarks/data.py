@@ -66,5 +66,5 @@ class Data:
     def corpus(self, codec: str = "pcm16") -> Path:
         return self.converted(codec, self.wavs() / "filelist.txt", language="en", codec=codec)
 
-    def xtts(self) -> jd.recipes.XTTS:
+    def xtts(self) -> "jd.recipes.XTTS":
         return jd.recipes.XTTS(tokenizer=jd.text.XTTSTokenizer(self.vocab))

@@ -1,10 +1,19 @@
 """Timing loaders against one another: interleaved in one run, with medians."""
 
 import gc
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import jaxtts_data as jd
+
+BATCH = 32
+_Result = TypeVar("_Result")
 
 Stream = Callable[[], Iterator[int]]
 """Starts an endless loader, and yields the number of clips in each of its batches."""
@@ -23,6 +32,10 @@ class Rate:
 
     def __str__(self) -> str:
         return f"{self.median:,.0f} ({min(self.rounds):,.0f} to {max(self.rounds):,.0f})"
+
+
+def ours(batches: "jd.Batches") -> dict[str, Stream]:
+    return {"defaults": lambda: (len(batch["record_id"]) for batch in jd.loader(batches))}
 
 
 def race(
@@ -86,3 +99,15 @@ class Scoreboard:
         print(f"- {what}: {value:,.2f} (target: {target}{'' if met else '; MISSED'})", flush=True)
         if not met:
             self.missed.append(what)
+
+
+def alone(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """Calls a function in a fresh process, with only its own module's imports."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes() -> float:
+    """This process's own peak. `getrusage` would count that of the one that started it."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

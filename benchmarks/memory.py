@@ -1,23 +1,20 @@
 """Whether memory stays flat. It is measured in a process that has loaded nothing else."""
 
-import multiprocessing
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import Scoreboard
+from .harness import Scoreboard, alone
 
 _STEPS = 5000
 
 
 def run(data: Data, board: Scoreboard) -> None:
     data.corpus()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        megabytes = pool.submit(_resident, data).result()
+    megabytes = alone(_resident, data)
     early, late = statistics.mean(megabytes[500:1500]), statistics.mean(megabytes[-1000:])
     print(f"\n### Memory over {_STEPS:,} XTTS steps\n")
     board.at_most("Peak, in MB", max(megabytes), 1000)

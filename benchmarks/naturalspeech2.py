@@ -12,8 +12,8 @@ import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES, align
 
 from .data import Data
-from .harness import Scoreboard
-from .streams import BATCH, against_torch, lengths, padded
+from .harness import BATCH, Scoreboard
+from .streams import against_torch, lengths, padded
 
 _IDS = {phone: number for number, phone in enumerate(PHONES)}
 

@@ -1,4 +1,4 @@
-"""The loaders that several benchmarks race: ours, and any dataset in a torch DataLoader."""
+"""Racing any dataset in a plain torch DataLoader."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +10,9 @@ import torch
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import Scoreboard, Stream, race
+from .harness import BATCH, Scoreboard, Stream, ours, race
 
-BATCH = 32
 WORKER_COUNTS = (0, 1, 2)
-
-
-def ours(batches: jd.Batches) -> dict[str, Stream]:
-    return {"defaults": lambda: (len(batch["record_id"]) for batch in jd.loader(batches))}
 
 
 def by_workers(stream: Callable[[int], Iterator[int]]) -> dict[str, Stream]:

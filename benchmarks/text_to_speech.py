@@ -7,8 +7,8 @@ import torch
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import Scoreboard
-from .streams import BATCH, against_torch, lengths, padded, read
+from .harness import BATCH, Scoreboard
+from .streams import against_torch, lengths, padded, read
 
 
 def run(data: Data, board: Scoreboard) -> None:

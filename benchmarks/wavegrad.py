@@ -8,8 +8,8 @@ import jaxtts_data as jd
 from jaxtts_data.features.levels import trim_silence
 
 from .data import Data
-from .harness import Scoreboard
-from .streams import BATCH, against_torch, read
+from .harness import BATCH, Scoreboard
+from .streams import against_torch, read
 
 
 def run(data: Data, board: Scoreboard) -> None:

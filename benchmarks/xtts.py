@@ -3,7 +3,10 @@
 import functools
 import itertools
 import json
+import math
 import random
+import statistics
+import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import grain
+import jax
 import lhotse
 import numpy as np
 import safetensors.numpy
@@ -22,8 +26,8 @@ from lhotse.dataset.collation import collate_audio
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import Scoreboard, Stream, race
-from .streams import BATCH, by_workers, lengths, ours, padded, plain_torch, read
+from .harness import BATCH, Scoreboard, Stream, ours, race
+from .streams import by_workers, lengths, padded, plain_torch, read
 
 _PROMPT = (66150, 132300)
 
@@ -31,8 +35,10 @@ _PROMPT = (66150, 132300)
 def run(data: Data, board: Scoreboard) -> None:
     recipe = data.xtts()
     batches = jd.Batches(jd.Corpus(data.corpus()), recipe, batch_size=BATCH)
+    compact = jd.Batches(jd.Corpus(data.corpus()), recipe, batch_size=BATCH, compact=True)
     contenders = {
         "jaxtts_data": ours(batches),
+        "jaxtts_data, compact": ours(compact),
         "Lhotse": lhotse_streams(data.listing()),
         "Usual Grain": by_workers(functools.partial(_grain, data.corpus(), recipe.tokenizer)),
         "Plain torch": plain_torch(_TorchXTTS(data.listing(), recipe.tokenizer), _collate),
@@ -41,10 +47,27 @@ def run(data: Data, board: Scoreboard) -> None:
     rates = race(contenders, data.rounds, data.seconds)
     board.rates("XTTS", rates)
     us = rates["jaxtts_data"].median
-    board.at_least("Times Lhotse", us / rates["Lhotse"].median, 3.5)
-    board.at_least("Times usual Grain", us / rates["Usual Grain"].median, 6)
+    board.at_least("Times Lhotse", us / rates["Lhotse"].median, 5)
+    board.at_least("Times usual Grain", us / rates["Usual Grain"].median, 8)
     board.at_least("Times plain torch", us / rates["Plain torch"].median, 3)
-    board.note("Share of the ceiling", us / rates["Ceiling"].median)
+    board.at_least("Share of the ceiling", us / rates["Ceiling"].median, 0.85)
+    ratio = rates["jaxtts_data, compact"].median / rates["Lhotse"].median
+    board.at_least("Compact: times Lhotse", ratio, 10)
+    sent = [
+        sum(x.nbytes for step in range(50) for x in b[step].values()) for b in (compact, batches)
+    ]
+    board.at_most("Compact: percent of the bytes", 100 * sent[0] / sent[1], 33.3)
+    board.note("Milliseconds to expand a batch on this CPU", _expanding(recipe, compact))
+
+
+def _expanding(recipe: jd.recipes.XTTS, compact: jd.Batches) -> float:
+    expand, seconds = jd.precompile(recipe.expand, compact, progress=False), []
+    for step in range(50):
+        batch = jax.block_until_ready(jax.device_put(compact[step]))
+        start = time.perf_counter()
+        jax.block_until_ready(expand(batch))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
 
 
 class _LhotseAudio(torch.utils.data.Dataset):
@@ -144,7 +167,7 @@ def _collate(items: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
 
 
 def _ceiling(folder: Path, batches: jd.Batches) -> dict[str, Stream]:
-    """Reads the same records and fills the same arrays, with every decision made beforehand."""
+    """Reads the same records into the same arrays, in reused memory, with all decisions made."""
     options = "readahead_buffer_size:0,max_parallelism:0"
     readers = [ArrayRecordReader(path, options) for path in _shards(folder)]
     places = [(reader, [row]) for reader in readers for row in range(reader.num_records())]
@@ -154,20 +177,27 @@ def _ceiling(folder: Path, batches: jd.Batches) -> dict[str, Stream]:
         steps.append((batch["wav"].shape, batch["padded_text"], list(rows)))
     scale = np.float32(1 / 32768)
 
-    def fill(shape: tuple[int, ...], text: Any, rows: list[Any]) -> Any:
-        wav, prompt = np.zeros(shape, np.float32), np.zeros((BATCH, 1, 1, _PROMPT[1]), np.float32)
+    widest = max(math.prod(shape) for shape, _, _ in steps)
+
+    def fill(memory: Any, shape: tuple[int, ...], text: Any, rows: list[Any]) -> Any:
+        wav, prompt = memory[0][: math.prod(shape)].reshape(BATCH, -1), memory[1]
         for row, (record, (start, end)) in enumerate(rows):
             reader, number = places[record]
             blob = reader.read(number)[0]
             audio = np.frombuffer(blob, np.int16, offset=8 + int.from_bytes(blob[:8], "little"))
-            np.multiply(audio, scale, out=wav[row, 0, : len(audio)])
-            prompt[row, 0, 0, : end - start] = wav[row, 0, start:end]
+            np.multiply(audio, scale, out=wav[row, : len(audio)])
+            prompt[row, : end - start] = wav[row, start:end]
+            wav[row, len(audio) :] = prompt[row, end - start :] = 0
         return wav, prompt, text.copy()
 
     def stream(threads: int) -> Iterator[int]:
         pool, waiting = ThreadPoolExecutor(threads), deque()
-        for step in itertools.cycle(steps):
-            waiting.append(pool.submit(fill, *step))
+        ring = [
+            (np.empty(widest, np.float32), np.empty((BATCH, _PROMPT[1]), np.float32))
+            for _ in range(threads + 2)
+        ]
+        for memory, step in zip(itertools.cycle(ring), itertools.cycle(steps)):
+            waiting.append(pool.submit(fill, memory, *step))
             if len(waiting) > threads:
                 yield len(waiting.popleft().result()[0])
 

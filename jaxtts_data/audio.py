@@ -23,7 +23,9 @@ def to_pcm16(audio: Array) -> Array:
     """Returns int16 samples, clipped. This undoes `to_float` exactly."""
     if audio.dtype == np.int16:
         return audio
-    return np.asarray(np.clip(np.rint(audio * 32768.0), -32768, 32767).astype(np.int16))
+    scaled = np.multiply(audio, 32768, dtype=np.promote_types(audio.dtype, np.float32))
+    np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled)
+    return np.asarray(scaled.astype(np.int16))
 
 
 def resample(audio: Array, rate: int, new_rate: int) -> Array:

@@ -1,0 +1,64 @@
+"""XTTS batches from FLAC, through a resampler, from slow storage, and after a far seek."""
+
+import dataclasses
+import statistics
+import time
+from unittest import mock
+
+import jaxtts_data as jd
+from jaxtts_data.store import folder
+
+from .data import Data
+from .harness import BATCH, Scoreboard, Stream, ours, race
+from .xtts import lhotse_streams
+
+_DELAY_SECONDS = 0.02
+
+
+def run(data: Data, board: Scoreboard) -> None:
+    pcm, recipe = jd.Corpus(data.corpus()), data.xtts()
+    flac = jd.Batches(jd.Corpus(data.corpus("flac")), recipe, batch_size=BATCH)
+    other_rate = dataclasses.replace(recipe, sample_rate=24000)
+    resampled = jd.Batches(pcm, other_rate, batch_size=BATCH)
+    contenders = {
+        "FLAC corpus": ours(flac),
+        "FLAC corpus, one thread": _one_thread(flac),
+        "Lhotse on FLAC files": lhotse_streams(data.listing("flac")),
+        "Resampled at every read": ours(resampled),
+        "Resampled, one thread": _one_thread(resampled),
+    }
+    rates = race(contenders, data.rounds, data.seconds)
+    board.rates("FLAC and resampling", rates)
+    two, one, lhotse, two_resampling, one_resampling = (rate.median for rate in rates.values())
+    board.at_least("FLAC: times Lhotse", two / lhotse, 1.5)
+    board.at_least("FLAC: gain from the second core", two / one, 1.2)
+    board.at_least("Resampling: gain from the second core", two_resampling / one_resampling, 1.2)
+
+    batches, read = jd.Batches(pcm, recipe, batch_size=BATCH), folder.read_blob
+
+    def delayed(*arguments: object) -> bytes:
+        time.sleep(_DELAY_SECONDS)
+        return read(*arguments)
+
+    with mock.patch.object(folder, "read_blob", delayed):
+        rates = race({"jaxtts_data": ours(batches)}, data.rounds, data.seconds)
+    board.rates("With 20 ms added to every read", rates)
+    board.at_least("Clips a second on slow storage", rates["jaxtts_data"].median, 1000)
+
+    seconds: dict[int, list[float]] = {0: [], 10**9: []}
+    for seed in range(20 * data.rounds):
+        # Another seed each time, so that neither step has the luck of a narrow bucket.
+        for step in sorted(seconds, reverse=seed % 2 == 1):
+            start = time.perf_counter()
+            batches = jd.Batches(pcm, recipe, batch_size=BATCH, seed=seed)
+            with iter(jd.loader(batches, start_step=step)) as stream:
+                next(stream)
+                seconds[step].append(time.perf_counter() - start)
+            time.sleep(0.03)
+    early, late = map(statistics.median, seconds.values())
+    print(f"\n### Planning and the first batch\n\n- From step 0: {early * 1000:.0f} ms")
+    board.at_most("From step 10^9, against that", late / early, 1.1)
+
+
+def _one_thread(batches: jd.Batches) -> dict[str, Stream]:
+    return {"1 thread": lambda: (BATCH for _ in jd.loader(batches, threads=1))}
