@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .exporting import export
     from .inspection import inspect
     from .map_style import from_dataset
+    from .previewing.page import preview
     from .summary import Summary
     from .synthetic import synthesize
     from .utterance import RejectedError, Rejection, Utterance
@@ -32,6 +33,7 @@ __all__ = [
     "export",
     "from_dataset",
     "inspect",
+    "preview",
     "synthesize",
     "verify",
     "write",
@@ -46,6 +48,7 @@ _MODULES = {
     "estimating": ("dry_run",),
     "exporting": ("export",),
     "map_style": ("from_dataset",),
+    "previewing.page": ("preview",),
     "summary": ("Summary",),
     "utterance": ("RejectedError", "Rejection", "Utterance"),
     "verification": ("verify",),

@@ -6,7 +6,7 @@ import typer
 
 from jaxtts_data.errors import Error, OptionError
 
-from . import attach, convert, demo, export, inspect, plan, verify
+from . import attach, convert, demo, export, inspect, plan, preview, verify
 
 app = typer.Typer(
     help="Convert speech corpora, and see what a training run will get from them.",
@@ -23,6 +23,7 @@ app.command()(verify.verify)
 app.command()(export.export)
 app.command()(attach.attach)
 app.command()(plan.plan)
+app.command()(preview.preview)
 app.command()(demo.demo)
 
 

@@ -1,12 +1,16 @@
-"""The options with which commands name a corpus and a recipe."""
+"""The options with which commands name a corpus, a recipe and a stream."""
 
 import dataclasses
+import functools
+import inspect
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 import jaxtts_data as jd
 from jaxtts_data.errors import OptionError
@@ -27,20 +31,98 @@ _RECIPES = {
 }
 
 CorpusArgument = Annotated[Path, typer.Argument(help="The folder that `convert` wrote.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
-RecipeOption = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(_RECIPES)}.")]
-VocabOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."),
-]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="NAME=VALUE",
-        help="An option of the recipe, such as max_wav_length=330750. Can be repeated.",
-    ),
-]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """The options that choose a recipe and size its batches. See `with_stream_options`."""
+
+    recipe: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"One of: {', '.join(_RECIPES)}. The first is the default."),
+    ] = None
+    vocab: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."),
+    ] = None
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="An option of the recipe, such as max_wav_length=330750. Can be repeated.",
+        ),
+    ] = None
+    split: Annotated[str | None, Option(metavar="NAME", help="Use this split alone.")] = None
+    batch_size: Annotated[
+        int | None, Option(help="Rows a batch; 32 if no other option sets them.")
+    ] = None
+    batch_seconds: Annotated[float | None, Option(help="Padded seconds a batch.")] = None
+    batch_multiple: Annotated[int, Option(help="Make every bucket's rows a multiple of this.")] = 1
+    max_shapes: Annotated[int | None, Option(help="The most buckets; 8 by default.")] = None
+    buckets: Annotated[Path | None, Option(metavar="FILE", help="Use saved buckets.")] = None
+    weights: Annotated[
+        str, Option(metavar="BY", help="Balance by language or speaker; or none, or auto.")
+    ] = "auto"
+    temperature: Annotated[
+        float | None, Option(help="With --weights: 1 keeps natural shares, and more evens them.")
+    ] = None
+    epochs: Annotated[int | None, Option(help="A finite run of this many passes.")] = None
+    seed: Annotated[int, Option(help="Decides the order and the draws, but no shape.")] = 0
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether any option goes beyond choosing records."""
+        return self != Stream(split=self.split)
+
+    def corpus(self, path: Path) -> "jd.Corpus":
+        return jd.Corpus(path) if self.split is None else jd.Corpus(path).select(split=self.split)
+
+    def batches(self, path: Path) -> "jd.Batches":
+        corpus = self.corpus(path)
+        weights: jd.Weights | str | None = None if self.weights == "none" else self.weights
+        if self.weights not in ("auto", "none"):
+            temperature = math.inf if self.temperature is None else self.temperature
+            weights = jd.Weights(self.weights, temperature)
+        elif self.temperature is not None:
+            raise OptionError("--temperature needs --weights language or --weights speaker.")
+        unsized = self.batch_size is None and self.batch_seconds is None and self.buckets is None
+        return jd.Batches(
+            corpus,
+            make_recipe(self.recipe or "xtts", self.vocab, self.settings),
+            batch_size=32 if unsized else self.batch_size,
+            batch_seconds=self.batch_seconds,
+            batch_multiple=self.batch_multiple,
+            max_shapes=8 if self.max_shapes is None else self.max_shapes,
+            buckets=self.buckets,
+            weights=weights,
+            epochs=self.epochs,
+            seed=self.seed,
+        )
+
+    def warn_of_characters(self, batches: "jd.Batches") -> None:
+        if self.vocab is None and "tokens" in batches.buckets[0]:
+            typer.echo("\nTokens are characters here. Pass --vocab to count real ones.", err=True)
+
+
+def with_stream_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command `Stream`'s options in the place of its keyword `stream`, which gets them."""
+    shared = inspect.signature(Stream).parameters
+    parameters = []
+    for own in inspect.signature(command).parameters.values():
+        spread = [option.replace(kind=own.kind) for option in shared.values()]
+        parameters += spread if own.name == "stream" else [own]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        stream = Stream(**{name: options.pop(name) for name in shared})
+        # Typer may give a repeatable option that was left out as an empty list.
+        command(stream=dataclasses.replace(stream, settings=stream.settings or None), **options)
+
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 # Options whose value on the command line names something.

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,10 @@ from jaxtts_data.audio import Array, resampled_length, to_float
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
+from jaxtts_data.options import whole
 from jaxtts_data.plan.hashing import derive, mix
 from jaxtts_data.store import index
+from jaxtts_data.store.bucket import locate
 from jaxtts_data.store.folder import Folder, merge
 from jaxtts_data.wording import some_of
 
@@ -62,11 +63,13 @@ class Corpus:
     are first read. Views keep the records' order, and the speaker and language ids.
 
     Args:
-        path: The folder that `jaxtts-data convert` wrote.
+        path: The folder that `jaxtts-data convert` wrote, on a disk or at `gs://bucket/folder`.
+        cache_bytes: For a bucket, how much of the local disk may hold copies of shards.
     """
 
-    def __init__(self, path: StrPath) -> None:
-        self._set_parts([Part("0", Folder(Path(path).expanduser()))])
+    def __init__(self, path: StrPath, *, cache_bytes: int = 0) -> None:
+        whole("cache_bytes", cache_bytes, 0)
+        self._set_parts([Part("0", Folder(locate(path), cache_bytes))])
 
     def _set_parts(self, parts: Sequence[Part]) -> None:
         self._parts = tuple(parts)
@@ -108,6 +111,11 @@ class Corpus:
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it holds no path.
         return f"Corpus({len(self)} records, {self._fingerprint[:16]})"
+
+    def _repr_html_(self) -> str:
+        from jaxtts_data.display.corpus import corpus_html
+
+        return corpus_html(self)._repr_html_()
 
     @cached_property
     def index(self) -> pa.Table:

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.buckets import outliers
-from jaxtts_data.recipes.spec import Rule
+from jaxtts_data.recipes.spec import Axis, Rule
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.wording import counted, some_of, table
 
+COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 _MOST_GROUPS = 20
 
 
@@ -48,6 +49,7 @@ class Report:
     outliers: dict[str, list[str]]
     notes: list[str]
     _rules: dict[str, Rule] = field(compare=False)
+    _main_axis: Axis = field(compare=False)
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
@@ -89,6 +91,11 @@ class Report:
             lines += ["", *self.notes]
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        from jaxtts_data.display.report import report_html
+
+        return report_html(self)._repr_html_()
+
     def _bucket_rows(self) -> list[list[str]]:
         """A header, a row for each bucket, and a total."""
         axes = list(self.padding)
@@ -123,6 +130,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         if axis.width is None and len(found := outliers(lengths, plan.buckets[-1].rows)):
             far[name] = members[found]
 
+    main = next(iter(plan.spec.axes.values()))
     excluded = {rule.reason: rule for rule in plan.excluded}
     others = {rule.reason: rule for rule in plan.spec.count if rule.mask.any()}
     rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
@@ -154,6 +162,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             reason: dataclasses.replace(rule, corpus=rule.corpus or corpus)
             for reason, rule in (excluded | others).items()
         },
+        _main_axis=Axis(np.asarray(main.lengths)[members], per_second=main.per_second),
     )
 
 

@@ -1,0 +1,128 @@
+"""HTML in which every plain string is escaped, and the style that all of it shares."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+BLUE, ORANGE, GREEN, PURPLE = "#3b82d6", "#e07b1a", "#23a077", "#a465d8"
+
+_LONGEST_TEXT = 600
+# Browsers drop or hide control characters, which a transcript's owner needs to see.
+_CONTROLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
+
+# Text takes the colour of its page, and the rest is translucent, so it suits any notebook's theme.
+_STYLE = """
+.jd{font:14px/1.5 system-ui,sans-serif;max-width:1080px;--line:#8884;--wash:#8881}
+.jd *{box-sizing:border-box}
+.jd h1{font-size:26px;margin:0;overflow-wrap:anywhere}
+.jd h2{font-size:19px;margin:36px 0 12px;padding-bottom:6px;border-bottom:1px solid var(--line)}
+.jd h3{font-size:14px;margin:16px 0 6px}
+.jd p{margin:6px 0;overflow-wrap:anywhere}
+.jd nav a{margin-right:18px;color:#3b82d6;text-decoration:none}
+.jd .dim{opacity:.7;font-size:13px;font-weight:400}
+.jd .text{white-space:pre-wrap;overflow-wrap:anywhere;unicode-bidi:isolate}
+.jd .tiles{display:flex;flex-wrap:wrap;gap:10px;margin:10px 0}
+.jd .tiles div{flex:1 1 110px;padding:10px 14px;border-radius:8px;background:var(--wash)}
+.jd .tiles b{display:block;font-size:21px;white-space:nowrap}
+.jd .columns{display:grid;gap:0 32px;grid-template-columns:repeat(auto-fit,minmax(300px,1fr))}
+.jd .columns>*{min-width:0;max-width:640px}
+.jd .scroll{overflow-x:auto}
+.jd table{border-collapse:collapse;width:100%;font-size:13px;font-variant-numeric:tabular-nums}
+.jd th,.jd td{padding:4px 10px;text-align:left;border-bottom:1px solid var(--line)}
+.jd th{font-weight:600}.jd .number{text-align:right;white-space:nowrap}
+.jd td.words:first-child{min-width:10em}
+.jd .bar{height:8px;min-width:1px;border-radius:2px;background:#3b82d6}
+.jd td:has(.bar){width:25%}
+.jd svg{display:block;width:100%}
+.jd .note{padding:6px 12px;border-left:3px solid #e07b1a;background:var(--wash)}
+.jd .card{margin:12px 0;padding:10px 14px;border:1px solid var(--line);border-radius:8px}
+.jd .flag{margin-left:8px;padding:1px 8px;border-radius:9px;font-size:12px;background:#e07b1a44}
+.jd .track{display:flex;flex-wrap:wrap;gap:4px 14px;margin:8px 0}
+.jd .track>:first-child{flex:0 0 240px;overflow-wrap:anywhere}
+.jd .track>:last-child{flex:1 1 300px;min-width:0}
+.jd code{font:600 13px ui-monospace,monospace;background:none;padding:0}
+.jd audio{display:block;width:240px;height:32px;margin-top:4px}
+.jd .strip{position:relative;height:72px;border-radius:4px;overflow:hidden;
+background:repeating-linear-gradient(135deg,#8885 0 2px,#8881 2px 8px)}
+.jd .strip img{display:block;height:100%;max-width:none;margin:0}
+.jd .mark{position:absolute;top:0;bottom:0;border:2px solid #4be3c0;background:#4be3c022}
+.jd .strip span{position:absolute;top:0;padding:0 5px;font-size:11px;white-space:nowrap;
+background:#4be3c0;color:#000}
+"""
+
+
+class Html(str):
+    """Markup that is safe as it is. A notebook shows it."""
+
+    def _repr_html_(self) -> str:
+        # The other two classes keep MathJax from reading dollar signs as formulas.
+        body = tag("div", self, class_="jd tex2jax_ignore mathjax_ignore")
+        return f"<style>{_STYLE}</style>{body}"
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} characters of HTML>"
+
+
+def join(parts: Iterable[str]) -> Html:
+    return Html("".join(part if isinstance(part, Html) else _escape(part) for part in parts))
+
+
+def tag(name: str, /, *children: str, **attributes: object) -> Html:
+    """An element. In attributes' names, `class_` is `class` and `font_size` is `font-size`."""
+    listed = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"'
+        for key, value in attributes.items()
+    )
+    end = "" if name in ("img", "meta") else f"</{name}>"
+    return Html(f"<{name}{listed}>{join(children)}{end}")
+
+
+def text(value: str) -> Html:
+    """A user's words, in their own direction. Very long ones are cut, and say so."""
+    more = len(value) - _LONGEST_TEXT
+    shown = value[:_LONGEST_TEXT] + (f"… ({more:,} more characters)" if more > 0 else "")
+    return tag("span", shown, class_="text", dir="auto")
+
+
+def dim(*words: str) -> Html:
+    return tag("p", *words, class_="dim")
+
+
+def note(words: str) -> Html:
+    return tag("p", text(words), class_="note")
+
+
+def titled(title: str, *children: str) -> Html:
+    return tag("div", tag("h3", title), *children)
+
+
+def columns(*children: str) -> Html:
+    return tag("div", *children, class_="columns")
+
+
+def tiles(figures: dict[str, str]) -> Html:
+    """Headline figures, by their labels."""
+    made = (tag("div", tag("b", figure), label) for label, figure in figures.items())
+    return tag("div", *made, class_="tiles")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int]) -> Html:
+    """A table whose columns at `numbers` are aligned on the right."""
+
+    def line(kind: str, cells: Sequence[str]) -> Html:
+        styles = ("number" if n in numbers else "words" for n in range(len(cells)))
+        return tag("tr", *(tag(kind, c, class_=s) for c, s in zip(cells, styles, strict=True)))
+
+    lines = [line("th", header), *(line("td", row) for row in rows)]
+    return tag("div", tag("table", *lines), class_="scroll")
+
+
+def bar(share: float) -> Html:
+    return tag("div", class_="bar", style=f"width:{share:.1%}")
+
+
+def _escape(value: str) -> str:
+    return html.escape(value.translate(_CONTROLS))
+
+
+def _attribute(value: object) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else html.escape(str(value))
