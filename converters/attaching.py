@@ -15,6 +15,7 @@ from jaxtts_data.errors import CorpusError, InputError, OptionError
 from jaxtts_data.files import StrPath
 from jaxtts_data.store import index
 from jaxtts_data.store.attaching import attach_array
+from jaxtts_data.store.bucket import on_disk
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.record import check_name
@@ -76,7 +77,7 @@ def attach(
         overwrite: Replace all that was attached under this name.
         append: Keep that, and add the array to records that lack it.
     """
-    path = Path(corpus).expanduser()
+    path = on_disk(corpus, "A corpus to attach to")
     Manifest.read(path)
     with locked(path):
         base = Folder(path)
@@ -118,7 +119,7 @@ def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> No
         check_name(name)
     except InputError as error:
         raise OptionError(str(error)) from None
-    if any((base.path / UNFINISHED).glob("*.receipt")):
+    if any(Path(base.path, UNFINISHED).glob("*.receipt")):
         raise CorpusError(
             f"A conversion into {base.path} was interrupted. Run it again to finish it, or remove "
             f"{base.path / UNFINISHED} to give it up."

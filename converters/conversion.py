@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
+from jaxtts_data.store.bucket import locate, on_disk
 from jaxtts_data.store.record import Codec
 
 from .detection import choose
@@ -27,6 +28,7 @@ def convert(
     split: str | None = None,
     piece_seconds: float | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     strict: bool = False,
     overwrite: bool = False,
     append: bool = False,
@@ -43,9 +45,10 @@ def convert(
             `jaxtts-data formats` lists them.
     """
     settings = Settings(sample_rate, codec, piece_seconds, language, speaker, split)
-    run = Run(workers, strict, overwrite, append, progress)
-    folder = Path(dst).expanduser()
-    if Path(src).expanduser().resolve().is_relative_to(folder.resolve()):
+    run = Run(workers, strict, overwrite, append, progress, scheduler)
+    folder = locate(dst)
+    source = on_disk(src, "The source")
+    if isinstance(folder, Path) and source.resolve().is_relative_to(folder.resolve()):
         raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")
     choice = choose(src, format, options)
     if progress:

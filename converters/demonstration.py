@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import jaxtts_data as jd
 from jaxtts_data.files import StrPath
 from jaxtts_data.options import whole
+from jaxtts_data.store.bucket import locate
 from jaxtts_data.store.manifest import MANIFEST, UNFINISHED
 from jaxtts_data.stream.report import Report
 from jaxtts_data.wording import counted
@@ -64,7 +65,7 @@ def demo(folder: StrPath | None = None, *, steps: int = 200) -> Demo:
     """
     whole("steps", steps)
     with tempfile.TemporaryDirectory(prefix="jaxtts-demo-") as scratch:
-        path = synthesize(Path(scratch, "source")) if folder is None else Path(folder)
+        path = synthesize(Path(scratch, "source")) if folder is None else locate(folder)
         name = "a made-up corpus" if folder is None else str(folder)
         if (path / MANIFEST).exists() or (path / UNFINISHED).exists():
             return _run(jd.Corpus(path), f"Opened {name}.", steps)

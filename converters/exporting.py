@@ -13,12 +13,14 @@ import soundfile
 
 from jaxtts_data.errors import CorpusError, OptionError
 from jaxtts_data.files import StrPath, replacing
+from jaxtts_data.store.bucket import on_disk
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.record import LABELS
 from jaxtts_data.wording import counted
 
 from .idset import IdSet
 from .pipeline.progress import progress_bar
+from .pipeline.reading import read_ahead
 from .readers.exported import ABOUT, MANIFEST, MARK
 
 _FOLDERS = ("audio", "arrays", "shared")
@@ -55,7 +57,7 @@ def export(
     corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
     if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
         raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
-    folder = Path(dst).expanduser()
+    folder = on_disk(dst, "An export")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,8 +86,8 @@ def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> N
         temporary.open("w", encoding="utf-8") as manifest,
         progress_bar(progress, "Exporting") as report,
     ):
-        for position in range(len(corpus)):
-            record = corpus._read(position)
+        folders = (part.folder for part in corpus._parts)
+        for position, record in enumerate(read_ahead(corpus._read, range(len(corpus)), folders)):
             row: dict[str, Any] = {label: record.pop(label) for label in LABELS}
             name = _file_name(row["id"], position, taken)
             if "audio" in record:

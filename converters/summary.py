@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from jaxtts_data.store.bucket import Location
 from jaxtts_data.wording import counted
 
 
@@ -23,7 +23,7 @@ class Summary:
         others: What else the source seemed to hold, and was not read.
     """
 
-    path: Path
+    path: Location
     records: int
     seconds: float
     shards: int

@@ -5,19 +5,20 @@ import itertools
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from jaxtts_data.cores import available_cores
 from jaxtts_data.errors import DamageError, InputError
 from jaxtts_data.files import StrPath
 from jaxtts_data.store import index
+from jaxtts_data.store.bucket import Location, locate
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
 from jaxtts_data.wording import counted, some_of
 
 from .pipeline.progress import Report, progress_bar
+from .pipeline.reading import read_ahead
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Verification:
     damaged_ids: The records that cannot be read, or are not what the index says.
     """
 
-    path: Path
+    path: Location
     files: int
     records: int
     problems: tuple[str, ...]
@@ -54,7 +55,7 @@ def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
     Raises:
         CorpusError: if there is no finished corpus at this path, or the drive fails.
     """
-    path = Path(corpus).expanduser()
+    path = locate(corpus)
     try:
         manifest = Manifest.read(path)
     except DamageError as error:
@@ -88,7 +89,7 @@ def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
     return Verification(path, len(faults) + 1, records, tuple(problems), tuple(damaged))
 
 
-def _file_fault(folder: Path, file: File) -> str:
+def _file_fault(folder: Location, file: File) -> str:
     try:
         actual = File.measure(folder / file.path, file.path, file.records)
     except FileNotFoundError:
@@ -114,17 +115,24 @@ def _manifest_faults(folder: Folder) -> list[str]:
 def _record_faults(folder: Folder, report: Report) -> Iterator[tuple[str, str]]:
     shards = (itertools.repeat(shard.path, shard.records) for shard in folder.manifest.shards)
     rows = (row for table in folder.index_pieces() for row in table.to_pylist())
-    places = zip(rows, itertools.chain.from_iterable(shards), strict=False)
-    for position, (row, shard) in enumerate(places):
-        report(position, len(folder))
+    places = enumerate(zip(rows, itertools.chain.from_iterable(shards), strict=False))
+
+    def fault(place: tuple[int, tuple[dict[str, Any], str]]) -> tuple[str, str] | None:
+        position, (row, shard) = place
         try:
             if column := _differing_column(folder.read(position), row, folder.manifest.arrays):
-                yield row["id"], f"The index and {shard} disagree on {column}"
+                return row["id"], f"The index and {shard} disagree on {column}"
         except DamageError as error:
             file = str(error).removeprefix(f"{folder.path}/").partition(": record")[0]
-            yield row["id"], f"Cannot be read from {file}"
+            return row["id"], f"Cannot be read from {file}"
         except (InputError, TypeError, KeyError):
-            yield row["id"], f"Not a valid record in {shard}"
+            return row["id"], f"Not a valid record in {shard}"
+        return None
+
+    for position, found in enumerate(read_ahead(fault, places, [folder])):
+        report(position, len(folder))
+        if found:
+            yield found
 
 
 def _differing_column(

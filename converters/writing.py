@@ -1,11 +1,11 @@
 """`write`: a corpus from any iterable of utterances."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxtts_data.audio import Array
 from jaxtts_data.files import StrPath
+from jaxtts_data.store.bucket import locate
 from jaxtts_data.store.record import Codec
 
 from .extras import Extras
@@ -26,6 +26,7 @@ def write(
     metadata: Mapping[str, Any] | None = None,
     shared: Mapping[str, Array] | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     strict: bool = False,
     overwrite: bool = False,
     append: bool = False,
@@ -38,7 +39,7 @@ def write(
 
     Args:
         utterances: `Utterance`s, and a `Rejection` for each row that should be listed as lost.
-        dst: A new or empty folder, or a corpus to overwrite or append to.
+        dst: A new or empty folder, or a corpus to overwrite or append to. It may be at `gs://`.
         sample_rate: Resample to this rate. By default each clip keeps its own.
         codec: "pcm16", "flac" (the same samples; smaller, and slower to read) or "float32".
         language: For utterances that name none.
@@ -46,6 +47,7 @@ def write(
         metadata: JSON values for `corpus.metadata`.
         shared: Arrays for `corpus.shared`.
         workers: How many processes decode. By default one a core, plus one; 0 uses this process.
+        scheduler: The address of a Dask scheduler, whose workers then decode instead.
         strict: Fail at the first rejection.
         overwrite: Replace a corpus at `dst`, once the new one is complete.
         append: Add to a corpus at `dst`.
@@ -57,7 +59,7 @@ def write(
         CorpusError: if `dst` is taken, or writing fails.
     """
     settings = Settings(sample_rate, codec, piece_seconds, language)
-    run = Run(workers, strict, overwrite, append, progress)
+    run = Run(workers, strict, overwrite, append, progress, scheduler)
     extras = Extras(dict(metadata or {}), dict(shared or {}))
     extras.check()
-    return run_conversion(utterances, Path(dst).expanduser(), settings, run, extras, "write")
+    return run_conversion(utterances, locate(dst), settings, run, extras, "write")

@@ -9,6 +9,13 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 
+def cache_folder() -> Path:
+    """Where things that can be made again are kept. It may not exist yet."""
+    if chosen := os.environ.get("JAXTTS_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxtts_data"
+
+
 def temporary_name(path: Path) -> Path:
     """A hidden name beside `path` that no other process will choose."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")

@@ -64,7 +64,7 @@ def _switch(name: str, help: str) -> Any:
 
 def _convert(
     src: Annotated[Path, typer.Argument(help="The corpus's folder, or its manifest.")],
-    dst: Annotated[Path | None, typer.Argument(help="The folder to write.")] = None,
+    dst: Annotated[Path | None, typer.Argument(help="The folder to write, or gs://...")] = None,
     format: Annotated[str | None, _option("By default, found from the content.", "NAME")] = None,
     sample_rate: Annotated[int | None, _option("Resample to this rate.", "HZ")] = None,
     codec: Annotated[str, _option("pcm16 (the default), flac or float32.", "NAME")] = "pcm16",
@@ -75,6 +75,7 @@ def _convert(
         float | None, _option("Cut audio without text into equal pieces of at most this.", "S")
     ] = None,
     workers: Annotated[int | None, _option("By default, the cores plus one.", "N")] = None,
+    scheduler: Annotated[str | None, _option("Convert on this Dask cluster.", "ADDRESS")] = None,
     strict: Annotated[bool, _switch("--strict", "Fail at the first rejected row.")] = False,
     overwrite: Annotated[bool, _switch("--overwrite", "Replace the corpus at DST.")] = False,
     append: Annotated[bool, _switch("--append", "Add to the corpus at DST.")] = False,
@@ -100,7 +101,7 @@ def _convert(
         raise typer.BadParameter("Name the folder to write, or pass --dry-run.", param_hint="DST")
     options |= {"workers": workers, "strict": strict, "overwrite": overwrite, "append": append}
     try:
-        print(converters.convert(src, dst, progress=True, **options))
+        print(converters.convert(src, dst, scheduler=scheduler, progress=True, **options))
     except KeyboardInterrupt:
         typer.echo("\nStopped. The same command carries on from the finished shards.", err=True)
         raise typer.Exit(130) from None

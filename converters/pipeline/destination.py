@@ -2,16 +2,19 @@
 
 import errno
 import fcntl
+import functools
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtts_data.errors import CorpusError, OptionError
+from jaxtts_data.errors import CorpusError
 from jaxtts_data.files import replacing
+from jaxtts_data.store.bucket import Location
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import (
     FORMAT,
@@ -25,32 +28,40 @@ from jaxtts_data.store.manifest import (
 from jaxtts_data.store.writer import discard_unfinished, switch
 from jaxtts_data.wording import some_of
 
+from .tasks import Outcome, Task, run_task
+
 LOCK = ".lock"
-_JOB = "job.json"
+JOB = "job.json"
 _OWN_NAMES = {MANIFEST, INDEX, REJECTED, SHARDS, UNFINISHED, LOCK, "lost+found", ".DS_Store"}
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
 _OWN_FILE = re.compile(
     r".*-[0-9a-f]{12}\.(arrayrecord|parquet)|[0-9a-f]{12}-.*|\d+-[0-9a-f]{24}\.\w+"
-    rf"|{_JOB}|{INDEX}|{REJECTED}|shared\.safetensors|{_TEMPORARY.pattern}"
+    rf"|{JOB}|{INDEX}|{REJECTED}|shared\.safetensors|{_TEMPORARY.pattern}"
 )
 
 
 @dataclass(frozen=True)
 class Claim:
     """Attributes:
+    folder: Where on disk the tasks and the commit write.
     base: The corpus to append to.
     landed: Whether this same job was stopped after its commit, while it was tidying up.
+    run: Runs a task, in any process.
+    publish: Takes what was committed in `folder` to the destination, if that is elsewhere.
+    abandon: Removes unfinished work.
     """
 
+    folder: Path
     base: Folder | None
     landed: bool
+    run: Callable[[Task], Outcome]
+    publish: Callable[[Manifest], None] | None
+    abandon: Callable[[], None]
 
 
 @contextmanager
 def claimed(folder: Path, job: str, *, overwrite: bool, append: bool) -> Iterator[Claim]:
     """Holds the folder for one conversion. `job` tells it from others, to resume after a commit."""
-    if overwrite and append:
-        raise OptionError("--overwrite and --append contradict each other. Pass one of them.")
     _check_is_ours(folder)
     made = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,12 +89,12 @@ def abandon(folder: Path) -> None:
             discard_unfinished(folder, None)
         with suppress(OSError):
             (folder / SHARDS).rmdir()
-    elif manifest := _readable_manifest(folder):
+    elif manifest := readable_manifest(folder):
         discard_unfinished(folder, manifest)
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, name: Location | None = None) -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens."""
     path = folder / LOCK
     while True:
@@ -92,7 +103,7 @@ def locked(folder: Path) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise CorpusError(
-                    f"Another process is writing to {folder}. Wait for it, or stop it."
+                    f"Another process is writing to {name or folder}. Wait for it, or stop it."
                 ) from None
             except OSError as error:
                 if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
@@ -111,40 +122,46 @@ def locked(folder: Path) -> Iterator[None]:
                 return
 
 
-def _begin(folder: Path, job: str, *, overwrite: bool, append: bool) -> Claim:
-    manifest = _readable_manifest(folder)
+def decide(
+    folder: Location, job: str, *, overwrite: bool, append: bool
+) -> tuple[dict[str, str | None], bool]:
+    """What to keep in the job's file, and `Claim.landed`. Refuses a corpus that is in the way."""
+    manifest = readable_manifest(folder)
     state = {"job": job, "before": manifest.fingerprint if manifest else None}
     earlier = _earlier_state(folder)
-    landed = manifest is not None and earlier.get("job") == job and earlier != state
-    base = None
-    if landed and manifest:
-        if append:
-            switch(folder, manifest)
-        else:
-            state = earlier
-    elif (folder / MANIFEST).exists() and not (overwrite or append):
+    if manifest is not None and earlier.get("job") == job and earlier != state:
+        return state if append else earlier, True
+    if (folder / MANIFEST).exists() and not (overwrite or append):
         raise CorpusError(
             f"{folder} already holds a corpus. Pass --overwrite to replace it, "
             "--append to add to it, or another folder."
         )
+    return state, False
+
+
+def _begin(folder: Path, job: str, *, overwrite: bool, append: bool) -> Claim:
+    state, landed = decide(folder, job, overwrite=overwrite, append=append)
+    if landed and append:
+        switch(folder, Manifest.read(folder))
+    base = None
     if append and ((folder / MANIFEST).exists() or (folder / INDEX).exists()):
         base = Folder(folder)
     for stale in (*_temporaries(folder), *(folder / UNFINISHED).glob("*.items")):
         stale.unlink()
     (folder / UNFINISHED).mkdir(exist_ok=True)
-    with replacing(folder / UNFINISHED / _JOB) as temporary:
+    with replacing(folder / UNFINISHED / JOB) as temporary:
         temporary.write_text(json.dumps(state))
-    return Claim(base, landed)
+    return Claim(folder, base, landed, run_task, None, functools.partial(abandon, folder))
 
 
-def _earlier_state(folder: Path) -> dict[str, str | None]:
+def _earlier_state(folder: Location) -> dict[str, str | None]:
     try:
-        return dict(json.loads((folder / UNFINISHED / _JOB).read_bytes()))
+        return dict(json.loads((folder / UNFINISHED / JOB).read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return {}
 
 
-def _readable_manifest(folder: Path) -> Manifest | None:
+def readable_manifest(folder: Location) -> Manifest | None:
     try:
         return Manifest.read(folder)
     except CorpusError:
@@ -162,15 +179,29 @@ def _check_is_ours(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise CorpusError(f"{folder} is a file. A corpus is a folder: pass a new or an empty one.")
-    manifest = folder / MANIFEST
-    if manifest.is_file():
-        with manifest.open("rb") as file:
-            if FORMAT.encode() in file.read(100):
-                return
-    names = {path.name for path in folder.iterdir() if not _TEMPORARY.fullmatch(path.name)}
-    inner = [path for name in (SHARDS, UNFINISHED) for path in (folder / name).glob("*")]
-    foreign = names - _OWN_NAMES
-    foreign |= {f"{p.parent.name}/{p.name}" for p in inner if not _OWN_FILE.fullmatch(p.name)}
+    head = b""
+    if (folder / MANIFEST).is_file():
+        with (folder / MANIFEST).open("rb") as file:
+            head = file.read(100)
+    inner = (path for name in (SHARDS, UNFINISHED) for path in (folder / name).glob("*"))
+    paths = itertools.chain(folder.iterdir(), inner)
+    check_names(folder, head, (path.relative_to(folder).as_posix() for path in paths))
+
+
+def check_names(folder: Location, head: bytes, paths: Iterable[str]) -> None:
+    """Refuses a folder by the first bytes of its manifest, and the paths of what it holds."""
+    if FORMAT.encode() in head:
+        return
+    names, foreign, inner = set(), set(), False
+    for path in paths:
+        name, _, rest = path.partition("/")
+        names.add(name)
+        if rest and name in (SHARDS, UNFINISHED):
+            inner = True
+            if not _OWN_FILE.fullmatch(rest):
+                foreign.add(path)
+        elif name not in _OWN_NAMES and not _TEMPORARY.fullmatch(name):
+            foreign.add(name)
     if not inner:
         foreign |= names & {MANIFEST, INDEX, REJECTED}
     if foreign:

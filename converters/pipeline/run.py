@@ -3,11 +3,10 @@
 import dataclasses
 import itertools
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow.compute as pc
 
@@ -15,6 +14,7 @@ from jaxtts_data.cores import available_cores
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import CorpusError, InputError, OptionError
 from jaxtts_data.store import index
+from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED
 from jaxtts_data.store.writer import commit
@@ -25,15 +25,19 @@ from ..idset import IdSet
 from ..summary import Summary, by_name
 from ..utterance import Item
 from .admission import admit
-from .destination import Claim, abandon, claimed
+from .cluster import Cluster
+from .destination import Claim, claimed
 from .progress import Report, progress_bar
 from .settings import Settings
-from .tasks import Outcome, Task, cut_tasks, run_task
+from .tasks import Outcome, Task, cut_tasks
+from .uploading import claimed_bucket
 from .workers import InProcess, WorkerDiedError, Workers
 
 # How far reading may run ahead of the workers, in bytes of items on disk.
 _AHEAD_BYTES = 1 << 30
 _ATTEMPTS = 3
+
+_Work = Callable[[Task], Outcome]
 
 
 @dataclass(frozen=True)
@@ -45,25 +49,37 @@ class Run:
     overwrite: bool = False
     append: bool = False
     progress: bool = False
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 0):
             raise OptionError(f"--workers must be 0 or more, not {self.workers!r}.")
+        if self.overwrite and self.append:
+            raise OptionError("--overwrite and --append contradict each other. Pass one of them.")
+        if self.scheduler is not None:
+            if not (isinstance(self.scheduler, str) and self.scheduler):
+                raise OptionError(
+                    f"--scheduler must be an address such as tcp://HOST:8786, not "
+                    f"{self.scheduler!r}. A Dask cluster has it as `scheduler_address`."
+                )
+            if self.workers is not None:
+                raise OptionError("--workers is for this machine. Leave it out with --scheduler.")
 
 
 def run_conversion(
-    items: Iterable[Item], folder: Path, settings: Settings, run: Run, extras: Extras, job: str
+    items: Iterable[Item], folder: Location, settings: Settings, run: Run, extras: Extras, job: str
 ) -> Summary:
     """`job` names the source and the reader's options."""
     job = digest(job, dataclasses.asdict(settings), run.append)
+    if isinstance(folder, BucketPath):
+        claiming = claimed_bucket(folder, job, overwrite=run.overwrite, append=run.append)
+    else:
+        claiming = claimed(folder.absolute(), job, overwrite=run.overwrite, append=run.append)
     try:
-        with (
-            claimed(folder.absolute(), job, overwrite=run.overwrite, append=run.append) as claim,
-            progress_bar(run.progress, "Converting") as report,
-        ):
+        with claiming as claim, progress_bar(run.progress, "Converting") as report:
             stored = claim.base.table([index.ID_HASH])[0].to_numpy() if claim.base else None
-            tasks = cut_tasks(admit(items, settings, IdSet(stored)), folder.absolute(), settings)
-            with closing(_outcomes(tasks, run, report)) as outcomes:
+            tasks = cut_tasks(admit(items, settings, IdSet(stored)), claim.folder, settings)
+            with closing(_outcomes(tasks, claim.run, run, report)) as outcomes:
                 done = [_checked(task, outcome, run) for task, outcome in outcomes]
             return _finish(folder, claim, done, extras)
     except MemoryError as error:
@@ -72,7 +88,7 @@ def run_conversion(
             "fewer --workers, and run the same command again: finished shards are kept."
         ) from error
     except OSError as error:
-        if not (folder / UNFINISHED).exists() and error.filename:
+        if error.filename and not (folder / UNFINISHED).exists():
             raise
         raise CorpusError(
             f"The conversion into {folder} stopped: {error}. "
@@ -80,29 +96,44 @@ def run_conversion(
         ) from error
 
 
-def _outcomes(tasks: Iterator[Task], run: Run, report: Report) -> Generator[tuple[Task, Outcome]]:
+def _executor(run: Run, first: list[Task]) -> Executor:
+    if run.scheduler:
+        return Cluster(run.scheduler)
+    trivial = run.workers is None and len(first) < 2 and not any(task.decodes for task in first)
+    if run.workers == 0 or trivial:
+        return InProcess()
+    # One more than the cores, since a worker waits for the disk at the end of each shard.
+    return Workers(run.workers or available_cores() + 1)
+
+
+def _outcomes(
+    tasks: Iterator[Task], work: _Work, run: Run, report: Report
+) -> Generator[tuple[Task, Outcome]]:
     """Yields each task with its outcome, in order."""
     first = list(itertools.islice(tasks, 2))
-    trivial = run.workers is None and len(first) < 2 and not any(task.decodes for task in first)
-    in_process = run.workers == 0 or trivial
     pending: deque[tuple[Task, Future[Outcome], int]] = deque()
     read = finished = ahead = 0
-    # One more than the cores, since a worker waits for the disk at the end of each shard.
-    with InProcess() if in_process else Workers(run.workers or available_cores() + 1) as executor:
+    with _executor(run, first) as executor:
+        # However large the tasks are, a cluster has one for each of its threads.
+        least = executor.threads if isinstance(executor, Cluster) else 0
         for task in itertools.chain(first, tasks, [None]):
             if task is not None:
                 size = task.file("items").stat().st_size
-                pending.append((task, executor.submit(run_task, task), size))
+                pending.append((task, executor.submit(work, task), size))
                 read, ahead = read + task.rows, ahead + size
-            while pending and (task is None or ahead > _AHEAD_BYTES or pending[0][1].done()):
+            while pending and (
+                task is None
+                or (ahead > _AHEAD_BYTES and len(pending) > least)
+                or pending[0][1].done()
+            ):
                 report(finished, read if task is None else None)
                 oldest, future, size = pending.popleft()
-                yield oldest, _result(executor, oldest, future)
+                yield oldest, _result(executor, work, oldest, future)
                 oldest.file("items").unlink()
                 finished, ahead = finished + oldest.rows, ahead - size
 
 
-def _result(executor: Executor, task: Task, future: Future[Outcome]) -> Outcome:
+def _result(executor: Executor, work: _Work, task: Task, future: Future[Outcome]) -> Outcome:
     """Runs a task again if its process died. An item that crashes it twice is rejected."""
     deaths: Counter[int | None] = Counter()
     while True:
@@ -118,7 +149,7 @@ def _result(executor: Executor, task: Task, future: Future[Outcome]) -> Outcome:
                     f"A worker died {_ATTEMPTS} times on the same shard ({error}). If memory ran "
                     "out, pass fewer --workers. The same command carries on from here."
                 ) from None
-            future = executor.submit(run_task, task)
+            future = executor.submit(work, task)
 
 
 def _checked(task: Task, outcome: Outcome, run: Run) -> tuple[Task, Outcome]:
@@ -130,22 +161,23 @@ def _checked(task: Task, outcome: Outcome, run: Run) -> tuple[Task, Outcome]:
     return task, outcome
 
 
-def _finish(path: Path, claim: Claim, done: list[tuple[Task, Outcome]], extras: Extras) -> Summary:
-    folder = path.absolute()
+def _finish(
+    path: Location, claim: Claim, done: list[tuple[Task, Outcome]], extras: Extras
+) -> Summary:
+    folder = claim.folder
     rejected, notes = Counter[str](), Counter(extras.notes)
     for _, outcome in done:
         rejected.update(outcome.rejected)
         notes.update(outcome.notes)
     pieces = [piece for _, outcome in done for piece in outcome.pieces]
     if not pieces:
-        abandon(folder)
+        claim.abandon()
         if claim.landed and claim.base:
             return Summary(path, 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
         raise InputError(_nothing_usable(done, rejected, +notes))
     extras.check()
-    current = {piece.index for piece in pieces}
-    stale = sum(file not in current for file in (folder / UNFINISHED).glob("*-*.parquet"))
-    commit(
+    stale = len(_index_pieces(path / UNFINISHED) - {piece.index.name for piece in pieces})
+    manifest = commit(
         folder,
         pieces,
         rejected=(
@@ -155,6 +187,8 @@ def _finish(path: Path, claim: Claim, done: list[tuple[Task, Outcome]], extras: 
         metadata=extras.metadata,
         base=claim.base,
     )
+    if claim.publish:
+        claim.publish(manifest)
     notes["reference_not_stored"] += _dangling_references(Folder(folder))
     return Summary(
         path,
@@ -166,6 +200,12 @@ def _finish(path: Path, claim: Claim, done: list[tuple[Task, Outcome]], extras: 
         reused_shards=sum(len(outcome.pieces) for _, outcome in done if outcome.reused),
         stale_shards=stale,
     )
+
+
+def _index_pieces(folder: Location) -> set[str]:
+    if isinstance(folder, BucketPath):
+        return {name for name, _ in folder.walk() if name.endswith(".parquet")}
+    return {file.name for file in folder.glob("*-*.parquet")}
 
 
 def _dangling_references(corpus: Folder) -> int:

@@ -110,6 +110,10 @@ def run_task(task: Task) -> Outcome:
             receipt = _convert(task, marker)
         with replacing(task.file("receipt")) as temporary:
             temporary.write_text(json.dumps({**receipt, "checksum": digest(receipt)}))
+    return outcome_of(task, receipt, reused=reused)
+
+
+def outcome_of(task: Task, receipt: dict[str, Any], *, reused: bool) -> Outcome:
     rejections = receipt["rejections"]
     return Outcome(
         [
@@ -180,7 +184,7 @@ def _pickled(items: list[Item]) -> bytes:
     return data
 
 
-def _items(task: Task) -> Iterator[Item]:
+def read_items(task: Task) -> Iterator[Item]:
     with task.file("items").open("rb") as file:
         while file.peek(1):
             yield from pickle.load(file)
@@ -193,7 +197,7 @@ def _convert(task: Task, marker: IO[bytes]) -> dict[str, Any]:
 
     def records() -> Iterator[Record]:
         nonlocal seconds
-        for position, item in enumerate(_items(task)):
+        for position, item in enumerate(read_items(task)):
             if isinstance(item, Rejection):
                 rejections.append(item)
             elif position in fatal:
@@ -240,13 +244,21 @@ def _by_shard(records: Iterable[Record], task: Task) -> Iterator[tuple[int, Reco
         yield shard, record
 
 
+def read_receipt(data: bytes) -> dict[str, Any] | None:
+    """None if it is damaged."""
+    try:
+        receipt: dict[str, Any] = json.loads(data)
+        return receipt if receipt.pop("checksum") == digest(receipt) else None
+    except (ValueError, KeyError):
+        return None
+
+
 def _sound_receipt(task: Task) -> dict[str, Any] | None:
     try:
-        receipt: dict[str, Any] = json.loads(task.file("receipt").read_bytes())
-        if receipt.pop("checksum") != digest(receipt):
+        if (receipt := read_receipt(task.file("receipt").read_bytes())) is None:
             return None
         files = [File(**piece[name]) for piece in receipt["pieces"] for name in ("shard", "index")]
         sound = all(File.measure(task.folder / f.path, f.path, f.records) == f for f in files)
-    except (FileNotFoundError, ValueError, KeyError):
+    except FileNotFoundError:
         return None
     return receipt if sound else None

@@ -158,12 +158,12 @@ def serve() -> None:
             function, args, kwargs = pickle.loads(request)
             reply = pickle.dumps((True, function(*args, **kwargs)))
         except Exception as error:  # noqa: BLE001 (it is raised again in the parent)
-            reply = _pickled_failure(error)
+            reply = pickled_failure(error)
         pickle.dump(reply, replies)
         replies.flush()
 
 
-def _pickled_failure(error: Exception) -> bytes:
+def pickled_failure(error: Exception) -> bytes:
     trace = "".join(traceback.format_exception(error))
     error.add_note(f"In a worker process:\n{trace}")
     try:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -29,10 +30,11 @@ def attach_array(
             the lock.
         keep: Keep what was attached under this name before, for the records that get nothing now.
     """
+    assert isinstance(base.path, Path)
     (base.path / UNFINISHED).mkdir(exist_ok=True)
     shards = list(base.manifest.attached.get(name, ())) if keep else []
     dtypes = {key: dtype for key, dtype in base.manifest.arrays.items() if keep or key != name}
-    cells, places = _write_shards(base, name, entries, shards, dtypes)
+    cells, places = _write_shards(base.path, len(base), name, entries, shards, dtypes)
     own = (f"{name}.", f"_{name}.")
     kept = pa.schema([column for column in base.schema if keep or not column.name.startswith(own)])
     # Parquet names the items of a list in its own way, so a column that is there keeps its type.
@@ -62,14 +64,15 @@ def attach_array(
 
 
 def _write_shards(
-    base: Folder,
+    folder: Path,
+    records: int,
     name: str,
     entries: Iterable[tuple[int, str, Array]],
     shards: list[File],
     dtypes: dict[str, str],
 ) -> tuple[pa.Table, Array]:
     """Extends `shards` and `dtypes`. Returns the new index cells, and each record's row of them."""
-    places = np.full(len(base), -1)
+    places = np.full(records, -1)
     first_row, count = sum(shard.records for shard in shards), 0
     tables, rest = [], iter(entries)
 
@@ -89,7 +92,7 @@ def _write_shards(
 
     for first in rest:
         stem = f"attached-{len(shards):05d}"
-        shards.append(write_shard(base.path, stem, blobs(itertools.chain([first], rest))))
+        shards.append(write_shard(folder, stem, blobs(itertools.chain([first], rest))))
     if not tables:
         raise InputError(f"There is no array to attach as {name!r}.")
     schema = index.common_schema(table.schema for table in tables)

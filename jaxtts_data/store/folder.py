@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,12 @@ import pyarrow.parquet as pq
 
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest64
-from jaxtts_data.errors import CorpusError, DamageError, InputError
+from jaxtts_data.errors import CorpusError, DamageError, InputError, OptionError
 from jaxtts_data.store import blob, index
+from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.manifest import RESTORE, File, Manifest
-from jaxtts_data.store.record import LABELS, decode
+from jaxtts_data.store.record import LABELS, Record, decode
+from jaxtts_data.store.remote import RemoteShards, open_copy
 from jaxtts_data.store.shards import close_shards, read_blob
 
 _CHUNK_BYTES = 16 << 20
@@ -40,9 +42,14 @@ class _Series:
 class Folder:
     """Opening reads the manifest and checks the index. Columns and shards are read when needed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location, cache_bytes: int = 0) -> None:
+        if cache_bytes and not isinstance(path, BucketPath):
+            raise OptionError(f"cache_bytes is for a corpus at gs://. Leave it out for {path}.")
         self.manifest = Manifest.read(path)
         self.path = path.absolute()
+        self._disk = cast(Path, self.path)  # Used only where there is no `_remote`.
+        self._cache_bytes = cache_bytes
+        self._remote = RemoteShards(path, cache_bytes) if isinstance(path, BucketPath) else None
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
         self._index = self._checked(self.manifest.index)
         self._index_metadata = pq.read_metadata(self._index)
@@ -57,7 +64,7 @@ class Folder:
         return self.manifest.index.records
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.manifest.fingerprint)
+        return _reopen, (self.path, self.manifest.fingerprint, self._cache_bytes)
 
     def table(self, names: Iterable[str]) -> pa.Table:
         """Reads those of the named columns that the index has. They are not kept."""
@@ -105,17 +112,54 @@ class Folder:
     ) -> dict[str, Any]:
         shard, row = series.locate(number)
         try:
-            record = _decode(read_blob(self._owner, self.path, shard, row), arrays)
+            if self._remote is None:
+                data, checked = read_blob(self._owner, self._disk, shard, row), True
+            else:
+                data, checked = self._remote.read(shard, row)
+            record = _decode(data, arrays)
+            if not checked:
+                self._check_hashes(record, series, position, arrays)
             if digest64(record["id"]) != self._id_hashes[position]:
                 raise DamageError(f"it holds the record {record['id']!r} there")
         except CorpusError as error:
-            advice = RESTORE if isinstance(error, DamageError) else "Check the drive and try again."
+            again = "Then try again." if self._remote else "Check the drive and try again."
+            advice = RESTORE if isinstance(error, DamageError) else again
             name = self.cell("id", position)
             raise type(error)(
                 f"{self.path / shard.path}: record {row} ({name!r}) cannot be read: "
-                f"{error}. {advice}"
+                f"{str(error).removesuffix('.')}. {advice}"
             ) from None
         return record
+
+    def _check_hashes(
+        self, record: dict[str, Any], series: _Series, position: int, wanted: Collection[str] | None
+    ) -> None:
+        """For bytes that ArrayRecord has not checked: the index has a hash of all they hold."""
+        arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
+        rest = {name: value for name, value in record.items() if name not in arrays}
+        try:
+            if series is self._records:
+                labels = {label: rest.pop(label) for label in LABELS}
+                described = Record(**labels, sample_rate=rest.pop("sample_rate", 0), fields=rest)
+                cells = index.describe_record(described, arrays)
+                names = [
+                    name
+                    for name in self.manifest.arrays
+                    if (wanted is None or name in wanted) and not self._is_attached(name, position)
+                ]
+                columns = [index.LABEL_HASH, *map(index.hash_column, names)]
+            else:
+                names = [name for name, own in self._attached.items() if own is series]
+                cells = index.describe_array(names[0], arrays[names[0]])
+                columns = [index.hash_column(names[0])]
+            sound = isinstance(record["id"], str) and arrays.keys() <= set(names)
+        except (KeyError, InputError):
+            sound = False
+        if not sound or any(cells.get(name) != self.cell(name, position) for name in columns):
+            raise DamageError("its hash is not the one in the index")
+
+    def _is_attached(self, name: str, position: int) -> bool:
+        return name in self._attached and self.cell(index.row_column(name), position) is not None
 
     @cached_property
     def _id_hashes(self) -> memoryview:
@@ -148,6 +192,8 @@ class Folder:
 
     def _checked(self, file: File) -> pa.NativeFile:
         """Opens a file whose checksum is right. A small one costs memory, a large one a handle."""
+        if isinstance(self.path, BucketPath):
+            return open_copy(self.path, file)
         path = self.path / file.path
         try:
             small = file.bytes <= _CHUNK_BYTES
@@ -168,12 +214,12 @@ class Folder:
 def _decode(data: bytes, arrays: Collection[str] | None) -> dict[str, Any]:
     try:
         return decode(data, arrays)
-    except (ValueError, KeyError, RuntimeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise DamageError(f"its bytes are not a record ({error})") from error
 
 
-def _reopen(path: Path, fingerprint: str) -> Folder:
-    folder = Folder(path)
+def _reopen(path: Location, fingerprint: str, cache_bytes: int = 0) -> Folder:
+    folder = Folder(path, cache_bytes)
     if folder.manifest.fingerprint != fingerprint:
         raise CorpusError(f"{path} has changed since it was opened. Open it again with Corpus().")
     return folder

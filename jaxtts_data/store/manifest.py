@@ -10,6 +10,7 @@ from typing import Any
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import CorpusError, DamageError
 from jaxtts_data.files import replacing
+from jaxtts_data.store.bucket import BucketPath, Location
 
 FORMAT = "jaxtts_data corpus"
 VERSION = 1
@@ -33,7 +34,9 @@ class File:
     records: int
 
     @staticmethod
-    def measure(actual: Path, path: str, records: int) -> "File":
+    def measure(actual: Location, path: str, records: int) -> "File":
+        if isinstance(actual, BucketPath):
+            return File(path, *actual.download(None), records)
         with actual.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             return File(path, file.tell(), sha256, records)
@@ -70,21 +73,34 @@ class Manifest:
         shared = [self.shared] if self.shared else []
         return [self.index, self.rejected, *self.shards, *attached, *shared]
 
-    def write(self, folder: Path) -> None:
+    def settled(self) -> "Manifest":
+        """This manifest, with the index and the rejections under their fixed names."""
+        return dataclasses.replace(
+            self,
+            index=dataclasses.replace(self.index, path=INDEX),
+            rejected=dataclasses.replace(self.rejected, path=REJECTED),
+        )
+
+    def encode(self) -> bytes:
         content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         content["checksum"] = digest(content)
+        return (json.dumps(content, indent=1) + "\n").encode()
+
+    def write(self, folder: Path) -> None:
         with replacing(folder / MANIFEST) as temporary:
-            temporary.write_text(json.dumps(content, indent=1) + "\n")
+            temporary.write_bytes(self.encode())
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
+    def read(folder: Location) -> "Manifest":
         path = folder / MANIFEST
         try:
-            content = json.loads(path.read_bytes())
+            data = path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             raise CorpusError(_why_no_manifest(folder)) from None
         except OSError as error:
             raise CorpusError(f"{path} cannot be read: {error.strerror}.") from error
+        try:
+            content = json.loads(data)
         except ValueError as error:
             raise DamageError(f"{path} is not valid JSON ({error}). {RESTORE}") from error
         if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
@@ -108,7 +124,7 @@ class Manifest:
         return Manifest(**content)
 
 
-def _why_no_manifest(folder: Path) -> str:
+def _why_no_manifest(folder: Location) -> str:
     if not folder.exists():
         return (
             f"{folder} does not exist. Check the path, or make a corpus there with: "
@@ -126,5 +142,5 @@ def _why_no_manifest(folder: Path) -> str:
     return f"{folder} is not a corpus: it has no {MANIFEST}. {_convert_hint(folder)}"
 
 
-def _convert_hint(folder: Path) -> str:
+def _convert_hint(folder: Location) -> str:
     return f"If this is raw data, convert it first: jaxtts-data convert {folder} DST"

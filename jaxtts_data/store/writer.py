@@ -145,11 +145,7 @@ def switch(folder: Path, manifest: Manifest) -> Manifest:
         if file.path != name:
             with replacing(folder / name) as temporary:
                 shutil.copyfile(folder / file.path, temporary)
-    manifest = dataclasses.replace(
-        manifest,
-        index=dataclasses.replace(manifest.index, path=INDEX),
-        rejected=dataclasses.replace(manifest.rejected, path=REJECTED),
-    )
+    manifest = manifest.settled()
     manifest.write(folder)
     discard_unfinished(folder, manifest)
     return manifest
@@ -180,9 +176,13 @@ def _write_shared(folder: Path, shared: Mapping[str, Array]) -> File:
     return _keep(folder, name, len(shared))
 
 
+def interim_name(file: File, name: str) -> str:
+    return f"{SHARDS}/{file.sha256[:12]}-{name}"
+
+
 def _keep(folder: Path, name: str, records: int) -> File:
     """Moves a file out of the unfinished folder, to a name that starts with its hash."""
     file = File.measure(folder / UNFINISHED / name, "", records)
-    path = f"{SHARDS}/{file.sha256[:12]}-{name}"
+    path = interim_name(file, name)
     publish(folder / UNFINISHED / name, folder / path)
     return dataclasses.replace(file, path=path)

@@ -1,0 +1,138 @@
+"""Copies of a bucket's shards on the local disk, within a size that all processes keep to.
+
+A full cache takes no more. Training reads every shard all the time, so evicting the least recently
+used one would fetch a whole shard for each record. Only shards that lie idle make room.
+"""
+
+import contextlib
+import dataclasses
+import fcntl
+import logging
+import os
+import threading
+import time
+import weakref
+from pathlib import Path
+from typing import IO
+
+from jaxtts_data.errors import CorpusError
+from jaxtts_data.files import cache_folder, publish
+from jaxtts_data.store.bucket import BucketPath
+from jaxtts_data.store.manifest import File
+from jaxtts_data.store.shards import close_shards, read_blob
+
+_log = logging.getLogger("jaxtts_data")
+
+_IDLE_SECONDS = 3600
+_LOOK_AGAIN_SECONDS = 60
+_DOWNLOADS = 2
+
+
+class ShardCache:
+    """A shard is fetched in the background when it is first read, and named by its checksum."""
+
+    def __init__(self, source: BucketPath, limit: int) -> None:
+        self._source, self._limit = source, limit
+        self._folder = cache_folder() / "shards"
+        self._held: dict[str, tuple[File, float]] = {}
+        self._tried: dict[str, float] = {}
+        self._downloads = threading.Semaphore(_DOWNLOADS)
+        self._warned = False
+        self._owner = object()
+        weakref.finalize(self, close_shards, self._owner)
+
+    def read(self, shard: File, row: int) -> bytes | None:
+        """A record's bytes, or None if they must come from the bucket."""
+        now = time.monotonic()
+        copy, seen = self._held.get(shard.sha256) or (None, 0.0)
+        if copy is None or now - seen > _LOOK_AGAIN_SECONDS:
+            copy = dataclasses.replace(shard, path=f"{shard.sha256}.arrayrecord")
+            try:
+                os.utime(self._folder / copy.path)  # It tells other processes that it is in use.
+            except OSError:
+                self._forget(shard)
+                self._start(shard, now)
+                return None
+            self._held[shard.sha256] = copy, now
+        try:
+            return read_blob(self._owner, self._folder, copy, row)
+        except CorpusError as error:
+            _log.warning("Dropping the cached copy of %s: %s", self._source / shard.path, error)
+            self._forget(shard)
+            with contextlib.suppress(OSError):
+                (self._folder / copy.path).unlink()
+            return None
+
+    def _forget(self, shard: File) -> None:
+        if self._held.pop(shard.sha256, None):
+            close_shards(self._owner)
+
+    def _start(self, shard: File, now: float) -> None:
+        if now >= self._tried.get(shard.sha256, now) and self._downloads.acquire(blocking=False):
+            self._tried[shard.sha256] = now + _LOOK_AGAIN_SECONDS
+            threading.Thread(None, self._fill, "jaxtts-cache", (shard,), daemon=True).start()
+
+    def _fill(self, shard: File) -> None:
+        part = self._folder / f"{shard.sha256}.part"
+        try:
+            if (file := self._reserve(part, shard.bytes)) is None:
+                return
+            with file:
+                try:
+                    if (self._source / shard.path).download(file) != (shard.bytes, shard.sha256):
+                        self._tried[shard.sha256] = float("inf")
+                        raise CorpusError("its checksum is wrong. Run `jaxtts-data verify`")
+                    publish(part, part.with_suffix(".arrayrecord"))
+                except BaseException:
+                    part.unlink(missing_ok=True)
+                    raise
+        except (CorpusError, OSError) as error:
+            level = logging.INFO if self._warned else logging.WARNING
+            _log.log(level, "%s is not cached: %s", self._source / shard.path, error)
+            self._warned = True
+        finally:
+            self._downloads.release()
+
+    def _reserve(self, part: Path, size: int) -> IO[bytes] | None:
+        """A locked file of the shard's size. None if there is no room, or somebody else has it."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # Downloads go on meanwhile. Parts are listed first, so that a rename hides no file.
+            busy = {path.stem: n for path in self._folder.glob("*.part") if (n := _busy(path))}
+            whole = {path: s for path in self._folder.glob("*.arrayrecord") if (s := _stat(path))}
+            sizes = busy | {path.stem: status.st_size for path, status in whole.items()}
+            if part.stem in sizes:
+                return None
+            excess = sum(sizes.values()) + size - self._limit
+            idle = [p for p, s in whole.items() if time.time() - s.st_mtime > _IDLE_SECONDS]
+            if excess > sum(sizes[path.stem] for path in idle):
+                return None
+            for path in sorted(idle, key=lambda path: whole[path].st_mtime):
+                if excess > 0:
+                    path.unlink(missing_ok=True)
+                    excess -= sizes[path.stem]
+            with contextlib.ExitStack() as stack:
+                file = stack.enter_context(part.open("wb"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.truncate(size)
+                stack.pop_all()
+            return file
+
+
+def _busy(part: Path) -> int:
+    """The size of a download that is running. One whose process has died is removed."""
+    with contextlib.suppress(FileNotFoundError), part.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return os.fstat(file.fileno()).st_size
+        part.unlink()
+    return 0
+
+
+def _stat(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None

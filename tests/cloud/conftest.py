@@ -1,0 +1,28 @@
+import threading
+
+import pytest
+
+from .emulator import Emulator
+
+
+@pytest.fixture(autouse=True)
+def gcs(monkeypatch, tmp_path):
+    """An empty bucket and an empty cache. No test here, nor its processes, can reach another."""
+    with Emulator() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        monkeypatch.setenv("JAXTTS_GCS_ANONYMOUS", "1")
+        monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "20")
+        monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+        yield server
+        # A download must not outlive the variables above.
+        for thread in threading.enumerate():
+            if thread.name == "jaxtts-cache":
+                thread.join()
+        server.shutdown()
+
+
+@pytest.fixture
+def url(gcs, speech_folder):
+    """`corpus`, in the bucket."""
+    return gcs.put_folder(speech_folder, "speech")

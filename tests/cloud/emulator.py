@@ -1,0 +1,139 @@
+"""As much of Cloud Storage's JSON API as the package uses, on 127.0.0.1, with faults on request."""
+
+import base64
+import hashlib
+import itertools
+import json
+import threading
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+BUCKET = "my-bucket"
+PAGE = 5
+_generations = itertools.count(1)
+
+
+@dataclass
+class Object:
+    data: bytes
+    generation: int = field(default_factory=lambda: next(_generations))
+    updated: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def resource(self, name):
+        return {
+            "name": name,
+            "size": str(len(self.data)),
+            "generation": str(self.generation),
+            "md5Hash": base64.b64encode(hashlib.md5(self.data).digest()).decode(),
+            "updated": self.updated.isoformat(),
+        }
+
+
+@dataclass(frozen=True)
+class Request:
+    """`kind` is list, stat, read, range, upload or delete."""
+
+    kind: str
+    name: str
+    authorization: str | None
+
+
+class Emulator(ThreadingHTTPServer):
+    """`fault` sees each request first. It may return an HTTP status, or one of these:
+
+    "drop" hangs up at once, "lose" does the work and then hangs up, "cut" sends half of the
+    answer, and "garble" changes an upload.
+    """
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.objects, self.requests, self.lock = {}, [], threading.Lock()
+        self.fault = lambda request: None
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def put_folder(self, folder, prefix):
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.objects[f"{prefix}/{path.relative_to(folder)}"] = Object(path.read_bytes())
+        return f"gs://{BUCKET}/{prefix}"
+
+    def contents(self, prefix):
+        found = ((name.partition("/"), stored) for name, stored in self.objects.copy().items())
+        return {name: stored.data for (top, _, name), stored in found if top == prefix}
+
+    def seen(self, kind, ending=""):
+        return [r.name for r in self.requests if r.kind == kind and r.name.endswith(ending)]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        """Keeps the output quiet."""
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:
+            self.close_connection = True  # The test has killed the client.
+
+    def serve(self):
+        url = urlsplit(self.path)
+        query = dict(parse_qsl(url.query))
+        bucket, _, name = url.path.partition("/storage/v1/b/")[2].partition("/o")
+        name = unquote(name[1:]) or query.get("name", "")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reading = ("range" if "Range" in self.headers else "read") if "alt" in query else "stat"
+        kind = {"POST": "upload", "DELETE": "delete"}.get(self.command, reading if name else "list")
+        request = Request(kind, name, self.headers.get("Authorization"))
+        self.server.requests.append(request)
+        fault = self.server.fault(request)
+        if isinstance(fault, int) or fault == "drop":
+            status, answer, headers = fault, {"error": {"message": "A fault"}}, {}
+        elif bucket != BUCKET:
+            status, answer, headers = 404, {"error": {"message": "No such bucket"}}, {}
+        else:
+            with self.server.lock:
+                status, answer, headers = self.act(kind, name, query, body[fault == "garble" :])
+        self.close_connection = fault in ("drop", "lose", "cut")
+        if fault not in ("drop", "lose"):
+            data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
+            self.send_response(status)
+            for header in {"Content-Length": len(data), **headers}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
+
+    do_GET = do_POST = do_DELETE = serve
+
+    def act(self, kind, name, query, body):
+        objects = self.server.objects
+        if kind == "list":
+            names = [n for n in sorted(objects) if n.startswith(query.get("prefix", ""))]
+            names = [n for n in names if n >= query.get("pageToken", "")]
+            size = min(PAGE, int(query["maxResults"]))
+            answer = {"items": [objects[n].resource(n) for n in names[:size]]} if names else {}
+            return 200, answer | ({"nextPageToken": names[size]} if names[size:] else {}), {}
+        stored = objects.get(name)
+        if stored is None and kind != "upload":
+            return 404, {"error": {"message": "No such object"}}, {}
+        generation = str(stored.generation if stored else 0)
+        if query.get("ifGenerationMatch", generation) != generation:
+            return 412, {"error": {"message": "Precondition failed"}}, {}
+        if kind == "delete":
+            del objects[name]
+            return 204, b"", {}
+        if kind == "upload":
+            stored = objects[name] = Object(body)
+        if kind == "range":
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            if not (data := stored.data[first : last + 1]):
+                return 416, b"Not satisfiable", {}
+            span = f"bytes {first}-{first + len(data) - 1}/{len(stored.data)}"
+            return 206, data, {"Content-Range": span}
+        return 200, stored.data if kind == "read" else stored.resource(name), {}

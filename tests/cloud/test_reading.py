@@ -1,0 +1,221 @@
+"""A corpus in a bucket gives what the same corpus gives on disk, or a clear error."""
+
+import itertools
+import pickle
+import re
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+from jaxtts_data.store import gcs as client
+
+from ..converters.corpora import contents
+from ..support import assert_same, clip, command, damage, python, write, xtts
+from .emulator import BUCKET, Object
+
+
+def first_shard(gcs):
+    return min(name for name in gcs.objects if name.endswith(".arrayrecord"))
+
+
+def test_batches_are_those_of_the_local_corpus(gcs, url, corpus):
+    remote = jd.Corpus(url)
+    assert not gcs.seen("range")
+    assert repr(remote) == repr(corpus)
+    assert len(pickle.dumps(remote)) < 500
+    here, there = (jd.Batches(c, xtts(), batch_size=8, epochs=1) for c in (corpus, remote))
+    assert here.fingerprint == there.fingerprint
+    for step, batch in enumerate(jd.loader(there)):
+        assert_same(batch, here[step])
+    assert step == len(here) - 1
+
+
+def test_a_record_costs_one_request_and_the_index_is_fetched_once(gcs, url):
+    corpus = jd.Corpus(url)
+    for position in range(10):
+        corpus[position]
+    assert len(gcs.seen("range")) == 11
+    script = (
+        "import pickle, sys; corpus = pickle.loads(bytes.fromhex(sys.argv[1]));"
+        "print(corpus[3]['id'], [name for name in sys.modules if 'google.auth' in name])"
+    )
+    assert python("-c", script, pickle.dumps(corpus).hex()).stdout == "clip-3 []\n"
+    assert len(jd.Corpus(Path(url + "/"))) == 60
+    assert len(gcs.seen("read", "index.parquet")) == 1
+    assert {request.authorization for request in gcs.requests} == {None}
+
+
+def test_a_spoilt_or_unwritable_index_cache_costs_only_a_fetch(url, tmp_path, monkeypatch, caplog):
+    jd.Corpus(url)
+    (copy,) = (path for path in tmp_path.glob("cache/indexes/*") if not path.suffix)
+    copy.write_bytes(b"spoilt")
+    assert jd.Corpus(url)[0]["id"] == "clip-0"
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(copy))
+    assert jd.Corpus(url)[0]["id"] == "clip-0"
+    assert "every start will fetch it" in caplog.text
+
+
+@pytest.mark.parametrize("codec", ["pcm16", "flac", "float32"])
+def test_every_kind_of_record(gcs, tmp_path, codec):
+    rows = [
+        clip(0, 4.0, fields={"score": 1, "tags": ["é", None]}),
+        clip(1, 0.1, fields={"score": 0.5}, arrays={"codes": np.ones((2, 3), np.int16)}),
+        Utterance("words", text="Text alone.", arrays={"none": np.zeros(0)}),
+    ]
+    write(tmp_path / "c", rows, codec=codec, shared={"table": np.arange(3)})
+    jd.converters.attach(tmp_path / "c", "pitch", {"clip-1": np.arange(5.0)})
+    remote = jd.Corpus(gcs.put_folder(tmp_path / "c", "a b+c%"))
+    for one, other in zip(remote, jd.Corpus(tmp_path / "c"), strict=True):
+        assert_same(one, other)
+    assert remote.shared["table"].tolist() == [0, 1, 2]
+
+
+def test_records_at_every_place_in_a_block(gcs, tmp_path):
+    """Each record starts a byte earlier in its 64 KiB block than the last, across the boundary."""
+
+    def stored(name, sizes):
+        arrays = (np.arange(size).astype(np.uint8) for size in sizes)
+        rows = (Utterance(f"{n:03d}", arrays={"a": a}) for n, a in enumerate(arrays))
+        return write(tmp_path / name, rows)
+
+    stored("probe", [65_000] * 2)
+    data = next(tmp_path.glob("probe/shards/*")).read_bytes()
+    first, second = (found.start() for found in re.finditer(b"__metadata__", data))
+    step = 65_000 + 65_536 - 24 - 1 - (second - first - 24 * (second > 65_536))
+    local = stored("c", [step - 10, *[step] * 119])
+    for one, other in zip(jd.Corpus(gcs.put_folder(tmp_path / "c", "c")), local, strict=True):
+        assert_same(one, other)
+
+
+def test_no_flipped_bit_gives_wrong_data(gcs, tmp_path):
+    rows = [clip(n, 0.001, text="a", arrays={"b": np.arange(2)}, fields={"c": 1}) for n in (0, 1)]
+    expected = write(tmp_path / "c", rows)[1]
+    url = gcs.put_folder(tmp_path / "c", "c")
+    stored = gcs.objects[first_shard(gcs)]
+    sound, caught = stored.data, 0
+    start = sound.rindex(b"__metadata__") - 60
+    opened = jd.Corpus(url)
+    opened[0]
+    record, footer = range(start, start + 400), range(start + 400, start + 600, 3)
+    for place in (*record, *footer, *range(65_536 + 24, 65_536 + 90, 3)):
+        stored.data = sound[:place] + bytes([sound[place] ^ 1 << place % 8]) + sound[place + 1 :]
+        try:
+            found = (opened if place in record else jd.Corpus(url))[1]
+        except jd.DamageError:
+            caught += 1
+        else:
+            assert_same(found, expected)
+    assert caught > 300
+
+
+def test_damage_is_named_masked_and_found_by_verify(gcs, own_folder):
+    shard = damage(own_folder, "clip-7")
+    url = gcs.put_folder(own_folder, "c")
+    with pytest.raises(jd.DamageError, match=f"{url}/shards/{shard.name}: record 7 .'clip-7'"):
+        jd.Corpus(url)[7]
+    batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=8, epochs=1, on_error="mask")
+    assert sum(batches[step]["example_mask"].sum() for step in range(len(batches))) == 59
+    assert jd.converters.verify(url).damaged_ids == ("clip-7",)
+
+
+@pytest.mark.parametrize(("kept", "cause"), [(None, "is missing"), (9, "has 9 bytes instead")])
+def test_a_lost_shard_is_damage(gcs, url, kept, cause):
+    name = first_shard(gcs)
+    data = gcs.objects.pop(name).data
+    if kept:
+        gcs.objects[name] = Object(data[:kept])
+    with pytest.raises(jd.DamageError, match=cause):
+        jd.Corpus(url)[0]
+
+
+def test_a_damaged_index_is_not_kept(gcs, url, tmp_path):
+    gcs.objects["speech/index.parquet"].data += b"x"
+    with pytest.raises(jd.DamageError, match=r"index\.parquet was changed"):
+        jd.Corpus(url)
+    assert {path.suffix for path in tmp_path.glob("cache/indexes/*")} == {".lock"}
+
+
+def test_passing_faults_are_retried(gcs, url, corpus):
+    faults = itertools.cycle(["cut", None, "cut", 503, None, "drop", 429, None, "cut", None])
+    gcs.fault = lambda request: next(faults)
+    assert_same(jd.Corpus(url)[5], corpus[5])
+    assert len(gcs.requests) == 10
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(503, "failed . times.*503.*RETRY_SECONDS"), ("drop", "failed . times"), (403, "Viewer")],
+)
+def test_a_lasting_fault_is_not_damage(gcs, url, monkeypatch, fault, message):
+    batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=4, on_error="mask")
+    monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "0.1")
+    gcs.fault = lambda request: fault
+    with pytest.raises(jd.CorpusError, match=message) as raised:
+        batches[0]
+    assert not isinstance(raised.value, jd.DamageError)
+
+
+def test_mistakes_say_what_to_do(url, speech_folder):
+    for path, message in [
+        (f"gs://{BUCKET}/nowhere", "does not exist"),
+        ("gs://no-such-bucket/speech", "does not exist"),
+        (f"{url}/shards", "is inside a corpus"),
+        (f"gs://{BUCKET}", "is not a corpus"),
+        ("gs://", "no valid bucket"),
+        ("s3://bucket/speech", "only kind of URL"),
+    ]:
+        with pytest.raises(jd.Error, match=message):
+            jd.Corpus(path)
+    with pytest.raises(jd.OptionError, match="cache_bytes is for"):
+        jd.Corpus(speech_folder, cache_bytes=1)
+    for call in (jd.converters.convert, jd.converters.export):
+        with pytest.raises(jd.OptionError, match="must be on a disk"):
+            call(url, f"gs://{BUCKET}/other")
+    with pytest.raises(jd.OptionError, match="must be on a disk"):
+        jd.converters.attach(url, "pitch", {})
+
+
+def test_a_missing_extra_is_named(url):
+    script = "import sys; sys.modules['urllib3'] = None; import jaxtts_data as jd; jd.Corpus(%r)"
+    assert 'pip install ".[gcs]"' in python("-c", script % url).stderr
+
+
+def test_credentials_sign_each_request(gcs, url, monkeypatch):
+    """With stand-ins for google-auth's search and credentials, which would call other hosts."""
+    from google.auth import exceptions
+
+    def sign(transport, method, url, headers):
+        headers["Authorization"] = "Bearer a-token"
+
+    def default(scopes):
+        if not found:
+            raise exceptions.DefaultCredentialsError("None here")
+        return types.SimpleNamespace(before_request=sign), None
+
+    def importing(name, real=client._import):
+        return types.SimpleNamespace(default=default) if name == "google.auth" else real(name)
+
+    monkeypatch.setattr(client, "_import", importing)
+    monkeypatch.setattr(client, "_ENDPOINT", gcs.url)
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    monkeypatch.delenv("JAXTTS_GCS_ANONYMOUS")
+    found = False
+    with pytest.raises(jd.CorpusError, match=r"No Google credentials.*gcloud auth"):
+        jd.Corpus(url)
+    found = True
+    assert jd.Corpus(url)[0]["id"] == "clip-0"
+    assert {request.authorization for request in gcs.requests} == {"Bearer a-token"}
+
+
+def test_export_and_a_failing_command(gcs, url, corpus, tmp_path):
+    jd.converters.export(url, tmp_path / "there")
+    jd.converters.export(corpus, tmp_path / "here")
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+    gcs.fault = lambda request: 401
+    failed = command("inspect", url)
+    assert failed.returncode == 1
+    assert failed.stderr.startswith(f"Error: Access to {url}/manifest.json was refused")

@@ -1,0 +1,162 @@
+"""Converting into a bucket gives the files of a local conversion, however it is interrupted."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from ..converters.corpora import COMMAND, column, contents, noise, put, put_lines, write
+from ..support import python
+from .emulator import BUCKET, Object
+
+URL = f"gs://{BUCKET}/c"
+
+
+def rows(count, name="new"):
+    yield from (Utterance(f"{name}-{n}", text="x") for n in range(count))
+    yield Utterance(" ", text="Rejected for its id.")
+
+
+def test_the_files_are_those_of_a_local_conversion(gcs, tmp_path):
+    on_disk = []
+
+    def watch(request):
+        if request.kind == "upload":
+            on_disk.append(len(list(tmp_path.glob("cache/**/*.arrayrecord"))))
+
+    gcs.fault = watch
+    for name, options in [("a", {}), ("b", {"append": True}), ("c", {"overwrite": True})]:
+        for dst in (tmp_path / "c", URL):
+            _, summary = write(rows(1100, name), dst, shared={"s": np.arange(2)}, **options)
+        assert gcs.contents("c") == contents(tmp_path / "c")
+    assert f"See {URL}/rejected.jsonl" in str(summary)
+    assert max(on_disk) == 1
+    assert not list(tmp_path.glob("cache/staging/*/corpus"))
+
+
+@pytest.mark.parametrize("fault", [503, "lose", "garble"])
+def test_passing_faults_change_nothing(gcs, tmp_path, fault):
+    failed = set()
+
+    def once(request):
+        conditional = not re.search("shards/|unfinished/", request.name)
+        if request.kind == "upload" and request not in failed:
+            failed.add(request)
+            return None if fault == "garble" and conditional else fault
+
+    gcs.fault = once
+    for dst in (tmp_path / "c", URL):
+        write(rows(3), dst)
+    assert gcs.contents("c") == contents(tmp_path / "c")
+
+
+@pytest.mark.parametrize("mode", ["strict", "overwrite", "append"])
+def test_an_outage_from_each_change_on(gcs, tmp_path, mode):
+    """Nothing reaches the bucket after it, so the bucket is left as a killed process leaves it."""
+    new, old = [Utterance("new", text="New")], [Utterance("old", text="Old")]
+    if mode != "strict":
+        write(old, tmp_path / "c")
+    gcs.put_folder(tmp_path / "c", "c")
+    before = dict(gcs.objects)
+    clean = column(write(new, tmp_path / "c", **{mode: True})[0], "id")
+    for last in itertools.count():
+        gcs.objects, changes = dict(before), []
+
+        def outage(request, last=last, changes=changes):
+            if request.kind in ("upload", "delete"):
+                changes.append(request)
+            return 400 if len(changes) > last else None
+
+        gcs.fault = outage
+        try:
+            jd.converters.write(new, URL, **{mode: True})
+            break
+        except jd.CorpusError:
+            gcs.fault = lambda request: None
+        if "c/manifest.json" in gcs.objects:
+            assert jd.converters.verify(URL).ok
+            assert column(jd.Corpus(URL), "id") in (["old"], clean)
+        else:
+            assert mode == "strict"
+        write(new, URL, **{mode: True})
+        assert gcs.contents("c") == contents(tmp_path / "c"), changes[last]
+    assert last > 10
+
+
+def test_a_killed_conversion_carries_on_from_another_machine(gcs, tmp_path, monkeypatch):
+    put(tmp_path / "src/clip.wav", noise(0, 2_200_000))
+    put_lines(tmp_path / "src/wav.scp", [f"u{n} clip.wav" for n in range(5)])
+
+    def kill(request):
+        if request.kind == "upload" and "shards/00002" in request.name:
+            process.kill()
+            return "drop"
+
+    gcs.fault = kill
+    line = [*COMMAND, "convert", tmp_path / "src", URL, "--workers", "0"]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:
+        assert process.wait() == -9
+    gcs.fault = lambda request: None
+    with pytest.raises(jd.CorpusError, match="unfinished"):
+        jd.Corpus(URL)
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "another"))
+    with pytest.raises(jd.CorpusError, match=r"Another process is writing.*claim ends in"):
+        jd.converters.convert(tmp_path / "src", URL)
+    gcs.objects["c/.lock"].updated -= timedelta(minutes=6)
+    del gcs.objects[next(name for name in gcs.objects if "shards/00001" in name)]
+    assert jd.converters.convert(tmp_path / "src", URL, workers=1).reused_shards == 1
+    jd.converters.convert(tmp_path / "src", tmp_path / "c", workers=0)
+    assert gcs.contents("c") == contents(tmp_path / "c")
+
+
+def test_a_writer_that_lost_its_claim_commits_nothing(gcs, tmp_path, monkeypatch):
+    def stalled():
+        yield from rows(2100, "first")
+        with pytest.raises(jd.CorpusError, match=f"Another process is writing to {URL}"):
+            write(rows(2), URL)
+        monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "another"))
+        gcs.objects["c/.lock"].updated -= timedelta(minutes=6)
+        assert write(rows(2, "second"), URL)[1].stale_shards == 2
+
+    with pytest.raises(jd.CorpusError, match="Another process is writing"):
+        write(stalled(), URL)
+    assert column(jd.Corpus(URL), "id") == ["second-0", "second-1"]
+    assert jd.converters.verify(URL).ok
+
+
+def test_what_is_there_is_never_harmed(gcs):
+    write(rows(2), URL)
+    gcs.objects["photos/shards/cat.jpg"] = Object(b"cat")
+    before = {name: stored.data for name, stored in gcs.objects.items()}
+    for dst, utterances, options, message in [
+        (URL, rows(3), {}, "already holds a corpus"),
+        (URL, rows(0), {"overwrite": True}, "Nothing is usable"),
+        (f"gs://{BUCKET}/new", [], {}, "has no rows"),
+        (f"gs://{BUCKET}/photos", rows(1), {"overwrite": True}, "holds other files"),
+        (f"gs://{BUCKET}", rows(1), {"overwrite": True}, "holds other files"),
+        ("gs://no-such-bucket/c", rows(1), {}, "bucket gs://no-such-bucket does not exist"),
+    ]:
+        with pytest.raises(jd.Error, match=message):
+            write(utterances, dst, **options)
+        assert {name: stored.data for name, stored in gcs.objects.items()} == before
+
+
+def test_the_examples_of_the_manual(gcs, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
+    jd.converters.synthesize(tmp_path / "LJSpeech-1.1", 40)
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for line in re.findall(r"^jaxtts-data .*", page, re.MULTILINE):
+        subprocess.run(line.split(), cwd=tmp_path, env=env, check=True, capture_output=True)
+    script = "\n".join(re.findall(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
+    result = python("-W", "error", "-c", script, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (tmp_path / "exported/metadata.jsonl").exists()

@@ -1,0 +1,188 @@
+"""A real Dask scheduler and worker processes, on 127.0.0.1, give a local conversion's bytes."""
+
+import contextlib
+import json
+import os
+import re
+import resource
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import dask
+import psutil
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from ..cloud.conftest import gcs  # noqa: F401
+from .corpora import COMMAND, column, contents, convert, noise, put, put_lines, run
+
+# The `dask` command, unable to listen on or call anything but 127.0.0.1.
+DASK = """
+import sys
+def guard(event, args):
+    if event in ("socket.bind", "socket.connect") and isinstance(args[1], tuple):
+        assert args[1][0] == "127.0.0.1", args[1]
+sys.addaudithook(guard)
+%s
+from dask.__main__ import main
+main()
+"""
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+class Cluster(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        file = folder / "scheduler.json"
+        self.scheduler = self._start("", "scheduler", "--port", 0, "--scheduler-file", file)
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"), self.scheduler)
+        self.address = json.loads(file.read_text())["address"]
+
+    def worker(self, setup=""):
+        options = ["--no-nanny", "--nthreads", 1, "--local-directory", self.folder]
+        return self._start(setup, "worker", self.address, *options)
+
+    def _start(self, setup, *arguments):
+        line = [sys.executable, "-c", DASK % setup, *map(str, arguments), *LOOPBACK]
+        process = subprocess.Popen(line, cwd=self.folder, stderr=subprocess.DEVNULL)
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("dask")) as cluster:
+        cluster.worker()
+        yield cluster
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
+def rows():
+    return [Utterance("a", text="x")]
+
+
+def test_a_killed_worker_changes_no_byte(cluster, src, dst, tmp_path):
+    workers = [cluster.worker(), cluster.worker()]
+    put(src / "clip.wav", noise(0, 2_200_000))
+    wait = (
+        f"echo $$ > {src}/pid; while [ -e {src}/hold ]; do sleep 0.05; done; cat {src}/clip.wav |"
+    )
+    lines = [*(f"u{n} clip.wav" for n in range(5)), f"u5 {wait}", "u6 missing.wav"]
+    put_lines(src / "wav.scp", lines)
+    convert(src, tmp_path / "local", allow_commands=True)
+    put(src / "pid", "")
+    put(src / "hold", "")
+    line = [*COMMAND, "convert", src, dst, "--allow-commands", "--scheduler", cluster.address]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for((src / "pid").read_text, process)
+            above = {
+                parent.pid for parent in psutil.Process(int((src / "pid").read_text())).parents()
+            }
+            (busy,) = (worker for worker in workers if worker.pid in above)
+            busy.kill()
+            busy.wait()
+        finally:
+            (src / "hold").unlink()
+        assert "Wrote 6 records" in process.communicate()[0]
+    assert contents(dst) == contents(tmp_path / "local")
+
+
+def test_the_example_of_the_manual(shared_cluster, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text(encoding="utf-8")
+    example = re.search(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    jd.converters.synthesize("LJSpeech-1.1", 4)
+    exec(example.replace("tcp://head:8786", shared_cluster.address), {})
+    convert("LJSpeech-1.1", tmp_path / "local", language="en")
+    assert contents(tmp_path / "data/ljspeech") == contents(tmp_path / "local")
+
+
+def test_a_crashing_decoder_costs_one_record_and_no_worker(shared_cluster, dst):
+    def crash(utterance):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+
+    items = [Utterance(id, text="x", prepare=crash if id == "b" else None) for id in "abc"]
+    summary = jd.converters.write(items, dst, scheduler=shared_cluster.address)
+    assert (column(jd.Corpus(dst), "id"), summary.rejected) == (["a", "c"], {"decoder_crashed": 1})
+
+
+@pytest.mark.parametrize("hidden", ["src", "dst"])
+def test_a_worker_that_cannot_see_the_files(shared_cluster, src, tmp_path, monkeypatch, hidden):
+    """This path names one folder in the client, and another in the worker."""
+    own = Path("/proc/self/cwd")
+    if not own.exists():
+        pytest.skip("needs /proc")
+    monkeypatch.chdir(tmp_path)
+    put(src / "a.wav", noise(0))
+    source, dst = ((own if name == hidden else tmp_path) / name for name in ("src", "dst"))
+    with pytest.raises(jd.CorpusError, match=f"cannot see .*{own / hidden}.*shared file system"):
+        jd.converters.write(
+            [Utterance("a", audio=source / "a.wav")], dst, scheduler=shared_cluster.address
+        )
+    assert not dst.exists()
+
+
+def test_no_worker_one_without_the_package_and_a_lost_scheduler(cluster, dst):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        pytest.raises(jd.CorpusError, match=r"no workers for 2 s.*dask worker tcp://"),
+    ):
+        jd.converters.write(rows(), dst, scheduler=cluster.address)
+    cluster.worker("sys.modules['jaxtts_data'] = None")
+    with pytest.raises(jd.CorpusError, match=r"cannot import jaxtts_data.*Install"):
+        jd.converters.write(rows(), dst, scheduler=cluster.address)
+
+    def losing():
+        yield from (Utterance(str(n), text="x") for n in range(2500))
+        cluster.scheduler.kill()
+
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        pytest.raises(jd.CorpusError, match="was lost"),
+    ):
+        jd.converters.write(losing(), dst, scheduler=cluster.address)
+
+
+def test_workers_upload_to_a_bucket(gcs, cluster, tmp_path):  # noqa: F811
+    cluster.worker()
+    jd.converters.write(rows(), "gs://my-bucket/c", scheduler=cluster.address)
+    jd.converters.write(rows(), tmp_path / "local")
+    assert gcs.contents("c") == contents(tmp_path / "local")
+
+
+def test_an_unreachable_scheduler_and_wrong_options(src, dst):
+    put(src / "a.wav", noise(0))
+    env = {**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        failed = run("convert", src, dst, "--scheduler", address, env=env)
+    assert (failed.returncode, "Traceback" in failed.stderr) == (1, False)
+    assert f"No Dask scheduler answered at {address}" in failed.stderr
+    assert not dst.exists()
+    with pytest.raises(jd.OptionError, match="Leave it out"):
+        jd.converters.write(rows(), dst, scheduler=address, workers=2)
+    with pytest.raises(jd.OptionError, match="not an address"):
+        jd.converters.write(rows(), dst, scheduler="tcp://127.0.0.1")
