@@ -26,6 +26,9 @@ _MANIFEST_NAME = re.compile(
     r".*\.[ct]sv|(metadata|manifest|transcript|filelist|train).*\.(txt|jsonl?|xlsx?|list)(\.gz)?",
     re.IGNORECASE,
 )
+_TEXT_NAME = re.compile(
+    r"(?!readme|licen[cs]e).*\.(txt|lab|list|data|jsonl?|xlsx?|ods|srt|vtt)", re.IGNORECASE
+)
 _ARCHIVES = (".zip", ".tar.bz2", ".tar.gz", ".tgz", ".7z", ".rar", ".tar.xz")
 
 
@@ -140,17 +143,20 @@ def _check_is_clear(best: Choice, tied: list[Choice]) -> None:
         )
     if best.match.rank == GUESS and not best.source.named and (unread := _manifests(best.source)):
         raise InputError(
-            f"{best.source.path} holds audio, and {some_of(unread, 4)}, in no format that is "
-            "known. Pass that file as SRC to learn why, or take the bare audio with --format audio."
+            f"{best.source.path} holds audio, and {some_of(unread, 4)}, which cannot be read from "
+            "here. Pass that file or its folder as SRC, or take the bare audio with --format audio."
         )
 
 
 def _manifests(source: Source) -> list[str]:
     """Files whose names promise transcripts, which reading the bare audio would drop."""
-    if not source.path.is_dir():
-        return []
-    paths = trees.files_below(source, _MANIFEST_NAME, 3)[:20]
-    return [source.name(path) for path in paths if not is_sidecar(path)]
+    return [source.name(path) for path in _loose_files(source, _MANIFEST_NAME)]
+
+
+def _loose_files(source: Source, names: re.Pattern[str]) -> list[Path]:
+    """Among the first files with such names, those that lie beside no audio of their name."""
+    paths = trees.files_below(source, names, 3)[:200] if source.path.is_dir() else []
+    return [path for path in paths if not is_sidecar(path)]
 
 
 def _others(best: Choice, choices: list[Choice]) -> tuple[str, ...]:
@@ -160,7 +166,10 @@ def _others(best: Choice, choices: list[Choice]) -> tuple[str, ...]:
             for path in (*choice.match.inputs, *choice.match.others):
                 seen.setdefault(path, choice.format)
     others = [f"{best.source.name(path)} ({format})" for path, format in seen.items() if format]
-    return (*others[:12], f"{len(others) - 12:,} more") if len(others) > 12 else tuple(others)
+    if best.match.rank == GUESS:  # They may be transcripts, in a form that no reader knows.
+        loose = _loose_files(best.source, _TEXT_NAME)
+        others += [best.source.name(path) for path in loose if path not in seen]
+    return (*others[:12], "and more") if len(others) > 12 else tuple(others)
 
 
 def _unrecognised(source: Source, format: str | None) -> str:

@@ -77,12 +77,14 @@ class Source:
     path: SRC, as an absolute path.
     named: The user named the format, so a doubtful source is to be read and not passed over.
     extras: Takes the corpus's `metadata` and `shared` arrays.
+    lenient: Any bytes pass for text. See `tolerant`.
     """
 
     path: Path
     intake: Intake = field(default_factory=Intake)
     named: bool = False
     extras: Extras = field(default_factory=Extras)
+    lenient: bool = False
 
     @property
     def notes(self) -> Counter[str]:
@@ -116,7 +118,7 @@ class Source:
 
     def tolerant(self) -> "Source":
         """This source, but taking any bytes for text: for a glance, or for ASCII columns."""
-        return Source(self.path, Intake(encoding="latin-1"))
+        return Source(self.path, Intake(encoding="latin-1"), lenient=True)
 
     def name(self, path: Path) -> str:
         """What to call a file in a message, without this machine's folders."""

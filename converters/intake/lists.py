@@ -12,10 +12,11 @@ from ..source import Source
 from ..utterance import Rejection
 from . import jsons
 from .columns import Columns
-from .names import column_key, is_audio_name
+from .names import LANGUAGES, column_key, is_audio_name, language_code
 from .tables import Row, Table
 
 _SENTENCE = re.compile(r"[,!?;:。，！？、]|\.$|(\S+\s+){3}")
+_DECIMAL = re.compile(r"\d+[.,]\d+")
 
 
 @dataclass(frozen=True)
@@ -81,34 +82,51 @@ def table_rows(
 def _guessed_names(table: Table) -> list[str]:
     width, audio = table.splitter.width, audio_place(table) or 0
     columns = [list(cells) for n, cells in enumerate(zip(*table.sample, strict=True)) if n != audio]
-    names = ["text"] if width == 2 else _tell_apart(*columns) if len(columns) == 2 else None
-    if table.splitter.separator in ",;" and width > 2 and table.ragged:
-        names = None  # Commas in the text would be taken for another column.
+    in_text = table.splitter.separator in ",;"
+    names = ["text"] if width == 2 else None
+    # Commas in the text would be taken for another column.
+    if len(columns) == 2 and not (in_text and table.ragged):
+        names = _tell_apart(columns[0], columns[1], maybe_one_text=in_text)
     if names is None:
         example = table.sample[0] if table.sample else []
+        quote = f" If the text holds {table.splitter.separator!r}, put it in double quotes."
         raise InputError(
             f"{table.source.name(table.path)} has {width} columns and no header that is known, so "
             f"their roles are unclear. A row is {[cell[:30] for cell in example]}. Name them in "
-            "order, as in --columns audio,speaker,text."
+            f"order, as in --columns audio,speaker,text.{quote if in_text else ''}"
         )
     return [*names[:audio], "audio", *names[audio:]]
 
 
-def _tell_apart(first: list[str], second: list[str]) -> list[str] | None:
+def _tell_apart(first: list[str], second: list[str], *, maybe_one_text: bool) -> list[str] | None:
     """Names two columns: a speaker and a text in either order, or a text raw and normalised."""
     pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b]
     if 2 * sum(_overlap(a, b) for a, b in pairs) >= len(pairs):
         return ["raw_text", "normalized_text"]
-    first_is_label, second_is_label = _are_labels(first), _are_labels(second)
-    if first_is_label and second_is_label:
-        second_is_label = len(set(second)) < len(set(first)) or all(map(str.isdigit, second))
-        if second_is_label:
-            return None
-    if first_is_label:
+    if _are_speakers(first, second, maybe_one_text):
         return ["speaker", "text"]
-    if second_is_label and not all(re.fullmatch(r"\d+[.,]\d+", cell) for cell in second):
+    if _are_speakers(second, first, maybe_one_text):
         return ["text", "speaker"]
     return None
+
+
+def _are_speakers(cells: list[str], texts: list[str], maybe_one_text: bool) -> bool:
+    """Whether a column is one of speakers, and not of languages, durations or short texts."""
+    names = set(cells) - {""}
+    if not _are_labels(cells) or all(_is_language(n) or _DECIMAL.fullmatch(n) for n in names):
+        return False
+    if _are_labels(texts) and (len(set(texts)) <= len(names) or all(map(str.isdigit, texts))):
+        return False
+    if 2 * len(names) <= len(cells):
+        return True
+    if maybe_one_text:  # What comes before a comma is a word, and no code such as p225.
+        return all(re.fullmatch(r"\S*[\d_]\S*", name) for name in names)
+    # Without letter case or spaces, a sentence in Chinese looks like one name.
+    return all(name.isascii() or name.lower() != name.upper() for name in names)
+
+
+def _is_language(name: str) -> bool:
+    return language_code(re.sub(r"[-_][a-z]{2}$", "", name.lower())) in LANGUAGES.values()
 
 
 def _overlap(raw: str, normalised: str) -> bool:

@@ -1,4 +1,4 @@
-"""What people call their columns, and their audio files."""
+"""What people call their columns, their languages and their audio files."""
 
 import functools
 import re
@@ -10,6 +10,15 @@ AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".aac", ".m4b", ".mp4", ".wma"),
     *(".webm", ".mka", ".oga", ".aif", ".aiff", ".aifc", ".sph", ".au", ".caf", ".w64", ".amr"),
 )
+
+AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
+
+LANGUAGES = {
+    **{"arabic": "ar", "chinese": "zh", "czech": "cs", "dutch": "nl", "english": "en"},
+    **{"french": "fr", "german": "de", "hindi": "hi", "hungarian": "hu", "italian": "it"},
+    **{"japanese": "ja", "korean": "ko", "polish": "pl", "portuguese": "pt", "russian": "ru"},
+    **{"spanish": "es", "turkish": "tr"},
+}
 
 # For each role, the names that are tried, in order.
 ROLES = {
@@ -50,6 +59,11 @@ def field_name(key: str) -> str:
 
 def is_audio_name(text: str) -> bool:
     return text.lower().endswith(AUDIO_SUFFIXES)
+
+
+def language_code(name: str) -> str:
+    """The code for a language's English name, which tokenizers want. Others stay as they are."""
+    return LANGUAGES.get(name.lower(), name)
 
 
 _JOINED = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}

@@ -10,10 +10,7 @@ from pathlib import Path
 from ..idset import IdSet
 from ..source import Source, listing
 from ..utterance import RejectedError
-from .names import AUDIO_SUFFIXES, is_audio_name
-
-# Left out of ids, so that "wavs/a.wav" and LJSpeech's "a" are one clip.
-_AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
+from .names import AUDIO_FOLDERS, AUDIO_SUFFIXES, is_audio_name
 
 
 class Locator:
@@ -124,7 +121,8 @@ class Locator:
     def _id_prefix(self, folder: Path) -> str:
         root = self._root_of(folder) or self._shared_folder or folder
         parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
-        parts = parts[1:] if parts and parts[0].lower() in _AUDIO_FOLDERS else parts
+        # So that "wavs/a.wav" and LJSpeech's "a" are one clip.
+        parts = parts[1:] if parts and parts[0].lower() in AUDIO_FOLDERS else parts
         return "".join(f"{part}/" for part in parts)
 
     def _root_of(self, folder: Path) -> Path | None:
@@ -136,6 +134,13 @@ class Locator:
         files = self._every_file() if self._every_file else ()
         outside = [f for f in {file.parent for file in files} if not self._root_of(f)]
         return Path(os.path.commonpath(outside)) if outside else None
+
+
+def audio_folders(source: Source) -> list[Path]:
+    """Where a manifest's bare file names may lie: `wavs/` and the like."""
+    roots = [root for root in (source.intake.audio_root, source.folder) if root]
+    found = (source.child(root, name) for root in roots for name in AUDIO_FOLDERS)
+    return [folder for folder in found if folder and folder.is_dir()]
 
 
 def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[Path]]]:

@@ -23,7 +23,7 @@ from .axes import Pattern, check_axes, usual_pattern
 from .cells import label, seconds
 from .columns import NONE, Columns
 from .names import field_name
-from .paths import Locator, clean_id, without_suffix
+from .paths import Locator, audio_folders, clean_id, without_suffix
 from .tables import Row
 
 Rows = Callable[[], Iterable[Row | Rejection]]
@@ -54,7 +54,8 @@ class RowReader:
         unused: str = "audio_without_transcript",
     ) -> None:
         self._source, self._rows, self._columns = source, rows, columns
-        self._locator = Locator(source, (*bases, source.folder, source.folder.parent), self._files)
+        bases = (*bases, source.folder, *audio_folders(source), source.folder.parent)
+        self._locator = Locator(source, bases, self._files)
         self._named = columns.named
         self._roles = functools.lru_cache(256)(columns.roles)
         self._split = functools.lru_cache(256)(split)

@@ -17,7 +17,7 @@ from .names import KNOWN, ROLES, column_key, is_audio_name
 from .quotes import Line, Splitter
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
-_SEPARATORS = "|\t,;"
+_RARE, _COMMON = "|\t", ",;"
 _MOST_TITLE_LINES = 20
 
 
@@ -37,7 +37,7 @@ class Table:
     sample: The first rows that have the usual number of cells.
     ragged: Whether some of the first rows have another number.
     first_line: Where the rows begin.
-    titles: How many lines above that are neither blank nor the header.
+    above: The lines above that which are neither blank nor the header.
     """
 
     path: Path
@@ -47,7 +47,7 @@ class Table:
     sample: list[list[str]]
     ragged: bool
     first_line: int
-    titles: int
+    above: list[Line]
 
     @staticmethod
     def sniff(
@@ -66,12 +66,16 @@ class Table:
         if not head or head[0][1].lstrip().startswith(("{", "[{")):
             return None
         for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
-            for candidate in stated or _SEPARATORS:
+            # Beside a bar or a tab, commas are a sentence's: "a|Ready, start, end" is no header.
+            cells = re.split(f"[{_COMMON}]", line)
+            rare = any(mark in cell.strip() for cell in cells for mark in _RARE)
+            for candidate in stated or (_RARE if rare else _COMMON):
                 keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
                 if _is_header(keys, names) or _heads_audio(keys, head[place + 1 :], candidate):
                     splitter = Splitter(candidate, len(keys))
                     sample, ragged = _sample(head[place + 1 :], splitter)
-                    return Table(path, source, splitter, keys, sample, ragged, number + 1, place)
+                    above = head[:place]
+                    return Table(path, source, splitter, keys, sample, ragged, number + 1, above)
         separator = stated or _separator([line for _, line in head]) or separator
         if separator is None:
             return None
@@ -82,7 +86,7 @@ class Table:
         titles = len(list(itertools.takewhile(lambda line: _is_title(line[1], splitter), head)))
         titles = titles if titles < min(len(head), _MOST_TITLE_LINES) else 0
         sample, ragged = _sample(head[titles:], splitter)
-        return Table(path, source, splitter, None, sample, ragged, head[titles][0], titles)
+        return Table(path, source, splitter, None, sample, ragged, head[titles][0], head[:titles])
 
     def rows(
         self, names: Sequence[str] | None = None, *, quoting: str | None = None
@@ -99,9 +103,13 @@ class Table:
         splitter = Splitter(self.splitter.separator, len(keys))
         as_csv = (self.source.intake.quoting or self._quoting(splitter, quoting)) == "csv"
         split = splitter.csv if as_csv else splitter.literal
-        if self.titles:
-            self.source.notes["title_line"] += self.titles
         name = self._name
+        for number, line in self.above:
+            if self.header and _is_row(line, splitter):
+                message = "The row is above the header. Move the header to the first line."
+                yield Rejection("", "bad_row", f"{name}, line {number}", message)
+            else:
+                self.source.notes["title_line"] += 1
         for number, line in splitter.joined(self._lines()) if as_csv else self._lines():
             cells = split(line)
             if not any(cells):
@@ -114,11 +122,7 @@ class Table:
             elif line.startswith("#"):
                 self.source.notes["comment_line"] += 1
             else:
-                message = (
-                    f"The row has {len(cells)} cells separated by {splitter.separator!r}, "
-                    f"not {len(keys)}: {line[:80]!r}"
-                )
-                yield Rejection("", "wrong_cell_count", where, message)
+                yield Rejection("", "wrong_cell_count", where, _misfit(line, cells, splitter))
 
     @property
     def _name(self) -> str:
@@ -139,7 +143,7 @@ class Table:
         if self.header and self.header[0] not in ("id", "utt_id", "uid"):
             first_is_name = False
         written, typed, always = splitter.evidence(self._lines(), first_is_name)
-        if splitter.separator in ",;":
+        if splitter.separator in _COMMON:
             return "csv" if written or not typed else "none"
         if written and typed:
             doubt = f"line {written} is quoted as CSV, but line {typed} has quotes that are not"
@@ -172,7 +176,7 @@ def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
 
 def _separator(lines: list[str]) -> str | None:
     """A bar or a tab if most lines have one. Commas are everywhere, so else the first to appear."""
-    for separator in "|\t":
+    for separator in _RARE:
         if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
             return separator
     firsts = Counter(match[0] for line in lines if (match := re.search("[|\t,;]", line)))
@@ -191,6 +195,25 @@ def _is_title(line: str, splitter: Splitter) -> bool:
     word = re.split(r"[\s|,;]", cells[0])[0]
     names_a_clip = any(map(is_audio_name, (word, *cells))) or re.search(r"\d", word)
     return len(cells) == 1 and not names_a_clip
+
+
+def _is_row(line: str, splitter: Splitter) -> bool:
+    """Whether a line above the header is a row, as when two files were joined."""
+    cells = splitter.csv(line)
+    if line.startswith("#") or len(cells) < 2:
+        return False
+    full = len(cells) == splitter.width and all(cells)
+    return any(map(is_audio_name, cells)) or (full and bool(re.fullmatch(r"\S*\d\S*", cells[0])))
+
+
+def _misfit(line: str, cells: list[str], splitter: Splitter) -> str:
+    said = (
+        f"The row has {len(cells)} cells separated by {splitter.separator!r}, "
+        f"not {splitter.width}: {line[:80]!r}."
+    )
+    if len(cells) > splitter.width and splitter.separator in _COMMON:
+        said += f" Put text that holds {splitter.separator!r} in double quotes, or separate by '|'."
+    return said
 
 
 def _sample(lines: list[Line], splitter: Splitter) -> tuple[list[list[str]], bool]:

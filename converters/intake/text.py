@@ -26,6 +26,7 @@ _BOMS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_WESTERN = re.compile("[\xa0-\xff\u2010-\u2026]")
 _HEAD_BYTES = 1 << 16
 _NOT_TEXT = {
     b"PK\3\4": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -74,6 +75,8 @@ def chunks(path: Path, source: Source) -> Generator[str]:
             decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
             line_end = ""
             while True:
+                if source.intake.encoding and not (source.lenient or encoding.startswith("utf")):
+                    _check_unmixed(data, encoding, path, source, number)
                 text = decoder.decode(data, final=not data)
                 line_end = line_end or next((end for end in "\n\r" if end in text[:-1]), "")
                 text = text.replace("\r", "\n") if line_end == "\r" else text
@@ -87,7 +90,7 @@ def chunks(path: Path, source: Source) -> Generator[str]:
                 number += text.count("\n")
                 data = file.read(_HEAD_BYTES)
     except UnicodeError as error:
-        raise _not_in(encoding, where(path, source, number), error) from None
+        raise _not_in(encoding, where(path, source, number), error, source) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -153,18 +156,19 @@ def decoded(data: bytes, name: str, source: Source) -> str:
     try:
         return data.decode(encoding)
     except UnicodeError as error:
-        raise _not_in(encoding, name, error) from None
+        raise _not_in(encoding, name, error, source) from None
 
 
 def where(path: Path, source: Source, line: int) -> str:
     return f"{source.name(path)}, line {line}"
 
 
-def _not_in(encoding: str, where: str, error: UnicodeError) -> EncodingError:
-    return EncodingError(
-        f"{where} is not {encoding.upper().removesuffix('-SIG')} text: {error}. "
-        "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
-    )
+def _not_in(encoding: str, where: str, error: UnicodeError, source: Source) -> EncodingError:
+    advice = "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
+    if source.intake.encoding:
+        advice = "Check --encoding, and that the whole file is in one encoding."
+    name = encoding.upper().removesuffix("-SIG")
+    return EncodingError(f"{where} is not {name} text: {error}. {advice}")
 
 
 def _encoding(start: bytes, path: Path | str, source: Source) -> str:
@@ -177,6 +181,9 @@ def _encoding(start: bytes, path: Path | str, source: Source) -> str:
     named = codecs.lookup(source.intake.encoding or "utf-8").name
     if named.startswith(("utf-16-", "utf-32-")):
         return named
+    # --encoding is for those of a corpus's files that need it.
+    if not source.lenient and _is_utf8(start, named):
+        return "utf-8"
     start = start[:4096].rstrip(b"\0") if start.endswith(b"\0\0") else start[:4096]
     even, odd = start[::2].count(0), start[1::2].count(0)
     # Without a BOM, UTF-16 shows in the zeros of its ASCII characters.
@@ -185,3 +192,26 @@ def _encoding(start: bytes, path: Path | str, source: Source) -> str:
     if even + odd > len(start) / 64:
         raise InputError(f"{path} is not a text file: it holds zero bytes.")
     return {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(named, named)
+
+
+def _is_utf8(data: bytes, encoding: str) -> bool:
+    """Whether bytes that are said to be in a legacy encoding are plainly UTF-8 instead."""
+    if data.isascii() or encoding.startswith("utf"):
+        return False
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(data)
+    except UnicodeError:
+        return False
+    # A few characters can be UTF-8 by chance, but in a one-byte encoding not as these.
+    if len(data.decode(encoding, "replace")) == len(data) and _WESTERN.search(text):
+        return True
+    return sum(not letter.isascii() for letter in text) >= 8
+
+
+def _check_unmixed(data: bytes, encoding: str, path: Path, source: Source, first: int) -> None:
+    for number, line in enumerate(data.split(b"\n"), first):
+        if _is_utf8(line, encoding):
+            raise EncodingError(
+                f"{where(path, source, number)} is UTF-8, not {encoding.upper()}. "
+                "Leave out --encoding or, if other lines need it, save them all in one encoding."
+            )

@@ -11,12 +11,6 @@ from . import text
 from .paths import Locator
 
 _WIDEST = 200
-_LANGUAGES = {
-    **{"arabic": "ar", "chinese": "zh", "czech": "cs", "dutch": "nl", "english": "en"},
-    **{"french": "fr", "german": "de", "hindi": "hi", "hungarian": "hu", "italian": "it"},
-    **{"japanese": "ja", "korean": "ko", "polish": "pl", "portuguese": "pt", "russian": "ru"},
-    **{"spanish": "es", "turkish": "tr"},
-}
 
 
 def folders_with(source: Source, holds: Callable[[Path], bool], depth: int) -> list[Path]:
@@ -87,8 +81,3 @@ def librivox_subset(chapter: Path) -> str:
     """The split of `<subset>/<speaker>/<chapter>`, such as "train-clean-100"."""
     name = chapter.parent.parent.name
     return name if re.match(r"(train|dev|test)\b", name) else ""
-
-
-def language_code(name: str) -> str:
-    """The code for a language's English name, which tokenizers want. Others stay as they are."""
-    return _LANGUAGES.get(name.lower(), name)

@@ -64,6 +64,9 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     if mode == "auto":
         files = (file for file, _ in _files(source, locator) if isinstance(file, Path))
         mode = "required" if any(folders(f.parent).sidecar(f) for f in files) else "ignore"
+    if mode != "ignore" and source.path.is_dir():
+        orphans = sum(_orphans(files) for _, files in walk(source.path))
+        source.notes["text_file_without_audio"] += orphans
     for file, where in _files(source, locator):
         if isinstance(file, Rejection):
             yield file
@@ -74,9 +77,9 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
             if folder.stems[file.stem] > 1 and is_audio_name(file.name):
                 id += file.suffix.lower()
                 source.notes["same_name_in_another_format"] += 1
-            utterance = Utterance(
-                id, audio=file, speaker=_speaker(file, source, options), where=where
-            )
+            speaker = _speaker(file, source, options)
+            notes = ("no_folder_at_speaker_level",) if options.speaker_level and not speaker else ()
+            utterance = Utterance(id, audio=file, speaker=speaker, notes=notes, where=where)
             sidecar = None if mode == "ignore" else folder.sidecar(file)
             if sidecar:
                 yield _with_text(utterance, sidecar, source)
@@ -99,6 +102,14 @@ class _Folder:
     def sidecar(self, audio: Path) -> Path | None:
         names = (stem + suffix for stem in (audio.stem, audio.name) for suffix in _SIDECARS)
         return next(filter(None, (self._by_name.get(clean_id(n).lower()) for n in names)), None)
+
+
+def _orphans(files: list[Path]) -> int:
+    """How many of a folder's text files describe none of its audio files."""
+    clips = {clean_id(n).lower() for f in files if _is_audio(f) for n in (f.stem, f.name)}
+    texts = (clean_id(f.name).lower() for f in files if f.name.lower().endswith(_SIDECARS))
+    stems = {re.sub(r"(\.normalized|\.original)?\.(txt|lab)$", "", name) for name in texts}
+    return len(stems - clips) if clips else 0
 
 
 def _files(source: Source, locator: Locator) -> Iterator[tuple[Path | Rejection, str]]:

@@ -64,8 +64,11 @@ def _rows(source: Source, inputs: Sequence[Path]) -> Iterator[Row | Rejection]:
         assert table is not None
         # validated.tsv repeats the splits, and holds more clips than they do.
         repeats = stem(path).lower() == "validated" and len(inputs) > 1
+        # Early releases have no column of languages.
+        language = path.parent.name if path.parent.parent.name.startswith("cv-corpus") else ""
         for row in table.rows(quoting="none"):
             if isinstance(row, Row):
+                row.cells["locale"] = row.cells.get("locale") or language
                 clip = label(row.cells["path"], "path").replace("\\", "/").rpartition("/")[2]
                 row.cells.update(id=without_suffix(clip), path=clip and f"clips/{clip}")
                 if repeats and row.cells["id"] in seen:

@@ -20,8 +20,4 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    wavs = source.child(source.folder, "wavs")
-    bases = [wavs] if wavs else []
-    return RowReader(
-        source, lambda: lists.table_rows(inputs, source, options), options, bases=bases
-    )
+    return RowReader(source, lambda: lists.table_rows(inputs, source, options), options)

@@ -14,11 +14,10 @@ from ..idset import IdSet
 from ..intake import jsons, tars
 from ..intake.cells import label
 from ..intake.keyed import Lookup
-from ..intake.names import column_key, field_name
+from ..intake.names import column_key, field_name, language_code
 from ..intake.paths import without_suffix
 from ..intake.recordings import CommandOptions, Recordings
 from ..intake.tables import Row
-from ..intake.trees import language_code
 from ..source import MANIFEST, Match, Source, split_of
 from ..utterance import (
     Encoded,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import lists, tables
-from ..intake.paths import Locator
+from ..intake.paths import Locator, audio_folders
 from ..intake.rows import RowReader
 from ..source import MANIFEST, Match, Source, stem
 from ..utterance import Item, RejectedError
@@ -18,6 +18,8 @@ def find(source: Source, options: Options) -> Match | None:
         if table is None or not table.sample or lists.audio_place(table) is not None:
             return False
         names = options.names or table.header or ["id", "text"]
+        if {"audio_file", "text"} <= set(table.header or ()):
+            return False  # Coqui's, with the extensions left out.
         roles = options.roles(names)
         key = roles.get("audio") or roles.get("id")
         if key not in names[: table.splitter.width] or "text" not in roles:
@@ -39,9 +41,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
 
 
 def _bases(source: Source) -> list[Path]:
-    roots = [root for root in (source.intake.audio_root, source.folder) if root]
-    found = [source.child(root, name) for root in roots for name in ("wavs", "wav")]
-    return [folder for folder in found if folder] or [source.folder / "wavs"]
+    return audio_folders(source) or [source.folder / "wavs"]
 
 
 def _exists(id: str, source: Source) -> bool:

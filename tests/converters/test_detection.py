@@ -58,6 +58,27 @@ def test_an_unknown_manifest_is_not_dropped_for_its_audio(src):
         convert(src)
 
 
+def test_text_that_bare_audio_leaves_unread_is_named(src):
+    put(src / "wavs/a.wav", noise(0))
+    for name in ("README.txt", "script.xlsx", "txt/a.txt"):
+        put(src / name, "Hello")
+    assert convert(src)[1].others == ("script.xlsx", "txt/a.txt")
+
+
+def test_what_a_folder_of_audio_lacks_is_counted(src):
+    put(src / "a.wav", noise(0))
+    for name in ("a.normalized.txt", "a.original.txt", "gone.txt"):
+        put(src / name, "Hello")
+    notes = convert(src, speaker_level=1)[1].notes
+    assert notes == {"text_file_without_audio": 1, "no_folder_at_speaker_level": 1}
+
+
+def test_an_early_common_voice_takes_its_language_from_its_folder(src):
+    put(src / "cv-corpus-3/de/clips/a.wav", noise(0))
+    put_lines(src / "cv-corpus-3/de/dev.tsv", ["client_id\tpath\tsentence", "ann\ta\tHallo"])
+    assert convert(src)[0].languages == ("de",)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -269,6 +269,11 @@ def test_quotes_that_could_be_read_in_two_ways(src):
         ["wavs/c0.wav|ann|en|Hello there."],
         ["wavs/c0.wav,Well, hello there", "wavs/c1.wav,Oh, I see", "wavs/c2.wav,Yes"],
         ["wavs/c0.wav|Hello there, you.|1.25"],
+        ["wavs/c0.wav|1.25|Hello there, you."],
+        ["wavs/c0.wav,Well, hello there.", "wavs/c1.wav,Oh, I see."],
+        ["wavs/c0.wav|en|Hello there.", "wavs/c1.wav|en|Good day."],
+        ["wavs/c0.wav|你好世界|ni3 hao3 shi4 jie4", "wavs/c1.wav|今天很好|jin1 tian1 hen3 hao3"],
+        ["wavs/c0.wav|42|forty-two", "wavs/c1.wav|7|seven"],
     ],
 )
 def test_columns_that_could_be_read_in_two_ways(lines, src):
@@ -276,6 +281,65 @@ def test_columns_that_could_be_read_in_two_ways(lines, src):
     put_lines(src / "list.txt", lines)
     with pytest.raises(jd.InputError, match="--columns"):
         convert(src)
+
+
+@pytest.mark.parametrize(
+    ("lines", "speakers"),
+    [
+        (["c0.wav|ann|Hello there.", "c1.wav|bob|Good day."], ["ann", "bob"]),
+        (["c0.wav,p225,Hello there.", "c1.wav,p226,Good day."], ["p225", "p226"]),
+        (["c0.wav|小明|你好世界", "c1.wav|小明|今天很好"], ["小明", "小明"]),
+        (["c0.wav|yes|3", "c1.wav|stop|3"], ["3", "3"]),
+    ],
+)
+def test_a_column_that_is_plainly_the_speakers(lines, speakers, src):
+    layouts.filelist(src, CLIPS)
+    put_lines(src / "list.txt", lines)
+    assert column(convert(src)[0], "speaker") == speakers
+
+
+def test_words_of_a_sentence_are_no_header(src):
+    layouts.filelist(src, CLIPS)
+    put_lines(src / "list.txt", ["wavs/c0.wav|Hello", "wavs/c1.wav|Ready, start, end."])
+    assert column(convert(src)[0], "text") == ["Hello", "Ready, start, end."]
+
+
+def test_a_row_above_the_header_is_no_title(src):
+    layouts.filelist(src, CLIPS)
+    put_lines(src / "list.txt", ["Take 2", "wavs/c0.wav|A", "path|text", "wavs/c1.wav|B"])
+    corpus, summary = convert(src)
+    assert [(e["reason"], e["where"]) for e in corpus.rejected()] == [
+        ("bad_row", "list.txt, line 2")
+    ]
+    assert (len(corpus), summary.notes["title_line"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("folder", "lines"),
+    [
+        ("wavs", ["filename,text", "a.wav,Hello"]),
+        ("wavs", ["filename,\ttext", "a.wav,\tHello"]),
+        ("wavs", ["audio_file|text", "a|Hello"]),
+        ("Audio", ["a.wav|Hello"]),
+        ("clips", ["a|Hello"]),
+    ],
+)
+def test_bare_file_names_are_found_in_the_folder_of_audio(folder, lines, src):
+    put(src / folder / "a.wav", noise(0))
+    put_lines(src / "metadata.csv", lines)
+    assert column(convert(src)[0], "id") == ["a"]
+
+
+def test_a_named_encoding_does_not_garble_utf8(src):
+    # The last two are valid UTF-8 by chance.
+    texts = {"café": "cp1252", "naïve": "utf-8", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
+    for number, (text, encoding) in enumerate(texts.items()):
+        put(src / f"{number}.wav", noise(number))
+        put(src / f"{number}.txt", text.encode(encoding))
+    assert column(convert(src, encoding="cp1252")[0], "text") == list(texts)
+    put(src / "list.txt", "0.wav|café\n".encode("cp1252") + "1.wav|naïve\n".encode())
+    with pytest.raises(jd.InputError, match="line 2 is UTF-8, not CP1252"):
+        convert(src, encoding="cp1252")
 
 
 def test_only_line_ends_end_a_line(src):
