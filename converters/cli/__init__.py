@@ -25,6 +25,8 @@ app.command()(attach.attach)
 app.command()(plan.plan)
 app.command()(preview.preview)
 app.command()(demo.demo)
+for _command in app.registered_commands:  # Or the list of commands cuts long lines off.
+    _command.short_help = (_command.callback.__doc__ or "").partition("\n")[0]
 
 
 def main() -> None:

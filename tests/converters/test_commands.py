@@ -27,6 +27,10 @@ def test_convert_attach_verify_and_export(src, tmp_path):
     assert (damaged.returncode, "rejected.jsonl has 0 bytes" in damaged.stdout) == (1, True)
 
 
+def test_help_cuts_nothing_off():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
+
+
 def test_dry_run_and_formats(src):
     layouts.vctk(src, CLIPS)
     assert "6 rows to convert" in run("convert", src, "--dry-run").stdout
