@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo notebooks test lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadscope $(ARGS)
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python colab/run_notebooks.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

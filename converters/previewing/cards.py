@@ -42,7 +42,7 @@ def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Htm
         record = corpus._read(position)
     except DamageError:
         return card(corpus, position, [], flags=["unreadable"])
-    tracks = []
+    tracks: list[Html] = []
     for name, value in record.items():
         if name == "audio":
             tracks.insert(0, sound(name, value, record["sample_rate"], len(value)))

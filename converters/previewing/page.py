@@ -118,7 +118,7 @@ def preview(
     listed = [_finding(corpus, finding, ids[finding.reason]) for finding in findings]
     verdict = tag("p", "Nothing looks wrong.") if not findings and "audio" in corpus.arrays else ""
     page = Preview(
-        title=", ".join(dict.fromkeys(part.folder.path.name for part in corpus._parts)),
+        title=", ".join(dict.fromkeys(Path(str(p.folder.path)).name for p in corpus._parts)),
         parts={
             "corpus": corpus_html(corpus),
             **parts,

@@ -42,7 +42,7 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
         tracks = _tracks(plan, row, reader.read(position)) if row["example_mask"] else []
         cards.append(card(plan.corpus, position, tracks, f"row {number}", flags))
     widths = ", ".join(f"{width:,} {axis}" for axis, width in plan.buckets[bucket].widths.items())
-    shown = f" These are the first {most}." if most < len(rows) else ""
+    shown = f" This shows {most}." if most < len(rows) else ""
     summary = f"Step {step:,} has {counted(len(rows), 'row')} of {widths}.{shown}"
     return join([dim(summary, " Padding is hatched."), *cards])
 
@@ -56,8 +56,8 @@ def _tracks(plan: Plan, row: Mapping[str, Array], record: Mapping[str, Any]) -> 
     tracks = _sounds(audio, row, real, record, rate) if rate and audio else []
     if "ref_code" in fields and "code" in record:
         marks = _marks("ref_code", real["ref_code"], record["code"])
-        picture = media.strip(media.levels(record["code"]), marks=marks)
-        tracks.append(media.track("record", f"code {record['code'].shape}", picture))
+        strip = media.strip(media.levels(record["code"]), marks=marks)
+        tracks.append(media.track("record", f"code {record['code'].shape}", strip))
     values = []
     for key, field in fields.items():
         part, padded = real[key], row[key]
@@ -140,7 +140,7 @@ def _unpadded(key: str, fields: Mapping[str, Field], row: Mapping[str, Array]) -
     size = field.shape[field.axis]
     sharing = [f for f in fields.values() if isinstance(size, str) and size in f.shape]
     lengths = next((f.lengths for f in (field, *sharing) if f.lengths), None)
-    return value if lengths is None else value.take(np.arange(row[lengths]), field.axis)
+    return value if lengths is None else value.take(np.arange(int(row[lengths])), field.axis)
 
 
 def _is_audio(key: str, field: Field, plan: Plan) -> bool:

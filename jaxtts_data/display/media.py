@@ -65,15 +65,16 @@ def spectrogram(audio: Array, rate: int) -> Array:
         win_length=size,
         hop_length=size,
     )
-    return (mel(frames.ravel()) - _QUIET) / (_LOUD - _QUIET)
+    return np.asarray((mel(frames.ravel()) - _QUIET) / (_LOUD - _QUIET))
 
 
 def levels(array: Array) -> Array:
     """Levels from 0 to 1 for any array with time on its last axis. One of rank 1 is a curve."""
     values = _finite(_thinned(array, -1, _COLUMNS).astype(np.float64))
-    values = (values - values.min()) / (np.ptp(values) or 1)
+    low = min(values.min(), 0) if values.ndim == 1 else values.min()
+    values = (values - low) / (values.max() - low or 1)
     if values.ndim == 1:
-        return 0.7 * (np.linspace(-0.1, 1, _BANDS)[:, None] <= values)
+        return np.where(np.linspace(0, 1, _BANDS)[:, None] <= values, 0.7, 0)
     return _thinned(values.reshape(-1, values.shape[-1]), 0, 2 * _BANDS)
 
 
