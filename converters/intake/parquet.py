@@ -44,10 +44,14 @@ def parquet_rows(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterat
     try:
         for batch in _batches(path):
             labels = _class_labels(batch.schema)
-            columns = {}
+            columns: dict[str, list[Any]] = {}
             for field, column in zip(batch.schema, batch.columns, strict=True):
                 key = column_key(field.name)
-                if key in keep or not _is_opaque(field.type):
+                if key == "json" and pa.types.is_struct(field.type) and not _is_opaque(field.type):
+                    # The Hub's copy of a WebDataset has each sample's text and labels in here.
+                    for part, values in zip(field.type, column.flatten(), strict=True):
+                        columns.setdefault(column_key(part.name), _cells(values, None))
+                elif key in keep or not _is_opaque(field.type):
                     columns[key] = _cells(column, labels.get(field.name))
                 else:
                     source.notes[f"unstored_column_{key}"] += len(column)
@@ -106,7 +110,9 @@ def _cells(column: pa.Array, labels: list[str] | None) -> list[Any]:
         leaf = leaf.value_type
     if leaf != column.type and (pa.types.is_integer(leaf) or pa.types.is_floating(leaf)):
         return [_array(cell.values) if cell.is_valid else None for cell in column]
-    if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+    if pa.types.is_duration(column.type):
+        return [None if cell is None else cell.total_seconds() for cell in column.to_pylist()]
+    if pa.types.is_temporal(column.type):
         column = column.cast(pa.string())
     return list(column.to_pylist())
 

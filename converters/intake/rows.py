@@ -22,7 +22,7 @@ from ..utterance import Item, RejectedError, Rejection, Span, Utterance, transcr
 from .axes import Pattern, check_axes, usual_pattern
 from .cells import label, seconds
 from .columns import NONE, Columns
-from .names import field_name
+from .names import field_name, language_code
 from .paths import Locator, audio_folders, clean_id, without_suffix
 from .tables import Row
 
@@ -61,6 +61,7 @@ class RowReader:
         self._split = functools.lru_cache(256)(split)
         self._unused, self._embedded_references, self._row_ids = unused, IdSet(), IdSet()
         self._extra_references: dict[str, Utterance] = {}
+        self._has_segments = False
 
     def __iter__(self) -> Iterator[Item]:
         rows = iter(self._rows())
@@ -87,6 +88,7 @@ class RowReader:
                 f"{repr(name) if name else 'for the ' + role}. It has {some_of(keys, 30)}. "
                 f"Name the right one with {flag(role + '_column')}, or pass 'none' to it."
             )
+        self._has_segments = any(map(self._segmented_file, sample))
         files: dict[str, list[Path]] = {}
         for row in sample:
             for key, value in row.cells.items():
@@ -113,6 +115,10 @@ class RowReader:
                 # Beside embedded audio, times tell where a clip was cut from.
                 roles = {role: key for role, key in roles.items() if role not in ("start", "end")}
                 cells = {role: cells[role] for role in roles}
+            # A recording's first segment may leave out its start of 0.
+            blank = not label(cells.get("start"), "start")
+            if self._has_segments and blank and isinstance(cell, str) and cell in self._segmented:
+                cells["start"] = 0
             start, end = _segment(cells, row)
             if start is not None:
                 name += f"_{round(start * 1000):08d}"
@@ -122,7 +128,7 @@ class RowReader:
                 id,
                 text=text,
                 speaker=label(cells.get("speaker"), "speaker"),
-                language=label(cells.get("language"), "language"),
+                language=language_code(label(cells.get("language"), "language")),
                 split=label(cells.get("split"), "split") or self._split(row.file),
                 start=start or 0.0,
                 end=end,
@@ -223,6 +229,20 @@ class RowReader:
                 for key in wanted & {item.id, item.audio if whole else ""} - {""}:
                     ids.setdefault(key, item.id)
         return ids
+
+    def _segmented_file(self, row: Row) -> str:
+        """The row's audio path as it is written, if the row gives a start in it."""
+        roles = self._roles(tuple(row.cells))
+        path, start = (row.cells.get(roles.get(role, "")) for role in ("audio", "start"))
+        starts = isinstance(start, str | float | int) and bool(start)
+        return path if starts and isinstance(path, str) else ""
+
+    @functools.cached_property
+    def _segmented(self) -> IdSet:
+        paths = IdSet()
+        for path in filter(None, map(self._segmented_file, self._again())):
+            paths.add(path)
+        return paths
 
     def _files(self) -> Iterator[Path]:
         for row in self._again():

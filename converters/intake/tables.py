@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.errors import InputError
+from jaxtts_data.wording import counted
 
 from ..source import Source
 from ..utterance import Rejection
@@ -190,7 +191,7 @@ def _width(line: str, separator: str) -> int:
 def _is_title(line: str, splitter: Splitter) -> bool:
     """A line above the rows, as opposed to a first row that has lost a cell."""
     cells = [cell for cell in splitter.csv(line) if cell]
-    if not cells or line.startswith("#") or line.lower().lstrip('"').startswith("sep="):
+    if not cells or re.match(r"#(?!\d)", line) or line.lower().lstrip('"').startswith("sep="):
         return len(cells) != splitter.width or not any(map(is_audio_name, cells))
     word = re.split(r"[\s|,;]", cells[0])[0]
     names_a_clip = any(map(is_audio_name, (word, *cells))) or re.search(r"\d", word)
@@ -208,7 +209,7 @@ def _is_row(line: str, splitter: Splitter) -> bool:
 
 def _misfit(line: str, cells: list[str], splitter: Splitter) -> str:
     said = (
-        f"The row has {len(cells)} cells separated by {splitter.separator!r}, "
+        f"The row has {counted(len(cells), 'cell')} separated by {splitter.separator!r}, "
         f"not {splitter.width}: {line[:80]!r}."
     )
     if len(cells) > splitter.width and splitter.separator in _COMMON:

@@ -1,6 +1,7 @@
 """Each kind of messy input, across the readers."""
 
 import csv
+import datetime
 import gzip
 import json
 import re
@@ -8,6 +9,8 @@ import shutil
 import unicodedata
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import jaxtts_data as jd
@@ -340,6 +343,34 @@ def test_a_named_encoding_does_not_garble_utf8(src):
     put(src / "list.txt", "0.wav|café\n".encode("cp1252") + "1.wav|naïve\n".encode())
     with pytest.raises(jd.InputError, match="line 2 is UTF-8, not CP1252"):
         convert(src, encoding="cp1252")
+
+
+def test_a_first_id_such_as_number_one_is_no_comment(src):
+    put(src / "wavs/#1.wav", noise(0))
+    put(src / "wavs/#2.wav", noise(1))
+    put_lines(src / "metadata.csv", ["# My voice", "#1|Hello", "#2|There"])
+    assert column(convert(src)[0], "id") == ["#1", "#2"]
+
+
+def test_a_first_segment_may_leave_out_its_start(src):
+    for name in ("long.wav", "whole.wav"):
+        put(src / name, noise(0, 2 * RATE))
+    rows = [("long.wav", {}), ("long.wav", {"offset": 0.5}), ("whole.wav", {})]
+    common = {"text": "x", "duration": 0.5, "lang": "English"}
+    put_jsonl(src / "m.json", ({"audio_filepath": path, **common, **own} for path, own in rows))
+    corpus, _ = convert(src)
+    assert (column(corpus, "duration"), corpus.languages) == ([0.5, 0.5, 2.0], ("en",))
+
+
+def test_parquet_with_its_labels_in_a_struct_and_a_span_of_time(src):
+    row = {
+        "mp3": {"bytes": encoded(noise(0)), "path": "a.wav"},
+        "json": {"text": "Hello", "speaker": "ann"},
+        "pause": datetime.timedelta(seconds=1.5),
+    }
+    pq.write_table(pa.Table.from_pylist([row]), src / "train.parquet")
+    record = convert(src)[0][0]
+    assert (record["text"], record["speaker"], record["pause"]) == ("Hello", "ann", 1.5)
 
 
 def test_only_line_ends_end_a_line(src):
