@@ -13,6 +13,8 @@ PASS_THROUGH: dict[str, Any] = {
     "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
     "add_help_option": False,
 }
+# The formats' own options that `--help` shows too.
+_OFTEN_NEEDED = ("columns", "audio_column", "text_column", "speaker_column")
 
 
 def convert(context: typer.Context) -> None:
@@ -68,7 +70,7 @@ def _convert(
     format: Annotated[str | None, _option("By default, found from the content.", "NAME")] = None,
     sample_rate: Annotated[int | None, _option("Resample to this rate.", "HZ")] = None,
     codec: Annotated[str, _option("pcm16 (the default), flac or float32.", "NAME")] = "pcm16",
-    language: Annotated[str | None, _option("For rows that name none.", "CODE")] = None,
+    language: Annotated[str | None, _option("Such as en, for rows with none.", "CODE")] = None,
     speaker: Annotated[str | None, _option("For rows that name none.", "NAME")] = None,
     split: Annotated[str | None, _option("For rows that name none.", "NAME")] = None,
     piece_seconds: Annotated[
@@ -114,7 +116,7 @@ def _reader_parameters() -> list[inspect.Parameter]:
     from ..source import Intake
 
     common = describe(Intake)
-    options = {n: spec for format in FORMATS for n, spec in reader_options(format).items()}
+    options = {n: spec for format in FORMATS[::-1] for n, spec in reader_options(format).items()}
     parameters = []
     for name, spec in (common | options).items():
         names = flag(name)
@@ -122,7 +124,8 @@ def _reader_parameters() -> list[inspect.Parameter]:
         metavar = "|".join(spec.choices) or {Path: "PATH", str: "TEXT"}.get(spec.kind)
         if spec.kind is bool:
             names, kind = f"{names}/{flag('no_' + name)}", bool | None
-        info = typer.Option(names, help=spec.help, metavar=metavar, hidden=name not in common)
+        hidden = name not in (*common, *_OFTEN_NEEDED)
+        info = typer.Option(names, help=spec.help, metavar=metavar, hidden=hidden)
         parameters.append(
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, info]

@@ -29,6 +29,7 @@ def test_convert_attach_verify_and_export(src, tmp_path):
 
 def test_help_cuts_nothing_off():
     assert "..." not in run("--help").stdout.partition("Commands:")[2]
+    assert "--text-column" in run("convert", "--help").stdout
 
 
 def test_dry_run_and_formats(src):
