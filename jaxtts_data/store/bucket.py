@@ -54,6 +54,10 @@ class BucketPath:
         return BucketPath(self.bucket, f"{self.key}/{name}" if self.key else name)
 
     @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2] or self.bucket
+
+    @property
     def parent(self) -> "BucketPath":
         return BucketPath(self.bucket, self.key.rpartition("/")[0])
 

@@ -98,7 +98,7 @@ class _Client:
         urllib3 = _import("urllib3")
         self._endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
         self._pool = urllib3.PoolManager(
-            maxsize=_CONNECTIONS, retries=False, timeout=_SILENCE_SECONDS
+            maxsize=_CONNECTIONS, retries=False, timeout=_SILENCE_SECONDS, blocksize=1 << 20
         )
         self._signer = None if anonymous else _Signer()
         self.passing: tuple[type[Exception], ...] = (PassingError, urllib3.exceptions.HTTPError)

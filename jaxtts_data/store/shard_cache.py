@@ -37,6 +37,7 @@ class ShardCache:
         self._held: dict[str, tuple[File, float]] = {}
         self._tried: dict[str, float] = {}
         self._downloads = threading.Semaphore(_DOWNLOADS)
+        self._full_until = 0.0
         self._warned = False
         self._owner = object()
         weakref.finalize(self, close_shards, self._owner)
@@ -68,7 +69,8 @@ class ShardCache:
             close_shards(self._owner)
 
     def _start(self, shard: File, now: float) -> None:
-        if now >= self._tried.get(shard.sha256, now) and self._downloads.acquire(blocking=False):
+        due = max(self._full_until, self._tried.get(shard.sha256, 0.0))
+        if now >= due and self._downloads.acquire(blocking=False):
             self._tried[shard.sha256] = now + _LOOK_AGAIN_SECONDS
             threading.Thread(None, self._fill, "jaxtts-cache", (shard,), daemon=True).start()
 
@@ -107,6 +109,7 @@ class ShardCache:
             excess = sum(sizes.values()) + size - self._limit
             idle = [p for p, s in whole.items() if time.time() - s.st_mtime > _IDLE_SECONDS]
             if excess > sum(sizes[path.stem] for path in idle):
+                self._full_until = time.monotonic() + _LOOK_AGAIN_SECONDS
                 return None
             for path in sorted(idle, key=lambda path: whole[path].st_mtime):
                 if excess > 0:
