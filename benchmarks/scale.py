@@ -1,19 +1,24 @@
 """Ten million short records against one million and twenty thousand, each in a fresh process."""
 
+import functools
+import multiprocessing
 import statistics
 import time
-from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import jaxtts_data as jd
+from jaxtts_data.store.record import Record
+from jaxtts_data.store.writer import Piece, commit, write_piece
 
 from .data import Data
 from .harness import BATCH, Scoreboard, alone, ours, peak_megabytes, race
 
 _SMALL, _MILLION, _LARGE = 20_000, 10**6, 10**7
+_SHARD_RECORDS = 10_000
 _HOSTS = 256
 
 
@@ -51,23 +56,26 @@ def run(data: Data, board: Scoreboard) -> None:
 
 
 def corpus(scratch: Path, count: int) -> Path:
-    """Written by the converter, which resumes if it is interrupted. Ten million take 8 GB."""
+    """Written by the store's own writer, without the converter's checks. Ten million take 9 GB."""
     folder = scratch / f"short-{count}"
     if not (folder / "manifest.json").exists():
-        jd.converters.write(_utterances(count), folder)
+        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+            write = functools.partial(_write_shard, folder)
+            commit(folder, list(pool.map(write, range(count // _SHARD_RECORDS))))
     return folder
 
 
-def _utterances(count: int) -> Iterator[jd.converters.Utterance]:
+def _write_shard(folder: Path, number: int) -> Piece:
     """Clips of 100 to 400 samples, ten to a speaker."""
     samples = np.random.default_rng(0).integers(-9000, 9000, 10_000, np.int16)
-    for n in range(count):
+
+    def record(n: int) -> Record:
         length = 100 + n * 7919 % 301
-        audio = samples[n % 9001 :][:length]
-        text, speaker = "some short words"[: length // 25], f"speaker-{n // 10}"
-        yield jd.converters.Utterance(
-            f"clip-{n}", text=text, speaker=speaker, language="en", audio=audio, sample_rate=8000
-        )
+        labels = (f"clip-{n}", "some short words"[: length // 25], f"speaker-{n // 10}", "en")
+        return Record(*labels, audio=samples[n % 9001 :][:length], sample_rate=8000)
+
+    numbers = range(number * _SHARD_RECORDS, (number + 1) * _SHARD_RECORDS)
+    return write_piece(folder, number, map(record, numbers), "pcm16")
 
 
 def _batches(folder: Path, rows: int = BATCH, **options: Any) -> jd.Batches:

@@ -9,14 +9,14 @@ from typing import Any
 
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.record import encode, stored_arrays
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import counted, duration
 
 from .detection import choose
 from .idset import IdSet
 from .pipeline.admission import Admitted, admit
 from .pipeline.records import RecordMaker
 from .pipeline.settings import Settings
-from .summary import by_name, spoken_duration
+from .summary import by_name
 from .utterance import RejectedError, Rejection, Utterance
 
 _SHOWN = 5
@@ -56,7 +56,7 @@ class Estimate:
                 [f"    {textwrap.shorten(row.text, 92, placeholder='...')}"] if row.text else []
             )
         size = f"{self.bytes / 1e9:,.1f} GB" if self.bytes >= 1e9 else f"{self.bytes / 1e6:.1f} MB"
-        audio = f"{spoken_duration(self.seconds)} of audio and " if self.seconds else ""
+        audio = f"{duration(self.seconds)} of audio and " if self.seconds else ""
         lines += ["", f"{counted(self.rows, 'row')} to convert: about {audio}{size}."]
         if self.rejected:
             lines.append(f"Rejected before decoding: {by_name(self.rejected)}.")

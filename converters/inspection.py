@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from jaxtts_data.audio import Array
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.corpus import Corpus
-from jaxtts_data.wording import counted, table
+from jaxtts_data.store.groups import totals_by
+from jaxtts_data.wording import counted, duration, table
 
 _MOST_NAMES = 10
 _MOST_BINS = 16
@@ -44,7 +44,7 @@ class Inspection:
         return dataclasses.asdict(self)
 
     def __repr__(self) -> str:
-        audio = f", {_duration(self.hours)} of audio" if self.hours else ""
+        audio = f", {duration(self.hours * 3600)} of audio" if self.hours else ""
         lines = [f"{counted(self.records, 'record')}{audio}"]
         lines.append(
             "Arrays: " + (", ".join(f"{k} ({v})" for k, v in self.arrays.items()) or "none")
@@ -55,6 +55,8 @@ class Inspection:
             groups = getattr(self, f"{noun.replace(' ', '_')}s")
             if groups.keys() - {""}:
                 lines += ["", f"{counted(len(groups), noun)}:", *_group_lines(groups)]
+            elif noun in ("speaker", "language"):
+                lines += ["", f"No {noun} is named. Convert with --{noun} if a recipe needs one."]
         if self.histogram:
             tallest = max(bin_["records"] for bin_ in self.histogram)
             rows = [
@@ -79,12 +81,10 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
     return Inspection(
         records=len(corpus),
         hours=float(seconds.sum() / 3600),
-        speakers=_groups(corpus.column("speaker"), seconds),
-        languages=_groups(corpus.column("language"), seconds),
-        splits=_groups(corpus.column("split"), seconds),
-        sample_rates=_groups(
-            corpus.column("sample_rate").filter(seconds > 0), seconds[seconds > 0]
-        ),
+        speakers=_groups(corpus, "speaker"),
+        languages=_groups(corpus, "language"),
+        splits=_groups(corpus, "split"),
+        sample_rates={k: v for k, v in _groups(corpus, "sample_rate").items() if k != "0"},
         histogram=_histogram(seconds[seconds > 0]),
         arrays={name: dtype.name for name, dtype in corpus.arrays.items()},
         fields=[name for name in corpus.columns[standard:] if "." not in name],
@@ -92,16 +92,10 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
     )
 
 
-def _groups(names: pa.ChunkedArray, seconds: Array) -> dict[str, dict[str, float]]:
-    totals = (
-        pa.table({"name": names, "seconds": seconds})
-        .group_by("name", use_threads=False)
-        .aggregate([("seconds", "sum"), ("seconds", "count")])
-        .sort_by([("seconds_count", "descending"), ("name", "ascending")])
-    )
+def _groups(corpus: Corpus, column: str) -> dict[str, dict[str, float]]:
     return {
-        str(row["name"]): {"records": row["seconds_count"], "hours": row["seconds_sum"] / 3600}
-        for row in totals.to_pylist()
+        str(row["name"]): {"records": row["records"], "hours": row["seconds"] / 3600}
+        for row in totals_by(corpus, column).to_pylist()
     }
 
 
@@ -124,14 +118,12 @@ def _histogram(seconds: Array) -> list[dict[str, float]]:
 
 def _group_lines(groups: dict[str, dict[str, float]]) -> list[str]:
     rows = [
-        [name or "(unknown)", counted(int(group["records"]), "record"), _duration(group["hours"])]
+        [
+            name or "(unknown)",
+            counted(int(group["records"]), "record"),
+            duration(group["hours"] * 3600),
+        ]
         for name, group in list(groups.items())[:_MOST_NAMES]
     ]
     more = len(groups) - len(rows)
     return [table(rows), *([f"  and {more:,} more"] if more else [])]
-
-
-def _duration(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.1f} h"
-    return f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jaxtts_data.store.bucket import Location
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import counted, duration
+
+from .utterance import Rejection
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Summary:
         path: The corpus's folder.
         records, seconds, shards: How much was stored.
         rejected: How many rows were rejected, by reason. `rejected.jsonl` lists them.
+        first_rejection: The first of them, with its place and what to do.
         notes: Counts of what was repaired or passed over, by name.
         reused_shards: Shards that an interrupted run had finished.
         stale_shards: Shards of an interrupted run whose source or options have changed since.
@@ -28,6 +31,7 @@ class Summary:
     seconds: float
     shards: int
     rejected: dict[str, int] = field(default_factory=dict)
+    first_rejection: Rejection | None = None
     notes: dict[str, int] = field(default_factory=dict)
     reused_shards: int = 0
     stale_shards: int = 0
@@ -36,7 +40,7 @@ class Summary:
     others: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        audio = f" ({spoken_duration(self.seconds)} of audio)" if self.seconds else ""
+        audio = f" ({duration(self.seconds)} of audio)" if self.seconds else ""
         lines = [
             f"Wrote {counted(self.records, 'record')}{audio} "
             f"in {counted(self.shards, 'shard')} to {self.path}."
@@ -53,6 +57,8 @@ class Summary:
                 f"Rejected {counted(sum(self.rejected.values()), 'row')}: "
                 f"{by_name(self.rejected)}. See {self.path / 'rejected.jsonl'}."
             )
+        if self.first_rejection:
+            lines.append(f"The first: {self.first_rejection}")
         if self.notes:
             lines.append(f"Notes: {by_name(self.notes)}.")
         return "\n".join(lines)
@@ -62,9 +68,3 @@ def by_name(counts: Mapping[str, int]) -> str:
     """For example "12 missing_audio, 1 blank_text"."""
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return ", ".join(f"{count:,} {name}" for name, count in ordered)
-
-
-def spoken_duration(seconds: float) -> str:
-    if seconds >= 3600:
-        return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"

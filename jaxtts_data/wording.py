@@ -23,3 +23,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
         "".join(cell.rjust(width + 2) for cell, width in zip(row, widths, strict=True))
         for row in rows
     )
+
+
+def duration(seconds: float) -> str:
+    """For example "2.5 h", "3.0 min" or "42.0 s"."""
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import pickle
 import threading
 import time
@@ -9,7 +10,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxtts_data as jd
-from jaxtts_data.recipes import Axis, Field, Spec
+from jaxtts_data.recipes import Axis, Field, Rule, Spec
 
 from .support import assert_same, clip, damage, first, noise, speech, write, xtts
 
@@ -113,8 +114,9 @@ def test_the_report_compares_numbers_of_shapes_and_notes_resampling(corpus):
     curve = [padding["samples"] for padding in report.padding_by_shapes.values()]
     assert curve[0] > curve[1] > curve[2] == report.padding["samples"]
     assert "Resampled to 16000 Hz at every read: 60 records" in str(report)
-    with pytest.raises(jd.OptionError, match="No record has the reason 'too_long'"):
-        report.ids("too_long")
+    assert report.ids("too_long") == []
+    with pytest.raises(jd.OptionError, match=r"no reason 'too_lung', only .*'too_long'"):
+        report.ids("too_lung")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +156,9 @@ def stop(record, row):
         ({"fields": {"mel": Field()}}, r"Own failed on record \d+ \('clip-\d+'\).* no 'mel'"),
         ({"fields": {"audio": Field((10,))}}, r"'audio' has shape .* does not fit \(10,\)"),
         ({"fields": {"audio": Field(("samples",), "int32", lengths="n")}}, "int32 cannot hold"),
+        ({"fields": {"audio": Field((10**6,))}}, r"does not fit \(1000000,\)"),
+        ({"example": lambda *_: {"n": 2.7}, "fields": {"n": Field((), "int32")}}, "'n' is 2.7"),
+        ({"pcm": True}, "needs audio=True"),
         ({"example": stop}, "Own failed on record .*StopIteration"),
     ],
 )
@@ -199,3 +204,31 @@ def test_reads_overlap_while_storage_is_slow_and_change_nothing(corpus):
     for step in range(8):
         assert_same(delayed[step], quick[step])
     assert most[0] > 1
+
+
+def test_an_own_recipes_tokenizer_corpus_and_functions_are_in_the_fingerprint(corpus):
+    extras = [
+        jd.text.CharacterTokenizer(),
+        jd.text.CharacterTokenizer(lowercase=False),
+        corpus,
+        first(corpus, 9),
+        functools.partial(noise, 1),
+        functools.partial(noise, 2),
+    ]
+    assert len({fingerprint(corpus, Own(extra=extra)) for extra in extras}) == len(extras)
+    with pytest.raises(jd.OptionError, match=r"recipe\.extra is a function"):
+        fingerprint(corpus, Own(extra=lambda audio: audio * 2))
+
+
+def test_rules_of_one_reason_add_up_and_only_eligible_records_are_counted(corpus):
+    positions = np.arange(60)
+    rules = {
+        "exclude": [Rule("bad", positions < 10), Rule("bad", positions >= 57)],
+        "count": [Rule("odd", positions < 12)],
+    }
+    report = jd.Batches(corpus, Own(rules), batch_size=2).report()
+    assert (report.excluded, len(report.ids("bad")), report.counted) == (
+        {"bad": 13},
+        13,
+        {"odd": 2},
+    )

@@ -70,6 +70,26 @@ def test_an_outlier_on_another_axis_widens_one_batch_too(labels):
     assert report.outliers == {"tokens": ["r50"]}
 
 
+@pytest.mark.parametrize("count", [1, 8, 30])
+def test_outliers_on_two_axes_and_more_than_a_batch_of_them_stay_apart(labels, count):
+    frames = 100 + np.arange(4000) % 900
+    tokens = np.where(np.arange(4000) < count, 2000, frames // 10)
+    frames[-1] = 6000
+    report = plan(labels, frames, tokens, batch_size=8, max_shapes=2).report()
+    assert report.buckets[0]["widths"]["frames"] == 999
+    assert report.buckets[0]["widths"]["tokens"] <= 104
+    assert report.buckets[0]["records"] > 3850
+    assert (len(report.outliers["tokens"]), report.outliers["frames"]) == (count, ["r3999"])
+
+
+def test_edges_follow_the_weights(labels):
+    # One record in 16 is French and short, and gets a third of the rows.
+    frames = np.where(np.arange(1600) % 16 == 15, 100, 300 + np.arange(1600) % 700)
+    natural = plan(labels, frames, batch_size=4, max_shapes=2)
+    balanced = plan(labels, frames, batch_size=4, max_shapes=2, weights="language")
+    assert balanced.buckets[0]["frames"] == 100 < natural.buckets[0]["frames"]
+
+
 def test_many_distinct_lengths_are_planned_well(labels):
     report = plan(labels, np.arange(1, 60_001), batch_size=8, max_shapes=4).report()
     assert report.padding["frames"] == pytest.approx(1 / 5, abs=0.001)
@@ -81,7 +101,7 @@ def test_batch_size_caps_the_rows_of_batch_seconds(labels):
     assert [bucket["rows"] for bucket in batches.buckets] == [16, 8, 4]
 
 
-def test_explicit_edges_get_caps_and_count_what_they_leave_out(labels):
+def test_explicit_edges_get_caps_and_count_what_they_leave_out(labels, caplog):
     batches = plan(
         labels, [90, 190, 290] * 4, [5, 20, 50] * 4, buckets=[200, 10, 100], batch_size=2
     )
@@ -91,6 +111,7 @@ def test_explicit_edges_get_caps_and_count_what_they_leave_out(labels):
     ]
     report = batches.report()
     assert report.ids("no_bucket") == ["r2", "r5", "r8", "r11"]
+    assert "4 records that fit none of the given buckets" in caplog.text
     assert "holds no record" in report.notes[0]
     assert set(drawn(batches, 20) % 3) == {0, 1}
 
@@ -115,6 +136,8 @@ def test_a_saved_file_can_be_edited_and_passed_back(labels, tmp_path):
         ("{", "not valid JSON.*line 1"),
         ("[1]", "not a bucket file"),
         ('{"format": "jaxtts_data buckets", "version": 2}', "format 2.*Upgrade"),
+        ('{"format": "jaxtts_data buckets", "version": "1"}', 'no whole number as its "version"'),
+        ('{"format": "jaxtts_data buckets", "version": 1, "buckets": [8.5]}', "bucket 1: sizes"),
         ('{"format": "jaxtts_data buckets", "version": 1}', 'no list of "buckets"'),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import command
+from .support import clip, command, damage
 from .text.vocabularies import write_vocabulary
 
 
@@ -81,3 +81,20 @@ def test_the_demo_uses_a_given_corpus(speech_folder):
     assert demo.report.records == 60
     assert demo.compilations == len(demo.report.buckets) < demo.dynamic_shapes
     assert demo.padding == pytest.approx(demo.report.padding["samples"], abs=0.02)
+
+
+def test_plan_joins_corpora_and_verify_speaks_json(speech_folder, own_folder):
+    found = json.loads(
+        command("plan", speech_folder, own_folder, "--weights", "corpus", "--json").stdout
+    )
+    assert (found["records"], found["shares"]) == (120, pytest.approx({"0": 0.5, "1": 0.5}))
+    damage(own_folder, "clip-3")
+    result = command("verify", own_folder, "--json")
+    assert (result.returncode, json.loads(result.stdout)["damaged_ids"]) == (1, ["clip-3"])
+
+
+def test_the_summary_shows_the_first_rejection_and_a_language_may_be_named(tmp_path):
+    clips = [clip(0, language=""), clip(0, language="")]
+    summary = jd.converters.write(clips, tmp_path / "c", language="German")
+    assert "The first: item 2: An earlier row has the id 'clip-0'." in str(summary)
+    assert jd.Corpus(tmp_path / "c").languages == ("de",)

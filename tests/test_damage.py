@@ -130,3 +130,12 @@ def test_masking_stops_when_nothing_can_be_read(own_folder):
     batches = jd.Batches(jd.Corpus(own_folder), xtts(), batch_size=4, on_error="mask")
     with pytest.raises(jd.DamageError, match="nothing to make filler from"):
         batches[0]
+
+
+def test_a_bucket_of_one_damaged_record_takes_filler_from_another(tmp_path):
+    write(tmp_path / "c", [*(clip(n) for n in range(12)), clip(12, 9)])
+    damage(tmp_path / "c", "clip-12")
+    options = {"batch_seconds": 12, "epochs": 1, "on_error": "mask"}
+    batches = jd.Batches(jd.Corpus(tmp_path / "c"), xtts(max_text_length=300), **options)
+    assert batches.report().buckets[-1]["records"] == 1
+    assert sum(batch["example_mask"].sum() for batch in batches) == 12

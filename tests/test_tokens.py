@@ -85,7 +85,7 @@ def test_a_broken_tokenizer_is_not_blamed_on_the_text(corpus, cache):
         def encode(self, text, language):
             raise ImportError("No module named 'cutlet'")
 
-    with pytest.raises(ImportError, match="cutlet"):
+    with pytest.raises(ImportError, match=r"cutlet.*\nWhile tokenizing record 'clip-0'"):
         jd.text.Tokens(corpus, Broken("v1"))
     assert not list(cache.glob("*arrow*"))
 
@@ -105,3 +105,18 @@ def test_concurrent_starts_agree_and_leave_one_file(corpus, speech_folder, cache
     printed = {start.communicate(timeout=100)[0].strip() for start in starts}
     assert len(list(cache.glob("*arrow*"))) == 1
     assert printed == {jd.text.Tokens(corpus, CHARACTERS).fingerprint}
+
+
+def test_a_subclass_never_gets_its_parents_tokens(corpus):
+    class Backwards(jd.text.CharacterTokenizer):
+        def encode(self, text, language):
+            return super().encode(text[::-1], language)
+
+    forwards = all_ids(corpus, CHARACTERS)
+    assert all_ids(corpus, Backwards()) == [ids[::-1] for ids in forwards]
+
+
+def test_without_a_cache_only_the_view_is_tokenized(corpus):
+    tokenizer, view = Counting(), corpus.select(language="de")
+    assert all_ids(view, tokenizer) == expected(view)
+    assert tokenizer.calls == 10

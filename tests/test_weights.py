@@ -105,3 +105,8 @@ def test_auto_balances_only_an_endless_training_stream(corpus):
 def test_wrong_weights_are_explained(labels, options, message):
     with pytest.raises(jd.OptionError, match=message):
         stream(first(labels, 32), jd.Weights(**{"by": "language", **options}))
+
+
+def test_a_share_without_records_is_an_error(labels):
+    with pytest.raises(jd.OptionError, match="'de' has a share, but no eligible record"):
+        stream(first(labels, 12), jd.Weights("language", shares={"en": 1, "de": 9}))

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
-from .stream_options import CorpusArgument, JsonOption, Stream, with_stream_options
+from .stream_options import CorporaArgument, JsonOption, Stream, with_stream_options
 
 
 @with_stream_options
 def plan(
-    corpus: CorpusArgument,
+    corpora: CorporaArgument,
     *,
     stream: Stream,
     save_buckets: Annotated[Path | None, Option(metavar="FILE", help="Save the buckets.")] = None,
@@ -23,7 +23,7 @@ def plan(
     """Show a recipe's buckets, padding and exclusions, without reading any audio."""
     from jaxtts_data.stream.report import COMPARED_SHAPES
 
-    batches = stream.batches(corpus)
+    batches = stream.batches(corpora)
     if save_buckets:
         batches.save_buckets(save_buckets)
     if reason is not None:

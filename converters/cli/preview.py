@@ -27,7 +27,7 @@ def preview(
 
     With a recipe or any size option, it also shows the stream that `plan` describes.
     """
-    source = stream.batches(corpus) if stream.is_asked_for else stream.corpus(corpus)
+    source = stream.batches([corpus]) if stream.is_asked_for else stream.corpus([corpus])
     page = jd.converters.preview(source, out, step=step, rows=rows, sample=sample)
     print(f"{page}\nWrote {out} ({out.expanduser().stat().st_size / 1e6:.1f} MB).")
     if isinstance(source, jd.Corpus):

@@ -31,6 +31,9 @@ _RECIPES = {
 }
 
 CorpusArgument = Annotated[Path, typer.Argument(help="The folder that `convert` wrote.")]
+CorporaArgument = Annotated[
+    list[Path], typer.Argument(help="The folder that `convert` wrote. Several are joined.")
+]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
 
@@ -63,7 +66,7 @@ class Stream:
     max_shapes: Annotated[int | None, Option(help="The most buckets; 8 by default.")] = None
     buckets: Annotated[Path | None, Option(metavar="FILE", help="Use saved buckets.")] = None
     weights: Annotated[
-        str, Option(metavar="BY", help="Balance by language or speaker; or none, or auto.")
+        str, Option(metavar="BY", help="Balance by language, speaker or corpus; or none, or auto.")
     ] = "auto"
     temperature: Annotated[
         float | None, Option(help="With --weights: 1 keeps natural shares, and more evens them.")
@@ -76,17 +79,19 @@ class Stream:
         """Whether any option goes beyond choosing records."""
         return self != Stream(split=self.split)
 
-    def corpus(self, path: Path) -> "jd.Corpus":
-        return jd.Corpus(path) if self.split is None else jd.Corpus(path).select(split=self.split)
+    def corpus(self, paths: list[Path]) -> "jd.Corpus":
+        parts = [jd.Corpus(path) for path in paths]
+        corpus = parts[0] if len(parts) == 1 else jd.Corpus.concat(parts)
+        return corpus if self.split is None else corpus.select(split=self.split)
 
-    def batches(self, path: Path) -> "jd.Batches":
-        corpus = self.corpus(path)
+    def batches(self, paths: list[Path]) -> "jd.Batches":
+        corpus = self.corpus(paths)
         weights: jd.Weights | str | None = None if self.weights == "none" else self.weights
         if self.weights not in ("auto", "none"):
             temperature = math.inf if self.temperature is None else self.temperature
             weights = jd.Weights(self.weights, temperature)
         elif self.temperature is not None:
-            raise OptionError("--temperature needs --weights language or --weights speaker.")
+            raise OptionError("--temperature needs --weights language, speaker or corpus.")
         unsized = self.batch_size is None and self.batch_seconds is None and self.buckets is None
         return jd.Batches(
             corpus,

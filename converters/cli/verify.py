@@ -1,15 +1,17 @@
 """`jaxtts-data verify`."""
 
-from pathlib import Path
-from typing import Annotated
+import dataclasses
+import json
 
 import typer
 
+from .stream_options import CorpusArgument, JsonOption
 
-def verify(corpus: Annotated[Path, typer.Argument(help="The corpus's folder.")]) -> None:
+
+def verify(corpus: CorpusArgument, as_json: JsonOption = False) -> None:
     """Check every checksum and every record, and name what is damaged."""
     from jaxtts_data import converters
 
     result = converters.verify(corpus, progress=True)
-    print(result)
+    print(json.dumps(dataclasses.asdict(result), indent=2, default=str) if as_json else result)
     raise typer.Exit(0 if result.ok else 1)

@@ -23,7 +23,7 @@ from jaxtts_data.wording import counted
 from ..extras import Extras
 from ..idset import IdSet
 from ..summary import Summary, by_name
-from ..utterance import Item
+from ..utterance import Item, Rejection
 from .admission import admit
 from .cluster import Cluster
 from .destination import Claim, claimed
@@ -196,6 +196,7 @@ def _finish(
         seconds=sum(outcome.seconds for _, outcome in done),
         shards=len(pieces),
         rejected=dict(rejected),
+        first_rejection=_first_rejection(done),
         notes=dict(sorted((+notes).items())),
         reused_shards=sum(len(outcome.pieces) for _, outcome in done if outcome.reused),
         stale_shards=stale,
@@ -216,10 +217,14 @@ def _dangling_references(corpus: Folder) -> int:
     return int(pc.sum(pc.invert(pc.is_in(references, table["id"]))).as_py() or 0)
 
 
+def _first_rejection(done: list[tuple[Task, Outcome]]) -> Rejection | None:
+    return next((outcome.first_rejection for _, outcome in done if outcome.first_rejection), None)
+
+
 def _nothing_usable(
     done: list[tuple[Task, Outcome]], rejected: Mapping[str, int], notes: Mapping[str, int]
 ) -> str:
-    first = next((outcome.first_rejection for _, outcome in done if outcome.first_rejection), None)
+    first = _first_rejection(done)
     if first is None:
         passed_over = f" Passed over: {by_name(notes)}." if notes else ""
         return f"The source has no rows, so nothing was written.{passed_over}"

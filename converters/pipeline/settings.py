@@ -7,6 +7,7 @@ from jaxtts_data.errors import OptionError
 from jaxtts_data.store.record import CODECS, Codec
 
 from .. import limits
+from ..intake.names import language_code
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,5 @@ class Settings:
         for name in ("language", "speaker", "split"):
             if not isinstance(getattr(self, name), str | None):
                 raise OptionError(f"--{name} must be text, not {getattr(self, name)!r}.")
+        if self.language:
+            object.__setattr__(self, "language", language_code(self.language))

@@ -1,5 +1,6 @@
 """A corpus as tables and plots, from its index alone."""
 
+import operator
 from collections import Counter
 
 import numpy as np
@@ -21,9 +22,12 @@ from jaxtts_data.display.markup import (
     titled,
 )
 from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.store.groups import totals_by
+from jaxtts_data.wording import duration
 
 _MOST_NAMES = 10
 _FIRST_RECORDS = 5
+_cells = operator.itemgetter("name", "records", "seconds")
 
 
 def corpus_html(corpus: Corpus) -> Html:
@@ -42,7 +46,7 @@ def corpus_html(corpus: Corpus) -> Html:
         names, noun = corpus.column(column), column.replace("_", " ")
         if known := len(set(names.unique().to_pylist()) - {"", 0}):
             figures[noun + "s" * (known > 1)] = f"{known:,}"
-            groups.append(titled(f"{noun.capitalize()}s", _groups(noun, names, seconds)))
+            groups.append(titled(f"{noun.capitalize()}s", _groups(noun, totals_by(corpus, column))))
     if rejected := Counter(entry["reason"] for entry in corpus.rejected()):
         rows = [(text(reason), f"{count:,}") for reason, count in rejected.most_common()]
         where = dim("Each is listed in the corpus's rejected.jsonl.")
@@ -59,19 +63,16 @@ def corpus_html(corpus: Corpus) -> Html:
     )
 
 
-def _groups(noun: str, names: pa.ChunkedArray, seconds: Array) -> Html:
+def _groups(noun: str, totals: pa.Table) -> Html:
     """The largest groups, and the others in one row."""
-    distinct = names.unique()
-    group = pc.index_in(names, distinct).to_numpy()
-    records, totals = np.bincount(group), np.bincount(group, seconds)
-    order = np.argsort(-records, kind="stable")
-    shown = [(str(distinct[n].as_py() or "(none)"), [n]) for n in order[:_MOST_NAMES].tolist()]
-    if others := order[_MOST_NAMES:].tolist():
-        shown.append((f"{len(others):,} more", others))
-    rows = []
-    for name, members in shown:
-        count, total = records[members].sum(), totals[members].sum()
-        rows.append((text(name), f"{count:,}", _duration(total), bar(count / len(names))))
+    shown = [
+        (str(n or "(none)"), *rest) for n, *rest in map(_cells, totals[:_MOST_NAMES].to_pylist())
+    ]
+    if len(others := totals[_MOST_NAMES:]):
+        sums = (pc.sum(others[column]).as_py() for column in ("records", "seconds"))
+        shown.append((f"{len(others):,} more", *sums))
+    every = pc.sum(totals["records"]).as_py()
+    rows = [(text(name), f"{n:,}", _duration(heard), bar(n / every)) for name, n, heard in shown]
     return table((noun, "records", "audio", ""), rows, [1, 2])
 
 
@@ -83,7 +84,4 @@ def _first_records(corpus: Corpus, seconds: Array) -> Html:
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in (("h", 3600), ("min", 60)):
-        if seconds >= size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s" if seconds else "–"
+    return duration(seconds) if seconds else "–"

@@ -1,8 +1,7 @@
 """A `grain.DataLoader` that suits whole batches, and that stops when something is wrong."""
 
 import json
-import multiprocessing.util
-from collections.abc import Callable
+import weakref
 from typing import Any, Self
 
 import grain
@@ -83,7 +82,6 @@ class LoaderIterator(grain.DataLoaderIterator):
         self._loader = loader
         self.step = loader._start_step
         self._running: Running | None = None
-        self._stop: Callable[[], object] = lambda: None
         self._error: BaseException | None = None
         self._hosts_agree = True
 
@@ -121,8 +119,8 @@ class LoaderIterator(grain.DataLoaderIterator):
             self._running = Running(
                 made._batches, self.step, made._workers, made._threads, made._placer
             )
-            # It also runs if this iterator is dropped, and at exit, ahead of Grain's own clean-up.
-            self._stop = multiprocessing.util.Finalize(self, self._running.stop, exitpriority=30)
+            self._dropped = weakref.finalize(self, self._running.stop_soon)
+            self._dropped.atexit = False
 
     @property
     def state(self) -> dict[str, Any]:
@@ -154,5 +152,7 @@ class LoaderIterator(grain.DataLoaderIterator):
         self.close()
 
     def _halt(self) -> None:
-        self._running = None
-        self._stop()
+        running, self._running = self._running, None
+        if running is not None:
+            self._dropped.detach()
+            running.stop()

@@ -1,5 +1,6 @@
 """Grain's threads and workers at work on whole batches, with clean errors and a clean stop."""
 
+import _thread
 import gc
 import multiprocessing.util
 import os
@@ -8,13 +9,12 @@ import signal
 import threading
 import traceback
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import grain
-import jax
 import numpy as np
 
 from jaxtts_data.errors import Error
@@ -23,7 +23,7 @@ from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import Batch
 
 _MOST_WAIT_SECONDS = 5
-_AHEAD_ON_DEVICES = 2
+_AHEAD = 2
 
 
 def grain_arguments(batches: Batches, step: int, workers: int, threads: int) -> dict[str, Any]:
@@ -43,23 +43,28 @@ class Running:
     def __init__(
         self, batches: Batches, step: int, workers: int, threads: int, placer: Placer | None
     ) -> None:
-        self._workers = workers
+        self._workers, self._placer = workers, placer
+        self._mover = ThreadPoolExecutor(1, "jaxtts-mover")
+        self._placed: deque[Future[dict[str, Any]]] = deque()
         self._iterator = iter(grain.DataLoader(**grain_arguments(batches, step, workers, threads)))
+        self._stopping = threading.Lock()
+        # At exit, this runs ahead of Grain's own clean-up.
+        self._at_exit = multiprocessing.util.Finalize(None, self.stop, exitpriority=30)
         self._iterator.start_prefetch()
-        self._placer = placer
-        self._mover = ThreadPoolExecutor(1, "jaxtts-devices")
-        ahead = _AHEAD_ON_DEVICES if self._placer else 0
-        self._placed = deque(self._mover.submit(self._take_placed) for _ in range(ahead))
+        # With workers this thread also frees their shared memory, in finalizers. In the main
+        # thread, a Ctrl-C that arrived during one would be dropped.
+        ahead = _AHEAD if placer or workers else 0
+        self._placed.extend(self._mover.submit(self._take_placed) for _ in range(ahead))
 
     def take(self) -> dict[str, Any]:
-        if not self._placer:
+        if not self._placed:
             return self._take_on_host()
         self._placed.append(self._mover.submit(self._take_placed))
         return self._placed.popleft().result()
 
-    def _take_placed(self) -> dict[str, jax.Array]:
-        assert self._placer is not None
-        return self._placer(self._take_on_host())
+    def _take_placed(self) -> dict[str, Any]:
+        batch = self._take_on_host()
+        return self._placer(batch) if self._placer else batch
 
     def _take_on_host(self) -> Batch:
         batch: Batch | _Failure = next(self._iterator)
@@ -70,7 +75,17 @@ class Running:
             return {key: np.array(leaf) for key, leaf in batch.items()}
         return batch
 
+    def stop_soon(self) -> None:
+        """For the garbage collector, which may run in one of our threads, or under any lock."""
+        _thread.start_new_thread(self.stop, ())
+
     def stop(self) -> None:
+        with self._stopping:
+            if self._iterator is not None:
+                self._close()
+                self._at_exit.cancel()
+
+    def _close(self) -> None:
         self._mover.shutdown(cancel_futures=True)
         self._placed.clear()
         self._iterator._iterator.close()

@@ -28,9 +28,16 @@ class Bucket:
 
 
 def choose(
-    lengths: Lengths, multiples: Mapping[str, int], shapes: int, rows: Callable[[int], int]
+    lengths: Lengths,
+    multiples: Mapping[str, int],
+    shapes: int,
+    rows: Callable[[int], int],
+    mass: Array | None,
 ) -> list[Bucket]:
-    """The best buckets, `shapes` at most, that each hold at least as many records as rows."""
+    """The best buckets, `shapes` at most, that each hold at least as many records as rows.
+
+    `mass` is how often each record is drawn, in small integers, if not equally.
+    """
     main, *others = lengths
     widths = round_up(lengths[main], multiples[main])
     widest = int(widths.max())
@@ -38,15 +45,19 @@ def choose(
     apart = np.zeros(len(widths), bool)
     for axis in others:
         apart[outliers(lengths[axis], rows(widest))] = True
+    if apart.any():
+        apart[outliers(lengths[main], rows(widest))] = True
     for count in range(shapes, 1, -1):
         if apart.any() and not apart.all():
             usual = {axis: values[~apart] for axis, values in lengths.items()}
-            edges = best_edges(widths[~apart], count - 1, rows)
+            edges = best_edges(
+                widths[~apart], count - 1, rows, None if mass is None else mass[~apart]
+            )
             buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], usual, multiples)
             tops = {axis: int(round_up(lengths[axis].max(), multiples[axis])) for axis in lengths}
             buckets.append(Bucket(rows(widest), tops))
         else:
-            edges = best_edges(widths, count, rows)
+            edges = best_edges(widths, count, rows, mass)
             buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], lengths, multiples)
         sizes = np.bincount(assign(buckets, lengths), minlength=len(buckets))
         used = [bucket for bucket, size in zip(buckets, sizes, strict=True) if size]
@@ -70,15 +81,15 @@ def add_caps(
         waiting = np.ones(len(sample[main]), bool)
         lower = []
         for bucket in buckets[:-1]:
-            offered = waiting & _fits(bucket, sample)
+            offered = waiting & fits(bucket, sample)
             lower.append(_cap(bucket, sample, multiples, offered, percentile))
-            waiting &= ~_fits(lower[-1], sample)
+            waiting &= ~fits(lower[-1], sample)
         return lower, int(edges[_first_fit(lower, sample)].sum())
 
     allowed = capped(100)[1] * (1 + _MOST_ADDED)
     lower = next(caps for caps, cost in map(capped, _PERCENTILES) if cost <= allowed)
     top = buckets[-1]
-    fitting = _fits(top, lengths)
+    fitting = fits(top, lengths)
     offered = fitting & (_first_fit(lower, lengths) < 0)
     if offered.sum() < top.rows:
         offered[_longest(lengths[main], np.flatnonzero(fitting), top.rows)] = True
@@ -97,7 +108,7 @@ def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
     for taker in reversed(range(len(buckets))):
         for giver in reversed(range(taker)):
             if -buckets[taker].rows < spare[taker] < 0 < spare[giver]:
-                offered = np.flatnonzero((bucket_of == giver) & _fits(buckets[taker], lengths))
+                offered = np.flatnonzero((bucket_of == giver) & fits(buckets[taker], lengths))
                 moved = _longest(main, offered, min(spare[giver], -spare[taker]))
                 bucket_of[moved] = taker
                 spare[giver] -= len(moved)
@@ -106,8 +117,8 @@ def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
 
 
 def outliers(lengths: Array, rows: int) -> Array:
-    """The few records, too few to fill a batch, that are far longer than all the rest."""
-    most = min(max(rows - 1, 1), (len(lengths) - 1) // 4)
+    """The records, under a batch or 1% of all, that are far longer than all the rest."""
+    most = min(max(rows - 1, len(lengths) // 100, 1), (len(lengths) - 1) // 4)
     if most < 1:
         return np.zeros(0, np.int64)
     longest = _longest(lengths, np.arange(len(lengths)), most + 1)
@@ -134,15 +145,15 @@ def _cap(
     return Bucket(bucket.rows, widths)
 
 
-def _fits(bucket: Bucket, lengths: Lengths) -> Array:
-    fits = [lengths[axis] <= width for axis, width in bucket.widths.items()]
-    return np.asarray(np.logical_and.reduce(fits))
+def fits(bucket: Bucket, lengths: Lengths) -> Array:
+    each = [lengths[axis] <= width for axis, width in bucket.widths.items()]
+    return np.asarray(np.logical_and.reduce(each))
 
 
 def _first_fit(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
     bucket_of = np.full(len(next(iter(lengths.values()))), -1, np.int16)
     for number in reversed(range(len(buckets))):
-        np.putmask(bucket_of, _fits(buckets[number], lengths), number)
+        np.putmask(bucket_of, fits(buckets[number], lengths), number)
     return bucket_of
 
 

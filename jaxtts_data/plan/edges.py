@@ -10,13 +10,16 @@ _MOST_CUTS = 1200
 _NEVER = 2**61
 
 
-def best_edges(widths: Array, shapes: int, rows: Callable[[int], int]) -> list[int]:
+def best_edges(
+    widths: Array, shapes: int, rows: Callable[[int], int], mass: Array | None
+) -> list[int]:
     """Returns at most `shapes` ascending edges, by dynamic programming over the histogram.
 
     Args:
         widths: The records' lengths, rounded up to the widths that a bucket may have.
         rows: How many records a bucket with a given edge must hold. If no choice of edges gives
             every bucket that many, the result is a single edge.
+        mass: How much each record counts, in small integers, if not equally.
     """
     values, counts = np.unique(widths, return_counts=True)
     ends = np.cumsum(counts)
@@ -27,7 +30,12 @@ def best_edges(widths: Array, shapes: int, rows: Callable[[int], int]) -> list[i
     edges = values[np.searchsorted(ends, cuts)].astype(np.int64)
     sizes = cuts[None, :] - cuts[:, None]
     needed = np.array([max(1, rows(edge)) for edge in edges.tolist()])
-    bucket_cost = np.where(sizes >= needed, sizes * edges, _NEVER)
+    below = cuts
+    if mass is not None:
+        bins = np.searchsorted(ends, cuts)
+        masses = np.bincount(np.searchsorted(values, widths), mass).astype(np.int64)
+        below = np.cumsum(masses)[bins] - masses[bins] // counts[bins] * (ends[bins] - cuts)
+    bucket_cost = np.where(sizes >= needed, (below[None, :] - below[:, None]) * edges, _NEVER)
 
     cost = bucket_cost[0]
     choices = []

@@ -78,9 +78,19 @@ def resolve(weights: Weights, names: Sequence[str], sizes: Array) -> Array:
                 f"shares has no entry for {some_of(missing)}. "
                 f"Give every {weights.by} a share, 0 to leave it out."
             )
+        if empty := [name for name in weights.shares.keys() - set(named) if weights.shares[name]]:
+            raise OptionError(
+                f"The {weights.by} {min(empty)!r} has a share, but no eligible record. Give it a "
+                "share of 0, and see the report for why its records are excluded."
+            )
         shares = np.array([weights.shares[name] for name in named])
     mass = np.zeros(len(sizes), np.int64)
     mass[present] = np.maximum(
         1, np.rint(shares / math.fsum(shares) / sizes[present] * _TOTAL_MASS)
     )
     return mass
+
+
+def coarse(record_mass: Array, records: int) -> Array:
+    """Masses in units of a 64th of the mean record's, small enough to multiply by lengths."""
+    return np.asarray(np.maximum(1, record_mass // (_TOTAL_MASS // (64 * records))))

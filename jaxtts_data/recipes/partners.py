@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest, digest64
+from jaxtts_data.errors import OptionError
 from jaxtts_data.recipes.spec import Example, Row, Rule
 from jaxtts_data.store import index
 from jaxtts_data.store.corpus import Corpus
@@ -32,6 +33,11 @@ class SameSpeaker:
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._speakers = speakers
         self.alone: Array = usable & (self._sizes[speakers] < 2)
+        if usable.any() and not known.any():
+            raise OptionError(
+                "A prompt from the same speaker needs speakers, and the corpus names none. "
+                "Convert it with --speaker NAME, or with a column of speakers."
+            )
 
     def draw(self, row: Row) -> int | None:
         """The position of the other record."""

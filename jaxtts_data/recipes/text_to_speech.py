@@ -72,8 +72,13 @@ class TextToSpeech:
             check_tokenizer(self.tokenizer)
         elif self.max_tokens is not None:
             raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
-        if self.frame_rate is not None:
-            positive("frame_rate", self.frame_rate)
+        for name in ("frame_rate", "max_seconds"):
+            if getattr(self, name) is not None:
+                positive(name, getattr(self, name))
+        if (self.min_seconds or 0) > (self.max_seconds or np.inf):
+            raise OptionError(
+                f"min_seconds={self.min_seconds} is more than max_seconds={self.max_seconds}."
+            )
         if self.mel is not None and not isinstance(self.mel, Mel):
             raise OptionError(f"mel must be such as features.Mel.coqui(), not {self.mel!r}.")
         if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
@@ -94,6 +99,9 @@ class TextToSpeech:
         return_audio = "audio" in corpus.arrays if self.return_audio is None else self.return_audio
         rate = self._rate(corpus) if return_audio or self.mel else None
         tokens = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
+        if self.arrays:
+            # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
+            _ = corpus.metadata
         parts = [self._audio(corpus, rate, return_audio)] if rate else []
         parts += [self._array(corpus, name, timed=not rate) for name in self.arrays]
         parts += [] if tokens is None else [self._tokens(tokens)]
@@ -206,8 +214,18 @@ class TextToSpeech:
         seconds = main.lengths / main.per_second
         least, most = self.min_seconds or 0, self.max_seconds or np.inf
         return [
-            Rule("too_short", seconds < least, f"shorter than min_seconds={least:g}", "Lower it."),
-            Rule("too_long", seconds > most, f"longer than max_seconds={most:g}", "Raise it."),
+            Rule(
+                "too_short",
+                seconds < least,
+                f"shorter than min_seconds={least:g}",
+                "Lower min_seconds.",
+            ),
+            Rule(
+                "too_long",
+                seconds > most,
+                f"longer than max_seconds={most:g}",
+                "Raise max_seconds.",
+            ),
         ]
 
 

@@ -104,6 +104,7 @@ class XTTS:
 
         def example(record: Example, row: Row) -> Example:
             record.update(tokens=tokens[row.position], cond_is_target=True)
+            record.pop("reference_audio", None)  # A stored field of that name is not a clip.
             if partner and (other := partner.read(row)):
                 record.update(reference_audio=other["audio"], cond_is_target=False)
             return slice_prompt.random_map(record, row.random)

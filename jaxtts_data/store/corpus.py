@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -227,6 +228,9 @@ class Corpus:
         for column, names in (("split", split), ("speaker", speaker), ("language", language)):
             if names is not None:
                 keep &= self._matching(column, names)
+        for name, seconds in (("min_seconds", min_seconds), ("max_seconds", max_seconds)):
+            if seconds is not None and not isinstance(seconds, Real):
+                raise OptionError(f"{name} must be a number, not {seconds!r}.")
         if min_seconds is not None:
             keep &= self.column("duration").to_numpy() >= min_seconds
         if max_seconds is not None:
@@ -260,6 +264,8 @@ class Corpus:
 
         `Weights(by="corpus")` knows them by the mapping's keys, or else as "0", "1" and so on.
         """
+        if isinstance(corpora, Corpus):
+            raise OptionError("concat takes a list or a dict of corpora, as in concat([a, b]).")
         named = corpora.items() if isinstance(corpora, Mapping) else enumerate(corpora)
         parts = []
         for name, corpus in named:

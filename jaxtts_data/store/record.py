@@ -19,7 +19,7 @@ CODECS: tuple[Codec, ...] = get_args(Codec)
 LABELS = ("id", "text", "speaker", "language", "split")
 RESERVED_NAMES = frozenset(
     {*LABELS, "audio", "sample_rate", "num_samples", "duration"}
-    | {"speaker_id", "language_id", "codec", "fields"}
+    | {"speaker_id", "language_id", "codec", "fields", "row_flags"}
 )
 # The stream's own rate is never read: the record's holds, so any rate can be stored as FLAC.
 _FLAC_FALLBACK_RATE = 48_000

@@ -17,6 +17,7 @@ from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
 from jaxtts_data.options import one_of, whole
+from jaxtts_data.plan.hashing import derive
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.recipes.spec import Recipe
@@ -217,16 +218,13 @@ class Batches:
         twin._shard.check([bucket["rows"] for bucket in self.buckets])
         return twin
 
-    def _with_seed(self, seed: int) -> "Batches":
-        """The same buckets under another seed, without planning them or filling a cache again."""
-        twin, plan, epochs = copy.copy(self), self._plan, self._plan.schedule.epochs
-        rows = [bucket.rows for bucket in plan.buckets]
-        schedule = Schedule(plan.bucket_of, rows, plan.groups, epochs, seed)
-        twin._arguments = (*self._arguments[:-1], seed)
-        twin._plan = dataclasses.replace(plan, seed=seed, schedule=schedule)
-        twin._filler = Filler(twin._plan, *self._filling)
-        twin._filler._reader = self._filler._reader
-        vars(twin).pop("_fingerprint_parts", None)
+    def _rerun(self, number: int) -> "Batches":
+        """A later run of a finite stream, for this process: reshuffled, and with new draws."""
+        twin, plan = copy.copy(self), self._plan
+        rows, seed = [bucket.rows for bucket in plan.buckets], derive(plan.seed, f"run {number}")
+        schedule = Schedule(plan.bucket_of, rows, plan.groups, plan.schedule.epochs, seed)
+        twin._plan = dataclasses.replace(plan, schedule=schedule)
+        twin._filler = self._filler.continued(twin._plan, number)
         return twin
 
     def _fill(self, step: int, rows: list[int]) -> Batch:

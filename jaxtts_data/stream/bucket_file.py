@@ -43,12 +43,18 @@ def _load(path: Path) -> list[Any]:
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
-        raise InputError(f"{path} is not a bucket file. {advice}")
-    if content.get("version") != _VERSION:
+        raise InputError(f'{path} is not a bucket file: its "format" is not "{_FORMAT}". {advice}')
+    if not isinstance(content.get("version"), int):
+        raise InputError(f'{path} has no whole number as its "version". {advice}')
+    if content["version"] != _VERSION:
         raise InputError(
             f"{path} has bucket format {content.get('version')!r}, but this release of jaxtts_data "
             f"reads format {_VERSION}. Upgrade jaxtts_data."
         )
     if not isinstance(listed := content.get("buckets"), list) or not listed:
         raise InputError(f'{path} has no list of "buckets". {advice}')
+    for number, entry in enumerate(listed, 1):
+        sizes = entry.values() if isinstance(entry, dict) else [entry]
+        if not all(isinstance(size, int) and size > 0 for size in sizes):
+            raise InputError(f"{path}, bucket {number}: sizes must be whole numbers: {entry!r}.")
     return listed

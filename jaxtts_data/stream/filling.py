@@ -1,9 +1,10 @@
 """Making the rows of a batch from the records that the plan gives them."""
 
+import copy
 import functools
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import DamageError, Error
 from jaxtts_data.flags import RowFlag
+from jaxtts_data.plan.buckets import fits
 from jaxtts_data.plan.hashing import Random, at, derive
 from jaxtts_data.plan.passes import Passes
 from jaxtts_data.plan.schedule import FILLER
@@ -19,6 +21,7 @@ from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.memory import Recycler
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Overlap, Reader
+from jaxtts_data.stream.sizing import needed_widths
 from jaxtts_data.transforms.pad import Canvas, Layout
 
 _log = logging.getLogger("jaxtts_data")
@@ -55,6 +58,7 @@ class Filler:
         self._mask_damage = mask_damage
         self._reader, self._overlap = Reader(plan.corpus, plan.spec), Overlap()
         self._key = derive(plan.seed, "examples")
+        self._rows_done = 0
         self._spare: dict[int, tuple[int, Example]] = {}
         self._logged: set[str] = set()
         self.layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
@@ -67,10 +71,19 @@ class Filler:
             }
         )
 
+    def continued(self, plan: Plan, runs: int) -> "Filler":
+        """One for a reshuffled `plan`, whose rows follow that many whole runs of this one's."""
+        twin, schedule = copy.copy(self), self._plan.schedule
+        twin._plan = plan
+        twin._rows_done = (
+            runs * schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
+        )
+        return twin
+
     def fill(self, step: int, bucket: int, rows: Sequence[int], records: Sequence[int]) -> Batch:
         """Makes some rows of a step's batch, given the record that each holds."""
         plan, repeats = self._plan, self._plan.spec.examples_per_record
-        first = plan.schedule.rows_before(step) * repeats
+        first = self._rows_done + plan.schedule.rows_before(step) * repeats
 
         def make(places: range) -> list[Example] | RowFlag:
             """The examples of adjacent rows that share a read, or why they have none."""
@@ -127,21 +140,28 @@ class Filler:
     def _filler(self, bucket: int) -> tuple[int, Example]:
         """A real example, the same on every host. Rows of zeros give NaN in most models."""
         if bucket not in self._spare:
-            members = self._plan.schedule.decks[bucket].members
-            for tried, position in zip(itertools.count(1), map(int, members)):
+            for position in self._filler_candidates(bucket):
                 try:
                     example = self._example(bucket, position, self._reader.read(position), None, 0)
                     break
                 except DamageError as error:
-                    if tried == len(members):
-                        raise DamageError(
-                            f"None of the {tried:,} records of a bucket can be read, so there is "
-                            f"nothing to make filler from. {error}"
-                        ) from None
+                    cause = error
+            else:
+                raise DamageError(
+                    "No record that fits a bucket can be read, so there is nothing to make filler "
+                    f"from. {cause}"
+                )
             fields = self._plan.spec.fields.items()
             fixed = {str(f.source or key): f.filler for key, f in fields if f.filler is not None}
             self._spare[bucket] = position, example | fixed
         return self._spare[bucket]
+
+    def _filler_candidates(self, bucket: int) -> Iterator[int]:
+        """The bucket's own records, and then any others that fit it."""
+        plan = self._plan
+        yield from map(int, plan.schedule.decks[bucket].members)
+        others = np.flatnonzero((plan.bucket_of >= 0) & (plan.bucket_of != bucket))
+        yield from map(int, others[fits(plan.buckets[bucket], needed_widths(plan.spec, others))])
 
     def _log_once(self, error: DamageError) -> None:
         if str(error) not in self._logged:

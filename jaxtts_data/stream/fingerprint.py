@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+import functools
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +15,16 @@ from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.planning import Plan
+from jaxtts_data.text.cache import fingerprint_of
 
 
 def fingerprint_parts(plan: Plan) -> dict[str, str]:
     groups = plan.groups
+    # The kinds of option whose content is in `Spec.depends_on`.
+    covered = (*plan.spec.depends_on.keys() & {"tokenizer"}, *["corpus"] * _is_ours(plan.recipe))
     hashes = {
         "corpus": plan.corpus._digest(plan.spec.arrays),
-        "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe")),
+        "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
         "buckets": digest(plan.sizes(), plan.bucket_of),
         "weights": digest(groups.of_record, groups.record_mass) if groups else "none",
         **plan.spec.depends_on,
@@ -32,26 +37,34 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
     }
 
 
-def _options(value: Any, name: str) -> Any:
+def _options(value: Any, name: str, covered: tuple[str, ...]) -> Any:
     """A dataclass's options as JSON values.
 
-    Those with `compare=False` do not change the stream. Those at their default are left out, so
+    Those with `compare=False` do not change the stream. Ours are left out at their defaults, so
     that a later release can add options without changing fingerprints.
     """
+    plain = functools.partial(_plain, covered=covered)
     if not dataclasses.is_dataclass(value):
-        return {k: _plain(v, f"{name}.{k}") for k, v in vars(value).items() if k[0] != "_"}
-    options = {}
+        return {k: plain(v, f"{name}.{k}") for k, v in vars(value).items() if k[0] != "_"}
+    ours, options = _is_ours(value), {}
     for field in dataclasses.fields(value):
         if field.compare:
-            option = _plain(getattr(value, field.name), f"{name}.{field.name}")
-            default = field.default
-            ours = type(value).__module__.startswith("jaxtts_data.")
-            if not ours or default is dataclasses.MISSING or option != _plain(default, name):
+            option, default = (
+                plain(getattr(value, field.name), f"{name}.{field.name}"),
+                field.default,
+            )
+            if ours and field.default_factory is not dataclasses.MISSING:
+                default = field.default_factory()
+            if not ours or default is dataclasses.MISSING or option != plain(default, name):
                 options[field.name] = option
     return options
 
 
-def _plain(value: Any, name: str) -> Any:
+def _is_ours(value: object) -> bool:
+    return type(value).__module__.startswith("jaxtts_data.")
+
+
+def _plain(value: Any, name: str, covered: tuple[str, ...]) -> Any:
     if isinstance(value, np.generic | enum.Enum):
         value = value.value if isinstance(value, enum.Enum) else value.item()
     if isinstance(value, float) and value.is_integer():
@@ -60,21 +73,31 @@ def _plain(value: Any, name: str) -> Any:
         return value
     if isinstance(value, np.ndarray | bytes):
         return digest(value)
-    # What these contribute is in `Spec.depends_on`: records and token ids, not where they lie.
-    if isinstance(value, Corpus | os.PathLike) or hasattr(value, "encode"):
+    plain = functools.partial(_plain, name=name, covered=covered)
+    if isinstance(value, os.PathLike):
         return "given"
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, name) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, name) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(digest(_plain(item, name)) for item in value)
-    if hasattr(value, "fingerprint"):
+    if isinstance(value, Corpus):
+        return "given" if "corpus" in covered else value._fingerprint
+    if hasattr(value, "encode"):
+        # Token ids say more than the tokenizer, whose own hash changes with libraries' releases.
+        if known := "given" if "tokenizer" in covered else fingerprint_of(value):
+            return known
+    elif isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    elif isinstance(value, set | frozenset):
+        return sorted(digest(plain(item)) for item in value)
+    elif hasattr(value, "fingerprint"):
         return str(value.fingerprint)
-    if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    if dataclasses.is_dataclass(value):
-        return _options(value, name)
+    elif isinstance(value, functools.partial):
+        return plain([value.func, value.args, value.keywords])
+    elif hasattr(value, "__qualname__"):
+        # A name says nothing of what a lambda or a closure does.
+        if "<" not in value.__qualname__:
+            return [value.__qualname__, plain(value.__self__) if inspect.ismethod(value) else None]
+    elif dataclasses.is_dataclass(value):
+        return _options(value, name, covered)
     raise OptionError(
         f"{name} is a {type(value).__name__}, which cannot be part of a fingerprint. Give it a "
         "`fingerprint` attribute, or declare it with dataclasses.field(compare=False) if it does "

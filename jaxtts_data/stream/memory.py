@@ -5,6 +5,7 @@ than filling it costs.
 """
 
 import math
+import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -14,7 +15,8 @@ import numpy as np
 
 from jaxtts_data.audio import Array
 
-_MOST_SPARE = 4
+_MOST_SPARE = 3
+_MOST_TRACKED = 16
 # JAX takes an array without copying it if it is aligned to this.
 _ALIGNMENT = 64
 
@@ -31,20 +33,28 @@ class Recycler:
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes
-        self._spare: dict[str, deque[Array]] = {name: deque(maxlen=_MOST_SPARE) for name in sizes}
+        self._lent: dict[str, deque[tuple[weakref.ref[Array], Array]]] = {
+            name: deque(maxlen=_MOST_TRACKED) for name in sizes
+        }
+        self._lock = threading.Lock()
 
     def __call__(
         self, share: float, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Array:
         """An array for the `share` of a batch's rows that this host holds."""
         count = math.prod(shape)
-        try:
-            block = self._spare[name].pop()
-        except IndexError:
-            block = np.empty(0, np.uint8)
+        with self._lock:
+            lent = self._lent[name]
+            free = [place for place, (root, _) in enumerate(lent) if root() is None]
+            block = lent[free[-1]][1] if free else np.empty(0, np.uint8)
+            # Take the newest, keep a few spare, and let go of the rest.
+            for place in reversed(free[: -1 - _MOST_SPARE] + free[-1:]):
+                del lent[place]
         if len(block) < count * dtype.itemsize + _ALIGNMENT:
             block = np.empty(math.ceil(self._sizes[name] * share) + _ALIGNMENT, np.uint8)
         # Through a memory view, so that NumPy makes this array the base of all views, not `block`.
         root = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
-        weakref.finalize(root, self._spare[name].append, block).atexit = False
+        # No callback: Python drops a Ctrl-C that arrives during one.
+        with self._lock:
+            lent.append((weakref.ref(root), block))
         return root.reshape(shape)

@@ -1,5 +1,6 @@
 """Everything that is settled before any record is read."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,14 @@ from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.buckets import Bucket, assign
 from jaxtts_data.plan.schedule import Schedule
-from jaxtts_data.plan.weights import Groups, Weights, resolve
+from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
 from jaxtts_data.recipes import rules
 from jaxtts_data.recipes.spec import Recipe, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.sizing import Sizing, needed_widths
+from jaxtts_data.wording import counted
+
+_log = logging.getLogger("jaxtts_data")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +84,10 @@ def make_plan(
         raise OptionError(rules.nothing_fits(name, excluded))
 
     lengths = needed_widths(spec, np.flatnonzero(eligible))
-    buckets = sizing.resolve(spec, lengths)
+    drawn = None
+    if weights and (groups := _weigh(weights, group_of, group_names, eligible)):
+        drawn = coarse(groups.record_mass, int(eligible.sum()))[group_of[eligible]]
+    buckets = sizing.resolve(spec, lengths, drawn)
     assigned = assign(buckets, lengths)
     used = np.bincount(assigned + 1, minlength=len(buckets) + 1)[1:] > 0
     bucket_of = np.full(len(corpus), -1, np.int16)
@@ -92,12 +99,13 @@ def make_plan(
     if not used.any():
         raise OptionError(rules.nothing_fits(name, excluded))
 
-    groups = None
-    if weights:
-        sizes = np.bincount(group_of[bucket_of >= 0], minlength=len(group_names))
-        mass = resolve(weights, group_names, sizes)
-        if np.count_nonzero(sizes) > 1:
-            groups = Groups(group_of, mass)
+    if (assigned < 0).any():
+        _log.warning(
+            "Left out: %s that fit none of the given buckets. See report().ids('no_bucket').",
+            counted(int((assigned < 0).sum()), "record"),
+        )
+
+    groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
     kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
     return Plan(
         corpus=corpus,
@@ -113,6 +121,12 @@ def make_plan(
         group_names=group_names,
         schedule=Schedule(bucket_of, [bucket.rows for bucket in kept], groups, epochs, seed),
     )
+
+
+def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array) -> Groups | None:
+    sizes = np.bincount(group_of[kept], minlength=len(names))
+    mass = resolve(weights, names, sizes)
+    return Groups(group_of, mass) if np.count_nonzero(sizes) > 1 else None
 
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
@@ -136,6 +150,9 @@ def _check_spec(name: str, spec: Spec, size: int) -> None:
                 f"{name}: {what} needs one value for each of the {size} records, "
                 f"but has shape {np.shape(array)}."
             )
+    handled = (field.audio or callable(field.source) for field in spec.fields.values())
+    if spec.pcm and "audio" in spec.arrays and not any(handled):
+        raise OptionError(f"{name}: with pcm=True, a Field that holds samples needs audio=True.")
     measured = {size for field in spec.fields.values() if field.lengths for size in field.shape}
     for key, field in spec.fields.items():
         if key in ("record_id", "example_mask", "row_flags"):

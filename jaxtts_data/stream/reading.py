@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -69,11 +70,20 @@ def _bytes_held(array: Array) -> int:
     return len(array.base) if isinstance(array.base, bytes) else array.nbytes
 
 
+def _blocked_seconds() -> float:
+    """A clock that stands still while this thread runs, or on Linux waits for a core."""
+    try:
+        queued = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        queued = 0
+    return time.perf_counter() - time.thread_time() - queued
+
+
 class Overlap:
     """Runs a batch's jobs one by one, or all at once while storage keeps them waiting.
 
     One by one is faster when the bytes are at hand: each record is copied while it is still in the
-    processor's cache. The first job of a batch, run alone, tells which case holds.
+    processor's cache. The first job of every few batches, run alone, tells which case holds.
     """
 
     def __init__(self) -> None:
@@ -81,10 +91,11 @@ class Overlap:
         self._batches = itertools.count()
 
     def map(self, work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> Iterator[_Result]:
-        if jobs and (not self._slow() or next(self._batches) % _PROBE_EVERY == 0):
-            start = time.perf_counter() - time.thread_time()
+        batch = next(self._batches)
+        if jobs and (batch < 2 * _PROBE_EVERY or batch % _PROBE_EVERY == 0):
+            start = _blocked_seconds()
             first = work(jobs[0])
-            self._waits.append(time.perf_counter() - time.thread_time() - start)
+            self._waits.append(_blocked_seconds() - start)
             yield first
             jobs = jobs[1:]
         if self._slow():

@@ -1,6 +1,7 @@
 """What is known of a stream before training: its buckets, padding and exclusions."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,12 +50,15 @@ class Report:
     outliers: dict[str, list[str]]
     notes: list[str]
     _rules: dict[str, Rule] = field(compare=False)
+    _reasons: list[str] = field(compare=False)
     _main_axis: Axis = field(compare=False)
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
         if reason not in self._rules:
-            raise OptionError(f"No record has the reason {reason!r}, only {some_of(self._rules)}.")
+            if reason in self._reasons:
+                return []
+            raise OptionError(f"There is no reason {reason!r}, only {some_of(self._reasons, 30)}.")
         rule = self._rules[reason]
         assert rule.corpus is not None
         return list(rule.corpus.column("id").filter(rule.mask).to_pylist())
@@ -131,8 +135,12 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             far[name] = members[found]
 
     main = next(iter(plan.spec.axes.values()))
-    excluded = {rule.reason: rule for rule in plan.excluded}
-    others = {rule.reason: rule for rule in plan.spec.count if rule.mask.any()}
+    ids = {axis: corpus.column("id").take(found).to_pylist() for axis, found in far.items()}
+    excluded = _by_reason(plan.excluded)
+    others = _by_reason(
+        rule if rule.corpus else dataclasses.replace(rule, mask=rule.mask & (plan.bucket_of >= 0))
+        for rule in plan.spec.count
+    )
     rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
     spare = 0 if schedule.epochs is None else rows - schedule.epochs * len(members)
     return Report(
@@ -156,8 +164,15 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         excluded={reason: int(rule.mask.sum()) for reason, rule in excluded.items()},
         counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
         shares=shares,
-        outliers={axis: [corpus._id(p) for p in found.tolist()] for axis, found in far.items()},
-        notes=[*_outlier_notes(plan, far), *_bucket_notes(plan), *_resampling_notes(plan, members)],
+        outliers=ids,
+        notes=[
+            *_outlier_notes(plan, far, ids),
+            *_bucket_notes(plan),
+            *_resampling_notes(plan, members),
+        ],
+        _reasons=sorted(
+            {"no_bucket", *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
+        ),
         _rules={
             reason: dataclasses.replace(rule, corpus=rule.corpus or corpus)
             for reason, rule in (excluded | others).items()
@@ -166,14 +181,24 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
     )
 
 
-def _outlier_notes(plan: Plan, far: dict[str, Array]) -> list[str]:
+def _by_reason(rules: Iterable[Rule]) -> dict[str, Rule]:
+    """The rules that apply to any record, with those of one reason joined."""
+    joined: dict[str, Rule] = {}
+    for rule in rules:
+        if known := joined.get(rule.reason):
+            joined[rule.reason] = dataclasses.replace(known, mask=known.mask | rule.mask)
+        elif rule.mask.any():
+            joined[rule.reason] = rule
+    return joined
+
+
+def _outlier_notes(plan: Plan, far: dict[str, Array], ids: dict[str, list[str]]) -> list[str]:
     notes = []
     for axis, found in far.items():
-        ids = [plan.corpus._id(position) for position in found.tolist()]
         notes.append(
             f"Far more {axis} than in any other record, up to "
-            f"{plan.spec.axes[axis].lengths[found[0]]:,}: {some_of(ids, 5)}. This widens the last "
-            "bucket. Check the data, or leave it out with corpus.select()."
+            f"{plan.spec.axes[axis].lengths[found[0]]:,}: {some_of(ids[axis], 5)}. This widens "
+            "the last bucket. Check the data, or leave it out with corpus.select()."
         )
     return notes
 

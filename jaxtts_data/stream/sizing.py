@@ -43,11 +43,13 @@ class Sizing:
     def _sets_rows(self) -> bool:
         return self.batch_size is not None or self.batch_seconds is not None
 
-    def resolve(self, spec: Spec, lengths: Mapping[str, Array]) -> list[Bucket]:
+    def resolve(self, spec: Spec, lengths: Mapping[str, Array], mass: Array | None) -> list[Bucket]:
         """Buckets for records of these lengths. Their `rows` count records, not examples."""
         multiples = {name: axis.multiple for name, axis in spec.axes.items()}
         if self.buckets is None:
-            return choose(lengths, multiples, self.max_shapes, lambda e: self._records(spec, e))
+            return choose(
+                lengths, multiples, self.max_shapes, lambda e: self._records(spec, e), mass
+            )
         main = next(iter(spec.axes))
         buckets = [self._given(spec, n, entry) for n, entry in enumerate(self.buckets)]
         return add_caps(sorted(buckets, key=lambda b: b.widths[main]), lengths, multiples)

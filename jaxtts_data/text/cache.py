@@ -9,7 +9,6 @@ import contextlib
 import fcntl
 import itertools
 import logging
-import os
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ import pyarrow as pa
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import CorpusError, InputError, OptionError
-from jaxtts_data.files import replacing
+from jaxtts_data.files import cache_folder, replacing
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.text.protocol import Tokenizer
@@ -68,9 +67,13 @@ class Tokens:
     def __init__(self, corpus: Corpus, tokenizer: Tokenizer) -> None:
         check_tokenizer(tokenizer)
         self._corpus = corpus
-        folders = {id(part.folder): part.folder for part in corpus._parts}
-        tables = {key: _Table(folder, tokenizer) for key, folder in folders.items()}
-        self._tables = [tables[id(part.folder)] for part in corpus._parts]
+        tables = {}
+        for folder in {part.folder for part in corpus._parts}:
+            wanted = np.zeros(len(folder), bool)
+            for part in (part for part in corpus._parts if part.folder is folder):
+                wanted[slice(None) if part.positions is None else part.positions] = True
+            tables[folder] = _Table(folder, tokenizer, wanted)
+        self._tables = [tables[part.folder] for part in corpus._parts]
 
         def column(name: str) -> Array:
             pairs = zip(corpus._parts, self._tables, strict=True)
@@ -105,18 +108,31 @@ def check_tokenizer(tokenizer: object) -> None:
         )
 
 
-class _Table:
-    """One folder's tokens."""
+def fingerprint_of(tokenizer: object) -> str | None:
+    """What identifies a tokenizer's ids. A subclass of ours needs its own `fingerprint`."""
+    own, *bases = type(tokenizer).__mro__
+    inherited = "fingerprint" not in vars(own) and not own.__module__.startswith("jaxtts_data.")
+    if inherited and any(
+        base.__module__.startswith("jaxtts_data.") and base is not Tokenizer for base in bases
+    ):
+        return None
+    fingerprint = getattr(tokenizer, "fingerprint", None)
+    reserved = sorted(map(int, getattr(tokenizer, "reserved_ids", ())))
+    return digest(own.__qualname__, str(fingerprint), reserved) if fingerprint else None
 
-    def __init__(self, folder: Folder, tokenizer: Tokenizer) -> None:
+
+class _Table:
+    """One folder's tokens: all of them if they can be kept, and else the `wanted` records'."""
+
+    def __init__(self, folder: Folder, tokenizer: Tokenizer, wanted: Array) -> None:
         self.path: Path | None = None
         pieces = None
-        if fingerprint := getattr(tokenizer, "fingerprint", None):
-            name = digest(_VERSION, folder.manifest.fingerprint, str(fingerprint))[:32]
-            self.path = _cache_folder() / f"tokens-{name}.arrow"
+        if fingerprint := fingerprint_of(tokenizer):
+            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint)[:32]
+            self.path = cache_folder() / f"tokens-{name}.arrow"
             pieces = _read(self.path, len(folder)) or _fill(self.path, folder, tokenizer)
         if pieces is None:
-            pieces = list(_tokenize(folder, tokenizer))
+            pieces = list(_tokenize(folder, tokenizer, wanted))
         self.table = pa.Table.from_batches(pieces, _SCHEMA)
         self._starts = [0, *itertools.accumulate(len(piece) for piece in pieces)]
         self._pieces = [
@@ -137,12 +153,6 @@ class _Table:
         if zlib.crc32(ids.data) != crcs[row]:
             raise CorpusError(f"The token cache {self.path} is damaged. Delete it and start again.")
         return ids
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("JAXTTS_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxtts_data"
 
 
 def _read(path: Path, records: int) -> list[pa.RecordBatch] | None:
@@ -185,13 +195,23 @@ def _fill(path: Path, folder: Folder, tokenizer: Tokenizer) -> list[pa.RecordBat
     return _read(path, len(folder))
 
 
-def _tokenize(folder: Folder, tokenizer: Tokenizer) -> Iterator[pa.RecordBatch]:
+def _tokenize(
+    folder: Folder, tokenizer: Tokenizer, wanted: Array | None = None
+) -> Iterator[pa.RecordBatch]:
     reserved = np.array(sorted(getattr(tokenizer, "reserved_ids", ())), np.int32)
+    positions = itertools.count()
     for texts in folder.index_batches(["text", "language"], _PIECE_RECORDS):
         rows, errors, blank = [], [], []
-        for text, language in zip(*texts.to_pydict().values(), strict=True):
-            blank.append(not text.strip())
-            ids, error = (_NO_IDS, None) if blank[-1] else _attempt(tokenizer, text, language)
+        for text, language, position in zip(*texts.to_pydict().values(), positions, strict=False):
+            blank.append(not text.strip() or (wanted is not None and not wanted[position]))
+            try:
+                ids, error = (_NO_IDS, None) if blank[-1] else _attempt(tokenizer, text, language)
+            except Exception as fault:
+                fault.add_note(
+                    f"While tokenizing record {folder.cell('id', position)!r} of {folder.path}. "
+                    "A tokenizer that raises ValueError for a text has its record excluded."
+                )
+                raise
             rows.append(ids)
             errors.append(error)
         lengths = np.array([len(ids) for ids in rows], np.int32)

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jaxtts_data.errors import OptionError
-from jaxtts_data.plan.hashing import derive
 from jaxtts_data.plan.interleave import counts_before
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.sharding import Shard
@@ -52,6 +51,11 @@ class Dealer:
         schedule = batches._plan.schedule
         self.records = sum(len(deck.members) for deck in schedule.decks)
         self._endless = schedule.epochs is None
+        if self._endless and not batches._plan.train:
+            raise OptionError(
+                "An epoch of an endless stream does not hold each record once, as evaluation "
+                "needs. Pass epochs=1 to Batches."
+            )
         if self._endless:
             pairs = zip(schedule.rates, schedule.decks, strict=True)
             dealt = sum(rate * deck.rows for rate, deck in pairs)
@@ -68,18 +72,17 @@ class Dealer:
 
     def steps(self, epoch: int) -> range:
         """An epoch's steps of `stream(epoch)`."""
-        first = epoch * self._length if self._endless and self.batches._plan.train else 0
+        first = epoch * self._length if self._endless else 0
         return range(first, first + self._length)
 
     def stream(self, epoch: int) -> Batches:
-        """`batches`, or for a later epoch of a finite training stream, it under another seed."""
+        """`batches`, or for a later epoch of a finite training stream, it reshuffled."""
         plan = self.batches._plan
         if epoch == 0 or self._endless or not plan.train:
             return self.batches
         latest = self._latest
         if latest[0] != epoch:
-            seed = derive(plan.seed, f"torch epoch {epoch}")
-            self._latest = latest = (epoch, self.batches._with_seed(seed))
+            self._latest = latest = (epoch, self.batches._rerun(epoch))
         return latest[1]
 
     def start(self, epoch: int) -> Place:

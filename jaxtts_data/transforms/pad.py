@@ -1,5 +1,6 @@
 """Padding: the one copy between a stored record and its batch."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -28,7 +29,7 @@ class Field:
     Attributes:
         shape: The padded shape, without the batch axis. A size is a number, the name of a bucket's
             axis, or a function of the bucket's widths. At most one is not a number: that one is
-            padded, or else the last.
+            padded, or else the last if it has `lengths` or a `mask`.
         dtype: Numeric, of 32 bits or fewer.
         pad: The value that padding holds.
         lengths: The key under which the unpadded length is given, as int32.
@@ -195,7 +196,7 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
     """A function that writes one row. It runs for every row of every field, so it does little."""
     key, spec, dtype, shape, before, after, large = column
     if not shape:
-        return out.__setitem__
+        return out.__setitem__ if dtype.kind == "f" else functools.partial(_write_whole, key, out)
     axis, rank, width, pad = len(before), len(shape), shape[len(before)], spec.pad
     scales = spec.audio and dtype.kind == "f"
     # With the padded axis first, one slice serves any rank. `order` does the same to a value.
@@ -204,6 +205,8 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
     flat = math.prod(others) == 1
     rows = out.reshape(len(out), width) if flat else np.moveaxis(out, axis + 1, 1)
     safe = {dtype}
+    # A fixed size is padded only if something says by how much.
+    least = 0 if spec.lengths or spec.mask or _varies(spec.shape[axis]) else width
 
     def write(row: int, value: Any) -> None:
         value = given = np.asarray(value)
@@ -216,7 +219,7 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
                 raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
             value = value.reshape(-1) if flat else value
         lengths[row] = length = len(value)
-        if length > width:
+        if not least <= length <= width:
             raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
         if scales and value.dtype == _INT16:
             np.multiply(value, PCM_SCALE, out=rows[row, :length])
@@ -233,6 +236,12 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
             rows[row, length:] = pad
 
     return write
+
+
+def _write_whole(key: str, out: Array, row: int, value: Any) -> None:
+    out[row] = value
+    if out.item(row) != value:
+        raise InputError(f"{key!r} is {value}, which {out.dtype} cannot hold.")
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,8 @@ def test_same_speaker_prompts_come_from_every_other_clip_of_the_view(tmp_path):
         (5, 5),
     }
     assert batches.report().counted == {"own_prompt": 3}
+    with pytest.raises(jd.OptionError, match="Convert it with --speaker NAME"):
+        jd.Batches(whole.select(speaker=""), xtts(prompt="speaker"), batch_size=2)
 
 
 @pytest.mark.parametrize(

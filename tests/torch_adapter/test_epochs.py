@@ -36,9 +36,10 @@ def test_each_epoch_reshuffles_and_redraws_and_set_epoch_brings_one_back(corpus)
     assert_same(batches[0], before)
 
 
-@pytest.mark.parametrize("epochs", [1, None])
-def test_evaluation_stays_put_even_after_a_break(corpus, epochs):
-    loader = jd.torch.loader(jd.Batches(corpus, xtts(train=False), batch_size=8, epochs=epochs))
+def test_evaluation_needs_epochs_and_stays_put_even_after_a_break(corpus):
+    with pytest.raises(jd.OptionError, match="Pass epochs=1"):
+        jd.torch.loader(jd.Batches(corpus, xtts(train=False), batch_size=8))
+    loader = jd.torch.loader(jd.Batches(corpus, xtts(train=False), batch_size=8, epochs=1))
     whole = list(loader)
     next(iter(loader))
     assert_equal(list(loader), whole)
@@ -191,3 +192,10 @@ def test_a_second_sharding_is_refused(labels):
         jd.torch.loader(counted(labels, 9).shard(0, 2))
     with pytest.raises(jd.OptionError, match="Iterate over the loader itself"):
         next(iter(torch.utils.data.DataLoader(jd.torch.loader(counted(labels, 9)).dataset)))
+
+
+def test_unpaired_corpora_carry_on_from_one_epoch_to_the_next(cases):
+    case = cases["Conjoined"]
+    loader = jd.torch.loader(jd.Batches(case.corpus, case.recipe, batch_size=1, epochs=1))
+    lines = [int(batch["text_record_id"]) for _ in range(6) for batch in loader]
+    assert len(set(lines)) == len(lines) == 6 * 29

@@ -148,7 +148,7 @@ def test_a_state_saves_beside_a_model_and_through_grains_handler(batches, tmp_pa
         ),
         ({"recipe": xtts(max_conditioning_length=9000)}, "recipe."),
         ({"max_shapes": 2}, "buckets."),
-        ({"weights": None}, "weights."),
+        ({"weights": None}, "buckets, weights."),
         ({"seed": 4}, "seed (0 to 4)."),
     ],
 )
@@ -171,3 +171,24 @@ def test_the_examples_loss_falls_on_real_speech(reference, tmp_path):
     start, _, end, evaluation = map(float, re.findall(r"loss (\S+)", result.stdout))
     assert max(end, evaluation) < 0.85 * start
     assert "evaluation on 4 records" in result.stdout
+
+
+COLLECTED = """
+import gc, sys
+import jax, numpy as np
+import jaxtts_data as jd
+
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
+sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+batches = jd.Batches(jd.Corpus(sys.argv[1]), jd.recipes.TextToSpeech(), batch_size=2)
+gc.set_threshold(20, 1, 1)
+for _ in range(60):
+    cycle = [iter(jd.loader(batches, sharding=sharding))]
+    cycle.append(cycle)
+    next(cycle[0])
+"""
+
+
+def test_an_iterator_can_be_collected_in_any_thread(speech_folder):
+    result = python("-c", COLLECTED, speech_folder)
+    assert (result.returncode, result.stderr) == (0, "")
