@@ -13,6 +13,7 @@ from .harness import Scoreboard
 
 _BENCHMARKS = (
     "xtts",
+    "stages",
     "memory",
     "naturalspeech2",
     "wavegrad",

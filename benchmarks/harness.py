@@ -48,7 +48,7 @@ def race(
         for setting, start in settings.items()
     }
     for stream in streams.values():
-        _run(stream, seconds / 2, batches=4)
+        _run(stream, seconds, batches=4)
     rates: dict[tuple[str, str], list[float]] = {key: [] for key in streams}
     for _ in range(rounds):
         for key, stream in streams.items():

@@ -27,6 +27,7 @@ import jaxtts_data as jd
 
 from .data import Data
 from .harness import BATCH, Scoreboard, Stream, ours, race
+from .plot import bars
 from .streams import by_workers, lengths, padded, plain_torch, read
 
 _PROMPT = (66150, 132300)
@@ -46,6 +47,7 @@ def run(data: Data, board: Scoreboard) -> None:
     }
     rates = race(contenders, data.rounds, data.seconds)
     board.rates("XTTS", rates)
+    (data.scratch / "speed.svg").write_text(bars(rates))
     us = rates["jaxtts_data"].median
     board.at_least("Times Lhotse", us / rates["Lhotse"].median, 5)
     board.at_least("Times usual Grain", us / rates["Usual Grain"].median, 8)

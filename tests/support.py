@@ -1,6 +1,7 @@
 """Small corpora and recipes that the tests make for themselves."""
 
 import dataclasses
+import re
 import subprocess
 import sys
 
@@ -126,4 +127,11 @@ def command(*arguments, **options):
 
 def python(*arguments, **options):
     line = [sys.executable, *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+    result = subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+    result.stderr = ours(result.stderr)
+    return result
+
+
+def ours(errors):
+    """Standard error without the notice that importing Grain prints beside an older JAX."""
+    return re.sub(r"WARNING:absl:Grain multiprocess worker profiling .*\n", "", errors)

@@ -205,6 +205,7 @@ def test_real_lengths_without_limits_pad_near_the_optimum(
 ):
     samples = [round(float(row[0]) * rate) for row in real_lengths[name]]
     report = plan(labels, samples, None, 1024, batch_size=32, max_shapes=shapes).report()
+    print(report.padding)
     assert report.padding["frames"] == pytest.approx(best, abs=0.005)
 
 
@@ -238,6 +239,7 @@ def test_real_lengths_with_xtts_pad_near_the_optimum(
     tokenizer = jd.text.XTTSTokenizer(reference / "data/tokenizers/xtts_vocab.json")
     recipe = jd.recipes.XTTS(tokenizer=tokenizer)
     report = jd.Batches(real_corpora[name], recipe, batch_size=32, max_shapes=shapes).report()
+    print(report.padding, report.excluded)
     assert report.padding["samples"] == pytest.approx(best, abs=0.005)
     assert 1 - report.eligible / report.records == pytest.approx(excluded, abs=0.005)
     if name == "ljspeech":

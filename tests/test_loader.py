@@ -15,7 +15,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import assert_same, damage, python, xtts
+from .support import assert_same, damage, ours, python, xtts
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +172,7 @@ def test_nothing_hangs_or_leaks_when_a_script_ends(speech_folder, tmp_path, work
             elif ending == "kill":
                 process.kill()
             # The pipes close only when every worker has ended too.
-            errors = process.communicate("\n", timeout=60)[1]
+            errors = ours(process.communicate("\n", timeout=60)[1])
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

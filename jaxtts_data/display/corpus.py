@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -65,14 +66,15 @@ def corpus_html(corpus: Corpus) -> Html:
 
 def _groups(noun: str, totals: pa.Table) -> Html:
     """The largest groups, and the others in one row."""
-    shown = [
-        (str(n or "(none)"), *rest) for n, *rest in map(_cells, totals[:_MOST_NAMES].to_pylist())
-    ]
+    shown: list[tuple[Any, ...]] = [_cells(row) for row in totals[:_MOST_NAMES].to_pylist()]
     if len(others := totals[_MOST_NAMES:]):
         sums = (pc.sum(others[column]).as_py() for column in ("records", "seconds"))
         shown.append((f"{len(others):,} more", *sums))
     every = pc.sum(totals["records"]).as_py()
-    rows = [(text(name), f"{n:,}", _duration(heard), bar(n / every)) for name, n, heard in shown]
+    rows = [
+        (text(str(name or "(none)")), f"{n:,}", _duration(heard), bar(n / every))
+        for name, n, heard in shown
+    ]
     return table((noun, "records", "audio", ""), rows, [1, 2])
 
 

@@ -1,0 +1,59 @@
+"""Where one thread's time goes, in microseconds of CPU a clip."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+import jaxtts_data as jd
+from jaxtts_data.features.levels import trim_silence
+from jaxtts_data.store.shards import read_blob
+
+from .data import Data
+from .harness import BATCH, Scoreboard
+
+_STEPS = 30
+
+
+def run(data: Data, board: Scoreboard) -> None:
+    path = data.corpus()
+    corpus = jd.Corpus(path)
+    xtts, compact = (
+        jd.Batches(corpus, data.xtts(), batch_size=BATCH, compact=c) for c in (False, True)
+    )
+    wavegrad = jd.Batches(corpus, jd.recipes.WaveGrad(use_cache=False), batch_size=BATCH)
+    folder, mel = corpus._parts[0].folder, jd.features.Mel.coqui()
+    places = [
+        [folder._records.locate(n) for n in xtts.record_ids(s).tolist()] for s in range(_STEPS)
+    ]
+    clip = corpus._read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
+    crops, trim = wavegrad[0]["audio"], {"trim_db": 45, "frame_length": 1024, "hop_length": 256}
+
+    def read(step: int) -> None:
+        for place in places[step]:
+            read_blob(folder._owner, path, *place)
+
+    def trimming(step: int) -> None:
+        for _ in range(BATCH):
+            trim_silence(clip, sample_rate=22050, **trim)
+
+    stages: dict[str, Callable[[int], object]] = {
+        "Planning a step": xtts.record_ids,
+        "ArrayRecord's read and checksum": read,
+        "All of XTTS, compact": compact.__getitem__,
+        "All of XTTS": xtts.__getitem__,
+        "Trimming": trimming,
+        "The mel of a crop": lambda step: mel(crops),
+        "All of WaveGrad": wavegrad.__getitem__,
+    }
+    times: dict[str, list[float]] = {name: [] for name in stages}
+    for _ in range(data.rounds + 2):
+        for name, stage in stages.items():
+            start = time.thread_time()
+            for step in range(_STEPS):
+                stage(step)
+            times[name].append((time.thread_time() - start) / _STEPS / BATCH * 1e6)
+    print("\n### One thread\n\n| Work | Microseconds a clip |\n|---|---|")
+    for name, values in times.items():
+        print(f"| {name} | {statistics.median(values):.0f} |")

@@ -1,0 +1,105 @@
+"""What a release stored must open whole in every later one.
+
+Each folder here was written by `write_fixtures`, at the release that introduced a format, and is
+never written again. A new format adds a folder: python -m tests.released.test_released NAME
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxtts_data as jd
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/state.json"))
+
+
+def samples(n):
+    return (np.arange(600 + 90 * n) * (37 + n) % 2001 - 1000).astype(np.int16)
+
+
+def utterance(n):
+    return jd.converters.Utterance(
+        f"clip-{n}",
+        text=f"record {'é' * n}",
+        speaker=f"voice-{n % 2}",
+        language="fr" if n % 3 else "en",
+        split="train",
+        audio=samples(n),
+        sample_rate=1000,
+        arrays={"codes": np.full((2, n + 1), n, np.int16)},
+        fields={"snr": n / 2},
+    )
+
+
+def stream(folder, **options):
+    recipe = jd.recipes.XTTS(
+        tokenizer=jd.text.CharacterTokenizer(),
+        sample_rate=1000,
+        min_conditioning_length=100,
+        max_conditioning_length=200,
+        sample_multiple=64,
+    )
+    return jd.Batches(jd.Corpus(folder / "corpus"), recipe, seed=3, **options)
+
+
+def summary(batch):
+    return {key: batch[key].tolist() for key in ("record_id", "cond_idxs", "padded_text")}
+
+
+def write_fixtures(folder):
+    corpus, extras = folder / "corpus", {"metadata": {"rate": 50}, "shared": {"mean": np.ones(2)}}
+    jd.converters.write(map(utterance, [0, 1, 2, 2]), corpus, **extras)
+    jd.converters.write(map(utterance, [3, 4]), corpus, codec="flac", append=True)
+    jd.converters.write(map(utterance, [5, 6]), corpus, codec="float32", append=True)
+    jd.converters.attach(corpus, "voice", {f"clip-{n}": np.full(3, n, "f4") for n in range(7)})
+    batches = stream(folder, batch_size=2, max_shapes=2)
+    batches.save_buckets(folder / "buckets.json")
+    state = iter(jd.loader(batches, start_step=1234)).state
+    (folder / "state.json").write_text(json.dumps(state, indent=1) + "\n")
+    (folder / "next.json").write_text(json.dumps(summary(batches[1234])) + "\n")
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+def test_there_are_fixtures():
+    assert FOLDERS
+
+
+def test_the_corpus_opens_whole(folder):
+    corpus = jd.Corpus(folder / "corpus")
+    assert len(corpus) == 7
+    for n, record in enumerate(corpus):
+        written = utterance(n)
+        for label in ("id", "text", "speaker", "language", "split", "sample_rate"):
+            assert record[label] == getattr(written, label)
+        np.testing.assert_array_equal(record["audio"] * 32768, samples(n))
+        np.testing.assert_array_equal(record["codes"], written.arrays["codes"], strict=True)
+        assert (record["snr"], record["voice"].tolist()) == (n / 2, [n] * 3)
+    assert (corpus.metadata, corpus.shared["mean"].tolist()) == ({"rate": 50}, [1, 1])
+    assert [entry["reason"] for entry in corpus.rejected()] == ["duplicate_id"]
+    assert not jd.converters.verify(folder / "corpus").problems
+
+
+def test_the_corpus_can_still_be_appended_to(folder, tmp_path):
+    copy = shutil.copytree(folder / "corpus", tmp_path / "corpus")
+    jd.converters.write([utterance(7)], copy, append=True)
+    assert [len(record["audio"]) for record in jd.Corpus(copy)] == [600 + 90 * n for n in range(8)]
+
+
+@pytest.mark.parametrize("saved_buckets", [True, False])
+def test_the_run_resumes_with_the_same_batch(folder, saved_buckets):
+    sizes = {"buckets": folder / "buckets.json"} if saved_buckets else {"batch_size": 2}
+    batches = stream(folder, max_shapes=2, **sizes)
+    step = jd.resume_step(batches, json.loads((folder / "state.json").read_text()))
+    assert summary(batches[step]) == json.loads((folder / "next.json").read_text())
+
+
+if __name__ == "__main__":
+    write_fixtures(Path(__file__).parent / sys.argv[1])
