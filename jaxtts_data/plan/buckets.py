@@ -1,5 +1,7 @@
 """Choosing static shapes, and putting each record in one."""
 
+import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -59,10 +61,10 @@ def choose(
         else:
             edges = best_edges(widths, count, rows, mass)
             buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], lengths, multiples)
-        sizes = np.bincount(assign(buckets, lengths), minlength=len(buckets))
-        used = [bucket for bucket, size in zip(buckets, sizes, strict=True) if size]
-        if (sizes[sizes > 0] >= [bucket.rows for bucket in used]).all():
-            return used
+        held = zip(buckets, sizes(assign(buckets, lengths), len(buckets)), strict=True)
+        used = [(bucket, size) for bucket, size in held if size]
+        if all(size >= bucket.rows for bucket, size in used):
+            return [bucket for bucket, _ in used]
     return add_caps([Bucket(rows(widest), {main: widest})], lengths, multiples)
 
 
@@ -103,7 +105,7 @@ def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
     """
     bucket_of = _first_fit(buckets, lengths)
     main = next(iter(lengths.values()))
-    spare = np.bincount(bucket_of + 1, minlength=len(buckets) + 1)[1:]
+    spare = sizes(bucket_of, len(buckets))
     spare -= [bucket.rows for bucket in buckets]
     for taker in reversed(range(len(buckets))):
         for giver in reversed(range(taker)):
@@ -121,9 +123,15 @@ def outliers(lengths: Array, rows: int) -> Array:
     most = min(max(rows - 1, len(lengths) // 100, 1), (len(lengths) - 1) // 4)
     if most < 1:
         return np.zeros(0, np.int64)
-    longest = _longest(lengths, np.arange(len(lengths)), most + 1)
-    gaps = np.flatnonzero(lengths[longest[:-1]] > _OUTLIER_GAP * lengths[longest[1:]])
-    return longest[: gaps[-1] + 1 if len(gaps) else 0]
+    top = np.sort(np.partition(lengths, -most - 1)[-most - 1 :])
+    gaps = np.flatnonzero(top[1:] > _OUTLIER_GAP * top[:-1])
+    far = np.flatnonzero(lengths > top[gaps[0] if len(gaps) else -1])
+    return _longest(lengths, far, len(far))
+
+
+def sizes(bucket_of: Array, buckets: int) -> Array:
+    """How many records each bucket has. `np.bincount` would first copy them all to int64."""
+    return np.array([np.count_nonzero(bucket_of == bucket) for bucket in range(buckets)])
 
 
 def round_up(lengths: Array, multiple: int) -> Array:
@@ -146,8 +154,8 @@ def _cap(
 
 
 def fits(bucket: Bucket, lengths: Lengths) -> Array:
-    each = [lengths[axis] <= width for axis, width in bucket.widths.items()]
-    return np.asarray(np.logical_and.reduce(each))
+    each = (lengths[axis] <= width for axis, width in bucket.widths.items())
+    return np.asarray(functools.reduce(operator.iand, each))
 
 
 def _first_fit(buckets: Sequence[Bucket], lengths: Lengths) -> Array:

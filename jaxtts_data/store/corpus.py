@@ -136,8 +136,9 @@ class Corpus:
             rates = np.maximum(self.column("sample_rate").to_numpy(), 1)
             return pa.chunked_array([self.column("num_samples").to_numpy() / rates])
         if name in ("speaker_id", "language_id"):
-            names = self.speakers if name == "speaker_id" else self.languages
-            return pc.index_in(self.column(name.removesuffix("_id")), pa.array(names, pa.string()))
+            return pa.chunked_array(
+                [self._name_ids(p, name.removesuffix("_id")) for p in self._parts]
+            )
         if name not in self._schema.names:
             raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
         return self._table([name])[name]
@@ -149,9 +150,10 @@ class Corpus:
         """
         if array == "audio":
             samples: Array = self.column("num_samples").to_numpy()
-            if not sample_rate:
+            rates = self.column("sample_rate")
+            if not sample_rate or set(rates.unique().to_pylist()) <= {0, sample_rate}:
                 return samples
-            rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
+            rates = np.maximum(rates.to_numpy(), 1).astype(np.int64)
             return resampled_length(samples, rates, sample_rate)
         if array not in self.arrays:
             raise OptionError(f"The corpus has no array {array!r}. It has {some_of(self.arrays)}.")
@@ -301,6 +303,8 @@ class Corpus:
         """Which records have an array."""
         if array not in self.arrays:
             return np.zeros(len(self), bool)
+        if array == "audio":
+            return np.asarray(pc.not_equal(self.column("sample_rate"), 0))
         return np.asarray(self.column(index.hash_column(array)).is_valid())
 
     def _id_hashes(self) -> Array:
@@ -323,9 +327,17 @@ class Corpus:
     def _table(self, names: list[str]) -> pa.Table:
         schema = pa.schema([self._schema.field(name) for name in names])
         return pa.concat_tables(
-            part.take(index.conform(part.folder.table({*names, "sample_rate"}), schema))
-            for part in self._parts
+            part.take(index.conform(part.folder.table(names), schema)) for part in self._parts
         )
+
+    def _name_ids(self, part: Part, column: str) -> Array:
+        ids: Array = part.take(part.folder.name_ids(column))
+        if part.folder is self._parts[0].folder:
+            return ids
+        own, merged = (
+            pa.array(getattr(x, f"{column}s"), pa.string()) for x in (part.folder.manifest, self)
+        )
+        return np.asarray(pc.index_in(own, merged).to_numpy()[ids])
 
     def _matching(self, column: str, names: Names) -> Array:
         wanted = [str(name) for name in names] if _is_several(names) else [str(names)]

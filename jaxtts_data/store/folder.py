@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from jaxtts_data.audio import Array
@@ -25,6 +26,7 @@ from jaxtts_data.store.remote import RemoteShards, open_copy
 from jaxtts_data.store.shards import close_shards, read_blob
 
 _CHUNK_BYTES = 16 << 20
+_HASHES_AT_ONCE = 1 << 18
 
 
 class _Series:
@@ -67,8 +69,24 @@ class Folder:
         return _reopen, (self.path, self.manifest.fingerprint, self._cache_bytes)
 
     def table(self, names: Iterable[str]) -> pa.Table:
-        """Reads those of the named columns that the index has. They are not kept."""
+        """Reads those of the named columns that the index has. With none, it has their rows."""
         return self._parquet().read([name for name in names if name in self.schema.names])
+
+    def name_ids(self, column: str) -> Array:
+        """Each record's place among the manifest's speakers or languages, as int32."""
+        names = self.manifest.speakers if column == "speaker" else self.manifest.languages
+        if len(names) == 1:
+            return np.zeros(len(self), np.int32)
+        # Only each row group's distinct names are looked up, and not a string for every record.
+        parquet = pq.ParquetFile(
+            self._index, metadata=self._index_metadata, read_dictionary=[column]
+        )
+        chunks = parquet.read([column])[column].chunks
+        distinct = pa.chunked_array([chunk.dictionary for chunk in chunks], pa.string())
+        places = pc.index_in(distinct, pa.array(names, pa.string())).to_numpy()
+        starts = itertools.accumulate((len(chunk.dictionary) for chunk in chunks), initial=0)
+        pairs = zip(starts, chunks, strict=False)
+        return np.concatenate([places[start:][chunk.indices.to_numpy()] for start, chunk in pairs])
 
     def index_pieces(self, names: list[str] | None = None) -> Iterator[pa.Table]:
         """The index, about a shard at a time."""
@@ -163,8 +181,12 @@ class Folder:
 
     @cached_property
     def _id_hashes(self) -> memoryview:
-        hashes: memoryview = self.table([index.ID_HASH])[index.ID_HASH].to_numpy().data
-        return hashes
+        # A piece at a time, so that Arrow never holds a second copy.
+        hashes, start = np.empty(len(self), np.uint64), 0
+        for piece in self.index_batches([index.ID_HASH], _HASHES_AT_ONCE):
+            hashes[start : start + len(piece)] = piece[0]
+            start += len(piece)
+        return hashes.data
 
     def _from_index(self, position: int) -> dict[str, Any]:
         cells = {name: self.cell(name, position) for name in self._label_columns}

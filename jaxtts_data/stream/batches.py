@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from jaxtts_data.audio import Array
 from jaxtts_data.cores import available_cores
@@ -100,6 +101,8 @@ class Batches:
 
     def _start(self, filling: tuple[bool, bool], shard: Shard) -> None:
         self._plan = make_plan(*self._arguments)
+        # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
+        pa.default_memory_pool().release_unused()
         self._filling = filling
         self._filler = Filler(self._plan, *filling)
         self._shard = shard

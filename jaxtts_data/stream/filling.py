@@ -160,8 +160,9 @@ class Filler:
         """The bucket's own records, and then any others that fit it."""
         plan = self._plan
         yield from map(int, plan.schedule.decks[bucket].members)
-        others = np.flatnonzero((plan.bucket_of >= 0) & (plan.bucket_of != bucket))
-        yield from map(int, others[fits(plan.buckets[bucket], needed_widths(plan.spec, others))])
+        others = (plan.bucket_of >= 0) & (plan.bucket_of != bucket)
+        fitting = fits(plan.buckets[bucket], needed_widths(plan.spec, others))
+        yield from map(int, np.flatnonzero(others)[fitting])
 
     def _log_once(self, error: DamageError) -> None:
         if str(error) not in self._logged:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
-from jaxtts_data.plan.buckets import Bucket, assign
+from jaxtts_data.plan.buckets import Bucket, assign, sizes
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
 from jaxtts_data.recipes import rules
@@ -83,13 +83,13 @@ def make_plan(
     if not eligible.any():
         raise OptionError(rules.nothing_fits(name, excluded))
 
-    lengths = needed_widths(spec, np.flatnonzero(eligible))
+    lengths = needed_widths(spec, eligible)
     drawn = None
     if weights and (groups := _weigh(weights, group_of, group_names, eligible)):
         drawn = coarse(groups.record_mass, int(eligible.sum()))[group_of[eligible]]
     buckets = sizing.resolve(spec, lengths, drawn)
     assigned = assign(buckets, lengths)
-    used = np.bincount(assigned + 1, minlength=len(buckets) + 1)[1:] > 0
+    used = sizes(assigned, len(buckets)) > 0
     bucket_of = np.full(len(corpus), -1, np.int16)
     bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
     if (assigned < 0).any():
@@ -124,9 +124,9 @@ def make_plan(
 
 
 def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array) -> Groups | None:
-    sizes = np.bincount(group_of[kept], minlength=len(names))
-    mass = resolve(weights, names, sizes)
-    return Groups(group_of, mass) if np.count_nonzero(sizes) > 1 else None
+    records = np.bincount(group_of[kept], minlength=len(names))
+    mass = resolve(weights, names, records)
+    return Groups(group_of, mass) if np.count_nonzero(records) > 1 else None
 
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:

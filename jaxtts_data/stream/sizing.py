@@ -125,14 +125,14 @@ class Sizing:
         return Bucket(rows // spec.examples_per_record, widths)
 
 
-def needed_widths(spec: Spec, positions: Array) -> dict[str, Array]:
-    """How wide a bucket must be on each axis, for each of some records."""
-    return {
-        name: np.asarray(axis.lengths, np.int64)[positions]
-        if axis.width is None
-        else np.full(len(positions), axis.width)
-        for name, axis in spec.axes.items()
-    }
+def needed_widths(spec: Spec, wanted: Array) -> dict[str, Array]:
+    """How wide a bucket must be on each axis, for each record that a mask selects."""
+    every = bool(wanted.all())
+    needed = {}
+    for name, axis in spec.axes.items():
+        lengths = axis.lengths if axis.width is None else np.full(len(wanted), axis.width)
+        needed[name] = np.asarray(lengths, np.int32)[slice(None) if every else wanted]
+    return needed
 
 
 def _per_second(name: str, axis: Axis) -> float:
