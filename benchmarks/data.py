@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,10 @@ class Data:
     clips: int
     rounds: int
     seconds: float
+    _warm: set[Path] = field(default_factory=set)
 
     def made(self, name: str, make: Callable[[Path], Any]) -> Path:
-        """A folder that `make` fills, unless an earlier run finished it."""
+        """A folder that `make` fills, unless an earlier run finished it, in the page cache."""
         folder = self.scratch / f"{name}-{self.clips}"
         if not folder.exists():
             partial = folder.with_suffix(".partial")
@@ -37,6 +38,10 @@ class Data:
             partial.mkdir(parents=True)
             make(partial)
             partial.rename(folder)
+        if folder not in self._warm:
+            self._warm.add(folder)
+            for path in filter(Path.is_file, folder.rglob("*")):
+                path.read_bytes()
         return folder
 
     def converted(self, name: str, source: Path, **options: Any) -> Path:
