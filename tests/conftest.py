@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,16 @@ settings.load_profile("quick")
 def token_cache(tmp_path_factory):
     """Keeps the tests out of the user's own cache."""
     os.environ["JAXTTS_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud():
+    """Without the emulator, a gs:// path leads to a closed local port, with no credentials."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        os.environ["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        os.environ["JAXTTS_GCS_ANONYMOUS"] = "1"
+        yield
 
 
 @pytest.fixture(scope="session")

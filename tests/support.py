@@ -127,7 +127,7 @@ def command(*arguments, **options):
 
 def python(*arguments, **options):
     line = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+    result = subprocess.run(line, capture_output=True, text=True, timeout=180, **options)
     result.stderr = ours(result.stderr)
     return result
 

@@ -139,3 +139,12 @@ def test_a_bucket_of_one_damaged_record_takes_filler_from_another(tmp_path):
     batches = jd.Batches(jd.Corpus(tmp_path / "c"), xtts(max_text_length=300), **options)
     assert batches.report().buckets[-1]["records"] == 1
     assert sum(batch["example_mask"].sum() for batch in batches) == 12
+
+
+def test_masking_does_not_hide_a_corpus_that_was_replaced(own_folder):
+    batches = jd.Batches(jd.Corpus(own_folder), xtts(), batch_size=4, on_error="mask")
+    (own_folder / "shards/notes.txt").write_text("mine")
+    write(own_folder, [clip(0)], overwrite=True)
+    with pytest.raises(jd.CorpusError, match=r"the corpus was replaced\. Open it again"):
+        batches[0]
+    assert (own_folder / "shards/notes.txt").read_text() == "mine"

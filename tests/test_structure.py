@@ -1,6 +1,7 @@
 """The public names, which must be kept, and the direction of imports."""
 
 import ast
+import dataclasses
 import importlib
 import importlib.util
 from pathlib import Path
@@ -65,3 +66,19 @@ def test_imports_point_one_way():
                 wrong.append(f"{path}:{line} imports {name}")
     assert seen > 100
     assert wrong == []
+
+
+def test_results_keep_their_attributes():
+    kept = {
+        "stream.report.Report": "recipe records eligible steps filler_rows buckets padding "
+        "padding_by_shapes excluded counted shares outliers notes",
+        "converters.summary.Summary": "path records seconds shards rejected first_rejection notes",
+        "converters.verification.Verification": "path files records problems damaged_ids",
+        "converters.inspection.Inspection": "records hours speakers languages histogram rejected",
+        "converters.demonstration.Demo": "report shapes compilations padding clips_per_second",
+        "converters.previewing.page.Preview": "suspects",
+    }
+    for path, names in kept.items():
+        module, _, name = f"jaxtts_data.{path}".rpartition(".")
+        fields = dataclasses.fields(getattr(importlib.import_module(module), name))
+        assert set(names.split()) <= {field.name for field in fields}, path

@@ -10,17 +10,20 @@ import importlib.metadata
 import os
 import pickle
 import socket
+import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxtts_data.errors import CorpusError, OptionError, import_extra
+from jaxtts_data.store import gcs
 
 from ..utterance import Command, Span, Tracks, Utterance
-from .tasks import Outcome, Task, read_items
+from .tasks import Outcome, Task, read_items, run_task
 from .workers import Workers, pickled_failure
 
 _T = TypeVar("_T")
@@ -30,6 +33,10 @@ _POLL_SECONDS = 0.5
 _MOST_PROCESSES = 1024
 # In a Dask worker: each conversion's processes.
 _pools: dict[str, Workers] = {}
+_running: Counter[str] = Counter()
+_latest: dict[str, object] = {}
+_pools_lock = threading.Lock()
+_IDLE_SECONDS = 60
 
 
 class Cluster(Executor):
@@ -60,7 +67,7 @@ class Cluster(Executor):
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         (task,) = args
-        request = pickle.dumps((_run_here, (self._run, _version(), fn, task)))
+        request = pickle.dumps((_run_here, (self._run, _version(), gcs.service(), fn, task)))
         key = f"convert-{task.number}-{uuid.uuid4().hex}"
         with self._reaching():
             # The commit takes tasks in order, so the earlier ones go first.
@@ -160,22 +167,56 @@ def _version() -> str:
     return importlib.metadata.version("jaxtts-data")
 
 
-def _run_here(run: str, version: str, fn: Callable[[Task], Outcome], task: Task) -> bytes | str:
+def _run_here(
+    run: str, version: str, service: tuple[str, bool], fn: Callable[[Task], Outcome], task: Task
+) -> bytes | str:
     if version != _version():
         return (
             f"A Dask worker on {socket.gethostname()} has jaxtts_data {_version()}, and this "
             f"machine has {version}. Install the same release on every worker."
         )
-    pool = _pools.setdefault(run, Workers(_MOST_PROCESSES))
+    if fn is not run_task and service != gcs.service():
+        return (
+            f"A Dask worker on {socket.gethostname()} would reach Cloud Storage in another way "
+            "than this machine. Give it the same STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+        )
     try:
-        return pickle.dumps((True, pool.submit(_checked, fn, task).result()))
+        with _pool(run) as pool:
+            return pickle.dumps((True, pool.submit(_checked, fn, task).result()))
     except Exception as error:  # noqa: BLE001 (it is raised again in the client)
         return pickled_failure(error)
 
 
+@contextlib.contextmanager
+def _pool(run: str) -> Iterator[Workers]:
+    """A conversion's processes. They end when they have been idle, since its client may be dead."""
+    task = object()
+    with _pools_lock:
+        pool = _pools.setdefault(run, Workers(_MOST_PROCESSES))
+        _running[run] += 1
+        _latest[run] = task
+
+    def end_if_idle() -> None:
+        with _pools_lock:
+            if _latest.get(run) is task and not _running[run]:
+                del _latest[run], _running[run]
+                _pools.pop(run).shutdown()
+
+    try:
+        yield pool
+    finally:
+        with _pools_lock:
+            _running[run] -= 1
+            _latest[run] = task
+        timer = threading.Timer(_IDLE_SECONDS, end_if_idle)
+        timer.daemon = True
+        timer.start()
+
+
 def _end_here(run: str) -> bytes:
-    # The pool stays listed, so that a task that arrives late is refused.
-    _pools.setdefault(run, Workers(1)).shutdown()
+    # The pool stays listed for a while, so that a task that arrives late is refused.
+    with _pool(run) as pool:
+        pool.shutdown()
     return b""
 
 

@@ -132,11 +132,15 @@ def decide(
     if manifest is not None and earlier.get("job") == job and earlier != state:
         return state if append else earlier, True
     if (folder / MANIFEST).exists() and not (overwrite or append):
-        raise CorpusError(
-            f"{folder} already holds a corpus. Pass --overwrite to replace it, "
-            "--append to add to it, or another folder."
-        )
+        raise occupied(folder)
     return state, False
+
+
+def occupied(folder: Location) -> CorpusError:
+    return CorpusError(
+        f"{folder} already holds a corpus. Pass --overwrite to replace it, "
+        "--append to add to it, or another folder."
+    )
 
 
 def _begin(folder: Path, job: str, *, overwrite: bool, append: bool) -> Claim:

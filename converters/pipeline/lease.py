@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from jaxtts_data.errors import CorpusError
@@ -24,15 +24,26 @@ class Lease:
         """Raises a `CorpusError` if the lease has gone to another writer."""
         with self._lock:
             content = f"{self._holder} {uuid.uuid4().hex}".encode()
-            try:
-                self._generation = self._path.upload(content, self._generation)
-            except ConflictError:
+            self._as_holder(lambda: self._write(content))
+
+    def release(self) -> None:
+        self._as_holder(lambda: self._path.delete(self._generation))
+
+    def _write(self, content: bytes) -> None:
+        self._generation = self._path.upload(content, self._generation)
+
+    def _as_holder(self, change: Callable[[], object]) -> None:
+        try:
+            change()
+        except ConflictError:
+            # An earlier renewal of ours may have landed, and its answer been lost.
+            stored = self._path.stored()
+            if stored is None or not self._path.read_bytes().startswith(self._holder.encode()):
                 raise ConflictError(
                     f"Another process is writing to {self._path.parent}. Wait for it, or stop it."
                 ) from None
-
-    def release(self) -> None:
-        self._path.delete(self._generation)
+            self._generation = stored.generation
+            change()
 
 
 @contextmanager
@@ -63,6 +74,6 @@ def leased(path: BucketPath, holder: str) -> Iterator[Lease]:
         yield lease
     finally:
         stopped.set()
-        keeper.join()
+        keeper.join(_RENEW_SECONDS)
         with suppress(CorpusError):  # It expires by itself, and an earlier error says more.
             lease.release()

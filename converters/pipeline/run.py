@@ -16,7 +16,7 @@ from jaxtts_data.errors import CorpusError, InputError, OptionError
 from jaxtts_data.store import index
 from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.manifest import UNFINISHED
+from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.writer import commit
 from jaxtts_data.wording import counted
 
@@ -26,7 +26,7 @@ from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
 from .admission import admit
 from .cluster import Cluster
-from .destination import Claim, claimed
+from .destination import Claim, claimed, occupied
 from .progress import Report, progress_bar
 from .settings import Settings
 from .tasks import Outcome, Task, cut_tasks
@@ -81,6 +81,8 @@ def run_conversion(
             tasks = cut_tasks(admit(items, settings, IdSet(stored)), claim.folder, settings)
             with closing(_outcomes(tasks, claim.run, run, report)) as outcomes:
                 done = [_checked(task, outcome, run) for task, outcome in outcomes]
+            if claim.landed and not (run.overwrite or run.append):
+                _check_is_same(folder, claim, done)
             return _finish(folder, claim, done, extras)
     except MemoryError as error:
         raise CorpusError(
@@ -159,6 +161,15 @@ def _checked(task: Task, outcome: Outcome, run: Run) -> tuple[Task, Outcome]:
             "Put that right, or leave out --strict to convert the other rows."
         )
     return task, outcome
+
+
+def _check_is_same(path: Location, claim: Claim, done: list[tuple[Task, Outcome]]) -> None:
+    """A run may finish tidying up after its own commit. It may not replace any other corpus."""
+    if [piece.shard for _, outcome in done for piece in outcome.pieces] != Manifest.read(
+        path
+    ).shards:
+        claim.abandon()
+        raise occupied(path)
 
 
 def _finish(

@@ -20,7 +20,16 @@ from jaxtts_data.errors import CorpusError, DamageError
 from jaxtts_data.files import cache_folder, replacing
 from jaxtts_data.store.bucket import BucketPath
 from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.manifest import INDEX, MANIFEST, REJECTED, SHARDS, UNFINISHED, File, Manifest
+from jaxtts_data.store.manifest import (
+    INDEX,
+    MANIFEST,
+    REJECTED,
+    SHARDS,
+    UNFINISHED,
+    File,
+    Manifest,
+    is_ours,
+)
 from jaxtts_data.store.remote import download
 from jaxtts_data.store.writer import interim_name
 
@@ -157,7 +166,8 @@ class _Upload:
         found = {
             name: stored.generation
             for name, stored in self._folder.walk()
-            if name.startswith((f"{SHARDS}/", f"{UNFINISHED}/")) and name not in named
+            for place, _, rest in [name.partition("/")]
+            if (place == UNFINISHED or (place == SHARDS and is_ours(rest))) and name not in named
         }
         # Still holding the lease after the listing, we know that all of these are ours to remove.
         self._lease.renew()

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.audio import Array, to_float
 from jaxtts_data.display import media
-from jaxtts_data.display.markup import Html, dim, join, text
-from jaxtts_data.errors import OptionError
+from jaxtts_data.display.markup import Html, dim, join, note, text
+from jaxtts_data.errors import DamageError, OptionError
 from jaxtts_data.flags import RowFlag
 from jaxtts_data.recipes import NaturalSpeech2
 from jaxtts_data.stream.batches import Batches
@@ -34,7 +34,10 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
     _, bucket, rows, records = batches._locate(step)
     # Whatever the stream's own settings, the page shows ordinary rows, and damage as a flag.
     filler = Filler(plan, mask_damage=True, compact=False)
-    batch = filler.fill(step, bucket, rows[:most], records[:most])
+    try:
+        batch = filler.fill(step, bucket, rows[:most], records[:most])
+    except DamageError as error:
+        return note(str(error))
     reader, cards = Reader(plan.corpus, plan.spec), []
     for place, (number, position) in enumerate(zip(rows[:most], records, strict=False)):
         row = {key: leaf[place] for key, leaf in batch.items()}

@@ -41,7 +41,7 @@ def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
         return [], "There is no audio, so there is nothing to check."
     chosen = heard[np.argsort(mix(corpus._id_hashes()[heard]), kind="stable")[:sample]]
     before = np.cumsum(seconds[chosen]) - seconds[chosen]
-    chosen = np.sort(chosen[before < sample * _SECONDS_A_RECORD])
+    chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(heard))])
     findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, heard)]
     everything = counted(len(heard), "record") + " with audio"
     scope = f"Checked all {everything}."

@@ -47,6 +47,7 @@ class Running:
         self._mover = ThreadPoolExecutor(1, "jaxtts-mover")
         self._placed: deque[Future[dict[str, Any]]] = deque()
         self._iterator = iter(grain.DataLoader(**grain_arguments(batches, step, workers, threads)))
+        self._ended = False
         self._stopping = threading.Lock()
         # At exit, this runs ahead of Grain's own clean-up.
         self._at_exit = multiprocessing.util.Finalize(None, self.stop, exitpriority=30)
@@ -63,7 +64,12 @@ class Running:
         return self._placed.popleft().result()
 
     def _take_placed(self) -> dict[str, Any]:
+        # After an error Grain's iterator may never answer, and `stop` waits for this thread.
+        if self._ended:
+            raise StopIteration
+        self._ended = True
         batch = self._take_on_host()
+        self._ended = False
         return self._placer(batch) if self._placer else batch
 
     def _take_on_host(self) -> Batch:

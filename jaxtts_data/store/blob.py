@@ -19,6 +19,7 @@ DTYPES = {
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
 _CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+_parse = json.JSONDecoder().raw_decode
 
 
 def storable(dtype: np.dtype[np.generic]) -> bool:
@@ -49,7 +50,7 @@ def unpack(
         ValueError, KeyError: if the bytes are not such a blob.
     """
     start = 8 + int.from_bytes(blob[:8], "little")
-    header = json.loads(blob[8:start].decode())
+    header = _parse(blob[8:start].decode())[0]
     strings = header.pop("__metadata__")
     arrays = {}
     for name, entry in header.items():

@@ -18,7 +18,7 @@ from jaxtts_data.files import StrPath
 from jaxtts_data.store.gcs import ConflictError, PassingError, request
 
 # pathlib turns "gs://" into "gs:/", so that is taken too.
-_URL = re.compile(r"(gs|gcs|s3|az|abfss?|hdfs|hf|https?):/+(.*)", re.DOTALL)
+_URL = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]*")
 _CHUNK_BYTES = 1 << 20
 

@@ -20,7 +20,7 @@ from jaxtts_data.digest import digest64
 from jaxtts_data.errors import CorpusError, DamageError, InputError, OptionError
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.bucket import BucketPath, Location
-from jaxtts_data.store.manifest import RESTORE, File, Manifest
+from jaxtts_data.store.manifest import RESTORE, File, Manifest, ReplacedError
 from jaxtts_data.store.record import LABELS, Record, decode
 from jaxtts_data.store.remote import RemoteShards, open_copy
 from jaxtts_data.store.shards import close_shards, read_blob
@@ -53,7 +53,7 @@ class Folder:
         self._cache_bytes = cache_bytes
         self._remote = RemoteShards(path, cache_bytes) if isinstance(path, BucketPath) else None
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
-        self._index = self._checked(self.manifest.index)
+        self._index = self._open_index()
         self._index_metadata = pq.read_metadata(self._index)
         self.schema: pa.Schema = self._parquet().schema_arrow
         self._columns: dict[str, pa.Array] = {}
@@ -61,6 +61,16 @@ class Folder:
         self._attached = {name: _Series(files) for name, files in self.manifest.attached.items()}
         self._owner = object()
         weakref.finalize(self, close_shards, self._owner)
+
+    def _open_index(self) -> pa.NativeFile:
+        while True:
+            try:
+                return self._checked(self.manifest.index)
+            except DamageError:
+                # A writer may have committed since the manifest was read.
+                known, self.manifest = self.manifest, Manifest.read(self.path)
+                if self.manifest == known:
+                    raise
 
     def __len__(self) -> int:
         return self.manifest.index.records
@@ -97,7 +107,14 @@ class Folder:
         yield from self._parquet().iter_batches(rows, columns=names)
 
     def rejected(self) -> Iterator[dict[str, Any]]:
-        lines = self._checked(self.manifest.rejected).read().split(b"\n")
+        try:
+            lines = self._checked(self.manifest.rejected).read().split(b"\n")
+        except DamageError:
+            if Manifest.read(self.path) == self.manifest:
+                raise
+            raise CorpusError(
+                f"{self.path} has changed since it was opened. Open it again."
+            ) from None
         return (json.loads(line) for line in lines if line)
 
     @cached_property
@@ -111,6 +128,8 @@ class Folder:
 
         If none of those lies in the record's own shard, the shard is not touched.
         """
+        if arrays and not self._attached:
+            return self._read_from(self._records, position, position, arrays)
         rows = {}
         for name in self._attached:
             if arrays is None or name in arrays:
@@ -141,7 +160,7 @@ class Folder:
                 raise DamageError(f"it holds the record {record['id']!r} there")
         except CorpusError as error:
             again = "Then try again." if self._remote else "Check the drive and try again."
-            advice = RESTORE if isinstance(error, DamageError) else again
+            advice = {DamageError: RESTORE, ReplacedError: "Open it again."}.get(type(error), again)
             name = self.cell("id", position)
             raise type(error)(
                 f"{self.path / shard.path}: record {row} ({name!r}) cannot be read: "

@@ -27,6 +27,7 @@ _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _PASSING = {408, 429, 500, 502, 503, 504}
 _PAUSE_SECONDS = (0.05, 8.0)
 _SILENCE_SECONDS = 30
+_QUIET_SECONDS = 5
 _CONNECTIONS = 512
 _SIGN_IN = (
     "Run `gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS; "
@@ -40,6 +41,12 @@ class ConflictError(CorpusError):
 
 class PassingError(Exception):
     """A fault that may be gone on the next try. It never leaves `request`."""
+
+
+def service() -> tuple[str, bool]:
+    """The address that requests go to, and whether they go without credentials."""
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
+    return emulator or _ENDPOINT, bool(emulator) or os.environ.get("JAXTTS_GCS_ANONYMOUS") == "1"
 
 
 def request(
@@ -61,9 +68,8 @@ def request(
         FileNotFoundError: if there is no such object or bucket.
         CorpusError: for any other failure of the service. It is never a `DamageError`.
     """
-    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
-    anonymous = bool(emulator) or os.environ.get("JAXTTS_GCS_ANONYMOUS") == "1"
-    client = _client(emulator or _ENDPOINT, anonymous, os.getpid())
+    client = _client(*service(), os.getpid())
+    warned = False
     patience, start, pause, tries = _patience(), time.monotonic(), _PAUSE_SECONDS[0], 0
     while True:
         tries += 1
@@ -75,7 +81,9 @@ def request(
                     f"Cloud Storage failed {tries} times in a row for {what} ({error}). Check the "
                     "network, or wait longer by raising JAXTTS_GCS_RETRY_SECONDS."
                 ) from None
-            _log.info("Trying %s again after: %s", what, error)
+            if not warned and time.monotonic() - start > _QUIET_SECONDS:
+                warned = True
+                _log.warning("Still trying %s, for up to %g s in all: %s", what, patience, error)
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
         pause = min(2 * pause, _PAUSE_SECONDS[1])
 

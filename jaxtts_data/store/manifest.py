@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ SHARDS = "shards"
 UNFINISHED = "unfinished"
 
 RESTORE = "Copy the corpus again, or convert it again with --overwrite."
+
+
+class ReplacedError(CorpusError):
+    """A corpus was overwritten since it was opened."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,22 @@ class Manifest:
         return Manifest(**content)
 
 
+def is_ours(name: str) -> bool:
+    """Whether a writer could have given this name to a file in `shards/`. Others are left alone."""
+    return bool(
+        re.fullmatch(r"[^/]*-[0-9a-f]{12}\.arrayrecord|[0-9a-f]{12}-[^/]*|\.[^/]*\.tmp", name)
+    )
+
+
+def why_missing(folder: Location, shard: File) -> CorpusError:
+    """The error for a shard that is not there. It is damage only if the manifest still names it."""
+    try:
+        named = json.dumps(shard.path).encode() in (folder / MANIFEST).read_bytes()
+    except OSError:
+        return CorpusError("the corpus is no longer there")
+    return DamageError("the file is missing") if named else ReplacedError("the corpus was replaced")
+
+
 def _why_no_manifest(folder: Location) -> str:
     if not folder.exists():
         return (
@@ -143,4 +164,6 @@ def _why_no_manifest(folder: Location) -> str:
 
 
 def _convert_hint(folder: Location) -> str:
+    if not isinstance(folder, Path):
+        return "Name the folder that holds one."
     return f"If this is raw data, convert it first: jaxtts-data convert {folder} DST"

@@ -12,11 +12,11 @@ from typing import IO
 import pyarrow as pa
 
 from jaxtts_data.audio import Array
-from jaxtts_data.errors import CorpusError, DamageError
+from jaxtts_data.errors import DamageError
 from jaxtts_data.files import cache_folder, replacing
 from jaxtts_data.store import ranges
 from jaxtts_data.store.bucket import BucketPath
-from jaxtts_data.store.manifest import MANIFEST, RESTORE, File
+from jaxtts_data.store.manifest import RESTORE, File, why_missing
 from jaxtts_data.store.shard_cache import ShardCache
 
 _log = logging.getLogger("jaxtts_data")
@@ -47,9 +47,7 @@ class RemoteShards:
         try:
             data, size = (self._folder / shard.path).read_range(start, stop)
         except FileNotFoundError:
-            if (self._folder / MANIFEST).exists():
-                raise DamageError("the file is missing") from None
-            raise CorpusError("the corpus is no longer there") from None
+            raise why_missing(self._folder, shard) from None
         if size != shard.bytes:
             raise DamageError(f"the file has {size:,} bytes instead of {shard.bytes:,}")
         return data

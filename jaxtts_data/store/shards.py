@@ -13,7 +13,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 
 from jaxtts_data.errors import CorpusError, DamageError
 from jaxtts_data.files import publish, temporary_name
-from jaxtts_data.store.manifest import MANIFEST, SHARDS, File
+from jaxtts_data.store.manifest import SHARDS, File, why_missing
 
 # The defaults compress, and read ahead: both make random access several times slower.
 _WRITE_OPTIONS = "group_size:1,uncompressed"
@@ -119,10 +119,9 @@ def close_shards(owner: object) -> None:
 def _open(folder: Path, shard: File) -> Any:
     try:
         size = (folder / shard.path).stat().st_size
+    except FileNotFoundError:
+        raise why_missing(folder, shard) from None
     except OSError as error:
-        # With the manifest gone too, the drive is more likely unmounted than the file lost.
-        if isinstance(error, FileNotFoundError) and (folder / MANIFEST).exists():
-            raise DamageError("the file is missing") from None
         raise CorpusError(error.strerror) from error
     if size != shard.bytes:
         raise DamageError(f"the file has {size:,} bytes instead of {shard.bytes:,}")

@@ -18,7 +18,7 @@ from jaxtts_data.errors import InputError
 from jaxtts_data.files import publish, replacing
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.folder import Folder, merge
-from jaxtts_data.store.manifest import INDEX, REJECTED, SHARDS, UNFINISHED, File, Manifest
+from jaxtts_data.store.manifest import INDEX, REJECTED, SHARDS, UNFINISHED, File, Manifest, is_ours
 from jaxtts_data.store.record import Codec, Record, encode, stored_arrays
 from jaxtts_data.store.shards import write_shard
 
@@ -155,7 +155,7 @@ def discard_unfinished(folder: Path, manifest: Manifest | None) -> None:
     """Removes what writers have left in a folder, apart from the files that `manifest` names."""
     named = {folder / file.path for file in manifest.files} if manifest else set()
     for path in (*(folder / SHARDS).glob("*"), *folder.glob(".*.tmp")):
-        if path not in named:
+        if path not in named and is_ours(path.name):
             path.unlink()
     if (folder / UNFINISHED).exists():
         shutil.rmtree(folder / UNFINISHED)

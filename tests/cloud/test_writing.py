@@ -160,3 +160,35 @@ def test_the_examples_of_the_manual(gcs, tmp_path):
     result = python("-W", "error", "-c", script, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     assert (tmp_path / "exported/metadata.jsonl").exists()
+
+
+def test_leftovers_of_a_finished_run_do_not_let_another_replace_its_corpus(gcs, monkeypatch):
+    monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "0")
+    gcs.fault = lambda r: 503 if r.kind == "delete" and "unfinished/" in r.name else None
+    with pytest.raises(jd.CorpusError):
+        write(rows(5), URL)
+    gcs.fault = lambda request: None
+    with pytest.raises(jd.CorpusError, match="already holds a corpus"):
+        write(rows(1, "other"), URL)
+    assert len(jd.Corpus(URL)) == 5
+
+
+def test_a_corpus_that_is_appended_to_while_it_opens_is_not_called_damaged(gcs, tmp_path):
+    write(rows(2), tmp_path / "c")
+    gcs.put_folder(tmp_path / "c", "c")
+    write(rows(3, "more"), tmp_path / "c", append=True)
+    appended = []
+
+    def append(request):
+        if request.name.endswith("index.parquet") and not appended:
+            appended.append(gcs.put_folder(tmp_path / "c", "c"))
+
+    gcs.fault = append
+    assert len(jd.Corpus(URL)) == 5
+
+
+@pytest.mark.parametrize("url", ["s3a://b/x", "r2://b/x"])
+def test_other_schemes_are_not_taken_for_folders(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(jd.OptionError, match="gs://"):
+        write(rows(1), url)
