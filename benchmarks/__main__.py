@@ -20,10 +20,10 @@ _BENCHMARKS = (
     "capspeech",
     "conjoined",
     "text_to_speech",
-    "training",
     "storage",
     "conversion",
     "scale",
+    "training",  # Last, since it starts JAX, after which torch must not fork.
 )
 
 
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, default=Path(".bench"))
     parser.add_argument("--clips", type=int, default=3000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
+    parser.add_argument("--seconds", type=float, default=0.6, help="for each timing")
     options = vars(parser.parse_args())
     names = options.pop("names") or _BENCHMARKS
     if unknown := set(names) - set(_BENCHMARKS):

@@ -48,12 +48,12 @@ def race(
         for setting, start in settings.items()
     }
     for stream in streams.values():
-        _run(stream, seconds, batches=4)
+        _run(stream, 2 * seconds, batches=4)
     rates: dict[tuple[str, str], list[float]] = {key: [] for key in streams}
     for _ in range(rounds):
         for key, stream in streams.items():
             # Let the last loader refill its buffers and go idle, and empty those of this one.
-            time.sleep(0.3)
+            time.sleep(0.2)
             _run(stream, seconds / 3, batches=8)
             rates[key].append(_run(stream, seconds, batches=8))
     streams.clear()

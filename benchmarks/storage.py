@@ -46,7 +46,7 @@ def run(data: Data, board: Scoreboard) -> None:
     board.at_least("Clips a second on slow storage", rates["jaxtts_data"].median, 1000)
 
     seconds: dict[int, list[float]] = {0: [], 10**9: []}
-    for seed in range(20 * data.rounds):
+    for seed in range(15 * data.rounds):
         # Another seed each time, so that neither step has the luck of a narrow bucket.
         for step in sorted(seconds, reverse=seed % 2 == 1):
             start = time.perf_counter()

@@ -1,6 +1,7 @@
 """The Flax example, fed by our buckets and by batches padded to their longest row."""
 
 import itertools
+import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -38,8 +39,9 @@ def run(data: Data, board: Scoreboard) -> None:
             corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes, compact=True
         )
         if shapes > 1:
-            step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
             stream = iter(jd.loader(batches, sharding=sharding))
+            stream.start_prefetch()
+            step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
         else:
             stream = _padded_to_longest(batches, sharding)
         looping, waited = time.perf_counter(), 0.0
@@ -55,6 +57,18 @@ def run(data: Data, board: Scoreboard) -> None:
         )
     print()
     board.at_most("Percent of the steps' time spent waiting", 100 * shares["Eight buckets"], 2)
+    compact = jd.Batches(corpus, data.xtts(), batch_size=32, compact=True)
+    board.note("Milliseconds to expand a compact XTTS batch", _expanding(data.xtts(), compact))
+
+
+def _expanding(recipe: jd.recipes.XTTS, compact: jd.Batches) -> float:
+    expand, seconds = jd.precompile(recipe.expand, compact, progress=False), []
+    for step in range(50):
+        batch = jax.block_until_ready(jax.device_put(compact[step]))
+        start = time.perf_counter()
+        jax.block_until_ready(expand(batch))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
 
 
 def _padded_to_longest(batches: jd.Batches, sharding: NamedSharding) -> Iterator[Any]:

@@ -5,8 +5,6 @@ import itertools
 import json
 import math
 import random
-import statistics
-import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import grain
-import jax
 import lhotse
 import numpy as np
 import safetensors.numpy
@@ -59,17 +56,6 @@ def run(data: Data, board: Scoreboard) -> None:
         sum(x.nbytes for step in range(50) for x in b[step].values()) for b in (compact, batches)
     ]
     board.at_most("Compact: percent of the bytes", 100 * sent[0] / sent[1], 33.3)
-    board.note("Milliseconds to expand a batch on this CPU", _expanding(recipe, compact))
-
-
-def _expanding(recipe: jd.recipes.XTTS, compact: jd.Batches) -> float:
-    expand, seconds = jd.precompile(recipe.expand, compact, progress=False), []
-    for step in range(50):
-        batch = jax.block_until_ready(jax.device_put(compact[step]))
-        start = time.perf_counter()
-        jax.block_until_ready(expand(batch))
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds)
 
 
 class _LhotseAudio(torch.utils.data.Dataset):

@@ -127,11 +127,12 @@ def train(
             restored = saved.restore(saved.latest_step(), args=ocp.args.Composite(**wanted))
             state, start = restored["model"], jd.resume_step(batches, restored["loader"])
 
-        loader = jd.loader(batches, sharding=sharding, start_step=start, workers=workers)
-        train_step = jd.precompile(train_step, batches, state, sharding=sharding)
-        eval_step = jd.precompile(eval_step, held_out, state["params"], sharding=sharding)
-
-        with iter(loader) as stream:
+        with iter(
+            jd.loader(batches, sharding=sharding, start_step=start, workers=workers)
+        ) as stream:
+            stream.start_prefetch()
+            train_step = jd.precompile(train_step, batches, state, sharding=sharding)
+            eval_step = jd.precompile(eval_step, held_out, state["params"], sharding=sharding)
             for step, batch in zip(range(start, steps), stream, strict=False):
                 state, loss = train_step(state, batch)
                 on_step(step, batch, loss)

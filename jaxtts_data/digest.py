@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import numpy as np
@@ -30,4 +31,8 @@ def digest_all(parts: Iterable[Any]) -> str:
 
 def digest64(*parts: Any) -> int:
     """The first 64 bits of `digest`."""
+    if len(parts) == 1 and type(parts[0]) is str:
+        # The same hash by a shorter way, since every read checks its record's id.
+        data = encode_basestring_ascii(parts[0]).encode()
+        return int.from_bytes(hashlib.sha256(b"%d:%b" % (len(data), data)).digest()[:8])
     return int(digest_all(parts)[:16], 16)

@@ -105,10 +105,12 @@ class Filler:
                 raise self._naming(position, error) from error
             return examples
 
-        starts = [
-            n for n, row in enumerate(rows) if n == 0 or row // repeats != rows[n - 1] // repeats
-        ]
-        reads = [range(*ends) for ends in itertools.pairwise([*starts, len(rows)])]
+        if repeats == 1:
+            starts = list(range(len(rows)))
+        else:
+            slots = [row // repeats for row in rows]
+            starts = [n for n, slot in enumerate(slots) if n == 0 or slot != slots[n - 1]]
+        reads = list(itertools.starmap(range, itertools.pairwise([*starts, len(rows)])))
         share = len(rows) / plan.rows(bucket)
         canvas = Canvas(self.layouts[bucket], len(rows), functools.partial(self._recycler, share))
         ids, flags = list(records), [0] * len(rows)
