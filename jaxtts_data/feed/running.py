@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 import traceback
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,7 @@ from jaxtts_data.stream.filling import Batch
 
 _MOST_WAIT_SECONDS = 5
 _AHEAD = 2
+_COURTESY_SECONDS = 0.002
 
 
 def grain_arguments(batches: Batches, step: int, workers: int, threads: int) -> dict[str, Any]:
@@ -60,10 +62,13 @@ class Running:
     def take(self) -> dict[str, Any]:
         if not self._placed:
             return self._take_on_host()
-        self._placed.append(self._mover.submit(self._take_placed))
+        # When there is time to spare, the caller keeps the GIL until it has started its step.
+        pause = _COURTESY_SECONDS if self._placed[-1].done() else 0
+        self._placed.append(self._mover.submit(self._take_placed, pause))
         return self._placed.popleft().result()
 
-    def _take_placed(self) -> dict[str, Any]:
+    def _take_placed(self, pause: float = 0) -> dict[str, Any]:
+        time.sleep(pause)
         # After an error Grain's iterator may never answer, and `stop` waits for this thread.
         if self._ended:
             raise StopIteration
