@@ -189,6 +189,8 @@ def _jax_pad(mel: Mel, signal: Any, lengths: Any, width: int) -> Any:
         return jnp.where((lengths > 0) & (mel.pad_mode == "reflect"), values, 0)
 
     tail = outside(lengths + (jnp.arange(ring) - lengths) % ring)
-    body = jnp.where(jnp.arange(turns * ring) < lengths, signal, jnp.tile(tail, turns))
+    # Not `jnp.tile`, which older JAX cannot shard over explicit axes.
+    tiled = jnp.broadcast_to(tail[..., None, :], (*tail.shape[:-1], turns, ring))
+    body = jnp.where(jnp.arange(turns * ring) < lengths, signal, tiled.reshape(signal.shape))
     head = outside(jnp.arange(-ring, 0))[..., :pad]
     return jnp.concatenate([head, body], axis=-1)[..., :width]
