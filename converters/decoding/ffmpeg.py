@@ -35,8 +35,10 @@ def decode(file: Readable, size: int, container: str) -> Iterator[tuple[int, Arr
     if container == "mp4":
         _check_boxes(file, size)
     file.seek(0)
+    # Before PyAV 19, a tag that is not UTF-8 is an error unless this option says otherwise.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(file, format=container, metadata_errors="replace") as opened:
+        with av.open(file, format=container, **lenient) as opened:
             if not opened.streams.audio:
                 raise RejectedError("not_audio", "has no audio stream.")
             yield from _frames(av, opened, container)

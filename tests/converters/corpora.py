@@ -97,3 +97,16 @@ def run(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
     )
+
+
+def command_after(statement):
+    """`COMMAND`, in a process that a statement has set up. `preexec_fn` would fork beside JAX."""
+    script = f"import os, resource, signal, sys; {statement}; os.execv(sys.argv[1], sys.argv[1:])"
+    return [sys.executable, "-c", script, *COMMAND]
+
+
+def run_limited(limit, size, *arguments):
+    command = command_after(f"resource.setrlimit(resource.{limit}, ({size}, {size}))")
+    return subprocess.run(
+        [*command, *map(str, arguments)], capture_output=True, text=True, timeout=180
+    )

@@ -13,7 +13,17 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from .corpora import COMMAND, column, contents, convert, noise, put, put_lines, run, write
+from .corpora import (
+    column,
+    command_after,
+    contents,
+    convert,
+    noise,
+    put,
+    put_lines,
+    run_limited,
+    write,
+)
 
 # Runs the command, and kills it just before it renames a file for the n-th time.
 DIE_AT_RENAME = """
@@ -43,12 +53,12 @@ def large(src):
 
 def start_and_hold(large, dst):
     put(large / "hold", "")
+    command = command_after("signal.signal(signal.SIGINT, signal.SIG_DFL)")
     process = subprocess.Popen(
-        [*COMMAND, "convert", large, dst, "--allow-commands", "--workers", "1"],
+        [*command, "convert", large, dst, "--allow-commands", "--workers", "1"],
         stderr=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not (large / "reached").exists():
         assert process.poll() is None
@@ -122,11 +132,7 @@ def test_a_full_disk(large, dst):
     put(large / "big.wav", noise(1, 6_000_000))
     lines = (large / "wav.scp").read_text().splitlines()
     put_lines(large / "wav.scp", [*lines[:4], "big big.wav"])
-
-    def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10 << 20, 10 << 20))
-
-    full = run("convert", large, dst, "--workers", 1, preexec_fn=small_files_only)
+    full = run_limited("RLIMIT_FSIZE", 10 << 20, "convert", large, dst, "--workers", 1)
     assert (full.returncode, "Traceback" in full.stderr) == (1, False)
     assert "run the same command again" in full.stderr
     assert convert(large, dst)[1].reused_shards == 2

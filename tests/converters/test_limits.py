@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import resource
 import struct
 
 import numpy as np
@@ -10,14 +9,11 @@ import pytest
 
 import jaxtts_data as jd
 
-from .corpora import encoded, noise, put, put_lines, run
+from .corpora import encoded, noise, put, put_lines, run_limited
 
 
 def capped(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
-    done = run("convert", *arguments, preexec_fn=cap)
+    done = run_limited("RLIMIT_DATA", 1 << 30, "convert", *arguments)
     assert "Traceback" not in done.stderr
     return done
 
