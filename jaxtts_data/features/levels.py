@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
+from jaxtts_data.audio import PCM_SCALE
 from jaxtts_data.errors import InputError
-
-INT16_SCALE = 1 / 32768
 
 _QUIETEST_POWER = 1e-10  # librosa counts any quieter frame as this loud.
 _SILENCE = 1e-10  # A clip whose level is below this gets no gain.
@@ -68,7 +67,7 @@ def _scale(audio: np.ndarray) -> float:
             "audio must be one clip of floats or int16, of shape (samples,), "
             f"not {audio.dtype} of shape {audio.shape}."
         )
-    return INT16_SCALE if audio.dtype == np.int16 else 1.0
+    return float(PCM_SCALE) if audio.dtype == np.int16 else 1.0
 
 
 def _block_energies(audio: np.ndarray, block: int) -> np.ndarray:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxtts_data.audio import PCM_SCALE
 from jaxtts_data.features.filters import hann_window, mel_filters
-from jaxtts_data.features.levels import INT16_SCALE
 
 if TYPE_CHECKING:
     from jaxtts_data.features.mel import Mel
@@ -89,7 +89,7 @@ def _signal(xp: ModuleType, mel: Mel, audio: Any) -> Any:
     """Returns the float32 samples after pre-emphasis."""
     signal = audio.astype(np.float32, copy=False)
     if audio.dtype == np.int16:
-        signal = signal * INT16_SCALE
+        signal = signal * PCM_SCALE
     if mel.preemphasis:
         changes = signal[..., 1:] - mel.preemphasis * signal[..., :-1]
         signal = xp.concatenate([signal[..., :1], changes], axis=-1)

@@ -84,28 +84,27 @@ def make_plan(
         raise OptionError(rules.nothing_fits(name, excluded))
 
     lengths = needed_widths(spec, eligible)
+    groups = _weigh(weights, group_of, group_names, eligible) if weights else None
     drawn = None
-    if weights and (groups := _weigh(weights, group_of, group_names, eligible)):
+    if groups:
         drawn = coarse(groups.record_mass, int(eligible.sum()))[group_of[eligible]]
     buckets = sizing.resolve(spec, lengths, drawn)
     assigned = assign(buckets, lengths)
     used = sizes(assigned, len(buckets)) > 0
     bucket_of = np.full(len(corpus), -1, np.int16)
     bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
-    if (assigned < 0).any():
+    if strays := int((assigned < 0).sum()):
         longest = ", ".join(f"{axis}={values.max()}" for axis, values in lengths.items())
         fix = f"Add a bucket that is wide enough: the longest records need {longest}."
         excluded.append(Rule("no_bucket", eligible & (bucket_of < 0), "beyond every bucket", fix))
-    if not used.any():
-        raise OptionError(rules.nothing_fits(name, excluded))
-
-    if (assigned < 0).any():
+        if not used.any():
+            raise OptionError(rules.nothing_fits(name, excluded))
         _log.warning(
             "Left out: %s that fit none of the given buckets. See report().ids('no_bucket').",
-            counted(int((assigned < 0).sum()), "record"),
+            counted(strays, "record"),
         )
+        groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
 
-    groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
     kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
     return Plan(
         corpus=corpus,
