@@ -1,6 +1,7 @@
 """Eligibility rules that several recipes share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:
     for rule in rules:
         mask = left & rule.mask
         if mask.any():
-            firsts.append(Rule(rule.reason, mask, rule.why, rule.fix, rule.corpus))
+            firsts.append(replace(rule, mask=mask))
             left &= ~mask
     return left, firsts
 

@@ -41,6 +41,8 @@ class Rule:
         why: Follows a count in messages, as in "412 longer than max_wav_length=255995".
         fix: A sentence that says what to do about it.
         corpus: The corpus that `mask` is about, if it is not the one being batched.
+        detail: Given the positions of the records that the rule excluded, a sentence on what is
+            wrong with them, such as their unknown characters. It looks at a bounded sample.
     """
 
     reason: str
@@ -48,6 +50,7 @@ class Rule:
     why: str = ""
     fix: str = ""
     corpus: Corpus | None = None
+    detail: Callable[[Array], str] | None = None
 
 
 class Row(Protocol):
