@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from jaxtts_data.errors import OptionError
+from jaxtts_data.options import one_of
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.recipes import XTTS, CapSpeech, Conjoined, WaveGrad
 from jaxtts_data.recipes.capspeech import _HOP
@@ -17,6 +19,24 @@ from jaxtts_data.torch.trimming import join, longest
 # Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
 _WIDENED = (np.int32, np.uint16, np.uint32)
 _STILL_INT32 = {XTTS: ("padded_text",), Conjoined: ("paired_text_tokens", "text_tokens")}
+
+
+def key_set_to_none(recipe: object, set_to_none: str | None) -> str | None:
+    """Which key of the recipe's batches is None, given the loader's `set_to_none`."""
+    one_of("set_to_none", set_to_none, ("cond_lens", "cond_idxs", None))
+    if not isinstance(recipe, XTTS):
+        if set_to_none:
+            raise OptionError("set_to_none is for the XTTS recipe alone. Leave it out.")
+        return None
+    if recipe.prompt == "self":
+        return set_to_none
+    if set_to_none == "cond_lens":
+        raise OptionError(
+            'set_to_none="cond_lens" makes Coqui leave the span cond_idxs out of the target\'s '
+            f'loss, but with prompt="{recipe.prompt}" that span is in another clip. Leave '
+            'set_to_none out, or use prompt="self".'
+        )
+    return "cond_idxs"
 
 
 def trainer_batch(

@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -15,12 +14,14 @@ import torch
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import Error, OptionError
 from jaxtts_data.options import one_of, whole
-from jaxtts_data.recipes import XTTS
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.torch.dataset import TurnDataset
 from jaxtts_data.torch.dealing import Dealer, Turn
+from jaxtts_data.torch.forms import key_set_to_none
+from jaxtts_data.torch.pinning import can_pin, pin_for_this_device
 from jaxtts_data.torch.progress import Progress
+from jaxtts_data.torch.schedulers import SchedulerCheck
 
 _SMALL_BYTES = 1 << 16
 
@@ -51,7 +52,8 @@ def loader(
     Args:
         batches: Unsharded. Its sizes are global, across ranks.
         static: Keep the buckets' shapes, filler and `example_mask`. WaveGrad then gives a dict.
-        set_to_none: For XTTS, the key that later Coqui trainers expect to be None.
+        set_to_none: For XTTS, the key that later Coqui trainers expect to be None. Unless the
+            recipe's `prompt` is "self", that is always "cond_idxs".
         rank, world_size: By default `torch.distributed`'s, or 0 and 1 without a process group.
         num_workers: Processes to load in, instead of threads. They are spawned once, and need the
             script's `if __name__ == "__main__":` guard.
@@ -68,10 +70,7 @@ def loader(
         )
     if batches._compact:
         raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
-    if one_of("set_to_none", set_to_none, ("cond_lens", "cond_idxs", None)) and not isinstance(
-        batches._plan.recipe, XTTS
-    ):
-        raise OptionError("set_to_none is for the XTTS recipe alone. Leave it out.")
+    none_key = key_set_to_none(batches._plan.recipe, set_to_none)
     if (rank is None) != (world_size is None):
         raise OptionError("Pass both rank and world_size, or neither.")
     automatic = rank is None
@@ -83,11 +82,11 @@ def loader(
         raise OptionError("Workers load without threads. Pass num_workers or threads, not both.")
     return Loader(
         Dealer(batches, rank, world_size, one_of("static", static, (True, False))),
-        set_to_none=set_to_none,
+        set_to_none=none_key,
         follows_group=automatic,
         num_workers=int(num_workers),
         threads=batches._useful_threads() if threads is None else whole("threads", threads),
-        pin_memory=one_of("pin_memory", pin_memory, (True, False)) and _can_pin(),
+        pin_memory=one_of("pin_memory", pin_memory, (True, False)) and can_pin(),
         device=None if device is None else torch.device(device),
     )
 
@@ -96,14 +95,6 @@ def _group() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
-
-
-def _can_pin() -> bool:
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None or accelerator.type == "mps":
-        warnings.warn("pin_memory=True has no effect: no accelerator here uses it.", stacklevel=3)
-        return False
-    return True
 
 
 class Loader(torch.utils.data.DataLoader[Any]):
@@ -140,6 +131,12 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._group = (dealer.rank, dealer.world_size) if follows_group else None
         self._threads, self._device = threads, device
         self._current: Callable[[], _Epoch | None] = lambda: None
+        self._schedulers, self._trains = SchedulerCheck(), dealer.batches._plan.train
+
+    def __len__(self) -> int:
+        """The steps that each rank takes in a whole epoch."""
+        self._schedulers.note_length_read()
+        return len(self._progress)
 
     def __iter__(self) -> "_Epoch":  # type: ignore[override]
         if self._group not in (None, _group()) and _group()[1] > 1:
@@ -148,6 +145,8 @@ class Loader(torch.utils.data.DataLoader[Any]):
                 "rows. Make it after init_process_group or Accelerator(), or pass rank and "
                 "world_size."
             )
+        if self._trains:
+            self._schedulers.refuse_multiplied_steps()
         self._close_iterator()
         self._progress.begin()
         epoch = _Epoch(self)
@@ -203,15 +202,10 @@ class Loader(torch.utils.data.DataLoader[Any]):
             for turn, batch in zip(turns, super().__iter__(), strict=True):
                 yield turn, _map_leaves(self._unpacked, batch, np.ndarray)
             return
-        dataset, pinning = self.dataset, self.pin_memory
-        index = torch.accelerator.current_device_index() if pinning else None
+        dataset, pin = self.dataset, pin_for_this_device() if self.pin_memory else None
 
         def make(turn: Turn) -> Any:
-            if index is None:
-                return dataset[turn]
-            # A new thread would otherwise open a context on device 0.
-            torch.accelerator.set_device_index(index)
-            return _map_leaves(lambda tensor: tensor.pin_memory(), dataset[turn])
+            return _map_leaves(pin, dataset[turn]) if pin else dataset[turn]
 
         pool, exiting = ThreadPoolExecutor(self._threads, "jaxtts_data.torch"), sys.is_finalizing
         try:
@@ -241,7 +235,7 @@ class _Epoch(Iterator[Any]):
         return self
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader._progress)
 
     def __next__(self) -> Any:
         loader, progress = self._loader, self._loader._progress

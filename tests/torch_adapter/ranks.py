@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from jax._src import xla_bridge
 from torch.nn.parallel import DistributedDataParallel
 
@@ -45,6 +45,28 @@ def with_accelerate(batches, folder):
     return {"epoch": epoch, "resumed": [batch["record_id"].tolist() for batch in loader]}
 
 
+def with_schedule(batches, *, sized_from_loader=True, prepare_loader=True, **options):
+    """The learning rate after each step of an epoch, or the refusal."""
+    accelerator = Accelerator(cpu=True, **options)
+    model = torch.nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    loader = jd.torch.loader(batches)
+    steps = len(loader) if sized_from_loader else 28
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: max(0, 1 - step / steps))
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
+    loader = accelerator.prepare(loader) if prepare_loader else loader
+    rates = []
+    try:
+        # A progress bar asks for the length too.
+        for _, batch in zip(range(len(loader)), loader, strict=True):
+            train(model, batch, accelerator.backward, optimizer)
+            scheduler.step()
+            rates += scheduler.get_last_lr()
+    except jd.OptionError as error:
+        return f"after {len(rates)} steps: {error}"
+    return rates
+
+
 def main(corpus, folder):
     corpus = jd.Corpus(corpus).split(3)[0]
     recipe = jd.recipes.TextToSpeech(mel=jd.features.Mel.coqui())
@@ -54,6 +76,14 @@ def main(corpus, folder):
     store = torch.distributed.FileStore(str(folder / "store"), 2)
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
     result = {"ddp": with_ddp(batches), "accelerate": with_accelerate(batches, folder)}
+    split = DataLoaderConfiguration(split_batches=True)
+    result["schedules"] = {
+        "default": with_schedule(batches),
+        "loader not prepared": with_schedule(batches, prepare_loader=False),
+        "split": with_schedule(batches, dataloader_config=split),
+        "unlinked": with_schedule(batches, step_scheduler_with_optimizer=False),
+        "fixed length": with_schedule(batches, sized_from_loader=False),
+    }
     try:
         iter(too_early)
     except jd.OptionError as error:

@@ -52,6 +52,25 @@ def test_accelerate_does_not_shard_again_and_resumes(results):
         assert result["accelerate"]["resumed"] == result["accelerate"]["epoch"][2:]
 
 
+@pytest.mark.parametrize("case", ["default", "loader not prepared"])
+def test_a_schedule_that_accelerate_would_end_halfway_is_refused_with_the_fix(results, case):
+    for result in results:
+        assert result["schedules"][case].startswith("after 0 steps")
+        assert "DataLoaderConfiguration(split_batches=True)" in result["schedules"][case]
+
+
+@pytest.mark.parametrize("case", ["split", "unlinked"])
+def test_with_the_fix_a_schedule_reaches_zero_at_the_last_step(results, case):
+    for result in results:
+        assert result["schedules"][case] == pytest.approx([1 - n / 7 for n in range(1, 8)])
+
+
+def test_a_schedule_that_is_not_sized_from_the_loader_is_left_to_accelerate(results):
+    for result in results:
+        wanted = [1 - 2 * n / 28 for n in range(1, 8)]
+        assert result["schedules"]["fixed length"] == pytest.approx(wanted)
+
+
 def test_a_loader_made_before_the_process_group_is_refused(results):
     assert all("before the process group" in result["too_early"] for result in results)
 

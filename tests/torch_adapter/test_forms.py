@@ -11,7 +11,7 @@ import jaxtts_data as jd
 from jaxtts_data.recipes import Axis, Field, Spec
 
 from ..recipes.cases import CASES
-from ..support import Lengths, clip, first, write
+from ..support import Lengths, clip, first, write, xtts
 from .support import assert_equal
 
 # Shapes without the batch axis. Sizes with one name must agree. Numbers are those of `cases`.
@@ -25,7 +25,6 @@ ORIGINAL = {
         "cond_lens": LENGTHS,
         "wav": (float32, (1, "n")),
         "conditioning": (float32, (1, 1, 8000)),
-        "cond_idxs": (int64, (2,)),
         "filenames": str,
     },
     "NaturalSpeech2": {
@@ -115,6 +114,7 @@ def test_epoch_0_is_the_real_rows_of_batches_in_order_less_only_padding(cases, n
     for ours, batch in zip(jd.torch.loader(batches), batches, strict=True):
         real = batch.pop("example_mask")
         assert "example_mask" not in ours
+        batch.pop("cond_idxs", None)  # The case's prompts come from other clips.
         for key, array in batch.items():
             kept = tuple(map(slice, ours[key].shape))
             np.testing.assert_array_equal(ours[key], array[real][kept], err_msg=key)
@@ -128,6 +128,7 @@ def test_static_keeps_the_shapes_the_filler_and_the_mask(cases, name):
     batches = stream(cases[name])
     for ours, batch in zip(jd.torch.loader(batches, static=True), batches, strict=True):
         assert ours["example_mask"].dtype == torch.bool
+        batch.pop("cond_idxs", None)
         for key, array in batch.items():
             assert ours[key].shape == array.shape
             np.testing.assert_array_equal(ours[key], array, err_msg=key)
@@ -150,12 +151,31 @@ def test_a_trainer_may_overwrite_its_tensors(cases, name, static):
 @pytest.mark.parametrize("key", ["cond_lens", "cond_idxs"])
 def test_xtts_has_unpadded_text_names_and_a_key_of_none(cases, key):
     case = cases["XTTS"]
-    batch = next(iter(jd.torch.loader(stream(case), set_to_none=key)))
+    batch = next(iter(jd.torch.loader(stream(case, prompt="self"), set_to_none=key)))
     assert [name for name, value in batch.items() if value is None] == [key]
     records = [case.corpus[n] for n in batch["record_id"]]
     assert batch["filenames"] == [record["id"] for record in records]
     encoded = [case.recipe.tokenizer.encode(record["text"], "en") for record in records]
     assert_equal(batch["text"], [torch.tensor(tokens, dtype=int32) for tokens in encoded])
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_xtts_gives_the_span_of_a_prompt_from_the_target(cases, static):
+    batches = stream(cases["XTTS"], prompt="self")
+    for ours, batch in zip(jd.torch.loader(batches, static=static), batches, strict=True):
+        spans = batch["cond_idxs"][batch["example_mask"] | static]
+        assert_equal(ours["cond_idxs"], torch.tensor(spans, dtype=int64))
+
+
+@pytest.mark.parametrize("prompt", ["speaker", "reference"])
+def test_xtts_never_gives_a_span_in_another_clip(tmp_path, prompt):
+    clips = [clip(n, speaker="a", fields={"reference": f"clip-{1 - n}"}) for n in range(2)]
+    batches = jd.Batches(write(tmp_path / "c", clips), xtts(prompt=prompt), batch_size=2, epochs=1)
+    for options in ({}, {"static": True}, {"set_to_none": "cond_idxs"}):
+        (batch,) = jd.torch.loader(batches, **options)
+        assert [key for key, value in batch.items() if value is None] == ["cond_idxs"]
+    with pytest.raises(jd.OptionError, match=f'prompt="{prompt}" that span is in another clip'):
+        jd.torch.loader(batches, set_to_none="cond_lens")
 
 
 @pytest.mark.parametrize("only_paired", [False, True])

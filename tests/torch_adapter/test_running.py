@@ -104,8 +104,8 @@ def test_every_tensor_goes_to_the_device(corpus):
     assert all(tensor.is_meta for tensor in [*batch.pop("text"), *batch.values()])
 
 
-def test_pinning_without_an_accelerator_warns(labels, monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: None)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_pinning_without_an_accelerator_warns(labels):
     with pytest.warns(UserWarning, match="pin_memory=True has no effect"):
         loader = jd.torch.loader(counted(labels, 9), pin_memory=True)
     assert sorted(flat(ids(loader))) == list(range(9))
@@ -118,10 +118,18 @@ def test_pinning_is_asked_of_torch_in_the_background_on_this_ranks_device(labels
         pinned[id(tensor)] = (tensor, chosen.index)
         return tensor
 
-    accelerator = torch.accelerator
-    monkeypatch.setattr(accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
-    monkeypatch.setattr(accelerator, "current_device_index", lambda: 3)
-    monkeypatch.setattr(accelerator, "set_device_index", lambda n: setattr(chosen, "index", n))
+    def choose(index):
+        chosen.index = index
+
+    if torch.__version__ < "2.7":
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+        monkeypatch.setattr(torch.cuda, "set_device", choose)
+    else:
+        accelerator = torch.accelerator
+        monkeypatch.setattr(accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+        monkeypatch.setattr(accelerator, "current_device_index", lambda: 3)
+        monkeypatch.setattr(accelerator, "set_device_index", choose)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     for batch in jd.torch.loader(counted(labels, 9), pin_memory=True):
         assert {pinned[id(tensor)][1] for tensor in batch.values()} == {3}
