@@ -63,22 +63,30 @@ def length_mask(lengths: jax.Array, width: int) -> jax.Array:
     return jnp.arange(width) < lengths[:, None]
 
 
+def data_axis(mesh: Mesh) -> str:
+    """The axis that the rows are split over: the one called "data", or else the first."""
+    return "data" if "data" in mesh.axis_names else mesh.axis_names[0]
+
+
 def make_steps(mesh: Mesh, width: int) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
     """Returns the first state, `train_step(state, batch)` and `eval_step(params, batch)`."""
     graph, params = nnx.split(TextToMel(width, nnx.Rngs(0)))
-    everywhere, rows = NamedSharding(mesh, PartitionSpec()), PartitionSpec("data")
-    # Each device transforms its own rows. Left to itself, XLA may gather them for the FFT.
-    mel = jax.shard_map(MEL, mesh=mesh, in_specs=rows, out_specs=rows)
+    whole, rows = PartitionSpec(), PartitionSpec(data_axis(mesh))
+    everywhere = NamedSharding(mesh, whole)
 
+    # Each device works on its own rows, so the mesh's axes may be automatic or explicit. Left to
+    # itself, XLA may gather the rows for the FFT.
+    @functools.partial(jax.shard_map, mesh=mesh, in_specs=(whole, rows), out_specs=whole)
     def errors(params: Any, batch: Batch) -> dict[str, jax.Array]:
         """Sums, not means: padding and filler rows must count for nothing."""
         batch = RECIPE.expand(batch)
-        target = mel(batch["audio"], batch["audio_lengths"])
+        target = MEL(batch["audio"], batch["audio_lengths"])
         lengths, frames = MEL.frames(batch["audio_lengths"]), target.shape[-1]
         error = jnp.abs(nnx.merge(graph, params)(batch, lengths, frames) - target).mean(axis=1)
         mask = length_mask(lengths, frames) & batch["example_mask"][:, None]
         records = batch["example_mask"].sum()
-        return {"error": (error * mask).sum(), "frames": mask.sum(), "records": records}
+        sums = {"error": (error * mask).sum(), "frames": mask.sum(), "records": records}
+        return jax.lax.psum(sums, data_axis(mesh))
 
     def loss(params: Any, batch: Batch) -> jax.Array:
         sums = errors(params, batch)
@@ -110,7 +118,7 @@ def train(
 ) -> dict[str, float]:
     """Trains up to `steps`, from the last checkpoint if there is one. Returns the evaluation."""
     mesh = mesh or Mesh(np.array(jax.devices()), ("data",))
-    sharding = NamedSharding(mesh, PartitionSpec("data"))
+    sharding = NamedSharding(mesh, PartitionSpec(data_axis(mesh)))
     training, validation = corpus.split(max(1, min(256, len(corpus) // 8)), seed=0)
     sizes: dict[str, Any] = {"batch_size": batch_size, "max_shapes": max_shapes, "compact": True}
     batches = jd.Batches(training, RECIPE, **sizes, seed=0)

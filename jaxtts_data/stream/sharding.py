@@ -16,7 +16,8 @@ def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:
             "sharding must be a NamedSharding that splits the batch axis alone, such as "
             f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
         )
-    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1]))
+    rows = jax.sharding.PartitionSpec(*sharding.spec[:1])
+    return jax.sharding.NamedSharding(sharding.mesh, rows, memory_kind=sharding.memory_kind)
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,9 @@ def batches(corpus):
     return jd.Batches(corpus, xtts(), batch_size=4, max_shapes=3, epochs=1)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def compilations():
-    """Every compilation that XLA makes during the test."""
+    """Every compilation that XLA makes from now on. Older JAX cannot remove a listener."""
     seen = []
 
     def listen(event, *_, **__):
@@ -38,8 +38,7 @@ def compilations():
             seen.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    return seen
 
 
 def test_a_sharding_gives_global_arrays_and_the_state_counts_only_those_consumed(batches, sharding):
@@ -56,6 +55,21 @@ def test_a_mesh_with_explicit_axes_and_a_longer_spec_works_too(batches):
         jd.loader(batches, sharding=NamedSharding(mesh, PartitionSpec("data", None)))
     ) as stream:
         assert_same(jax.device_get(next(stream)), batches[0])
+
+
+def test_batches_and_the_compiled_step_keep_the_memory_kind(batches, sharding):
+    pinned = sharding.with_memory_kind("pinned_host")
+    assert pinned.memory_kind != sharding.memory_kind
+
+    def count(batch):
+        return jax.device_put(batch["example_mask"], sharding).sum()
+
+    step = jd.precompile(count, batches, sharding=pinned, progress=False)
+    with iter(jd.loader(batches, sharding=pinned)) as stream:
+        batch = next(stream)
+    assert {leaf.sharding for leaf in batch.values()} == {pinned}
+    assert_same(jax.device_get(batch), batches.shard_like(pinned)[0])
+    assert step(batch) == batches[0]["example_mask"].sum()
 
 
 def test_what_the_mesh_cannot_take_is_refused_at_the_start(corpus, batches, sharding):
