@@ -130,10 +130,13 @@ def test_closing_or_dropping_an_iterator_stops_its_threads(corpus):
 
 
 SCRIPT = """
+import signal
 import sys
 import jaxtts_data as jd
 
 def main():
+    # A job that a shell started in the background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     recipe = jd.recipes.XTTS(tokenizer=jd.text.CharacterTokenizer())
     batches = jd.Batches(jd.Corpus(sys.argv[1]), recipe, batch_size=2)
     global loading
