@@ -1,6 +1,11 @@
 """Counting the frames of an MP3, which has no length unless its encoder added one.
 
-Without that Xing header libsndfile guesses from the first frame's bit rate, and stops there.
+The length is in an optional first frame, the Xing header. Without it, libsndfile estimates a length
+from the first frame's bit rate and reads no further, so the end of the audio can be lost. With it,
+libsndfile does not report that a file was cut short. Counting the frames settles both.
+
+The count is written by hand because a core install must give these results. mutagen is under the
+GPL, and it estimates the length as libsndfile does. PyAV can count frames, but is a large extra.
 """
 
 import functools
@@ -9,15 +14,16 @@ from dataclasses import dataclass
 from .headers import truncated
 from .window import Readable, Window, read_at
 
-_KILOBITS = {
-    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-}
+# Kilobits a second, by the code in a frame's header. 0 marks a code that gives no bit rate.
+_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _SEARCH_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class _Frame:
+    """A frame's size in bytes, where in it a Xing tag would start, and its sample rate."""
+
     size: int
     tag_offset: int
     rate: int
@@ -32,7 +38,11 @@ def after_id3(file: Readable, offset: int = 0) -> int:
 
 
 def repair_mp3(file: Readable, size: int) -> Window | None:
-    """Returns the file under a header with its true length, or None if it needs none."""
+    """The MP3's frames behind a Xing header with their true count, or None if it needs no repair.
+
+    Raises:
+        RejectedError: if the file is cut short.
+    """
     start = _next_frame(file, after_id3(file), size)
     first = None if start is None else _frame(read_at(file, start, 4))
     if start is None or first is None:
@@ -42,13 +52,13 @@ def repair_mp3(file: Readable, size: int) -> Window | None:
     if tag.startswith((b"Xing", b"Info")) and len(tag) == 12:
         claimed = int.from_bytes(tag[8:]) if tag[7] & 1 else None
         start += first.size
-    count, end, cut = _count_frames(file, start, size)
+    count, end, ends_in_frame = _count_frames(file, start, size)
     # Encoders disagree on whether the header's own frame counts.
-    if claimed and abs(count - claimed) <= 1 and not (cut and count < claimed):
+    if claimed and abs(count - claimed) <= 1 and not (ends_in_frame and count < claimed):
         return None
     if claimed and count < claimed:
         raise truncated(f"it holds {count:,} of {claimed:,} MP3 frames")
-    if cut or not count:
+    if ends_in_frame or not count:
         raise truncated("it ends in the middle of an MP3 frame")
     return Window(file, start, end - start, _xing_frame(header, count))
 
@@ -78,7 +88,11 @@ def _count_frames(file: Readable, offset: int, size: int) -> tuple[int, int, boo
 
 
 def _next_frame(file: Readable, offset: int, size: int) -> int | None:
-    """The next place where three frames follow each other, as they do not by chance in a tag."""
+    """The offset of the next frame, or None.
+
+    Bytes in a tag can look like one header by chance. So a frame counts only if two more follow
+    it, or if its run of frames starts at `offset` or ends with the file.
+    """
     block = read_at(file, offset, _SEARCH_BYTES)
     place = block.find(b"\xff")
     while place >= 0:
@@ -94,22 +108,23 @@ def _next_frame(file: Readable, offset: int, size: int) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def _frame(header: bytes) -> _Frame | None:
-    """Reads the four bytes that start a Layer III frame."""
+    """The Layer III frame that these four bytes start, or None if they start none."""
     if len(header) < 4 or header[0] != 0xFF or header[1] & 0xE6 != 0xE2:
         return None
     version, rate_code = header[1] >> 3 & 3, header[2] >> 2 & 3
-    first_version, mono = version == 3, header[3] >> 6 == 3
-    kilobits = _KILOBITS[first_version][header[2] >> 4]
+    is_mpeg1, mono = version == 3, header[3] >> 6 == 3
+    kilobits = (_MPEG1_KILOBITS if is_mpeg1 else _MPEG2_KILOBITS)[header[2] >> 4]
     if version == 1 or rate_code == 3 or not kilobits:
         return None
     rate = (44_100, 48_000, 32_000)[rate_code] >> {3: 0, 2: 1, 0: 2}[version]
-    size = (144_000 if first_version else 72_000) * kilobits // rate + (header[2] >> 1 & 1)
-    side_information = (17 if mono else 32) if first_version else (9 if mono else 17)
+    size = (144_000 if is_mpeg1 else 72_000) * kilobits // rate + (header[2] >> 1 & 1)
+    side_information = (17 if mono else 32) if is_mpeg1 else (9 if mono else 17)
     return _Frame(size, 4 + side_information, rate)
 
 
 def _xing_frame(like: bytes, count: int) -> bytes:
-    # No checksum, no padding, and a bit rate at which the tag fits.
+    """A silent frame that gives `count` as the length, in the format of the header `like`."""
+    # It has no checksum and no padding, and a bit rate at which the tag fits.
     header = bytes([0xFF, like[1] | 1, 0x90 | like[2] & 0x0C, like[3]])
     frame = _frame(header)
     assert frame is not None

@@ -18,7 +18,11 @@ class CommandOptions:
 
 
 class Recordings:
-    """Relative paths start from the current folder, or else from the manifest's or one above."""
+    """Gives the audio for a path (`file`) or for a shell command (`command`).
+
+    Kaldi and Lhotse write paths relative to wherever they were run. So a relative path is tried
+    from the current folder, then from the manifest's folder, and then from the four above that.
+    """
 
     def __init__(self, source: Source, options: CommandOptions, folder: Path) -> None:
         self._allowed = options.allow_commands

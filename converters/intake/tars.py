@@ -4,7 +4,8 @@ import lzma
 import re
 import tarfile
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -18,7 +19,12 @@ _DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
 
 @dataclass(frozen=True)
 class Member:
-    """`file` is good until the next member is asked for. `span` is None in a compressed tar."""
+    """One file in a tar.
+
+    Attributes:
+        file: Its content, which can be read only until the next member is asked for.
+        span: Where its bytes lie in the tar, or None if the tar is compressed.
+    """
 
     name: str
     size: int
@@ -47,17 +53,19 @@ def members(path: Path) -> Generator[Member]:
     try:
         with tarfile.open(path, "r:*" if compressed else "r:", errors="backslashreplace") as tar:
             while (info := tar.next()) is not None:
-                tar.members.clear()  # type: ignore[attr-defined]  # It keeps them all otherwise.
+                # tarfile remembers every header, which takes too much memory in a large tar.
+                tar.members.clear()  # type: ignore[attr-defined]
                 if not compressed and info.offset_data + info.size > size:
                     raise tarfile.ReadError(f"it ends inside {info.name}")
-                parts = [part for part in info.name.split("/") if part not in ("", ".", "..")]
-                if info.isreg() and parts and parts[-1][0] != "." and "__MACOSX" not in parts:
-                    name, file = "/".join(parts), tar.extractfile(info)
+                name = member_name(info.name)
+                parts = name.split("/")
+                if info.isreg() and name and parts[-1][0] != "." and "__MACOSX" not in parts:
+                    file = tar.extractfile(info)
                     assert file is not None
                     plain = not compressed and not info.issparse()
                     span = Span(path, info.offset_data, info.size, name) if plain else None
                     yield Member(name, info.size, file, span)
-            # tarfile takes a missing or garbled header for the end.
+            # tarfile ends quietly at a missing or garbled header, so look for the real end mark.
             tar.fileobj.seek(tar.offset)
             if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError("it stops before its end mark")
@@ -65,21 +73,24 @@ def members(path: Path) -> Generator[Member]:
         raise _damaged(error) from error
 
 
-def spans(path: Path) -> dict[str, Span]:
-    """The members of an uncompressed tar by name, as far as it can be read."""
-    found = {}
-    try:
-        for member in members(path) if path.is_file() else ():
-            if member.span:
-                found[member.name] = member.span
-    except RejectedError:
-        return found  # Each row whose member is lost gets its own rejection.
-    return found
+def member_name(written: str) -> str:
+    """The name that `members` gives: "/a/../b.wav" becomes "a/b.wav"."""
+    return "/".join(part for part in written.split("/") if part not in ("", ".", ".."))
+
+
+def spans(path: Path) -> Iterator[Span]:
+    """Where the members of an uncompressed tar lie, in order. A missing tar has none.
+
+    It stops at damage without an error, since each row whose member is lost gets its own rejection.
+    """
+    if path.is_file():
+        with suppress(RejectedError):
+            yield from (member.span for member in members(path) if member.span)
 
 
 def _damaged(error: Exception) -> RejectedError:
     if isinstance(error, OSError) and error.errno is not None:
-        raise error  # The disk's fault, not the archive's.
+        raise error  # The disk failed. The archive itself may be whole.
     return RejectedError(
         "damaged_archive",
         f"The archive is damaged or cut short ({error}), and what follows is lost. Copy it again.",

@@ -11,6 +11,7 @@ from ..intake import trees
 from ..intake.cells import seconds
 from ..intake.keyed import Lookup, keyed_lines
 from ..intake.recordings import CommandOptions, Recordings
+from ..intake.splits import are_alternatives
 from ..source import LAYOUT, Match, Source, split_of
 from ..utterance import Encoded, Item, RejectedError, Span, Utterance, transcribed
 
@@ -23,9 +24,8 @@ def find(source: Source, options: Options) -> Match | None:
     if not source.path.is_dir() and source.path.name not in (*_FILES, "text"):
         return None
     folders = trees.folders_with(source, lambda folder: bool(source.child(folder, "wav.scp")), 2)
-    # Recipes keep many copies of their data, such as train_sp and train_10k.
-    splits = {split_of(folder) for folder in folders}
-    undecided = len(folders) > 1 and (len(splits) < len(folders) or "" in splits)
+    # Kaldi's recipes keep several copies of one split, such as train_sp and train_10k.
+    undecided = are_alternatives([split_of(folder) for folder in folders])
     return Match(tuple(folders), LAYOUT, undecided=undecided) if folders else None
 
 
@@ -43,14 +43,15 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
 def _items(
     source: Source, folder: Path, tables: dict[str, Lookup], recordings: Recordings
 ) -> Iterator[Item]:
+    """One item for each line of `text`. Without that file, one for each segment or recording."""
     clips = "segments" if "segments" in tables else "wav.scp"
     texts, seen = source.child(folder, "text"), IdSet()
     split = folder.name if split_of(folder) else ""
-    for id, rest, where in keyed_lines(texts or folder / clips, source):
+    for id, text, where in keyed_lines(texts or folder / clips, source):
         seen.add(id)
         try:
             utterance = _utterance(id, tables, recordings).replace(split=split, where=where)
-            yield transcribed(utterance.replace(text=rest)) if texts else utterance
+            yield transcribed(utterance.replace(text=text)) if texts else utterance
         except RejectedError as error:
             yield error.at(id, where)
     source.notes["audio_without_transcript"] += sum(id not in seen for id in tables[clips])
@@ -88,6 +89,7 @@ def _utterance(id: str, tables: dict[str, Lookup], recordings: Recordings) -> Ut
 
 
 def _audio(written: str, recordings: Recordings) -> Encoded:
+    """A value in `wav.scp` is a path, a command that ends in "|", or `archive.ark:offset`."""
     if written.endswith("|"):
         return recordings.command(written[:-1].strip())
     if not (archived := re.fullmatch(r"(.+):(\d{1,18})", written)):
@@ -97,4 +99,5 @@ def _audio(written: str, recordings: Recordings) -> Encoded:
         head = read_at(file, offset, 8)
     if not head.startswith(b"RIFF"):
         raise RejectedError("unsupported_audio", f"{written} is not a WAV inside the archive.")
+    # A WAV's second four bytes give the size of all that follows them.
     return Span(path, offset, 8 + int.from_bytes(head[4:], "little"))

@@ -5,74 +5,103 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jaxtts_data.errors import InputError
 
 from ..idset import IdSet
-from ..intake import jsons, tars
+from ..intake import jsons, lhotse_values, shar, trees
 from ..intake.cells import label
 from ..intake.keyed import Lookup
-from ..intake.names import column_key, field_name, language_code
-from ..intake.paths import without_suffix
 from ..intake.recordings import CommandOptions, Recordings
+from ..intake.splits import are_alternatives, split_in_path
 from ..intake.tables import Row
-from ..source import MANIFEST, Match, Source, split_of
-from ..utterance import (
-    Encoded,
-    Item,
-    RejectedError,
-    Rejection,
-    Span,
-    Tracks,
-    Utterance,
-    transcribed,
-)
+from ..source import GENERIC, MANIFEST, Match, Source
+from ..utterance import Encoded, Item, RejectedError, Rejection, Tracks, Utterance, transcribed
 
 Options = CommandOptions
 _SUFFIXES = tuple(suffix + gz for suffix in jsons.SUFFIXES for gz in ("", ".gz"))
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
+# A folder may hold a million other JSON files, so the search ends if these many are not Lhotse's.
+_FILES_TO_TRY = 200
+# Times are often rounded to 10 or 20 ms. An overhang that is longer may be a part of a word.
+_ROUNDING_SECONDS = 0.025
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What a supervision needs from around it.
+
+    Attributes:
+        recording: Lhotse's description of the audio.
+        cut: The cut that the supervision is in, if any. Its times count from the cut's start.
+    """
+
+    row: Row
+    split: str
+    files: Recordings
+    recording: Any
+    cut: dict[str, Any] = field(default_factory=dict)
+    attached: shar.Attached = field(default_factory=shar.Attached)
 
 
 def find(source: Source, options: Options) -> Match | None:
-    kinds = _manifests(source, source.files)
+    kinds = _by_kind(source, source.files)
     for kind in ("supervisions", "cuts", "recordings"):
         if paths := kinds.get(kind):
-            read = (*paths, *kinds.get("recordings", ())) if kind == "supervisions" else paths
+            audio = kinds.get("recordings", []) if kind == "supervisions" else _tars(paths)
+            read = (*paths, *audio)
             others = tuple(path for group in kinds.values() for path in group if path not in read)
-            splits = {_split(path) or _shar_number(path) for path in paths}
-            undecided = len(paths) > 1 and (len(splits) < len(paths) or "" in splits)
+            undecided = _must_choose(source, paths)
             return Match(tuple(paths if undecided else read), MANIFEST + 1, others, undecided)
-    return None
+    return _find_shar_below(source) if source.path.is_dir() else None
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
-    kinds = _manifests(source, inputs)
+    inputs = [path for path in inputs if path.suffix != ".tar"]
+    kinds = _by_kind(source, inputs)
     files = Recordings(source, options, source.folder)
     if "supervisions" in kinds:
-        every = _manifests(source, source.listing(source.folder)[0]).get("recordings", [])
+        every = _by_kind(source, source.listing(source.folder)[0]).get("recordings", [])
         for path in kinds["supervisions"]:
             twin = path.with_name(path.name.replace("supervisions", "recordings"))
             yield from _supervisions(source, path, [twin] if twin in every else every, files)
         return
+    field_names = functools.cache(functools.partial(shar.field_names, source))
     for path in inputs:
-        shar = functools.cache(functools.partial(_shar_members, path))
+        shard, split = shar.Shard(source, path, field_names(path.parent)), _split(source, path)
+        yield from shard.bad_lines
         for row in jsons.json_rows(path, source):
             if isinstance(row, Rejection):
                 yield row
-            elif "sources" in row.cells:
-                yield _item(row, {"id": row.cells.get("id")}, row.cells, 0, files)
+            elif "sources" in row.cells:  # A recording, with no supervision.
+                yield _item({"id": row.cells.get("id")}, _Context(row, split, files, row.cells))
             else:
-                yield from _cut(row, files, shar().get(str(row.cells.get("id"))))
+                cut, attached = row.cells, shard.take(str(row.cells.get("id")))
+                yield from _cut(_Context(row, split, files, cut.get("recording"), cut, attached))
 
 
-def _manifests(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
+def _find_shar_below(source: Source) -> Match | None:
+    """Shar folders in SRC, such as `train/` and `dev/`."""
+    paths = [path for path in trees.files_below(source, shar.CUTS_NAME, 2) if shar.audio_tar(path)]
+    if _must_choose(source, paths):
+        return Match(tuple(dict.fromkeys(path.parent for path in paths)), GENERIC, undecided=True)
+    return Match((*paths, *_tars(paths)), GENERIC) if paths else None
+
+
+def _tars(manifests: list[Path]) -> list[Path]:
+    return [tar for path in manifests if (tar := shar.audio_tar(path))]
+
+
+def _by_kind(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
+    """The manifests among the files, as "recordings", "supervisions" and "cuts"."""
     kinds: dict[str, list[Path]] = {}
     named = [f for f in files if f == source.path or f.name.lower().endswith(_SUFFIXES)]
     for place, path in enumerate(named):
-        if place == 200 and not kinds:
+        if place == _FILES_TO_TRY and not kinds:
             break
         keys = {key for cells in jsons.first_objects(path, source)[:3] for key in cells}
         if keys >= {"id", "sources", "sampling_rate"}:
@@ -84,6 +113,18 @@ def _manifests(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
     return kinds
 
 
+def _must_choose(source: Source, paths: list[Path]) -> bool:
+    """Numbered files, such as cuts.000.jsonl and cuts.001.jsonl, are parts of one dataset."""
+    datasets = {(path.parent, re.sub(r"\.\d+\.", ".#.", path.name)): path for path in paths}
+    return are_alternatives([_split(source, path) for path in datasets.values()])
+
+
+def _split(source: Source, path: Path) -> str:
+    """Lhotse's recipes write `<corpus>_supervisions_<split>.jsonl.gz`."""
+    found = re.search(r"(?:supervisions|recordings|cuts)_([^.]+)\.jsonl", path.name)
+    return found[1] if found and found[1] != "all" else split_in_path(source, path)
+
+
 def _supervisions(
     source: Source, path: Path, manifests: list[Path], files: Recordings
 ) -> Iterator[Item]:
@@ -91,7 +132,7 @@ def _supervisions(
         raise InputError(f"{path} holds supervisions. Put the manifest of recordings beside it.")
     rows = (row for manifest in manifests for row in jsons.json_rows(manifest, source))
     pairs = ((str(r.cells.get("id")), json.dumps(r.cells)) for r in rows if isinstance(r, Row))
-    used = IdSet()
+    used, split = IdSet(), _split(source, path)
     with closing(Lookup(source.name(manifests[0]), pairs)) as recordings:
         for row in jsons.json_rows(path, source):
             if isinstance(row, Rejection):
@@ -101,53 +142,47 @@ def _supervisions(
             try:
                 if (recording := recordings.get(name)) is None:
                     raise RejectedError("missing_audio", f"No readable recording is {name!r}.")
-                yield _item(row, row.cells, json.loads(recording), 0, files)
+                yield _item(row.cells, _Context(row, split, files, json.loads(recording)))
             except RejectedError as error:
                 yield error.at(str(row.cells.get("id", "")), row.where)
         if len(manifests) == 1:
             source.notes["audio_without_transcript"] += sum(id not in used for id in recordings)
 
 
-def _cut(row: Row, files: Recordings, shar: Span | None) -> Iterator[Item]:
-    cut, id = row.cells, str(row.cells.get("id", ""))
+def _cut(context: _Context) -> Iterator[Item]:
+    cut, id, where = context.cut, str(context.cut.get("id", "")), context.row.where
     if reason := _UNSUPPORTED_CUTS.get(str(cut.get("type"))):
         message = f"A {cut['type']} has no audio file. Write one with Lhotse's save_audios."
-        yield Rejection(id, reason, row.where, message)
-    elif not cut.get("recording"):
-        yield Rejection(id, "no_recording", row.where, "The cut has no recording, so no audio.")
+        yield Rejection(id, reason, where, message)
+    elif not context.recording:
+        yield Rejection(id, "no_recording", where, "The cut has no recording, so no audio.")
     else:
         whole = {"id": id, "start": 0, "duration": cut.get("duration")}
         listed = cut.get("supervisions")
         for supervision in listed if isinstance(listed, list) and listed else [whole]:
-            yield _item(row, supervision, cut["recording"], cut.get("start", 0), files, shar)
+            yield _item(supervision, context)
 
 
-def _item(
-    row: Row, supervision: Any, recording: Any, offset: Any, files: Recordings, shar: Any = None
-) -> Item:
-    """`supervision` is only an id and times where the row has none, and then needs no text."""
-    id = ""
+def _item(supervision: Any, context: _Context) -> Item:
+    """Audio with no supervision gets a stand-in with no `recording_id`, and needs no text."""
+    id, row = "", context.row
     try:
         id = label(supervision["id"], "id")
-        channel = supervision.get("channel", row.cells.get("channel"))
-        audio, channels = _audio(recording, channel, files, shar)
-        start = float(offset) + float(supervision.get("start", 0))
-        custom = {column_key(k): v for k, v in (supervision.get("custom") or {}).items()}
-        text = supervision.get("text")
-        if custom.get("normalized_text"):
-            text, custom["text"] = custom.pop("normalized_text"), text
-        custom["gender"] = supervision.get("gender") or custom.get("gender")
+        audio, channels = _audio(supervision.get("channel", row.cells.get("channel")), context)
+        start, end = _times(supervision, context)
+        values = lhotse_values.of_supervision(supervision, context.cut, context.attached)
         utterance = Utterance(
             id,
-            text=label(text, "text"),
+            text=label(values.text, "text"),
             speaker=label(supervision.get("speaker"), "speaker"),
-            language=language_code(label(supervision.get("language"), "language")),
-            split=_split(row.file),
+            language=label(supervision.get("language"), "language"),
+            split=context.split,
             audio=audio,
-            start=round(start, 9),
-            end=start + float(supervision["duration"]) if "duration" in supervision else None,
+            start=start,
+            end=end,
             channels=channels,
-            fields={field_name(k): v for k, v in custom.items() if k and v is not None},
+            fields=values.fields,
+            notes=tuple(f"unstored_{name}" for name in sorted(values.unstored)),
             where=row.where,
         )
     except RejectedError as error:
@@ -157,10 +192,31 @@ def _item(
     return transcribed(utterance) if "recording_id" in supervision else utterance
 
 
-def _audio(
-    recording: Any, channel: Any, files: Recordings, shar: Span | None
-) -> tuple[Encoded | Tracks, tuple[int, ...] | None]:
-    # Resampling keeps the times, and the file's own rate is the better one to start from.
+def _times(supervision: Any, context: _Context) -> tuple[float, float | None]:
+    """The supervision's start and end in its recording.
+
+    Lhotse keeps a supervision whole when it cuts through it. The text then describes audio outside
+    the cut, which a Shar or a file from save_audios no longer has.
+    """
+    start = float(context.cut.get("start", 0)) + float(supervision.get("start", 0))
+    end = start + float(supervision["duration"]) if "duration" in supervision else None
+    if "recording_id" in supervision and end is not None:
+        length = (context.cut if context.attached.audio else context.recording).get("duration", end)
+        if max(-start, end - length) > _ROUNDING_SECONDS:
+            raise RejectedError(
+                "supervision_outside_audio",
+                f"Its text is spoken from {start:g} to {end:g} s, but its audio runs from 0 to "
+                f"{length:g} s. Convert the cuts that refer to the whole recording, or export "
+                "them after Lhotse's trim_to_supervisions.",
+            )
+        start = max(start, 0.0)
+    return round(start, 9), end
+
+
+def _audio(channel: Any, context: _Context) -> tuple[Encoded | Tracks, tuple[int, ...] | None]:
+    """The audio that holds a channel, or a list of them, and their positions in it."""
+    recording = context.recording
+    # Resampling changes no times, so it is left out and the file is read at its own rate.
     if effects := {t["name"] for t in recording.get("transforms") or ()} - {"Resample"}:
         raise RejectedError(
             "audio_transform",
@@ -172,36 +228,19 @@ def _audio(
     for part in recording["sources"]:
         used = tuple(n for n, c in enumerate(part["channels"]) if wanted is None or c in wanted)
         if used:
-            parts.append((_encoded(part["type"], part["source"], files, shar), used))
+            parts.append((_encoded(part["type"], part["source"], context), used))
     if not parts or sum(len(used) for _, used in parts) < len(wanted or ()):
         raise RejectedError("missing_channel", f"The recording lacks a channel of {wanted}.")
     return parts[0] if len(parts) == 1 else (Tracks(tuple(parts)), None)
 
 
-def _encoded(kind: str, written: str, files: Recordings, shar: Span | None) -> Encoded:
+def _encoded(kind: str, written: str, context: _Context) -> Encoded:
     if kind in ("file", "url"):
-        return files.file(written)
+        return context.files.file(written)
     if kind == "command":
-        return files.command(written)
-    if kind == "shar" and shar:
-        return shar
+        return context.files.command(written)
+    if kind == "shar" and context.attached.audio:
+        return context.attached.audio
     if kind == "shar":
-        raise RejectedError("missing_audio", "It is not in the recording.*.tar beside the cuts.")
+        raise RejectedError("missing_audio", "It is not in the recording*.tar beside the cuts.")
     raise RejectedError("unsupported_audio", f"Its audio is a source of the type {kind!r}.")
-
-
-def _shar_members(cuts: Path) -> dict[str, Span]:
-    spans = tars.spans(cuts.with_name(f"recording.{_shar_number(cuts)}.tar"))
-    return {without_suffix(name): span for name, span in spans.items()}
-
-
-def _shar_number(path: Path) -> str:
-    found = re.match(r"cuts\.(\d+)\.", path.name)
-    return found[1] if found else ""
-
-
-@functools.lru_cache(256)
-def _split(path: Path) -> str:
-    """Lhotse's recipes write `<corpus>_supervisions_<split>.jsonl.gz`."""
-    found = re.search(r"(?:supervisions|recordings|cuts)_([^.]+)\.jsonl", path.name)
-    return found[1] if found and found[1] != "all" else split_of(path)

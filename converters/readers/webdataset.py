@@ -1,5 +1,6 @@
 """WebDataset and Emilia tars: audio beside a `.txt` or `.json` of the same key. Not unpacked."""
 
+import functools
 import io
 import itertools
 import json
@@ -7,6 +8,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,16 +25,34 @@ from ..intake.columns import NONE, Columns
 from ..intake.names import column_key, is_audio_name
 from ..intake.paths import clean_id
 from ..intake.rows import RowReader
+from ..intake.splits import split_in_path
 from ..intake.tables import Row
-from ..source import GENERIC, Match, Source, split_of
+from ..source import GENERIC, Match, Source
 from ..utterance import Item, RejectedError, Rejection
 
 Options = Columns
 _TEXT_FIELDS = {"txt": "text", "lab": "text", "normalized": "normalized_text", "original": "text"}
-_READ = ("txt", "text", "lab", "transcript", "cls", "id", "speaker", "language", "json", "npy")
+_SIDECAR_KINDS = (
+    "txt",
+    "text",
+    "lab",
+    "transcript",
+    "cls",
+    "id",
+    "speaker",
+    "language",
+    "json",
+    "npy",
+)
 
-Entry = tuple[str, int, int]
-"""A member that is not audio: its name, and its offset and size in the file that holds it."""
+
+@dataclass(frozen=True, slots=True)
+class _Sidecar:
+    """A member that describes audio, such as a text. `offset` is in the tar or in a copy."""
+
+    name: str
+    offset: int
+    size: int
 
 
 def find(source: Source, options: Options) -> Match | None:
@@ -41,8 +61,8 @@ def find(source: Source, options: Options) -> Match | None:
     if paths:
         with suppress(RejectedError), closing(tars.members(paths[0])) as members:
             names += (member.name for member in itertools.islice(members, 50))
-    audio = {_prefixes(name)[-1] for name in names if is_audio_name(name)}
-    paired = any(not is_audio_name(name) and _prefixes(name)[-1] in audio for name in names)
+    audio = {_possible_keys(name)[-1] for name in names if is_audio_name(name)}
+    paired = any(not is_audio_name(name) and _possible_keys(name)[-1] in audio for name in names)
     # A compressed tar of bare audio is more likely a download that waits to be unpacked.
     fits = paired or (audio and not tars.is_compressed(paths[0]))
     chosen = source.named or (options.named and paths == [source.path])
@@ -57,17 +77,18 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
         for path in inputs:
             yield from _Shard(path, source, wanted).rows(keys)
 
-    def split(path: Path) -> str:
-        parts = path.relative_to(source.folder).parts
-        return next(filter(None, (split_of(Path(part)) for part in reversed(parts))), "")
-
     audio = NONE if wanted == NONE else "audio"
     columns = Columns(**{**vars(options), "audio_column": audio})
-    return RowReader(source, rows, columns, split=split)
+    return RowReader(source, rows, columns, split=functools.partial(split_in_path, source))
 
 
 class _Shard:
-    """Read twice: for names and small members, which need not be adjacent, and then for audio."""
+    """One tar, whose members with the same key are one sample.
+
+    A sample's members may lie far apart, so the tar is read twice: first for the names and the
+    sidecars, and then for the audio. A compressed tar cannot be read at an offset, so the first
+    pass copies its sidecars to a temporary file.
+    """
 
     def __init__(self, path: Path, source: Source, wanted: str | None) -> None:
         self._path, self._source, self._wanted = path, source, wanted
@@ -76,8 +97,8 @@ class _Shard:
     def rows(self, seen: IdSet) -> Iterator[Row | Rejection]:
         compressed = tars.is_compressed(self._path)
         with tempfile.TemporaryFile() if compressed else self._path.open("rb") as store:
-            audio, entries, damage = self._survey(store, copy=compressed)
-            samples, keys = _group(audio, entries)
+            audio, sidecars, damage = self._first_pass(store, copy=compressed)
+            samples, keys = _group(audio, sidecars)
             counts = Counter(keys.values())
             earlier = {key for key in {*samples, *counts} if not seen.add(key)}
             with closing(tars.members(self._path)) as members:
@@ -86,7 +107,7 @@ class _Shard:
                 for member in itertools.islice(clips, len(audio) if self._wanted != NONE else 0):
                     key = keys[member.name]
                     if self._is_chosen(member.name, key, counts[key]):
-                        own = _nth(samples.get(key, []), repeats[member.name])
+                        own = _of_copy(samples.get(key, []), repeats[member.name])
                         repeats[member.name] += 1
                         yield self._row(key, member, own, store, key in earlier)
                 used = {keys[name] for name in repeats}
@@ -99,29 +120,30 @@ class _Shard:
         if damage:
             yield damage.at("", self._name)
 
-    def _survey(
+    def _first_pass(
         self, store: IO[bytes], *, copy: bool
-    ) -> tuple[list[str], list[Entry], RejectedError | None]:
+    ) -> tuple[list[str], list[_Sidecar], RejectedError | None]:
+        """The audio members' names, the sidecars, and the damage that ended the pass, if any."""
         audio: list[str] = []
-        entries: list[Entry] = []
+        sidecars: list[_Sidecar] = []
         try:
             for member in tars.members(self._path):
                 if is_audio_name(member.name):
                     audio.append(member.name)
-                elif member.name.rpartition(".")[2].lower() not in _READ:
+                elif member.name.rpartition(".")[2].lower() not in _SIDECAR_KINDS:
                     self._source.notes["unread_member"] += 1
                 elif copy and member.size <= limits.ARRAY_BYTES:
-                    entries.append((member.name, store.tell(), member.size))
+                    sidecars.append(_Sidecar(member.name, store.tell(), member.size))
                     store.write(member.read())
                 else:
-                    entries.append(
-                        (member.name, member.span.offset if member.span else 0, member.size)
-                    )
+                    offset = member.span.offset if member.span else 0
+                    sidecars.append(_Sidecar(member.name, offset, member.size))
         except RejectedError as error:
-            return audio, entries, error
-        return audio, entries, None
+            return audio, sidecars, error
+        return audio, sidecars, None
 
     def _is_chosen(self, name: str, key: str, count: int) -> bool:
+        """Whether this member is the audio to store, of the `count` that its sample has."""
         field = name[len(key) + 1 :]
         if self._wanted:
             chosen = self._wanted in (column_key(field), column_key(field.partition(".")[0]))
@@ -134,32 +156,34 @@ class _Shard:
         self,
         key: str,
         audio: tars.Member | None,
-        own: list[Entry],
+        own: list[_Sidecar],
         store: IO[bytes],
         repeated: bool,
     ) -> Row | Rejection:
         where = f"{self._name}, {audio.name if audio else key}"
-        # Shards that each count from zero are common.
+        # Many datasets number the keys of each tar from zero, so a repeated key is no duplicate.
         id = clean_id(f"{self._name.rpartition('.tar')[0]}/{key}" if repeated else key)
         self._source.notes["key_in_an_earlier_shard"] += repeated
         cells: dict[str, Any] = {}
         try:
             if audio is None and self._wanted != NONE:
                 raise RejectedError("missing_audio", "The sample has no audio member.")
-            for name, offset, size in own:
-                check_size(name, size)
-                cells |= self._cells(name[len(key) + 1 :], read_at(store, offset, size), name)
+            for sidecar in own:
+                check_size(sidecar.name, sidecar.size)
+                data = read_at(store, sidecar.offset, sidecar.size)
+                cells |= self._cells(sidecar.name[len(key) + 1 :], data, sidecar.name)
             if audio:
                 if not audio.span and audio.size > limits.ARRAY_BYTES:
                     message = f"It has {audio.size:,} bytes. Decompress the tar first."
                     raise RejectedError("audio_too_long", message)
-                cells.pop("wav", None)  # Emilia's: the path that it had elsewhere.
+                cells.pop("wav", None)  # Emilia's JSON names a path that is not in the tar.
                 cells["audio"] = {"bytes": audio.span or audio.read()}
         except RejectedError as error:
             return error.at(id, where)
         return Row({"id": id, **cells}, self._path, where)
 
     def _cells(self, field: str, data: bytes, name: str) -> dict[str, Any]:
+        """A sidecar's content as cells. `field` is its name after the key, such as "pitch.npy"."""
         stem, _, kind = field.lower().rpartition(".")
         key = column_key(stem or kind)
         try:
@@ -167,11 +191,8 @@ class _Shard:
                 return {key: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)}
             content = text.decoded(data, f"{self._name}, {name}", self._source)
             if kind != "json":
-                return {
-                    _TEXT_FIELDS.get(key, key): " ".join(
-                        filter(None, map(str.strip, content.split("\n")))
-                    )
-                }
+                lines = filter(None, map(str.strip, content.split("\n")))
+                return {_TEXT_FIELDS.get(key, key): " ".join(lines)}
             value = json.loads(content, strict=False)
         except InputError:
             raise
@@ -185,34 +206,38 @@ class _Shard:
         )
 
 
-def _prefixes(name: str) -> list[str]:
-    """What a member's key could be, longest first: its name up to each dot of its last part."""
+def _possible_keys(name: str) -> list[str]:
+    """What a member's key could be, longest first: "a/b.c.wav" gives "a/b.c" and "a/b"."""
     start = name.rfind("/") + 1
     return [name[:n] for n in range(len(name) - 1, start, -1) if name[n] == "."] or [name]
 
 
-def _group(audio: list[str], entries: list[Entry]) -> tuple[dict[str, list[Entry]], dict[str, str]]:
-    """Each key's other members, and each audio member's key.
+def _group(
+    audio: list[str], sidecars: list[_Sidecar]
+) -> tuple[dict[str, list[_Sidecar]], dict[str, str]]:
+    """Each key's sidecars, and each audio member's key.
 
-    A key should end at the first dot, but hand-made tars have dots in their stems. So an audio
-    member's key is the longest that another member shares.
+    In WebDataset a key ends at the first dot, but hand-made tars have names such as `a.1.wav` and
+    `a.1.txt`. So an audio member gets the longest of its possible keys that a sidecar has too.
     """
-    shared = {prefix for name, _, _ in entries for prefix in _prefixes(name)}
+    shared = {prefix for sidecar in sidecars for prefix in _possible_keys(sidecar.name)}
     keys = {
-        name: next((p for p in _prefixes(name) if p in shared), _prefixes(name)[0])
+        name: next((p for p in _possible_keys(name) if p in shared), _possible_keys(name)[0])
         for name in audio
     }
     known = set(keys.values())
     samples = defaultdict(list)
-    for entry in entries:
-        options = _prefixes(entry[0])
-        samples[next((prefix for prefix in options if prefix in known), options[-1])].append(entry)
+    for sidecar in sidecars:
+        options = _possible_keys(sidecar.name)
+        samples[next((prefix for prefix in options if prefix in known), options[-1])].append(
+            sidecar
+        )
     return dict(samples), keys
 
 
-def _nth(entries: list[Entry], number: int) -> list[Entry]:
-    """Where a tar repeats names, the members that go with the audio's `number`-th copy."""
+def _of_copy(sidecars: list[_Sidecar], number: int) -> list[_Sidecar]:
+    """If a tar repeats names, the second `a.wav` goes with the second `a.txt`, and so on."""
     by_name = defaultdict(list)
-    for entry in entries:
-        by_name[entry[0]].append(entry)
+    for sidecar in sidecars:
+        by_name[sidecar.name].append(sidecar)
     return [copies[number] for copies in by_name.values() if number < len(copies)]

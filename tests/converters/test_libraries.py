@@ -16,7 +16,7 @@ from .corpora import CLIPS, RATE, assert_holds, column, convert, noise, pcm, put
 # In a process of its own: these libraries are slow to import, warn, and must stay offline.
 WRITE_ALL = """
     import io, json, os, sys
-    import datasets, lhotse, numpy as np, soundfile, webdataset
+    import datasets, lhotse, lhotse.shar, numpy as np, soundfile, webdataset
     from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
     from tests.converters.corpora import CLIPS, encoded
 
@@ -45,6 +45,57 @@ WRITE_ALL = """
     wide.supervisions = [right, both]
     odd = [wide.truncate(offset=0.3, duration=0.6), cuts[0].mix(cuts[1]), cuts[2].perturb_volume(2)]
     CutSet.from_cuts(odd).to_file("odd/cuts.jsonl")
+
+    def shar(cuts, folder, audio="wav", size=None, fields={}, **options):
+        os.makedirs(folder, exist_ok=True)
+        fields = {"recording": audio, **fields} if audio else fields
+        with lhotse.shar.SharWriter(folder, fields, shard_size=size, **options) as writer:
+            for cut in cuts:
+                writer.write(cut)
+
+    os.makedirs("unsharded")
+    cuts.to_shar("unsharded", fields={"recording": "flac"}, shard_size=None)
+    shar(cuts, "original", "original", 4)
+    shar(cuts, "suffix", shard_suffix="-a")
+    shar([cut.with_id(f"/data/v1.0//{cut.id}.wav") for cut in cuts], "paths")
+    shar([cut.with_id("same") for cut in cuts], "one_id")
+    shar(list(cuts)[:2], "nested/dev")
+    shar(list(cuts)[2:], "nested/train", size=3)
+    cuts.split_lazy("parts", 4, prefix="x_cuts_train")
+    cuts.resample(8000).to_file("resampled.jsonl")
+
+    spoken = two.to_cut()
+    spoken.supervisions = [
+        SupervisionSegment(id, two.id, start, duration, channel=1, text=id)
+        for id, start, duration in [("early", 0.1, 0.2), ("rounded", 0.19, 0.21),
+                                    ("inside", 0.4, 0.2), ("late", 0.6, 0.3)]
+    ]
+    middle = CutSet.from_cuts([spoken.truncate(offset=0.2, duration=0.6)])
+    middle.to_file("overhang.jsonl")
+    shar(middle, "overhang_shar")
+    saved = middle.save_audios("saved_audio", progress_bar=False)
+    saved.to_file("overhang_saved.jsonl")
+    cut = saved[0]
+    for supervision in cut.supervisions:  # save_audios renames only the recording.
+        supervision.recording_id = cut.recording_id
+    CutSet.from_cuts([cut]).decompose("overhang_pairs")
+
+    rich = lhotse.fastcopy(cuts[0], custom={
+        "mood": "glad", "snr": 9.0, "duration": 3, "tags": ["a", "b"], "pitch": float("nan"),
+        "normalized_text": "the whole cut", "target": recordings[0],
+    })
+    word = lhotse.supervision.AlignmentItem("She", 0, 0.01)
+    rich.supervisions = [rich.supervisions[0].with_alignment("word", [word])]
+    with lhotse.NumpyFilesWriter("arrays") as writer:
+        rich.voice = writer.store_array("voice", np.ones(4))
+        rich.codes = writer.store_array("codes", np.ones((5, 2)), frame_shift=0.01, temporal_dim=0)
+    CutSet.from_cuts([rich]).to_file("custom.jsonl")
+    shar([rich], "custom_shar", fields={"mood": "jsonl", "voice": "numpy", "codes": "numpy",
+                                        "target": "wav"})
+    shar(cuts, "added", size=4)
+    later = [lhotse.fastcopy(cut, custom={"score": n} if n else {"voice": rich.voice})
+             for n, cut in enumerate(cuts)]
+    shar(later, "added", None, 4, {"score": "jsonl", "voice": "numpy"}, include_cuts=False)
 
     table = datasets.Dataset.from_dict({
         "speech": [{"bytes": encoded(c.audio, "FLAC"), "path": "clip.flac"} for c in CLIPS],
@@ -90,12 +141,56 @@ def written(tmp_path_factory, pytestconfig):
     return root
 
 
-@pytest.mark.parametrize("name", ["pairs", "cuts", "shar"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("pairs", "cuts", "parts", "resampled.jsonl"),
+        *("shar", "unsharded", "original", "suffix", "paths", "one_id", "nested"),
+    ],
+)
 def test_lhotse(name, written):
     corpus, summary = convert(written / name)
     assert (summary.format, summary.rejected, corpus.speakers) == ("lhotse", {}, ("19", "26"))
     assert_holds(corpus, CLIPS)
+    assert not [other for other in summary.others if "recording" in other]
     assert (corpus[0]["raw_text"], corpus[0]["snr"]) == (CLIPS[0].text.upper(), 1.5)
+
+
+def test_shar_folders_give_their_splits(written):
+    assert column(convert(written / "nested")[0], "split") == ["dev"] * 2 + ["train"] * 4
+
+
+@pytest.mark.parametrize(
+    "name", ["overhang.jsonl", "overhang_shar", "overhang_saved.jsonl", "overhang_pairs"]
+)
+def test_a_supervision_that_overhangs_its_cut_has_all_its_audio_or_is_rejected(name, written):
+    corpus, summary = convert(written / name)
+    expected = {"rounded": (3200, 6400), "inside": (6400, 9600)}
+    if name == "overhang.jsonl":  # Its cut refers to the whole recording.
+        expected |= {"early": (1600, 4800), "rounded": (3040, 6400), "late": (9600, 14400)}
+    else:
+        assert summary.rejected == {"supervision_outside_audio": 2}
+    assert sorted(column(corpus, "text")) == sorted(expected)
+    for record in corpus:
+        np.testing.assert_array_equal(pcm(record), STEREO[slice(*expected[record["text"]]), 1])
+
+
+@pytest.mark.parametrize("name", ["custom.jsonl", "custom_shar"])
+def test_a_cuts_custom_values_are_stored_or_noted(name, written):
+    corpus, summary = convert(written / name)
+    expected = {"mood": "glad", "snr": 1.5, "cut_snr": 9.0, "source_duration": 3}
+    expected |= {"tags": ["a", "b"], "text": CLIPS[0].text, "normalized_text": "the whole cut"}
+    assert {key: corpus[0][key] for key in expected} == expected
+    assert np.isnan(corpus[0]["pitch"])
+    unstored = ("alignment", "codes", "target", "voice")
+    assert summary.notes == {f"unstored_{key}": 1 for key in unstored}
+
+
+def test_fields_that_were_added_to_a_shar_later(written):
+    corpus, summary = convert(written / "added")
+    assert column(corpus, "score") == [None, 1, 2, 3, 4, 5]
+    assert summary.notes == {"unstored_voice": 1}
+    assert not [other for other in summary.others if "score" in other]
 
 
 def test_lhotse_channels_offsets_and_what_cannot_be_stored(written):
