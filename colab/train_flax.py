@@ -86,7 +86,8 @@ def make_steps(mesh: Mesh, width: int) -> tuple[Any, Callable[..., Any], Callabl
         mask = length_mask(lengths, frames) & batch["example_mask"][:, None]
         records = batch["example_mask"].sum()
         sums = {"error": (error * mask).sum(), "frames": mask.sum(), "records": records}
-        return jax.lax.psum(sums, data_axis(mesh))
+        # One at a time: JAX 0.7 cannot differentiate a psum of floats and integers together.
+        return {name: jax.lax.psum(part, data_axis(mesh)) for name, part in sums.items()}
 
     def loss(params: Any, batch: Batch) -> jax.Array:
         sums = errors(params, batch)
