@@ -19,7 +19,7 @@ from jaxtts_data.store.bucket import on_disk
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.record import check_name
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import as_lines, counted
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk
@@ -52,7 +52,7 @@ class Attachment:
             lines.append(f"{counted(self.without, 'record')} without it.")
         if self.rejected:
             lines.append(f"Not stored: {by_name(self.rejected)}.")
-        return "\n".join([*lines, *(f"  {rejection}" for rejection in self.rejections[:10])])
+        return as_lines([*lines, *(f"  {rejection}" for rejection in self.rejections[:10])])
 
 
 def attach(
@@ -130,8 +130,21 @@ def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> No
                 f"{name!r} is attached to {base.path} already. Pass --overwrite to replace it, "
                 "or --append to add it to more records."
             )
+        if overwrite and (own := int(_holding_their_own(base, name).sum())):
+            raise CorpusError(
+                f"{name!r} cannot be replaced in {base.path}: it is stored with the audio of "
+                f"{counted(own, 'record')} appended later. Nothing was changed. Use another name."
+            )
     elif name in base.manifest.arrays or name in base.schema.names:
         raise CorpusError(f"The records of {base.path} have their own {name!r}. Use another name.")
+
+
+def _holding_their_own(base: Folder, name: str) -> Array:
+    """The records that were appended with an array of this name, after it had been attached."""
+    if name not in base.manifest.attached:
+        return np.zeros(len(base), bool)
+    table = base.table([f"{name}.shape", index.row_column(name)])
+    return np.asarray(np.array(table[0].is_valid()) & np.array(table[1].is_null()))
 
 
 def _pairs(arrays: Any) -> Iterable[Any]:
@@ -151,10 +164,7 @@ def _entries(
     hashes = base.table([index.ID_HASH])[0].to_numpy()
     order = np.argsort(hashes)
     hashes = hashes[order]
-    inline = np.zeros(len(base), bool)
-    if name in base.manifest.attached:  # Records that were appended later may hold their own.
-        table = base.table([f"{name}.shape", index.row_column(name)])
-        inline = np.array(table[0].is_valid()) & np.array(table[1].is_null())
+    inline = _holding_their_own(base, name)
     for pair in pairs:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"arrays must yield pairs of an id and an array, not {type(pair)}.")

@@ -14,7 +14,7 @@ from jaxtts_data.options import whole
 from jaxtts_data.store.bucket import locate
 from jaxtts_data.store.manifest import MANIFEST, UNFINISHED
 from jaxtts_data.stream.report import Report
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import counted, one_line
 
 from .conversion import convert
 from .synthetic import synthesize
@@ -45,7 +45,7 @@ class Demo:
     def __repr__(self) -> str:
         return "\n".join(
             [
-                f"{self.source}\n\n{self.report}\n",
+                f"{one_line(self.source)}\n\n{self.report}\n",
                 f"Ran {counted(self.steps, 'jitted step')} on {self.device}, with these shapes:",
                 *(f"  wav {wav}, padded_text {text}" for wav, text in self.shapes),
                 f"\nCompilations: {self.compilations} "

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.record import encode, stored_arrays
-from jaxtts_data.wording import counted, duration
+from jaxtts_data.wording import as_lines, counted, duration
 
 from .detection import choose
 from .idset import IdSet
@@ -44,7 +44,7 @@ class Estimate:
     bytes: int
 
     def __str__(self) -> str:
-        lines = [self.reading, ""]
+        lines = [*self.reading.split("\n"), ""]
         for row in self.first:
             labels = (f"{name}={getattr(row, name)}" for name in ("speaker", "language", "split"))
             known = [label for label in labels if not label.endswith("=")]
@@ -63,7 +63,7 @@ class Estimate:
         lines += [f"  {example.reason}: {example}" for example in self.examples]
         if self.notes:
             lines.append(f"Notes: {by_name(self.notes)}.")
-        return "\n".join([*lines, "Nothing was written."])
+        return as_lines([*lines, "Nothing was written."])
 
 
 def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estimate:

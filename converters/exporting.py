@@ -13,10 +13,11 @@ import soundfile
 
 from jaxtts_data.errors import CorpusError, OptionError
 from jaxtts_data.files import StrPath, replacing
+from jaxtts_data.soundfiles import encode_audio
 from jaxtts_data.store.bucket import on_disk
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.record import LABELS
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import counted, one_line
 
 from .idset import IdSet
 from .pipeline.progress import progress_bar
@@ -34,7 +35,7 @@ class Export:
     records: int
 
     def __str__(self) -> str:
-        return f"Exported {counted(self.records, 'record')} to {self.path / MANIFEST}."
+        return one_line(f"Exported {counted(self.records, 'record')} to {self.path / MANIFEST}.")
 
 
 def export(
@@ -58,9 +59,7 @@ def export(
     if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
         raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
     folder = on_disk(dst, "An export")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    _claim(folder)
     try:
         _write(corpus, folder, audio_format, progress)
     except BaseException:
@@ -71,11 +70,26 @@ def export(
     return Export(folder, len(corpus))
 
 
+def _claim(folder: Path) -> None:
+    """Takes an empty folder by making its first file, which only one of several exports can do."""
+    taken = CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ABOUT).touch(exist_ok=False)
+    except FileExistsError:
+        raise taken from None
+    if any(path.name != ABOUT for path in folder.iterdir()):
+        (folder / ABOUT).unlink()
+        raise taken
+
+
 def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> None:
     taken, shared = IdSet(), {}
     for number, (name, array) in enumerate(corpus.shared.items()):
         shared[name] = _save(folder, f"shared/{_file_name(name, number, taken)}.npy", _npy(array))
     about = {"format": MARK, "metadata": corpus.metadata, "shared": shared}
+    if corpus.arrays.get("audio") == np.float32:
+        about["codec"] = "float32"
     (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
     taken = IdSet()
     arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}
@@ -111,13 +125,11 @@ def _file_name(name: str, number: int, taken: IdSet) -> str:
 
 
 def _encoded(audio: Any, rate: int, audio_format: str) -> bytes:
-    file = io.BytesIO()
     subtype = "PCM_16" if audio.dtype == np.int16 else "FLOAT"
     try:
-        soundfile.write(file, audio, rate, subtype, format=audio_format)
+        return encode_audio(audio, rate, audio_format, subtype)
     except soundfile.LibsndfileError as error:
         raise OptionError(f"FLAC cannot hold audio at {rate} Hz. Export it as wav.") from error
-    return file.getvalue()
 
 
 def _npy(array: Any) -> bytes:

@@ -11,7 +11,7 @@ from jaxtts_data.audio import Array
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.groups import totals_by
-from jaxtts_data.wording import counted, duration, table
+from jaxtts_data.wording import as_lines, counted, duration, table
 
 _MOST_NAMES = 10
 _MOST_BINS = 16
@@ -70,7 +70,7 @@ class Inspection:
         if self.rejected:
             lines += [f"  {reason}: {count:,}" for reason, count in self.rejected.items()]
             lines.append("Each is listed in the corpus's rejected.jsonl.")
-        return "\n".join(lines)
+        return as_lines(lines)
 
 
 def inspect(corpus: Corpus | StrPath) -> Inspection:
@@ -117,13 +117,14 @@ def _histogram(seconds: Array) -> list[dict[str, float]]:
 
 
 def _group_lines(groups: dict[str, dict[str, float]]) -> list[str]:
+    timed = any(group["hours"] for group in groups.values())
     rows = [
         [
             name or "(unknown)",
             counted(int(group["records"]), "record"),
-            duration(group["hours"] * 3600),
+            *([duration(group["hours"] * 3600) if group["hours"] else "no audio"] * timed),
         ]
         for name, group in list(groups.items())[:_MOST_NAMES]
     ]
     more = len(groups) - len(rows)
-    return [table(rows), *([f"  and {more:,} more"] if more else [])]
+    return [*table(rows).splitlines(), *([f"  and {more:,} more"] if more else [])]

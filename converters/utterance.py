@@ -9,6 +9,7 @@ from typing import Any
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import InputError
 from jaxtts_data.files import StrPath
+from jaxtts_data.wording import one_line
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Rejection:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.where or self.id}: {self.message}"
+        return one_line(f"{self.where or self.id}: {self.message}")
 
 
 Item = Utterance | Rejection
@@ -112,7 +113,7 @@ class RejectedError(InputError):
         self.reason, self.message = reason, message
 
     def __str__(self) -> str:
-        return self.message
+        return one_line(self.message)
 
     def at(self, id: str, where: str) -> Rejection:
         return Rejection(id, self.reason, where, self.message)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from jaxtts_data.store.bucket import Location, locate
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
-from jaxtts_data.wording import counted, some_of
+from jaxtts_data.wording import as_lines, counted, one_line, printable, some_of
 
 from .pipeline.progress import Report, progress_bar
 from .pipeline.reading import read_ahead
@@ -41,12 +42,12 @@ class Verification:
     def __str__(self) -> str:
         if self.ok:
             checked = f"{counted(self.files, 'file')} and {counted(self.records, 'record')}"
-            return f"{self.path} is sound: {checked} checked."
+            return one_line(f"{self.path} is sound: {checked} checked.")
         lines = [f"{self.path} is damaged.", *(f"  {problem}" for problem in self.problems)]
         if self.damaged_ids:
             lost = counted(len(self.damaged_ids), "record")
             lines.append(f"{lost} of {self.records:,} affected: {some_of(self.damaged_ids)}.")
-        return "\n".join([*lines, RESTORE])
+        return as_lines([*lines, RESTORE])
 
 
 def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
@@ -123,7 +124,9 @@ def _record_faults(folder: Folder, report: Report) -> Iterator[tuple[str, str]]:
             if column := _differing_column(folder.read(position), row, folder.manifest.arrays):
                 return row["id"], f"The index and {shard} disagree on {column}"
         except DamageError as error:
-            file = str(error).removeprefix(f"{folder.path}/").partition(": record")[0]
+            file = str(error).removeprefix(printable(f"{folder.path}/")).partition(": record")[0]
+            if column := re.search(r"disagree on (\w+)", str(error)):
+                return row["id"], f"The index and {file} disagree on {column[1]}"
             return row["id"], f"Cannot be read from {file}"
         except (InputError, TypeError, KeyError):
             return row["id"], f"Not a valid record in {shard}"
@@ -142,6 +145,7 @@ def _differing_column(
     labels = {name: stored.pop(name) for name in LABELS}
     record = Record(**labels, sample_rate=stored.pop("sample_rate", 0), fields=stored)
     expected = index.describe_record(record, arrays)
+    expected[index.LABEL_HASH] = index.stored_label_hash(labels | stored)
     for column, cell in row.items():
         value = expected.get(column)
         # A field of mixed types is widened in the index. Its hash still covers it.

@@ -6,9 +6,14 @@ Each takes one message, so that it survives pickling on its way out of a worker 
 import importlib
 from types import ModuleType
 
+from jaxtts_data.wording import printable
+
 
 class Error(Exception):
     """The base of this package's errors. The message says what is wrong, where, and what to do."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # It may quote users' ids, text and paths.
 
 
 class OptionError(Error, ValueError):

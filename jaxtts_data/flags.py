@@ -14,3 +14,5 @@ class RowFlag(enum.IntFlag):
     """A draw did not fit its bucket, and was shortened."""
     TRUNCATED = 8
     """A record is longer than the recipe's limit, and was cut."""
+    STAND_IN = 16
+    """A prompt or partner clip is damaged, and `on_error="mask"` used another in its place."""

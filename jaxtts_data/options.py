@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import typing
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -24,7 +24,7 @@ def positive(name: str, value: object) -> float:
 
 
 def one_of(name: str, value: object, choices: Sequence[Any]) -> Any:
-    if value not in choices:
+    if not isinstance(value, Hashable) or value not in choices:  # An array compares as an array.
         listed = ", ".join(repr(choice) for choice in choices[:-1]) + " or " * (len(choices) > 1)
         raise OptionError(f"{name} must be {listed}{choices[-1]!r}, not {value!r}.")
     return choices[choices.index(value)]

@@ -1,7 +1,37 @@
 """Small pieces of the messages and reports that people read."""
 
 import itertools
-from collections.abc import Collection, Sequence
+import logging
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+# What a terminal would obey instead of showing: control characters, line separators, marks that
+# reorder text, and the halves of surrogate pairs that stand for bytes in a file's name.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def one_line(text: object) -> str:
+    """Text that is safe to print, with escapes such as `\\x1b` and `\\n` written out."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def as_lines(lines: Iterable[object]) -> str:
+    """Lines that are safe to print, joined. A line break inside one of them is written out."""
+    return "\n".join(map(one_line, lines))
+
+
+def printable(text: object) -> str:
+    """As `one_line`, for a message that has line breaks of its own."""
+    return as_lines(str(text).split("\n"))
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+log = logging.getLogger("jaxtts_data")
+log.addFilter(_make_printable)
 
 
 def some_of(names: Collection[object], most: int = 12) -> str:
@@ -18,6 +48,7 @@ def counted(count: int, noun: str) -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Indented columns, aligned on the right."""
+    rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
     return "\n".join(
         "".join(cell.rjust(width + 2) for cell, width in zip(row, widths, strict=True))

@@ -111,7 +111,7 @@ def test_explicit_edges_get_caps_and_count_what_they_leave_out(labels, caplog):
     ]
     report = batches.report()
     assert report.ids("no_bucket") == ["r2", "r5", "r8", "r11"]
-    assert "4 records that fit none of the given buckets" in caplog.text
+    assert "no_bucket: 4 beyond every bucket" in caplog.text
     assert "holds no record" in report.notes[0]
     assert set(drawn(batches, 20) % 3) == {0, 1}
 

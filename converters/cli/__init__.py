@@ -1,10 +1,13 @@
 """The `jaxtts-data` command. Each subcommand is one module, which imports its work when it runs."""
 
+import importlib.metadata
 import sys
+from typing import Annotated
 
 import typer
 
 from jaxtts_data.errors import Error, OptionError
+from jaxtts_data.wording import printable
 
 from . import attach, convert, demo, export, inspect, plan, preview, verify
 
@@ -29,10 +32,25 @@ for _command in app.registered_commands:  # Or the list of commands cuts long li
     _command.short_help = (_command.callback.__doc__ or "").partition("\n")[0]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxtts-data {importlib.metadata.version('jaxtts-data')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 def main() -> None:
     """Exits with 0 for success, 1 for a failure, and 2 for wrong usage."""
     try:
         app()
     except (Error, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, OptionError) else 1)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from jaxtts_data.wording import as_lines
+
 from .stream_options import CorporaArgument, JsonOption, Stream, with_stream_options
 
 
@@ -28,7 +30,7 @@ def plan(
         batches.save_buckets(save_buckets)
     if reason is not None:
         ids = batches.report().ids(reason)
-        print(json.dumps(ids, indent=2) if as_json else "\n".join(ids))
+        print(json.dumps(ids, indent=2) if as_json else as_lines(ids))
         return
     report = batches.report(COMPARED_SHAPES)
     print(json.dumps(report.to_dict(), indent=2) if as_json else report)

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 import jaxtts_data as jd
+from jaxtts_data.wording import one_line
 
 from .stream_options import CorpusArgument, Stream, with_stream_options
 
@@ -29,7 +30,7 @@ def preview(
     """
     source = stream.batches([corpus]) if stream.is_asked_for else stream.corpus([corpus])
     page = jd.converters.preview(source, out, step=step, rows=rows, sample=sample)
-    print(f"{page}\nWrote {out} ({out.expanduser().stat().st_size / 1e6:.1f} MB).")
+    print(f"{page}\nWrote {one_line(out)} ({out.expanduser().stat().st_size / 1e6:.1f} MB).")
     if isinstance(source, jd.Corpus):
         typer.echo("Pass --recipe to see buckets, padding and a step's rows too.", err=True)
     else:

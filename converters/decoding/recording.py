@@ -1,7 +1,9 @@
 """Opening any audio as a `Recording`: mono samples of a known, true length."""
 
 import io
+import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +16,7 @@ import numpy as np
 import soundfile
 
 from jaxtts_data.audio import Array, to_float
+from jaxtts_data.soundfiles import memory_file
 
 from .. import limits
 from ..utterance import Command, Encoded, RejectedError, Span, Tracks
@@ -29,12 +32,16 @@ _UNRECOGNISED = 1  # libsndfile's SF_ERR_UNRECOGNISED_FORMAT.
 
 @dataclass(frozen=True)
 class Recording:
-    """`read(start, stop)` returns those samples, as int16 or float32 of shape `(n,)`."""
+    """`read(start, stop)` returns those samples, as int16 or float32 of shape `(n,)`.
+
+    `over_16_bits` says that it is a lossless file whose samples 16 bits cannot hold.
+    """
 
     rate: int
     samples: int
     read: Callable[[int, int], Array]
     notes: tuple[str, ...] = ()
+    over_16_bits: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,9 @@ def open_recording(audio: Encoded | Tracks, request: Request, stack: ExitStack) 
         raise RejectedError("empty_audio", "is an empty file.")
     head = read_at(file, mpeg.after_id3(file), 64)
     if container := ffmpeg.container_of(head):
-        return _spool(ffmpeg.decode(file, size, container), request, stack, ())
+        return _spool(
+            ffmpeg.decode(_real_file(file, request, stack), size, container), request, stack, ()
+        )
     if head.startswith(b"version https://git-lfs"):
         raise RejectedError("not_audio", "is a Git LFS pointer. Fetch it with `git lfs pull`.")
     repaired = None
@@ -81,7 +90,7 @@ def open_recording(audio: Encoded | Tracks, request: Request, stack: ExitStack) 
     notes = ("repaired_header",) if repaired else ()
     if wide := headers.wide_integer_blocks(repaired or file):
         return _spool(wide, request, stack, notes)
-    sound = stack.enter_context(_open_sound(repaired or file, head))
+    sound = stack.enter_context(_open_sound(_real_file(repaired or file, request, stack), head))
     return _from_sound(sound, request, stack, notes)
 
 
@@ -107,12 +116,12 @@ def describe(audio: object) -> str:
     return audio.name if isinstance(audio, Path) else "The audio"
 
 
-def too_long(detail: str) -> RejectedError:
-    return RejectedError(
-        "audio_too_long",
-        f"is too long for one record ({detail}; the limit is {limits.CLIP_SAMPLES:,} samples). "
-        "Give it segments or, if it has no text, cut it with --piece-seconds.",
-    )
+class TooLongError(RejectedError):
+    """Audio that one record cannot hold. Whoever catches it knows what to advise."""
+
+    def __init__(self, length: str) -> None:
+        limit = f"the limit is {limits.CLIP_SAMPLES:,} samples"
+        super().__init__("audio_too_long", f"is too long for one record ({length}; {limit}).")
 
 
 class _Sound(soundfile.SoundFile):  # type: ignore[misc]
@@ -124,7 +133,7 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
     if isinstance(audio, bytes):
-        return Window(io.BytesIO(audio), 0, len(audio))  # It survives a decoder's wild seeks.
+        return Window(io.BytesIO(audio), 0, len(audio))  # It survives a header's wild offsets.
     if isinstance(audio, Command):
         output = stack.enter_context(tempfile.TemporaryFile(dir=request.scratch, buffering=0))  # noqa: SIM115
         run = subprocess.run(
@@ -146,16 +155,29 @@ def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
     return file if isinstance(audio, Path) else Window(file, audio.offset, audio.size)
 
 
-def _open_sound(file: Readable, head: bytes) -> Any:
+def _real_file(file: Readable, request: Request, stack: ExitStack) -> io.FileIO:
+    """The file itself or a copy, with a descriptor for a decoder: `soundfiles` says why."""
+    if isinstance(file, io.FileIO):
+        return file
+    small = file.seek(0, io.SEEK_END) <= _SPOOL_BYTES
+    copy = stack.enter_context(
+        memory_file() if small else tempfile.TemporaryFile(dir=request.scratch, buffering=0)  # noqa: SIM115
+    )
+    file.seek(0)
+    with open(copy.fileno(), "wb", closefd=False) as writer:  # It finishes partial writes.
+        shutil.copyfileobj(file, writer, 1 << 20)
+    return copy
+
+
+def _open_sound(file: io.FileIO, head: bytes) -> Any:
     if head.startswith(b"NIST_1A") and b"shorten" in read_at(file, 0, 1024):
         raise RejectedError("unsupported_audio", "is a shortened SPHERE file. Use sph2pipe on it.")
     claim = io.BytesIO(read_at(file, 0, 1024)) if head.startswith(b"NIST_1A") else None
     file.seek(0)
     try:
         # By content and never by name, which for ".raw" or ".au" would make noise of anything.
-        sound = (
-            _Sound(file.fileno(), closefd=False) if isinstance(file, io.FileIO) else _Sound(file)
-        )
+        # libsndfile closes the descriptor of a file that it refuses, so it gets one of its own.
+        sound = _Sound(os.dup(file.fileno()))
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNISED:
             raise RejectedError("not_audio", f"is not audio: it starts {head[:16]!r}.") from error
@@ -198,7 +220,8 @@ def _from_sound(
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     if known and sound.subtype.startswith(_EXACT_SUBTYPES):
-        return Recording(_checked_rate(sound.samplerate), sound.frames, read, notes)
+        deep = sound.subtype in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE")
+        return Recording(_checked_rate(sound.samplerate), sound.frames, read, notes, deep)
     return _spool(((sound.samplerate, b) for b in blocks(sound.frames)), request, stack, notes)
 
 
@@ -211,7 +234,7 @@ def _spool(
     for rate, block in blocks:
         samples += len(block)
         if request.whole and samples > limits.CLIP_SAMPLES:
-            raise too_long(f"over {samples / rate:,.0f} s at {rate} Hz")
+            raise TooLongError(f"over {samples / rate:,.0f} s at {rate} Hz")
         if samples > limits.RECORDING_HOURS * 3600 * _checked_rate(rate):
             raise RejectedError("audio_too_long", f"lasts over {limits.RECORDING_HOURS} hours.")
         file.write(to_float(_downmix(block, request.channels)).tobytes())

@@ -67,6 +67,7 @@ def claimed(folder: Path, job: str, *, overwrite: bool, append: bool) -> Iterato
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with locked(folder):
+            _check_is_ours(folder)  # Again, since an export may have started there meanwhile.
             claim = _begin(folder, job, overwrite=overwrite, append=append)
             try:
                 yield claim

@@ -1,6 +1,7 @@
 """A worker's job for one utterance: load, decode, cut, resample and check it."""
 
 import itertools
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -18,10 +19,10 @@ from ..arrays import load_arrays
 from ..decoding.recording import (
     Recording,
     Request,
+    TooLongError,
     describe,
     from_array,
     open_recording,
-    too_long,
 )
 from ..utterance import RejectedError, Utterance
 from .admission import normalised
@@ -76,20 +77,38 @@ class RecordMaker:
                 samples = self._finished(recording.read(*span), recording.rate, rate)
                 yield (piece_id(utterance.id, number) if count > 1 else utterance.id), samples, rate
         except RejectedError as error:
-            raise RejectedError(error.reason, f"{describe(utterance.audio)} {error}") from error
+            advice = self._how_to_shorten(utterance) if isinstance(error, TooLongError) else ""
+            message = f"{describe(utterance.audio)} {error} {advice}".rstrip()
+            raise RejectedError(error.reason, message) from error
         self.notes.update(recording.notes)
+        if recording.over_16_bits and self._settings.codec != "float32":
+            self.notes["rounded_to_16_bits"] += 1
+        if stop - start > (self._settings.piece_seconds or math.inf) * recording.rate and count < 2:
+            self.notes["not_cut_because_of_text_or_arrays"] += 1
         if count > 1:
             self.notes["cut_into_pieces"] += 1
 
+    def _how_to_shorten(self, utterance: Utterance) -> str:
+        seconds = self._settings.piece_seconds
+        if utterance.text or utterance.arrays:
+            cut = "" if seconds else " --piece-seconds 15"
+            return (
+                "Its text or arrays describe all of it, so it cannot be cut into pieces. List its "
+                "segments in a table with the columns audio, start, end and text, or take the "
+                f"audio alone with: --format audio --transcripts ignore{cut}"
+            )
+        if seconds:
+            return f"Pieces of {seconds:g} s are still too long. Ask for shorter ones."
+        return "Cut it into pieces, for example with: --piece-seconds 15"
+
     def _finished(self, samples: Array, rate: int, new_rate: int) -> Array:
-        if _peak(samples) > 1:
+        floats = self._settings.codec == "float32"
+        if _peak(samples) > 1 and not floats:
             self.notes["clipped"] += 1
         samples = resample(samples, rate, new_rate)
         if not len(samples):
             raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
-        if self._settings.codec == "float32":
-            return np.clip(to_float(samples), -1, 1)
-        return to_pcm16(samples)
+        return to_float(samples) if floats else to_pcm16(samples)
 
     def _recording(self, utterance: Utterance, stack: ExitStack, *, cut: bool) -> Recording:
         audio: Any = utterance.audio
@@ -141,7 +160,7 @@ def _segment(utterance: Utterance, recording: Recording) -> tuple[int, int]:
 
 def _check_length(samples: int, rate: int, new_rate: int) -> None:
     if max(samples, resampled_length(samples, rate, new_rate)) > limits.CLIP_SAMPLES:
-        raise too_long(f"{samples / rate:,.0f} s at {max(rate, new_rate)} Hz")
+        raise TooLongError(f"{samples / rate:,.0f} s at {max(rate, new_rate)} Hz")
 
 
 def _peak(samples: Array) -> float:

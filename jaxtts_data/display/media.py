@@ -1,18 +1,17 @@
 """Sound and arrays as players and pictures that carry their own data."""
 
 import base64
-import io
 import struct
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
 from jaxtts_data.audio import Array, resample, to_float
 from jaxtts_data.display.markup import Html, dim, join, tag
 from jaxtts_data.features.mel import Mel
+from jaxtts_data.soundfiles import encode_audio
 
 _PLAYER_RATE = 24000
 _LONGEST_SECONDS = 20
@@ -42,10 +41,9 @@ def player(audio: Array, rate: int) -> Html:
     if not len(audio):
         return Html()
     kept = _finite(to_float(audio[: _LONGEST_SECONDS * rate]))
-    file = io.BytesIO()
     samples = np.clip(resample(kept, rate, _PLAYER_RATE), -1, 1)
-    soundfile.write(file, samples, _PLAYER_RATE, format="MP3")
-    made = tag("audio", controls="", src=_address("audio/mpeg", file.getvalue()))
+    mp3 = encode_audio(samples, _PLAYER_RATE, "MP3")
+    made = tag("audio", controls="", src=_address("audio/mpeg", mp3))
     if len(kept) < len(audio):
         return join([made, dim(f"Plays the first {_LONGEST_SECONDS} s.")])
     return made

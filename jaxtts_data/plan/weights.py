@@ -32,7 +32,7 @@ class Weights:
     shares: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        if self.by not in ("language", "speaker", "corpus"):
+        if not isinstance(self.by, str) or self.by not in ("language", "speaker", "corpus"):
             raise OptionError(f"Weights go by 'language', 'speaker' or 'corpus', not {self.by!r}.")
         if not isinstance(self.temperature, Real) or not self.temperature >= 0.01:
             raise OptionError(f"temperature must be at least 0.01, not {self.temperature!r}.")

@@ -21,6 +21,8 @@ from jaxtts_data.transforms.audio import Clip
 from jaxtts_data.transforms.pad import Field
 from jaxtts_data.transforms.segment import Crop
 
+_MOST_ATTEMPTS = 16
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conjoined:
@@ -109,9 +111,8 @@ class Conjoined:
         def example(record: Example, row: Row) -> Example:
             clip, line, solo = row.position, row.position, record
             if not self.only_paired:
-                clip = int(clips[row.pick("speech", len(clips))])
+                clip, solo = _first_readable(speech, clips, row.pick("speech", len(clips)), row)
                 line = int(texts[row.pick("text", len(texts))])
-                solo = row.read(clip, speech)
             cropped = crop.random_map(solo, row.random)["audio"]
             made = {
                 "paired_audio": record["audio"],
@@ -198,6 +199,15 @@ class Conjoined:
             )
             fields[f"{name}_audio_conditioning_lengths"] = Field(leading, "int32")
         return fields
+
+
+def _first_readable(speech: Corpus, clips: Array, drawn: int, row: Row) -> tuple[int, Example]:
+    """The clip that was drawn. If that is damaged and masked, one from elsewhere in the corpus."""
+    for attempt in range(_MOST_ATTEMPTS):
+        clip = int(clips[(drawn + attempt * (len(clips) // _MOST_ATTEMPTS + 1)) % len(clips)])
+        if record := row.try_read(clip, speech):
+            return clip, record
+    return clip, row.read(clip, speech)
 
 
 def _text_rules(tokens: Tokens) -> list[Rule]:

@@ -50,7 +50,7 @@ class SameSpeaker:
 
     def read(self, row: Row) -> Example | None:
         other = self.draw(row)
-        return None if other is None else row.read(other)
+        return None if other is None else row.try_read(other)
 
 
 class NamedReference:
@@ -84,7 +84,7 @@ class NamedReference:
 
     def read(self, row: Row) -> Example | None:
         position = int(self._positions[row.position])
-        return None if position < 0 else row.read(position, self._whole)
+        return None if position < 0 else row.try_read(position, self._whole)
 
 
 class Similar:
@@ -100,7 +100,9 @@ class Similar:
     def read(self, record: Example, row: Row) -> Example:
         """The other record, or `record` itself if it names none."""
         found = [position for name in record.get("similar") or () for position in self._find(name)]
-        return row.read(found[row.random.integers(len(found))], self._corpus) if found else record
+        if not found:
+            return record
+        return row.try_read(found[row.random.integers(len(found))], self._corpus) or record
 
     def _find(self, name: str) -> Iterator[int]:
         """The record with an id, or the pieces that conversion cut that recording into."""

@@ -71,6 +71,12 @@ class Row(Protocol):
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
         """Another record, of this corpus or another, in the same form as the row's own."""
 
+    def try_read(self, position: int, corpus: Corpus | None = None) -> Example | None:
+        """As `read`, for a record that the example can do without.
+
+        With `on_error="mask"`, a damaged record gives None here, and the row is kept and flagged.
+        """
+
     def pick(self, stream: str, size: int) -> int:
         """This row's turn in a named, endless sequence of permutations of `range(size)`."""
 

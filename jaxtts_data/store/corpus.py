@@ -24,9 +24,12 @@ from jaxtts_data.plan.hashing import derive, mix
 from jaxtts_data.store import index
 from jaxtts_data.store.bucket import locate
 from jaxtts_data.store.folder import Folder, merge
-from jaxtts_data.wording import some_of
+from jaxtts_data.wording import counted, some_of
 
 Names = str | Iterable[str]
+
+# Columns that are worked out from the stored ones.
+_DERIVED = ("duration", "speaker_id", "language_id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,14 +124,15 @@ class Corpus:
     @cached_property
     def index(self) -> pa.Table:
         """One row a record: see docs/format.md. `column` reads less of a large corpus."""
-        return pa.table({name: self.column(name) for name in self.columns})
+        stored = self._table([name for name in self.columns if name not in _DERIVED])
+        return pa.table({n: self.column(n) if n in _DERIVED else stored[n] for n in self.columns})
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The names of the index's columns."""
         stored = [name for name in self._schema.names if not name.startswith("_")]
         after = stored.index("num_samples") + 1
-        return (*stored[:after], "duration", "speaker_id", "language_id", *stored[after:])
+        return (*stored[:after], *_DERIVED, *stored[after:])
 
     def column(self, name: str) -> pa.ChunkedArray:
         """One column of the index."""
@@ -139,7 +143,7 @@ class Corpus:
             return pa.chunked_array(
                 [self._name_ids(p, name.removesuffix("_id")) for p in self._parts]
             )
-        if name not in self._schema.names:
+        if not isinstance(name, str) or self._schema.get_field_index(name) < 0:
             raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
         return self._table([name])[name]
 
@@ -233,6 +237,8 @@ class Corpus:
         for name, seconds in (("min_seconds", min_seconds), ("max_seconds", max_seconds)):
             if seconds is not None and not isinstance(seconds, Real):
                 raise OptionError(f"{name} must be a number, not {seconds!r}.")
+        if min_seconds is not None or max_seconds is not None:
+            self._check_durations_are_known(keep)
         if min_seconds is not None:
             keep &= self.column("duration").to_numpy() >= min_seconds
         if max_seconds is not None:
@@ -338,6 +344,21 @@ class Corpus:
             pa.array(getattr(x, f"{column}s"), pa.string()) for x in (part.folder.manifest, self)
         )
         return np.asarray(pc.index_in(own, merged).to_numpy()[ids])
+
+    def _check_durations_are_known(self, among: Array) -> None:
+        """Codes without audio take time too, but the index gives them a duration of 0."""
+        silent = among & ~self._has("audio")
+        for name in self.arrays:
+            if count := int((silent & self._has(name)).sum()):
+                rate = self.metadata.get("frame_rate", "FRAMES_A_SECOND")
+                raise OptionError(
+                    f"min_seconds and max_seconds measure audio, but there is {name!r} and no "
+                    f"audio in {counted(count, 'record')}. Select by frames, as in "
+                    f"corpus.select(corpus.lengths({name!r}) <= 5 * {rate}) for 5 s, or keep the "
+                    "records that have audio with corpus.select(corpus.lengths() > 0)."
+                )
+        if "audio" not in self.arrays:
+            raise OptionError("min_seconds and max_seconds measure audio, and the corpus has none.")
 
     def _matching(self, column: str, names: Names) -> Array:
         wanted = [str(name) for name in names] if _is_several(names) else [str(names)]

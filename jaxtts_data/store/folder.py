@@ -21,7 +21,7 @@ from jaxtts_data.errors import CorpusError, DamageError, InputError, OptionError
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.manifest import RESTORE, File, Manifest, ReplacedError
-from jaxtts_data.store.record import LABELS, Record, decode
+from jaxtts_data.store.record import LABELS, decode
 from jaxtts_data.store.remote import RemoteShards, open_copy
 from jaxtts_data.store.shards import close_shards, read_blob
 
@@ -35,6 +35,14 @@ class _Series:
     def __init__(self, shards: list[File]) -> None:
         self.shards = shards
         self.starts = [0, *itertools.accumulate(shard.records for shard in shards)]
+        self._compared: dict[frozenset[str] | None, Array] = {}
+
+    def compared(self, arrays: Collection[str] | None) -> Array:
+        """True for each record of which these arrays are known to match the index."""
+        key = None if arrays is None else frozenset(arrays)
+        if key not in self._compared:
+            self._compared[key] = np.zeros(self.starts[-1], bool)
+        return self._compared[key]
 
     def locate(self, number: int) -> tuple[File, int]:
         place = bisect.bisect_right(self.starts, number) - 1
@@ -80,7 +88,8 @@ class Folder:
 
     def table(self, names: Iterable[str]) -> pa.Table:
         """Reads those of the named columns that the index has. With none, it has their rows."""
-        return self._parquet().read([name for name in names if name in self.schema.names])
+        stored = set(self.schema.names)
+        return self._parquet().read([name for name in names if name in stored])
 
     def name_ids(self, column: str) -> Array:
         """Each record's place among the manifest's speakers or languages, as int32."""
@@ -150,14 +159,18 @@ class Folder:
         shard, row = series.locate(number)
         try:
             if self._remote is None:
-                data, checked = read_blob(self._owner, self._disk, shard, row), True
+                data, intact = read_blob(self._owner, self._disk, shard, row), True
             else:
-                data, checked = self._remote.read(shard, row)
+                data, intact = self._remote.read(shard, row)
             record = _decode(data, arrays)
-            if not checked:
+            if digest64(record.get("id")) != self._id_hashes[position]:
+                raise DamageError(f"it holds the record {record.get('id')!r} there")
+            # ArrayRecord's own hash shows that a record is intact, but not that it is ours: the
+            # file could be another conversion's. So each is compared with the index once.
+            compared = series.compared(arrays)
+            if not (intact and compared[number]):
                 self._check_hashes(record, series, position, arrays)
-            if digest64(record["id"]) != self._id_hashes[position]:
-                raise DamageError(f"it holds the record {record['id']!r} there")
+                compared[number] = intact
         except CorpusError as error:
             again = "Then try again." if self._remote else "Check the drive and try again."
             advice = {DamageError: RESTORE, ReplacedError: "Open it again."}.get(type(error), again)
@@ -171,29 +184,28 @@ class Folder:
     def _check_hashes(
         self, record: dict[str, Any], series: _Series, position: int, wanted: Collection[str] | None
     ) -> None:
-        """For bytes that ArrayRecord has not checked: the index has a hash of all they hold."""
+        """Compares a record with the index, which has a hash of all that it holds."""
         arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
         rest = {name: value for name, value in record.items() if name not in arrays}
-        try:
-            if series is self._records:
-                labels = {label: rest.pop(label) for label in LABELS}
-                described = Record(**labels, sample_rate=rest.pop("sample_rate", 0), fields=rest)
-                cells = index.describe_record(described, arrays)
-                names = [
-                    name
-                    for name in self.manifest.arrays
-                    if (wanted is None or name in wanted) and not self._is_attached(name, position)
-                ]
-                columns = [index.LABEL_HASH, *map(index.hash_column, names)]
-            else:
-                names = [name for name, own in self._attached.items() if own is series]
-                cells = index.describe_array(names[0], arrays[names[0]])
-                columns = [index.hash_column(names[0])]
-            sound = isinstance(record["id"], str) and arrays.keys() <= set(names)
-        except (KeyError, InputError):
-            sound = False
-        if not sound or any(cells.get(name) != self.cell(name, position) for name in columns):
-            raise DamageError("its hash is not the one in the index")
+        found = {
+            name: index.array_hash(name, a, rest.get("sample_rate")) for name, a in arrays.items()
+        }
+        if series is self._records:
+            names = [
+                name
+                for name in self.manifest.arrays
+                if (wanted is None or name in wanted) and not self._is_attached(name, position)
+            ]
+            sound = index.stored_label_hash(rest) == self.cell(index.LABEL_HASH, position)
+        else:
+            names, sound = [name for name, own in self._attached.items() if own is series], True
+        expected = {name: self.cell(index.hash_column(name), position) for name in names}
+        if not sound:
+            differing = [x for x in LABELS if rest.get(x) != self.cell(x, position)] or ["fields"]
+        else:
+            differing = [name for name in {*found, *names} if found.get(name) != expected.get(name)]
+        if differing:
+            raise DamageError(f"it and the index disagree on {min(differing)}")
 
     def _is_attached(self, name: str, position: int) -> bool:
         return name in self._attached and self.cell(index.row_column(name), position) is not None

@@ -55,15 +55,26 @@ def describe_record(record: Record, arrays: Mapping[str, Array]) -> dict[str, An
     }
     for name, array in arrays.items():
         if name == "audio":
-            row[hash_column(name)] = digest64(name, rate, array)
+            row[hash_column(name)] = array_hash(name, array, rate)
         else:
             row |= describe_array(name, array)
     return row
 
 
+def array_hash(name: str, array: Array, sample_rate: int | None = None) -> int:
+    return digest64(name, sample_rate, array) if name == "audio" else digest64(name, array)
+
+
+def stored_label_hash(values: Mapping[str, Any]) -> int:
+    """The label hash of a record that was read back, given all of it but its arrays."""
+    fields = {k: v for k, v in values.items() if k not in LABELS and k != "sample_rate"}
+    # They were stored in sorted order. Sorting again would move keys that were once numbers.
+    return digest64({label: values.get(label) for label in LABELS}, json.dumps(fields).encode())
+
+
 def describe_array(name: str, array: Array) -> dict[str, Any]:
     """An array's cells. Sums and counts let a recipe judge durations or pitch without I/O."""
-    cells = {f"{name}.shape": list(array.shape), hash_column(name): digest64(name, array)}
+    cells = {f"{name}.shape": list(array.shape), hash_column(name): array_hash(name, array)}
     if array.ndim == 1:
         with np.errstate(invalid="ignore", over="ignore"):
             cells[f"{name}.sum"] = float(array.sum(dtype=np.float64))
@@ -88,9 +99,9 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table in a `common_schema`."""
-    columns = []
+    columns, present = [], set(table.column_names)
     for column in schema:
-        if column.name not in table.column_names:
+        if column.name not in present:
             columns.append(pa.nulls(len(table), column.type))
         elif column.type == pa.string() and table[column.name].type != pa.string():
             columns.append(_as_text(table[column.name].to_pylist()))

@@ -1,16 +1,15 @@
 """The record codec: one utterance to bytes, and back."""
 
-import io
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
-import soundfile
 
 from jaxtts_data.audio import Array, to_float, to_pcm16
 from jaxtts_data.errors import InputError
+from jaxtts_data.soundfiles import decode_pcm16, encode_audio
 from jaxtts_data.store import blob
 
 Codec = Literal["pcm16", "flac", "float32"]
@@ -117,10 +116,9 @@ def encode(record: Record, arrays: Mapping[str, Array], codec: Codec) -> bytes:
         strings |= {"sample_rate": str(record.sample_rate), "codec": codec}
         if codec == "flac":
             rate = record.sample_rate
-            file = io.BytesIO()
             stream_rate = rate if rate <= _FLAC_MAX_RATE else _FLAC_FALLBACK_RATE
-            soundfile.write(file, arrays["audio"], stream_rate, format="FLAC", subtype="PCM_16")
-            arrays = {**arrays, "audio": np.frombuffer(file.getvalue(), np.uint8)}
+            flac = encode_audio(arrays["audio"], stream_rate, "FLAC", "PCM_16")
+            arrays = {**arrays, "audio": np.frombuffer(flac, np.uint8)}
     if record.fields:
         strings["fields"] = json.dumps(dict(record.fields), ensure_ascii=False, sort_keys=True)
     return blob.pack(arrays, strings)
@@ -141,6 +139,6 @@ def decode(data: bytes, names: Collection[str] | None = None) -> dict[str, Any]:
     if "sample_rate" in record:
         record["sample_rate"] = int(record["sample_rate"])
     if record.pop("codec", None) == "flac" and "audio" in arrays:
-        arrays["audio"] = soundfile.read(io.BytesIO(arrays["audio"].tobytes()), dtype="int16")[0]
+        arrays["audio"] = decode_pcm16(arrays["audio"].data)
     record.update(arrays)
     return record

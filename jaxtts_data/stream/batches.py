@@ -26,7 +26,7 @@ from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream import bucket_file
 from jaxtts_data.stream.filling import ROW_LEAVES, Batch, Filler
 from jaxtts_data.stream.fingerprint import fingerprint_parts
-from jaxtts_data.stream.planning import make_plan
+from jaxtts_data.stream.planning import make_plan, warn_of_exclusions
 from jaxtts_data.stream.report import Report, make_report
 from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.stream.sizing import BucketEntry, Sizing
@@ -53,7 +53,8 @@ class Batches:
             to draw all records equally often; or "auto", which is the recipe's choice on an
             endless training stream and None otherwise.
         epochs: How often each record comes. None is endless.
-        on_error: "mask" puts filler in the place of a damaged record, and logs it.
+        on_error: "mask" puts filler in the place of a damaged record, and logs it. A sound
+            record whose prompt clip is damaged is kept, with `RowFlag.STAND_IN`.
         compact: Send audio as int16 where that loses nothing, and leave out what a device can
             derive. `recipe.expand(batch)`, called in the jitted step, gives the ordinary batch.
     """
@@ -80,7 +81,14 @@ class Batches:
             )
         if isinstance(recipe, type) or not hasattr(recipe, "spec"):
             raise OptionError(f"recipe must be an instance such as XTTS(...), not {recipe!r}.")
-        if not isinstance(weights, Weights):
+        if not isinstance(weights, Weights | str | None):
+            raise OptionError(
+                f"weights goes by group, so it cannot be a {type(weights).__name__}. Pass "
+                '"language", "speaker" or "corpus", or shares such as Weights("speaker", '
+                'shares={"ann": 2, "bob": 1}). To draw some records more often, select them and '
+                'weigh the parts of a Corpus.concat with Weights("corpus", shares=...).'
+            )
+        if isinstance(weights, str):
             one_of("weights", weights, ("auto", "language", "speaker", "corpus", None))
         one_of("on_error", on_error, ("raise", "mask"))
         if one_of("compact", compact, (True, False)) and not hasattr(recipe, "expand"):
@@ -98,6 +106,7 @@ class Batches:
         sizing = Sizing(batch_size, batch_seconds, batch_multiple, max_shapes, entries)
         self._arguments = (corpus, recipe, sizing, weights, epochs, whole("seed", seed, -math.inf))
         self._start((on_error == "mask", compact), Shard())
+        warn_of_exclusions(self._plan)
 
     def _start(self, filling: tuple[bool, bool], shard: Shard) -> None:
         self._plan = make_plan(*self._arguments)

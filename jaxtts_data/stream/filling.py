@@ -3,8 +3,7 @@
 import copy
 import functools
 import itertools
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +22,7 @@ from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Overlap, Reader
 from jaxtts_data.stream.sizing import needed_widths
 from jaxtts_data.transforms.pad import Canvas, Layout
-
-_log = logging.getLogger("jaxtts_data")
+from jaxtts_data.wording import log
 
 Batch = dict[str, Array]
 ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
@@ -39,9 +37,19 @@ class _Row:
     widths: Mapping[str, int]
     reader: Reader
     turn: tuple[int, int] | None
+    on_damage: Callable[[DamageError, str], None]
+    flags: int = 0
 
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
         return self.reader.read(position, corpus)
+
+    def try_read(self, position: int, corpus: Corpus | None = None) -> Example | None:
+        try:
+            return self.read(position, corpus)
+        except DamageError as error:
+            self.on_damage(error, "A row goes without a record that it would have drawn on.")
+            self.flags |= RowFlag.STAND_IN
+            return None
 
     def pick(self, stream: str, size: int) -> int:
         if self.turn is None:
@@ -97,9 +105,7 @@ class Filler:
                     repeat = rows[place] % repeats
                     examples.append(self._example(bucket, position, record, turn, repeat))
             except DamageError as error:
-                if not self._mask_damage:
-                    raise
-                self._log_once(error)
+                self._on_damage(error, "A row was replaced by filler.")
                 return RowFlag.FILLER | RowFlag.UNREADABLE
             except Exception as error:
                 raise self._naming(position, error) from error
@@ -136,8 +142,12 @@ class Filler:
         self, bucket: int, position: int, record: Example, turn: tuple[int, int] | None, repeat: int
     ) -> Example:
         key = at(*turn) if turn else at(derive(0, record["id"]), repeat)
-        row = _Row(position, Random(key), self._plan.buckets[bucket].widths, self._reader, turn)
-        return self._plan.spec.example(dict(record), row)
+        widths = self._plan.buckets[bucket].widths
+        row = _Row(position, Random(key), widths, self._reader, turn, self._on_damage)
+        example = self._plan.spec.example(dict(record), row)
+        if row.flags:
+            example = example | {"row_flags": example.get("row_flags", 0) | row.flags}
+        return example
 
     def _filler(self, bucket: int) -> tuple[int, Example]:
         """A real example, the same on every host. Rows of zeros give NaN in most models."""
@@ -166,10 +176,13 @@ class Filler:
         fitting = fits(plan.buckets[bucket], needed_widths(plan.spec, others))
         yield from map(int, np.flatnonzero(others)[fitting])
 
-    def _log_once(self, error: DamageError) -> None:
+    def _on_damage(self, error: DamageError, outcome: str) -> None:
+        """Raises the error, or with `on_error="mask"` logs it once."""
+        if not self._mask_damage:
+            raise error
         if str(error) not in self._logged:
             self._logged.add(str(error))
-            _log.warning("A row was replaced by filler. %s", error)
+            log.warning("%s %s", outcome, error)
 
     def _naming(self, position: int, error: Exception) -> Error:
         """An error that names the record. Grain would take a StopIteration for the stream's end."""

@@ -1,6 +1,5 @@
 """Everything that is settled before any record is read."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,9 +14,10 @@ from jaxtts_data.recipes import rules
 from jaxtts_data.recipes.spec import Recipe, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.sizing import Sizing, needed_widths
-from jaxtts_data.wording import counted
+from jaxtts_data.wording import counted, log
 
-_log = logging.getLogger("jaxtts_data")
+# Leaving out a larger share of the records than this is worth a warning.
+_QUIET_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,16 +93,12 @@ def make_plan(
     used = sizes(assigned, len(buckets)) > 0
     bucket_of = np.full(len(corpus), -1, np.int16)
     bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
-    if strays := int((assigned < 0).sum()):
+    if (assigned < 0).any():
         longest = ", ".join(f"{axis}={values.max()}" for axis, values in lengths.items())
         fix = f"Add a bucket that is wide enough: the longest records need {longest}."
         excluded.append(Rule("no_bucket", eligible & (bucket_of < 0), "beyond every bucket", fix))
         if not used.any():
             raise OptionError(rules.nothing_fits(name, excluded))
-        _log.warning(
-            "Left out: %s that fit none of the given buckets. See report().ids('no_bucket').",
-            counted(strays, "record"),
-        )
         groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
 
     kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
@@ -120,6 +116,28 @@ def make_plan(
         group_names=group_names,
         schedule=Schedule(bucket_of, [bucket.rows for bucket in kept], groups, epochs, seed),
     )
+
+
+def warn_of_exclusions(plan: Plan) -> None:
+    """Logs it if many records are left out, or any that the user's own buckets cannot hold."""
+    unwanted = [rule for rule in plan.excluded if rule.reason != "zero_weight"]
+    counts = [int(rule.mask.sum()) for rule in unwanted]
+    many = sum(counts) > _QUIET_SHARE * len(plan.corpus)
+    if many or any(rule.reason == "no_bucket" for rule in unwanted):
+        largest_first = sorted(zip(counts, unwanted, strict=True), key=lambda pair: -pair[0])
+        log.warning(
+            "%s leaves out %s of %s. report().ids(reason) lists them.\n%s",
+            type(plan.recipe).__name__,
+            f"{sum(counts):,}",
+            counted(len(plan.corpus), "record"),
+            "\n".join(f"  {rule.reason}: {explain(rule, count)}" for count, rule in largest_first),
+        )
+
+
+def explain(rule: Rule, count: int) -> str:
+    """How many records a rule applies to, why, and what to do."""
+    detail = rule.detail(np.flatnonzero(rule.mask)) if rule.detail else ""
+    return " ".join(filter(None, [f"{count:,} {rule.why or 'records'}.", rule.fix, detail]))
 
 
 def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array) -> Groups | None:

@@ -11,8 +11,8 @@ from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.buckets import outliers
 from jaxtts_data.recipes.spec import Axis, Rule
-from jaxtts_data.stream.planning import Plan
-from jaxtts_data.wording import counted, some_of, table
+from jaxtts_data.stream.planning import Plan, explain
+from jaxtts_data.wording import as_lines, counted, some_of, table
 
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 _MOST_GROUPS = 20
@@ -75,25 +75,25 @@ class Report:
             f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
             f"{counted(len(self.buckets), 'shape')}, {length}",
             "",
-            table(self._bucket_rows()),
+            *table(self._bucket_rows()).splitlines(),
         ]
         if self.padding_by_shapes:
             rows = [["shapes", *(f"{axis} padding" for axis in self.padding)]]
             for shapes, padding in self.padding_by_shapes.items():
                 rows.append([str(shapes), *(f"{share:.1%}" for share in padding.values())])
-            lines += ["", "With other numbers of shapes:", table(rows)]
+            lines += ["", "With other numbers of shapes:", *table(rows).splitlines()]
         for title, counts in (("Excluded", self.excluded), ("Also counted", self.counted)):
             if counts:
                 lines += ["", f"{title}:"]
             for reason, count in counts.items():
                 rule = self._rules[reason]
-                lines.append(f"  {reason}: {count:,} {rule.why or 'records'}. {rule.fix}".rstrip())
+                lines.append(f"  {reason}: {explain(rule, count)}")
         if self.shares:
             shares = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in self.shares.items())
             lines += ["", f"Shares of the rows: {shares}"]
         if self.notes:
             lines += ["", *self.notes]
-        return "\n".join(lines)
+        return as_lines(lines)
 
     def _repr_html_(self) -> str:
         from jaxtts_data.display.report import report_html
@@ -213,6 +213,13 @@ def _bucket_notes(plan: Plan) -> list[str]:
                 f"Records repeat within a batch: the bucket {bucket.widths} has "
                 f"{counted(len(deck.members), 'record')} for {deck.rows} rows. Use smaller batches."
             )
+    few = [deck for deck in plan.schedule.decks if len(deck.members) < 2 * deck.rows]
+    if few and plan.schedule.epochs != 1:
+        notes.append(
+            f"The same few batches come again and again: {len(few)} of "
+            f"{counted(len(plan.buckets), 'bucket')} hold under two batches of records, so the "
+            "same records meet on every pass. Lower max_shapes or the batch size, or add records."
+        )
     if plan.groups and any(deck.can_repeat for deck in plan.schedule.decks):
         notes.append(
             "A record can repeat within a batch, because some weight groups have few records in "

@@ -160,7 +160,7 @@ def test_what_is_not_audio(stored):
 def test_floats_beyond_one_are_clipped_and_counted(dst):
     corpus, summary = write([Utterance("a", audio=encoded(TONE * 3, subtype="FLOAT"))], dst)
     np.testing.assert_allclose(corpus[0]["audio"], (TONE * 3).clip(-1, 1), atol=1e-4)
-    assert summary.notes == {"clipped": 1}
+    assert summary.notes == {"clipped": 1, "rounded_to_16_bits": 1}
 
 
 def test_mixed_rates_are_kept_or_resampled(tmp_path):
@@ -180,6 +180,6 @@ def test_long_recordings_are_cut_into_equal_pieces(format, tmp_path):
     assert column(corpus, "duration") == [18.75] * 4 + [75]
     pieces = np.concatenate([pcm(corpus[n]) for n in range(4)])
     np.testing.assert_array_equal(pieces, pcm(corpus[4]))
-    assert summary.notes == {"cut_into_pieces": 1}
+    assert summary.notes == {"cut_into_pieces": 1, "not_cut_because_of_text_or_arrays": 1}
     with pytest.raises(jd.InputError, match="2 duplicate_id"):
         write(rows, tmp_path / "cut", piece_seconds=20, append=True)
