@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import CHARACTERS, first
+from .support import CHARACTERS, clip, first, write
+from .text.vocabularies import write_vocabulary
 
 
 class Counting:
@@ -120,3 +122,67 @@ def test_without_a_cache_only_the_view_is_tokenized(corpus):
     tokenizer, view = Counting(), corpus.select(language="de")
     assert all_ids(view, tokenizer) == expected(view)
     assert tokenizer.calls == 10
+
+
+@pytest.fixture
+def xtts_tokenizer(tmp_path):
+    added = ["[SPACE]", "[en]", "[zh-cn]", "[ko]"]
+    return jd.text.XTTSTokenizer(write_vocabulary(tmp_path / "vocab.json", added))
+
+
+@pytest.mark.parametrize(
+    ("library", "language", "text"), [("pypinyin", "zh", "你"), ("hangul_romanize", "ko", "물")]
+)
+def test_a_missing_romaniser_is_no_verdict_on_the_records(
+    xtts_tokenizer, tmp_path, monkeypatch, library, language, text
+):
+    pytest.importorskip(library)
+    mixed = write(tmp_path / "mixed", [clip(0), clip(1, text=text, language=language)])
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, library, None)
+        with pytest.raises(ImportError, match=rf"needs {library}.*pip install .*\[{language}\]"):
+            jd.text.Tokens(mixed, xtts_tokenizer)
+        assert not jd.text.Tokens(mixed.select(language="en"), xtts_tokenizer).failed.any()
+    assert all_ids(mixed, xtts_tokenizer)[1] == xtts_tokenizer.encode(text, language)
+
+
+def test_another_release_of_a_romaniser_has_its_own_cache(
+    xtts_tokenizer, corpus, cache, tmp_path, monkeypatch
+):
+    before = jd.text.Tokens(corpus, xtts_tokenizer).fingerprint, xtts_tokenizer.fingerprint
+    (tmp_path / "site/pypinyin-99.dist-info").mkdir(parents=True)
+    (tmp_path / "site/pypinyin-99.dist-info/METADATA").write_text("Name: pypinyin\nVersion: 99")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert importlib.metadata.version("pypinyin") == "99"
+    after = jd.text.Tokens(corpus, xtts_tokenizer).fingerprint, xtts_tokenizer.fingerprint
+    assert after == before
+    assert len(list(cache.glob("*.arrow"))) == 2
+
+
+def details(corpus, recipe):
+    rules = [rule for rule in recipe.spec(corpus).exclude if rule.detail and rule.mask.any()]
+    return {rule.reason: rule.detail(np.flatnonzero(rule.mask)) for rule in rules}
+
+
+@pytest.mark.parametrize("recipe", [jd.recipes.TextToSpeech, jd.recipes.XTTS])
+def test_an_exclusion_names_the_unknown_characters(recipe, xtts_tokenizer, tmp_path):
+    texts = ["The cafe\u0301, 2", "əŋə the cafe\u0301", "Θ \x1b 2"]
+    corpus = write(tmp_path / "ipa", [clip(n, text=text) for n, text in enumerate(texts)])
+    assert details(corpus, recipe(tokenizer=CHARACTERS)) == {
+        "unknown_token": "Unknown characters: 'ə', 'θ', '\\x1b'. Make a tokenizer that knows them "
+        'with CharacterTokenizer.from_texts(corpus.column("text")).'
+    }
+    named = details(corpus, recipe(tokenizer=xtts_tokenizer))["unknown_token"]
+    assert named == "Unknown characters: '\u0301', 'ə', 'ŋ', 'θ', '\\x1b'."
+    ported, later = (
+        recipe(tokenizer=jd.text.DLASTokenizer(tmp_path / "vocab.json", form=form))
+        for form in ("ported", "later")
+    )
+    assert "'ə'" in details(corpus, ported)["unknown_token"]
+    assert details(corpus, later) == {"untokenizable": "Refused characters: 'ə', 'Θ'."}
+
+
+def test_a_corpus_with_nothing_left_names_them_too(tmp_path):
+    corpus = write(tmp_path / "ipa", [clip(0, text="ʃə")])
+    with pytest.raises(jd.OptionError, match=r"Unknown characters: 'ʃ', 'ə'\. .*from_texts"):
+        jd.Batches(corpus, jd.recipes.TextToSpeech(tokenizer=CHARACTERS), batch_size=1)

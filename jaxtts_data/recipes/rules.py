@@ -1,5 +1,6 @@
 """Eligibility rules that several recipes share."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from jaxtts_data.audio import Array
 from jaxtts_data.recipes.spec import Rule
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens
+from jaxtts_data.text.unknown import refused_characters, unknown_characters
 
 
 def too_long(samples: Array, option: str, limit: int, rate: float) -> Rule:
@@ -24,18 +26,33 @@ def too_many_tokens(tokens: Tokens, option: str, limit: int) -> Rule:
 
 
 def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
-    """Blank text, text that the tokenizer refuses, and text with unknown tokens."""
+    """Blank text, text that the tokenizer refuses, and text with unknown tokens.
+
+    `unknown` marks the records with id 0 or 1, for a recipe whose original keeps those for padding
+    and "unknown". It does not apply to a Hugging Face tokenizer: T5 ends every text with 1.
+    """
+    corpus, adapter = tokens._corpus, tokens._adapter
+    mask, reserved = tokens.reserved, adapter.reserved_ids
+    if unknown is not None and not adapter.is_hugging_face:
+        mask, reserved = mask | (unknown & (tokens.lengths > 0)), reserved | {0, 1}
     first = tokens.error(int(tokens.failed.argmax())) if tokens.failed.any() else ""
     return [
         Rule(
             "blank_text", tokens.blank, "without text", "Convert the corpus with its transcripts."
         ),
-        Rule("untokenizable", tokens.failed, "with text that the tokenizer refuses", first or ""),
+        Rule(
+            "untokenizable",
+            tokens.failed,
+            "with text that the tokenizer refuses",
+            first or "",
+            detail=functools.partial(refused_characters, corpus, adapter),
+        ),
         Rule(
             "unknown_token",
-            tokens.reserved if unknown is None else tokens.reserved | unknown,
+            mask,
             "with a token that is unknown or reserved",
             "Clean the text, or use a vocabulary that covers it.",
+            detail=functools.partial(unknown_characters, corpus, adapter, reserved),
         ),
     ]
 
@@ -71,4 +88,7 @@ def nothing_fits(what: str, rules: Sequence[Rule]) -> str:
         return f"No record fits {what}: the corpus is empty. Check what was selected from it."
     rules = sorted(rules, key=lambda rule: -int(rule.mask.sum()))
     counts = "; ".join(f"{rule.mask.sum():,} {rule.why or rule.reason}" for rule in rules)
-    return "\n".join([f"No record fits {what}: {counts}.", *(r.fix for r in rules if r.fix)])
+    lines = [f"No record fits {what}: {counts}."]
+    for rule in rules:
+        lines += [rule.fix, rule.detail(np.flatnonzero(rule.mask)) if rule.detail else ""]
+    return "\n".join(filter(None, lines))

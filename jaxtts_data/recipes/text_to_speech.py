@@ -15,8 +15,9 @@ from jaxtts_data.options import check_types, positive
 from jaxtts_data.recipes import arrays, compact, rules
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
-from jaxtts_data.text.cache import Tokens, check_tokenizer
-from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.text.adapter import check_tokenizer
+from jaxtts_data.text.cache import Tokens
+from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.pad import Field, Size, holds, length_mask
 from jaxtts_data.wording import some_of
 
@@ -34,7 +35,8 @@ class TextToSpeech:
         audio   (B, samples) float32       <array>  (B, ...) int32, float32 or bool
 
     Attributes:
-        tokenizer: Without one there are no `tokens`, and records need no text.
+        tokenizer: Ours, Hugging Face's or your own. Without one there are no `tokens`, and records
+            need no text.
         sample_rate: By default the mel's, or else the corpus's own.
         return_audio: By default, whether the corpus has any. If neither it nor a mel is wanted,
             records need none.
@@ -49,7 +51,7 @@ class TextToSpeech:
         train: This recipe draws nothing, so evaluation gets the same examples.
     """
 
-    tokenizer: Tokenizer | None = None
+    tokenizer: AnyTokenizer | None = None
     sample_rate: int | None = None
     return_audio: bool | None = None
     mel: Mel | None = None

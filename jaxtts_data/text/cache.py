@@ -20,15 +20,20 @@ import pyarrow as pa
 
 from jaxtts_data.audio import Array
 from jaxtts_data.digest import digest
-from jaxtts_data.errors import CorpusError, InputError, OptionError
+from jaxtts_data.errors import CorpusError, MissingExtraError
 from jaxtts_data.files import cache_folder, replacing
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.folder import Folder
-from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.text import romanisers
+from jaxtts_data.text.adapter import NO_IDS, Adapter
+from jaxtts_data.text.adapter import check_tokenizer as check_tokenizer
+from jaxtts_data.text.adapter import fingerprint_of as fingerprint_of
+from jaxtts_data.text.protocol import AnyTokenizer
 
 _log = logging.getLogger("jaxtts_data")
 
-_VERSION = 1
+# Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.
+_VERSION = 2
 _PIECE_RECORDS = 65_536
 _SCHEMA = pa.schema(
     {
@@ -45,15 +50,11 @@ _SCHEMA = pa.schema(
 _SUMMARY = ("length", "lowest", "crc", "blank", "reserved")
 
 
-def encode(tokenizer: Tokenizer, text: str, language: str) -> Array:
-    return np.array(tokenizer.encode(text, language), np.int32, ndmin=1)
-
-
 class Tokens:
     """The token ids of every record of a corpus. `tokens[i]` is a read-only int32 array.
 
-    They are cached on disk if the tokenizer has a `fingerprint`: in `JAXTTS_CACHE_DIR`, or else
-    in `jaxtts_data` under the user's cache folder.
+    They are cached on disk if the tokenizer has a `fingerprint` or is Hugging Face's: in
+    `JAXTTS_CACHE_DIR`, or else in `jaxtts_data` under the user's cache folder.
 
     Attributes:
         lengths: Each record's number of tokens.
@@ -64,15 +65,15 @@ class Tokens:
         fingerprint: A hash of all the ids.
     """
 
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer) -> None:
-        check_tokenizer(tokenizer)
+    def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer) -> None:
+        self._adapter = Adapter(tokenizer)
         self._corpus = corpus
-        tables = {}
+        fingerprint, tables = fingerprint_of(tokenizer), {}
         for folder in {part.folder for part in corpus._parts}:
             wanted = np.zeros(len(folder), bool)
             for part in (part for part in corpus._parts if part.folder is folder):
                 wanted[slice(None) if part.positions is None else part.positions] = True
-            tables[folder] = _Table(folder, tokenizer, wanted)
+            tables[folder] = _Table(folder, self._adapter, fingerprint, wanted)
         self._tables = [tables[part.folder] for part in corpus._parts]
 
         def column(name: str) -> Array:
@@ -99,40 +100,24 @@ class Tokens:
         return message
 
 
-def check_tokenizer(tokenizer: object) -> None:
-    # A str has an `encode` too, and a vocabulary's path is the likeliest mistake.
-    if isinstance(tokenizer, str | type) or not callable(getattr(tokenizer, "encode", None)):
-        raise OptionError(
-            f"tokenizer must be an object with encode(text, language), not {tokenizer!r}. "
-            'For example: jaxtts_data.text.XTTSTokenizer("vocab.json").'
-        )
-
-
-def fingerprint_of(tokenizer: object) -> str | None:
-    """What identifies a tokenizer's ids. A subclass of ours needs its own `fingerprint`."""
-    own, *bases = type(tokenizer).__mro__
-    inherited = "fingerprint" not in vars(own) and not own.__module__.startswith("jaxtts_data.")
-    if inherited and any(
-        base.__module__.startswith("jaxtts_data.") and base is not Tokenizer for base in bases
-    ):
-        return None
-    fingerprint = getattr(tokenizer, "fingerprint", None)
-    reserved = sorted(map(int, getattr(tokenizer, "reserved_ids", ())))
-    return digest(own.__qualname__, str(fingerprint), reserved) if fingerprint else None
-
-
 class _Table:
     """One folder's tokens: all of them if they can be kept, and else the `wanted` records'."""
 
-    def __init__(self, folder: Folder, tokenizer: Tokenizer, wanted: Array) -> None:
+    def __init__(
+        self, folder: Folder, adapter: Adapter, fingerprint: str | None, wanted: Array
+    ) -> None:
         self.path: Path | None = None
         pieces = None
-        if fingerprint := fingerprint_of(tokenizer):
-            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint)[:32]
-            self.path = cache_folder() / f"tokens-{name}.arrow"
-            pieces = _read(self.path, len(folder)) or _fill(self.path, folder, tokenizer)
+        if fingerprint:
+            # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
+            # installing one must not keep a run in English from resuming.
+            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, romanisers.versions())
+            self.path = cache_folder() / f"tokens-{name[:32]}.arrow"
+            # If a wanted record needs the missing extra too, it is raised again below.
+            with contextlib.suppress(MissingExtraError):
+                pieces = _read(self.path, len(folder)) or _fill(self.path, folder, adapter)
         if pieces is None:
-            pieces = list(_tokenize(folder, tokenizer, wanted))
+            pieces = list(_tokenize(folder, adapter, wanted))
         self.table = pa.Table.from_batches(pieces, _SCHEMA)
         self._starts = [0, *itertools.accumulate(len(piece) for piece in pieces)]
         self._pieces = [
@@ -170,7 +155,7 @@ def _read(path: Path, records: int) -> list[pa.RecordBatch] | None:
     return pieces if sum(map(len, pieces)) == records else None
 
 
-def _fill(path: Path, folder: Folder, tokenizer: Tokenizer) -> list[pa.RecordBatch] | None:
+def _fill(path: Path, folder: Folder, adapter: Adapter) -> list[pa.RecordBatch] | None:
     """Writes the cache file, unless another process does so first. None if it cannot be written."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -181,7 +166,7 @@ def _fill(path: Path, folder: Folder, tokenizer: Tokenizer) -> list[pa.RecordBat
             if pieces := _read(path, len(folder)):
                 return pieces
             with replacing(path) as temporary, pa.ipc.new_file(str(temporary), _SCHEMA) as writer:
-                for piece in _tokenize(folder, tokenizer):
+                for piece in _tokenize(folder, adapter):
                     writer.write_batch(piece)
     except OSError as error:
         _log.warning(
@@ -196,16 +181,18 @@ def _fill(path: Path, folder: Folder, tokenizer: Tokenizer) -> list[pa.RecordBat
 
 
 def _tokenize(
-    folder: Folder, tokenizer: Tokenizer, wanted: Array | None = None
+    folder: Folder, adapter: Adapter, wanted: Array | None = None
 ) -> Iterator[pa.RecordBatch]:
-    reserved = np.array(sorted(getattr(tokenizer, "reserved_ids", ())), np.int32)
+    reserved = np.array(sorted(adapter.reserved_ids), np.int32)
     positions = itertools.count()
     for texts in folder.index_batches(["text", "language"], _PIECE_RECORDS):
         rows, errors, blank = [], [], []
         for text, language, position in zip(*texts.to_pydict().values(), positions, strict=False):
             blank.append(not text.strip() or (wanted is not None and not wanted[position]))
             try:
-                ids, error = (_NO_IDS, None) if blank[-1] else _attempt(tokenizer, text, language)
+                ids, error = (NO_IDS, None) if blank[-1] else adapter.attempt(text, language)
+            except MissingExtraError:
+                raise
             except Exception as fault:
                 fault.add_note(
                     f"While tokenizing record {folder.cell('id', position)!r} of {folder.path}. "
@@ -231,20 +218,6 @@ def _tokenize(
         }
         columns["check"] = np.full(len(rows), _check(columns), np.uint32)
         yield pa.RecordBatch.from_pydict(columns, _SCHEMA)
-
-
-_NO_IDS = np.zeros(0, np.int32)
-
-
-def _attempt(tokenizer: Tokenizer, text: str, language: str) -> tuple[Array, str | None]:
-    """A text's ids, or why it has none. Faults that are not the text's own are raised."""
-    try:
-        ids = encode(tokenizer, text, language)
-    except (ValueError, LookupError, ArithmeticError, NotImplementedError) as error:
-        return _NO_IDS, str(error) if isinstance(error, InputError) else repr(error)
-    if ids.ndim != 1:
-        raise OptionError(f"tokenizer.encode must return a flat list of ids, not {ids.shape}.")
-    return ids, None if len(ids) else "The tokenizer gave no tokens."
 
 
 def _check(columns: dict[str, Any]) -> int:

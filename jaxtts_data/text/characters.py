@@ -3,12 +3,15 @@
 import functools
 import hashlib
 import json
+import math
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Self, SupportsInt
+
+import pyarrow as pa
 
 from jaxtts_data.errors import InputError, OptionError
 
@@ -68,13 +71,14 @@ class CharacterTokenizer:
                 )
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str], *, lowercase: bool = True) -> Self:
+    def from_texts(cls, texts: str | Iterable[str | None], *, lowercase: bool = True) -> Self:
         """Returns a tokenizer of the characters in `texts`, in code point order.
 
+        `texts` is one text or many, such as `corpus.column("text")`. Missing ones are passed over.
         Other texts give other ids, so save `alphabet` with the checkpoint.
         """
         seen: set[str] = set()
-        for text in texts:
+        for text in _strings(texts):
             seen.update(_clean(text, lowercase))
         if not seen:
             raise InputError("The texts hold no characters. Pass a corpus's transcripts.")
@@ -120,6 +124,29 @@ class CharacterTokenizer:
 @functools.lru_cache(maxsize=16)
 def _ids(alphabet: str) -> dict[str, int]:
     return {character: i for i, character in enumerate(alphabet, _FIRST_ID)}
+
+
+def _strings(texts: object) -> Iterator[str]:
+    advice = 'Pass the transcripts, such as corpus.column("text").'
+    if isinstance(texts, str):
+        texts = [texts]
+    # A table or a dict would give the names of its columns, or its keys.
+    is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")
+    if is_table or not isinstance(texts, Iterable):
+        raise InputError(f"texts must be strings, not a {type(texts).__name__}. {advice}")
+    for number, text in enumerate(texts):
+        if isinstance(text, pa.Scalar):
+            text = text.as_py()
+        if isinstance(text, str):
+            yield text
+        elif not _is_missing(text):
+            raise InputError(f"texts[{number}] is {text!r:.60}, which is not a string. {advice}")
+
+
+def _is_missing(cell: object) -> bool:
+    """Whether it is None, or the NaN or NA that pandas puts in an empty cell."""
+    is_nan = isinstance(cell, float) and math.isnan(cell)
+    return cell is None or is_nan or type(cell).__name__ == "NAType"
 
 
 def _lower(text: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, SupportsInt
 
 from jaxtts_data.errors import InputError, OptionError
-from jaxtts_data.text import english
+from jaxtts_data.text import english, spelling
 from jaxtts_data.text.transliteration import to_lower_ascii
 from jaxtts_data.text.vocabulary import SPACE, Vocabulary
 
@@ -63,14 +63,15 @@ class DLASTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        rules = f"{self.form}-{_CLEANING_VERSION}-{english.spelling_version()}"
+        rules = f"{self.form}-{_CLEANING_VERSION}-{spelling.version()}"
         return f"dlas-{rules}-{self._vocabulary.digest}"
 
     def clean(self, text: str, language: str = "", /) -> str:
         """Returns the text as the vocabulary sees it. The language has no effect."""
         if self.form == "ported":
             return text.strip().lower()
-        text = english.expand_abbreviations(english.expand_numbers_dlas(to_lower_ascii(text)))
+        text = english.expand_numbers(to_lower_ascii(text))
+        text = spelling.expand_abbreviations(text, english.ABBREVIATIONS)
         text = _WHITESPACE.sub(" ", text).translate(_PUNCTUATION)
         return "" if text in _DROPPED_WHEN_ALONE else text
 

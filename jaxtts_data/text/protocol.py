@@ -1,7 +1,7 @@
 """What a recipe needs from a tokenizer."""
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from jaxtts_data.errors import InputError
 
@@ -9,6 +9,9 @@ from jaxtts_data.errors import InputError
 @runtime_checkable
 class Tokenizer(Protocol):
     """Any object with an `encode` method. Coqui's `VoiceBpeTokenizer` is one.
+
+    Recipes also take an `encode(text)` without the language, and the tokenizers of Hugging Face's
+    `transformers` and `tokenizers` as they are.
 
     Two attributes are optional:
 
@@ -25,6 +28,10 @@ class Tokenizer(Protocol):
         "pt-br", and is "" if the corpus has none.
         """
         ...
+
+
+# What recipes take. Other libraries' classes have no type in common.
+AnyTokenizer: TypeAlias = Tokenizer | Any
 
 
 class UnsupportedTextError(InputError):

@@ -1,5 +1,7 @@
 """The text front end of Coqui's XTTS."""
 
+import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -7,55 +9,26 @@ from dataclasses import dataclass, field
 from typing import ClassVar, SupportsInt
 
 from jaxtts_data.errors import InputError
-from jaxtts_data.text import english
+from jaxtts_data.text import chinese, romanisers, spelling
 from jaxtts_data.text.protocol import UnsupportedTextError
+from jaxtts_data.text.readings import READINGS, SYMBOLS
 from jaxtts_data.text.vocabulary import SPACE, Vocabulary
 
-# Raise this whenever a text's ids or error change, here or in english.py: it keys the token cache.
+# Raise this whenever a text's ids change. Stored runs hold it, so for a text that only gets another
+# error, or is no longer refused, raise the version in cache.py instead.
 _CLEANING_VERSION = 1
 
-_SYMBOLS = {
-    "&": "and",
-    "@": "at",
-    "%": "percent",
-    "#": "hash",
-    "$": "dollar",
-    "£": "pound",
-    "°": "degree",
-}
-_SYMBOL = re.compile(f"[{''.join(_SYMBOLS)}]")
-_DIGIT_OR_SYMBOL = re.compile(rf"[\d{''.join(_SYMBOLS)}]")
-
-# What Coqui would expand in each language besides English. Text without these is only lower-cased.
-_ABBREVIATIONS = {
-    language: re.compile(rf"\b{pattern}", re.IGNORECASE)
-    for language, pattern in {
-        "ar": r"(?!)",
-        "cs": r"(dr|ing|p)\.",
-        "de": r"(co|dr|fr|jr|st)\.",
-        "es": r"(co|dra?|jr|ltd|sra?|st)\.",
-        "fr": r"(co|dr|jr|ltd|mme|mr|st)\.",
-        "hu": r"(b|dr|nőv)\.",
-        "it": r"(co|dr|jr|ltd|sig|st)\.",
-        "nl": r"(dhr|dr|jhr|mevr)\.",
-        "pl": r"(dr|jr|m|p|sw)\.",
-        "pt": r"(co|dra?|jr|ltd|sra?|st)\.",
-        "ru": r"(г-жа|г-н|д-р)\b",
-        "tr": r"(b|byk|dr)\.",
-    }.items()
-}
-_LANGUAGES = sorted({"en", "hi", *_ABBREVIATIONS})
-_ROMANISED = ("ja", "ko", "zh")
-_USE_COQUI = "pass Coqui's VoiceBpeTokenizer as the tokenizer"
+_TAGS = {code: f"[{code}]" for code in sorted({*READINGS, "hi", "ja"})} | {"zh": "[zh-cn]"}
+_CURRENCIES = {"£": "GBP", "$": "USD", "€": "EUR"}
+_AMOUNT = r"[0-9.,]*[0-9]"
 
 
 @dataclass(frozen=True, init=False)
 class XTTSTokenizer:
     """Gives the ids of Coqui's `VoiceBpeTokenizer`, or raises `UnsupportedTextError`.
 
-    English and Hindi are covered in full. Text in ar, cs, de, es, fr, hu, it, nl, pl, pt, ru or tr
-    must have its numbers, symbols and abbreviations written out. Chinese, Japanese and Korean are
-    not covered.
+    It covers all 17 languages of XTTS. Chinese, Japanese and Korean need the extras `zh`, `ja` and
+    `ko`.
 
     Args:
         path: The checkpoint's `vocab.json`. It is read once, and held by content.
@@ -69,7 +42,7 @@ class XTTSTokenizer:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         vocabulary = Vocabulary.load(path)
-        languages = frozenset(code for code in _LANGUAGES if vocabulary.has(f"[{code}]"))
+        languages = frozenset(code for code, tag in _TAGS.items() if vocabulary.has(tag))
         if not languages or not vocabulary.has(SPACE):
             raise InputError(
                 f"{path} is not an XTTS vocabulary: it needs {SPACE} and a language tag such as "
@@ -86,7 +59,7 @@ class XTTSTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        return f"xtts-{_CLEANING_VERSION}-{english.spelling_version()}-{self._vocabulary.digest}"
+        return f"xtts-{_CLEANING_VERSION}-{spelling.version()}-{self._vocabulary.digest}"
 
     def clean(self, text: str, language: str, /) -> str:
         """Returns the text as the vocabulary sees it: lower case, with numbers in words."""
@@ -97,10 +70,11 @@ class XTTSTokenizer:
         language = _base_language(language)
         if language not in self._languages:
             raise UnsupportedTextError(
-                f"The vocabulary has no [{language}] tag. Use the vocab.json of a checkpoint that "
-                "knows this language, or leave it out with corpus.select."
+                f"The vocabulary has no {_TAGS[language]} tag. Use the vocab.json of a checkpoint "
+                "that knows this language, or leave it out with corpus.select."
             )
-        return self._vocabulary.encode(f"[{language}]{_clean(text, language)}".replace(" ", SPACE))
+        tagged = _TAGS[language] + _clean(text, language)
+        return self._vocabulary.encode(tagged.replace(" ", SPACE))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """Returns the tag and the cleaned text. Padding is dropped and `[UNK]` is shown."""
@@ -112,40 +86,66 @@ class XTTSTokenizer:
 
 def _base_language(language: str) -> str:
     base = language.lower().replace("_", "-").partition("-")[0]
-    if base in _LANGUAGES:
+    if base in _TAGS:
         return base
     if not base:
         raise UnsupportedTextError(
             "The record has no language, and XTTS starts every text with a language tag. "
             "Convert the corpus with --language, such as --language en."
         )
-    if base in _ROMANISED:
-        raise UnsupportedTextError(
-            f"XTTSTokenizer cannot romanise language {base!r} as Coqui does. For it, {_USE_COQUI}."
-        )
     raise UnsupportedTextError(
         f"XTTS has no text rules for language {base!r}. Convert with --language set to one of "
-        f"{', '.join(_LANGUAGES)}, or pass a tokenizer of your own."
+        f"{', '.join(_TAGS)}, or pass a tokenizer of your own."
     )
 
 
 def _clean(text: str, language: str) -> str:
     if language == "hi":  # Coqui keeps quotes, digits and the spaces at the ends.
         return re.sub(r"\s+", " ", text.lower())
+    if language == "ja":
+        return romanisers.japanese(text).lower()
     if language == "tr":
         text = text.replace("İ", "i")
     text = text.replace('"', "").lower()
-    if language == "en":
-        text = english.expand_abbreviations(english.expand_numbers_xtts(text))
-        text = _SYMBOL.sub(lambda match: f" {_SYMBOLS[match[0]]} ", text)
-    elif _DIGIT_OR_SYMBOL.search(text):
-        raise UnsupportedTextError(
-            f"Text in language {language!r} has a digit or one of {' '.join(_SYMBOLS)}, which "
-            f"XTTSTokenizer spells out only in English. Write them in words, or {_USE_COQUI}."
-        )
-    elif abbreviation := _ABBREVIATIONS[language].search(text):
-        raise UnsupportedTextError(
-            f"Text in language {language!r} has the abbreviation {abbreviation[0]!r}, and "
-            f"XTTSTokenizer expands only English ones. Write it out, or {_USE_COQUI}."
-        )
-    return " ".join(text.split())
+    text = chinese.expand_numbers(text) if language == "zh" else _expand_numbers(text, language)
+    reading = READINGS[language]
+    text = spelling.expand_abbreviations(text, reading.abbreviations, reading.abbreviation_ending)
+    for symbol, words in zip(SYMBOLS, reading.symbols, strict=True):
+        text = text.replace(symbol, f" {words} ")
+    text = " ".join(text.split())
+    if language == "zh":
+        return romanisers.chinese(text)
+    return romanisers.korean(text) if language == "ko" else text
+
+
+def _expand_numbers(text: str, language: str) -> str:
+    """Reads 1984 as "one thousand, nine hundred and eighty-four", and knows £, $ and €."""
+    if not re.search(r"\d", text):
+        return text
+    reading, words = READINGS[language], functools.partial(spelling.in_words, language=language)
+    if reading.decimal_comma:
+        # Coqui takes any character for the mark between groups, and then drops only the dots.
+        text = re.sub(r"\b\d{1,3}(?:.\d{3})*(?:,\d+)?\b", lambda m: m[0].replace(".", ""), text)
+    else:
+        text = re.sub(r"\b\d{1,3}(?:,\d{3})*(?:\.\d+)?\b", lambda m: m[0].replace(",", ""), text)
+    # At an amount that is no number, such as $1.2.3, or in a currency that the language has no
+    # words for, Coqui gives up on this sign and the next.
+    with contextlib.suppress(ValueError):
+        for sign in _CURRENCIES:
+            money = functools.partial(_money, sign, language)
+            text = re.sub(f"[{sign}]{_AMOUNT}|{_AMOUNT}[{sign}]", money, text)
+    if language != "tr":
+        text = re.sub(r"[0-9]+[.,][0-9]+", lambda m: words(m[0].replace(",", ".")), text)
+    ordinal = f"([0-9]+)(?:{reading.ordinal_ending})"
+    text = re.sub(ordinal, lambda m: words(m[1], to="ordinal"), text)
+    return re.sub(r"[0-9]+", lambda m: words(m[0]), text)
+
+
+def _money(sign: str, language: str, match: re.Match[str]) -> str:
+    amount = match[0].strip(sign).replace(",", ".")
+    # Without a point, num2words would take the amount for cents.
+    amount += "" if "." in amount else ".0"
+    words = spelling.in_words(amount, language, to="currency", currency=_CURRENCIES[sign])
+    if float(amount).is_integer():
+        return words.rsplit(READINGS[language].before_cents, 1)[0]
+    return words

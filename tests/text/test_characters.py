@@ -1,3 +1,5 @@
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,3 +57,30 @@ def test_bad_alphabets(alphabet, message):
 def test_from_no_text():
     with pytest.raises(InputError, match="no characters"):
         CharacterTokenizer.from_texts([" "])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "Ab ca",
+        ["Ab", None, float("nan"), "ca"],
+        np.array(["Ab", "ca"]),
+        pa.array(["Ab", None, "ca"]).dictionary_encode(),
+        pa.chunked_array([["Ab"], [None, "ca"]], pa.large_string()),
+    ],
+)
+def test_from_texts_takes_any_column(texts):
+    assert CharacterTokenizer.from_texts(texts).alphabet == " abc"
+
+
+def test_from_texts_takes_a_corpus_column(corpus):
+    tokenizer = CharacterTokenizer.from_texts(corpus.column("text"))
+    assert tokenizer.alphabet == " .demnorsw"
+
+
+@pytest.mark.parametrize(
+    "texts", [None, 3, b"ab", [["a"]], [{"text": "a"}], {"text": ["a"]}, pa.table({"text": ["a"]})]
+)
+def test_from_texts_says_what_it_wants(texts):
+    with pytest.raises(InputError, match=r'corpus\.column\("text"\)'):
+        CharacterTokenizer.from_texts(texts)

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,8 @@ from tests.text.vocabularies import golden_rows, ids_of, write_vocabulary
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    return write_vocabulary(tmp_path_factory.mktemp("xtts") / "vocab.json")
+    added = ["[SPACE]", "[en]", "[de]", "[pt]", "[cs]", "[tr]"]
+    return write_vocabulary(tmp_path_factory.mktemp("xtts") / "vocab.json", added)
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +59,11 @@ def test_the_region_is_ignored(tokenizer, language):
         ("de", ' "Grüße",  Mr. Dr ', "grüße, mr. dr"),
         ("tr", "İYİ", "iyi"),
         ("hi", ' "OK"  5', ' "ok" 5'),
+        ("de", "Dr. Ott & Co., am 3. Mai", "doktor ott und firma, am dritte mai"),
+        ("de", "1.200€ oder 2,5%", "eintausendzweihundert Euro oder zwei Komma fünf prozent"),
+        ("es", "Sra. Gil, 2º, $3,50", "señora gil, segundo, tres dólares con cincuenta centavos"),
+        ("ru", "Г-жа Ким, 1,000", "госпожа ким, одна тысяча"),
+        ("tr", "%3,5", "yüzde üç,beş"),
     ],
 )
 def test_cleaning(tokenizer, language, text, cleaned):
@@ -68,12 +75,10 @@ def test_cleaning(tokenizer, language, text, cleaned):
     [
         ("", "hello", "--language"),
         ("sv", "hej", "no text rules for language 'sv'"),
-        ("zh-cn", "你好", "cannot romanise.*VoiceBpeTokenizer"),
+        ("zh-cn", "你好", r"no \[zh-cn\] tag"),
         ("fr", "salut", r"no \[fr\] tag"),
-        ("de", "um 5 Uhr", "digit.*in words"),
-        ("de", "du & ich", "digit or one of &"),
-        ("de", "Dr. Weber", "abbreviation 'dr.'"),
-        ("ru", "Г-жа Орлова", "abbreviation 'г-жа'"),
+        ("cs", "3. května", "ordinal.*in words"),
+        ("tr", "9" * 400, "too long"),
         ("en", "9" * 400, "too long"),
         ("en", "caf\udce9", "not valid Unicode"),
     ],
@@ -82,6 +87,25 @@ def test_cleaning(tokenizer, language, text, cleaned):
 def test_refuses_what_it_cannot_match(tokenizer, language, text, message):
     with pytest.raises(UnsupportedTextError, match=message):
         tokenizer.encode(text, language)
+
+
+@pytest.mark.parametrize(
+    ("library", "language", "text", "cleaned"),
+    [
+        ("pypinyin", "zh-cn", "你好！", "ni3hao3,"),
+        ("pypinyin", "zh", "2024年有2200人", "er4ling2er4si4nian2you3er4er4ling2ling2ren2"),
+        ("pypinyin", "zh", "2200个，15%", "liang3qian1liang3bai3ge4,bai3fen1zhi1shi2wu3"),
+        ("cutlet", "ja", "猫が好きです。", "neko ga suki desu."),
+        ("hangul_romanize", "ko", "물엿 3%", "mul-yeos sam peosenteu"),
+    ],
+)
+def test_romanising(tokenizer, library, language, text, cleaned):
+    pytest.importorskip(library)
+    assert tokenizer.clean(text, language) == cleaned
+
+
+def test_the_fingerprint_that_stored_runs_hold_is_kept(tokenizer):
+    assert tokenizer.fingerprint.startswith(f"xtts-1-num2words-{version('num2words')}-")
 
 
 @given(st.text('0123456789.,$£€% "stndh', max_size=24))
