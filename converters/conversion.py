@@ -9,8 +9,10 @@ from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.bucket import locate, on_disk
 from jaxtts_data.store.record import Codec
+from jaxtts_data.wording import log
 
 from .detection import choose
+from .intake.unread import Coverage
 from .pipeline.run import Run, run_conversion
 from .pipeline.settings import Settings
 from .summary import Summary
@@ -54,5 +56,16 @@ def convert(
     if progress:
         print(choice, file=sys.stderr)
     job = repr((choice.format, choice.match.inputs, choice.source.intake, choice.options))
-    summary = run_conversion(choice.read(), folder, settings, run, choice.source.extras, job)
-    return replace(summary, format=choice.format, inputs=choice.inputs, others=choice.others)
+    coverage = Coverage(choice.source)
+    items = coverage.watch(choice.read()) if choice.may_leave_audio else choice.read()
+    summary = run_conversion(items, folder, settings, run, choice.source.extras, job)
+    warnings = choice.warnings + (coverage.warnings() if choice.may_leave_audio else [])
+    for warning in () if progress else warnings:  # The command prints them with its summary.
+        log.warning("%s", warning)
+    return replace(
+        summary,
+        format=choice.format,
+        inputs=choice.inputs,
+        others=choice.others,
+        warnings=tuple(warnings),
+    )

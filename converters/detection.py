@@ -3,8 +3,10 @@
 import dataclasses
 import difflib
 import importlib
+import itertools
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,21 +16,23 @@ from typing import Any
 from jaxtts_data.errors import InputError, OptionError
 from jaxtts_data.files import StrPath
 from jaxtts_data.store.manifest import INDEX, MANIFEST
-from jaxtts_data.wording import some_of
+from jaxtts_data.wording import as_lines, counted, some_of
 
-from .intake import text, trees
+from .intake import text
+from .intake.lists import ListOptions
+from .intake.survey import Contents
+from .intake.unread import TextFiles, how_to_read
 from .options import Described, build, describe, flag
 from .readers import FORMATS
-from .source import GUESS, Intake, Match, Source, is_sidecar
-from .utterance import Item
+from .source import GUESS, LAYOUT, Intake, Match, Source
+from .utterance import Item, Utterance
 
 _MANIFEST_NAME = re.compile(
     r".*\.[ct]sv|(metadata|manifest|transcript|filelist|train).*\.(txt|jsonl?|xlsx?|list)(\.gz)?",
     re.IGNORECASE,
 )
-_TEXT_NAME = re.compile(
-    r"(?!readme|licen[cs]e).*\.(txt|lab|list|data|jsonl?|xlsx?|ods|srt|vtt)", re.IGNORECASE
-)
+# A reader that gives this many rows is taken to be the right one. Anything it leaves is reported.
+_PLENTY_OF_ROWS = 10_000
 _ARCHIVES = (".zip", ".tar.bz2", ".tar.gz", ".tgz", ".7z", ".rar", ".tar.xz")
 
 
@@ -46,6 +50,22 @@ class Choice:
     def inputs(self) -> tuple[str, ...]:
         return tuple(self.source.name(path) for path in self.match.inputs)
 
+    @property
+    def may_leave_audio(self) -> bool:
+        """Whether SRC is a folder with audio, and the reader takes only what something lists."""
+        takes_all = self.match.inputs == (self.source.path,) and self.format in ("audio", "dlas")
+        return self.source.survey.clips > 0 and not takes_all
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was not read, said again at the end, where it is seen."""
+        if not self.others:
+            return []
+        advice = "If they hold transcripts that you want, pass one as SRC"
+        if self.match.rank == GUESS:
+            advice += ", or put each clip's text beside it, in a .txt of the same name"
+        return [f"Not read: {', '.join(self.others)}. {advice}."]
+
     def read(self) -> Iterable[Item]:
         items: Iterable[Item] = reader(self.format).read(
             self.source, self.options, self.match.inputs
@@ -53,10 +73,10 @@ class Choice:
         return items
 
     def __str__(self) -> str:
-        said = f"Reading {some_of(self.inputs, 4)} as {self.format}."
+        lines = [f"Reading {some_of(self.inputs, 4)} as {self.format}."]
         if self.others:
-            said += f"\nAlso there, and not read: {', '.join(self.others)}."
-        return said
+            lines.append(f"Also there, and not read: {', '.join(self.others)}.")
+        return as_lines(lines)
 
 
 def reader(format: str) -> ModuleType:
@@ -80,6 +100,34 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
     path = Path(os.path.abspath(Path(src).expanduser()))  # noqa: PTH100 (links must stay)
     _check_source(path, src)
     source = Source(path, build(Intake, given), named=format is not None)
+    choices = _choices(source, format, given)
+    needs_no_search = bool(choices) and choices[0].match.rank >= LAYOUT
+    texts = TextFiles() if needs_no_search else TextFiles.of(source)
+    # A manifest may have any name. These were found by the clips that their lines name.
+    candidates = tuple(path for path in texts.manifests if path.parent == source.path)
+    if candidates and format != "audio" and _lacks_text(source, choices):
+        choices = _choices(dataclasses.replace(source, candidates=candidates), format, given)
+    if not choices or choices[0].match.rank == GUESS:
+        columns = build(ListOptions, given)
+        if format is None:
+            _check_no_manifest_is_left(source, texts, columns)
+        if not choices:
+            raise InputError(_unrecognised(source, format, columns, texts))
+    able = [choice for choice in choices if own <= reader_options(choice.format).keys()]
+    # An option may choose between two readings of a source, but not drop its text.
+    if not able or (able[0].match.rank == GUESS < choices[0].match.rank):
+        _check_names(choices[0].format, own)
+    best = able[0]
+    _check_is_clear(best, [choice for choice in able if choice.match.rank == best.match.rank])
+    best = _unless_outnumbered(best, able)
+    if needs_no_search and best.match.rank == GUESS:
+        texts = TextFiles.of(source)
+    return dataclasses.replace(best, others=_others(best, choices, texts))
+
+
+def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> list[Choice]:
+    """The readers that recognise the source, the surest first."""
+    own = given.keys() - describe(Intake).keys()
     choices = []
     for name in [format] if format else FORMATS:
         kind = getattr(reader(name), "Options", None)
@@ -88,16 +136,16 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
         if match := reader(name).find(source, values):
             choices.append(Choice(name, source, values, match))
     source.notes.clear()
-    if not choices:
-        raise InputError(_unrecognised(source, format))
-    choices.sort(key=lambda choice: -choice.match.rank)
-    able = [choice for choice in choices if own <= reader_options(choice.format).keys()]
-    # An option may choose between two readings of a source, but not drop its text.
-    if not able or (able[0].match.rank == GUESS < choices[0].match.rank):
-        _check_names(choices[0].format, own)
-    best = able[0]
-    _check_is_clear(best, [choice for choice in able if choice.match.rank == best.match.rank])
-    return dataclasses.replace(best, others=_others(best, choices))
+    return sorted(choices, key=lambda choice: -choice.match.rank)
+
+
+def _lacks_text(source: Source, choices: list[Choice]) -> bool:
+    """Whether nothing was recognised, or only audio of which most has no transcript beside it."""
+    return not choices or (choices[0].match.rank == GUESS and not _mostly_pairs(source))
+
+
+def _mostly_pairs(source: Source) -> bool:
+    return 2 * source.survey.pairs > source.survey.clips
 
 
 def _check_names(format: str | None, names: Iterable[str]) -> None:
@@ -141,49 +189,108 @@ def _check_is_clear(best: Choice, tied: list[Choice]) -> None:
             f"{best.source.path} holds several {best.format} manifests: {some_of(best.inputs)}. "
             "Pass one of them as SRC, and add others with --append."
         )
-    if best.match.rank == GUESS and not best.source.named and (unread := _manifests(best.source)):
-        raise InputError(
-            f"{best.source.path} holds audio, and {some_of(unread, 4)}, which cannot be read from "
-            "here. Pass that file or its folder as SRC, or take the bare audio with --format audio."
-        )
 
 
-def _manifests(source: Source) -> list[str]:
-    """Files whose names promise transcripts, which reading the bare audio would drop."""
-    return [source.name(path) for path in _loose_files(source, _MANIFEST_NAME)]
+def _check_no_manifest_is_left(source: Source, texts: TextFiles, columns: ListOptions) -> None:
+    """Refuses to take the bare audio where a file's lines, or its name, promise transcripts."""
+    near = (path for path in texts.all if len(path.parts) - len(source.path.parts) <= 4)
+    by_name = [path for path in near if _MANIFEST_NAME.fullmatch(path.name)]
+    paths = list(dict.fromkeys([*(() if _mostly_pairs(source) else texts.manifests), *by_name]))
+    if not paths:
+        return
+    first = paths[0]
+    raise InputError(
+        f"{source.path} holds audio, and {some_of([source.name(path) for path in paths], 4)}, "
+        f"which may hold its transcripts. {source.name(first)} is not understood from here. "
+        f"{_advice(first, source, columns)} To take the audio without it, pass --format audio."
+    )
 
 
-def _loose_files(source: Source, names: re.Pattern[str]) -> list[Path]:
-    """Among the first files with such names, those that lie beside no audio of their name."""
-    paths = trees.files_below(source, names, 3)[:200] if source.path.is_dir() else []
-    return [path for path in paths if not is_sidecar(path)]
+def _advice(manifest: Path, source: Source, columns: ListOptions) -> str:
+    """What to pass so that a manifest is read. Another SRC is tried before it is advised."""
+    flags = how_to_read(manifest, source, columns)
+    if flags and manifest.parent == source.path:
+        return flags
+    folders = [folder for folder in reversed(manifest.parents) if source.path in folder.parents]
+    for path in [*folders, manifest]:
+        intake = dataclasses.replace(source.intake, audio_root=source.path)
+        choices = _choices(Source(path, intake), None, {})
+        if (choices and choices[0].match.rank > GUESS) or (flags and path == manifest):
+            root = shlex.quote(str(source.path))
+            return (
+                f"Pass {shlex.quote(str(path))} as SRC (with --audio-root {root}, if its paths "
+                f"start there). {flags}"
+            ).strip()
+    return (
+        f"{_how_it_starts(manifest, source)} Save it with one clip a line, as in "
+        "wavs/a.wav|The text."
+    )
 
 
-def _others(best: Choice, choices: list[Choice]) -> tuple[str, ...]:
+def _unless_outnumbered(best: Choice, able: list[Choice]) -> Choice:
+    """A layout in some corner of the folder must not hide the audio and text pairs around it."""
+    source, plain = best.source, able[-1]
+    listed = any(path.parent == source.path and path.is_file() for path in best.match.inputs)
+    if plain is best or plain.format != "audio" or listed or not source.survey.pairs:
+        return best
+    enough = min(source.survey.pairs // 2 + 1, _PLENTY_OF_ROWS)
+    trial = dataclasses.replace(best, source=Source(source.path, source.intake))
+    clips = [
+        item.audio if isinstance(item, Utterance) and isinstance(item.audio, Path) else None
+        for item in itertools.islice(trial.read(), enough)
+    ]
+    if len(clips) == enough:
+        return best
+    folders = {clip.parent for clip in clips if clip}
+    pairs = {folder / name for folder in folders for name in Contents.of(folder).transcripts()}
+    if best.format == "libritts" and pairs.issuperset(clips):
+        return plain  # It reads LibriTTS's text files too.
+    raise InputError(
+        f"{source.path} fits {best.format}, with {counted(len(clips), 'row')}, but it also holds "
+        f"{source.survey.pairs:,} audio files with a transcript beside each. Pass --format audio "
+        f"for those, or --format {best.format}. --append adds the one to the other."
+    )
+
+
+def _others(best: Choice, choices: list[Choice], texts: TextFiles) -> tuple[str, ...]:
     seen = dict.fromkeys(best.match.inputs, "")
     for choice in choices:
-        if choice.match.rank > GUESS:
+        if choice.match.rank > GUESS and choice.match.inputs != (best.source.path,):
             for path in (*choice.match.inputs, *choice.match.others):
                 seen.setdefault(path, choice.format)
     others = [f"{best.source.name(path)} ({format})" for path, format in seen.items() if format]
-    if best.match.rank == GUESS:  # They may be transcripts, in a form that no reader knows.
-        loose = _loose_files(best.source, _TEXT_NAME)
-        others += [best.source.name(path) for path in loose if path not in seen]
+    # Beside bare audio, any text may be transcripts in a form that no reader knows.
+    unknown = texts.all if best.match.rank == GUESS else texts.manifests
+    others += [best.source.name(path) for path in unknown if path not in seen]
     return (*others[:12], "and more") if len(others) > 12 else tuple(others)
 
 
-def _unrecognised(source: Source, format: str | None) -> str:
+def _unrecognised(
+    source: Source, format: str | None, columns: ListOptions, texts: TextFiles
+) -> str:
     if format:
-        return f"{source.path} is not in the format {format}, which is: {summary_line(format)}"
+        flags = [how_to_read(path, source, columns) for path in texts.manifests[:1]]
+        said = f"{source.path} is not in the format {format}, which is: {summary_line(format)}"
+        return " ".join([said, *flags]).strip()
     advice = "Name it with --format; `jaxtts-data formats` lists them."
     if archives := [file.name for file in source.files if file.name.lower().endswith(_ARCHIVES)]:
         return f"{source.path} is in no format that is known. Unpack {archives[0]} first."
     if source.path.is_dir():
         return f"{source.path} holds no audio, and no manifest in a format that is known. {advice}"
-    first = next((line for _, line in text.lines(source.path, source)), None)
-    if first is None:
+    if next(text.lines(source.path, source), None) is None:
         return f"{source.path} is empty."
+    if exact := how_to_read(source.path, source, columns):
+        return f"{source.path} is in no format that is known. {exact}"
     return (
-        f"{source.path} is in no format that is known. It starts {first[:100]!r}. For a table, "
-        f"pass --audio-column and --text-column, or --columns if it has no header. {advice}"
+        f"{source.path} is in no format that is known. {_how_it_starts(source.path, source)} "
+        "A manifest has one clip a line, as in wavs/a.wav|The text. If the audio is elsewhere, "
+        f"pass --audio-root. {advice}"
     )
+
+
+def _how_it_starts(path: Path, source: Source) -> str:
+    try:
+        first = next((line for _, line in text.lines(path, source)), None)
+    except InputError as error:
+        return str(error)
+    return f"It starts {first[:100]!r}." if first else "It is empty."

@@ -1,8 +1,6 @@
 """What a reader is given, and what it answers when asked whether a source is its own."""
 
 import codecs
-import contextlib
-import heapq
 import itertools
 import os
 import re
@@ -14,10 +12,11 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.errors import OptionError
-from jaxtts_data.store.manifest import INDEX, SHARDS, UNFINISHED
 
 from .extras import Extras
-from .intake.names import AUDIO_SUFFIXES, is_audio_name
+from .intake.languages import is_language
+from .intake.names import AUDIO_FOLDERS
+from .intake.survey import JUNK, Contents, Survey
 from .options import option
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
@@ -27,7 +26,11 @@ _SPLITS = re.compile(
     r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])", re.IGNORECASE
 )
 _LIST_NAME = re.compile(r"\.[ct]sv|meta|manifest|list|train|val|dev|test", re.IGNORECASE)
-_JUNK = ("__MACOSX", "lost+found")
+_OTHER_SPLITS = re.compile(
+    r"(other|held[-_]?out|hold[-_]?out|(in)?validated|unlabell?ed|unsupervised)([-_]?\d+)?",
+    re.IGNORECASE,
+)
+# How many files are tried by their suffix alone. Any others are found by the clips that they name.
 _MOST_CANDIDATES = 200
 
 
@@ -78,6 +81,7 @@ class Source:
     named: The user named the format, so a doubtful source is to be read and not passed over.
     extras: Takes the corpus's `metadata` and `shared` arrays.
     lenient: Any bytes pass for text. See `tolerant`.
+    candidates: The files to try as manifests, whatever their suffixes.
     """
 
     path: Path
@@ -85,6 +89,7 @@ class Source:
     named: bool = False
     extras: Extras = field(default_factory=Extras)
     lenient: bool = False
+    candidates: tuple[Path, ...] = ()
 
     @property
     def notes(self) -> Counter[str]:
@@ -97,13 +102,43 @@ class Source:
 
     @cached_property
     def files(self) -> list[Path]:
-        """SRC if it is a file, or else the visible files directly in it."""
+        """SRC if it is a file, or else the visible files directly in it that are not audio."""
         return self.listing(self.path)[0] if self.path.is_dir() else [self.path]
 
     @cached_property
     def listing(self) -> Callable[[Path], tuple[list[Path], list[Path]]]:
-        """`listing` for `find`: every reader looks into the same folders, and some are huge."""
-        return lru_cache(1024)(_glimpse)
+        """Gives a folder's files that are not audio, and its folders. Every `find` needs them."""
+        return lru_cache(1024)(_without_clips)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey.of(self.path)
+
+    @cached_property
+    def _loose_files(self) -> list[Path]:
+        """The files directly in SRC that are no clip's transcript, likely manifests first."""
+        contents = Contents.of(self.path)
+        names = set(contents.files) - set(contents.transcripts().values())
+        names = {name for name in names if not name.lower().endswith(".original.txt")}
+        return [self.path / n for n in sorted(names, key=lambda n: (not _LIST_NAME.search(n), n))]
+
+    def split_by_place(self, path: Path) -> str:
+        """The split of a file that lies in a folder such as `heldout/`, or is named so, or "".
+
+        A folder is a split if splits are often named so, or if it lies beside one such as `train/`.
+        """
+        if not self.path.is_dir() or not path.is_relative_to(self.path):
+            return ""
+        parent = self.path
+        for name in path.relative_to(self.path).parts[:-1]:
+            files, folders = self.listing(parent)
+            saved = parent / "dataset_dict.json" in files
+            beside = any(_SPLITS.match(folder.name) for folder in folders)
+            ordinary = name.lower() in ("data", *AUDIO_FOLDERS) or is_language(name)
+            if saved or _OTHER_SPLITS.fullmatch(name) or (beside and not ordinary):
+                return name
+            parent /= name
+        return named[1] if (named := _OTHER_SPLITS.fullmatch(stem(path))) else ""
 
     def child(self, folder: Path, name: str) -> Path | None:
         """What a folder holds under this name, in any letter case."""
@@ -135,13 +170,8 @@ class Source:
         if not self.path.is_dir():
             return Match((self.path,), rank) if self.named or fits(self.path) else None
         endings = tuple(suffix + gz for suffix in suffixes for gz in ("", ".gz"))
-        candidates = [file for file in self.files if file.name.lower().endswith(endings)]
-        # There may be a million transcripts beside them.
-        candidates.sort(key=lambda file: not _LIST_NAME.search(file.name))
-        found = [
-            f for f in candidates[:_MOST_CANDIDATES] if not (f.suffix == ".txt" and is_sidecar(f))
-        ]
-        found = [file for file in found if fits(file)]
+        by_suffix = (file for file in self._loose_files if file.name.lower().endswith(endings))
+        found = list(filter(fits, self.candidates or itertools.islice(by_suffix, _MOST_CANDIDATES)))
         main = [file for file in found if stem(file).lower() == "metadata"]
         if len(main) == 1:
             return Match(tuple(main), rank + 15, tuple(f for f in found if f not in main))
@@ -155,32 +185,12 @@ def listing(folder: Path) -> tuple[list[Path], list[Path]]:
     with os.scandir(folder) as entries:
         names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
     files = [folder / name for name, is_folder in names if not is_folder]
-    return files, [folder / name for name, is_folder in names if is_folder and name not in _JUNK]
+    return files, [folder / name for name, is_folder in names if is_folder and name not in JUNK]
 
 
-def _glimpse(folder: Path) -> tuple[list[Path], list[Path]]:
-    """As `listing`, but with only the first thousand audio files, and none if it is locked."""
-    names: list[tuple[str, bool]] = []
-    clips: list[tuple[str, bool]] = []
-    with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name[0] != "." and entry.name not in _JUNK:
-                is_clip = is_audio_name(entry.name) and not entry.is_dir()
-                (clips if is_clip else names).append((entry.name, entry.is_dir()))
-    if (SHARDS, True) in names and {(INDEX, False), (UNFINISHED, True)} & set(names):
-        return [], []  # A converted corpus, perhaps the one that is being written.
-    names = sorted(names + heapq.nsmallest(1000, clips))
-    files = [folder / name for name, is_folder in names if not is_folder]
-    return files, [folder / name for name, is_folder in names if is_folder]
-
-
-def is_sidecar(path: Path) -> bool:
-    """Whether a file describes the one audio file of its name."""
-    return any(
-        path.with_name(name + suffix).exists()
-        for name in {stem(path), path.stem}
-        for suffix in AUDIO_SUFFIXES[:6]
-    )
+def _without_clips(folder: Path) -> tuple[list[Path], list[Path]]:
+    contents = Contents.of(folder)
+    return [folder / name for name in contents.files], [folder / name for name in contents.folders]
 
 
 def stem(path: Path) -> str:

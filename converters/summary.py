@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jaxtts_data.store.bucket import Location
-from jaxtts_data.wording import counted, duration
+from jaxtts_data.wording import as_lines, counted, duration
 
 from .utterance import Rejection
 
@@ -24,6 +24,7 @@ class Summary:
         format: The reader's name, or "" after `write`.
         inputs: The manifests or folders that were read.
         others: What else the source seemed to hold, and was not read.
+        warnings: Sentences on transcripts and audio in the source that were left behind.
     """
 
     path: Location
@@ -38,6 +39,7 @@ class Summary:
     format: str = ""
     inputs: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         audio = f" ({duration(self.seconds)} of audio)" if self.seconds else ""
@@ -61,7 +63,7 @@ class Summary:
             lines.append(f"The first: {self.first_rejection}")
         if self.notes:
             lines.append(f"Notes: {by_name(self.notes)}.")
-        return "\n".join(lines)
+        return as_lines([*lines, *self.warnings])
 
 
 def by_name(counts: Mapping[str, int]) -> str:

@@ -1,22 +1,24 @@
 """Tables without a header, whose columns are told by their contents."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jaxtts_data.errors import InputError, OptionError
 
 from ..options import option
 from ..source import Source
 from ..utterance import Rejection
-from . import jsons
+from . import jsons, roles
 from .columns import Columns
-from .names import LANGUAGES, column_key, is_audio_name, language_code
-from .tables import Row, Table
+from .names import column_key, is_audio_name
+from .tables import Row, Table, filled_width
 
-_SENTENCE = re.compile(r"[,!?;:。，！？、]|\.$|(\S+\s+){3}")
-_DECIMAL = re.compile(r"\d+[.,]\d+")
+# Enough lines for each of a few thousand speakers to come up more than once.
+_EVIDENCE_LINES = 20_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ def keys_of(path: Path, source: Source, options: ListOptions) -> list[str]:
     return (options.names or table.header or []) if table else []
 
 
+def first_rows(path: Path, source: Source, options: ListOptions) -> list[dict[str, Any]]:
+    """The first JSON objects, or the first lines of a table with a header, as cells by name."""
+    if objects := jsons.first_objects(path, source):
+        return objects
+    table = sniff(path, source, options)
+    if table is None or table.header is None:
+        return []
+    return [dict(zip(table.header, cells, strict=True)) for cells in table.sample]
+
+
 def any_rows(path: Path, source: Source, options: ListOptions) -> Iterator[Row | Rejection]:
     """The rows of JSON or of a table, whichever the file holds."""
     if jsons.first_objects(path, source):
@@ -72,68 +84,101 @@ def table_rows(
             )
         if options.names and table.header and len(options.names) != len(table.header):
             raise OptionError(f"--columns must name all {len(table.header)} columns of {path}.")
-        names = options.names or table.header or _guessed_names(table)
-        roles = options.roles(names)
-        if id_is_audio and "audio" not in roles:
-            names = ["audio" if name == roles.get("id") else name for name in names]
-        yield from table.rows(names)
+        if options.names or table.header:
+            names = options.names or table.header or []
+            _check_count(table, names)
+            by_role = options.roles(names)
+            if id_is_audio and "audio" not in by_role:
+                names = ["audio" if name == by_role.get("id") else name for name in names]
+            yield from table.rows(names)
+        else:
+            yield from _rows_without_header(table)
 
 
-def _guessed_names(table: Table) -> list[str]:
-    width, audio = table.splitter.width, audio_place(table) or 0
-    columns = [list(cells) for n, cells in enumerate(zip(*table.sample, strict=True)) if n != audio]
-    in_text = table.splitter.separator in ",;"
-    names = ["text"] if width == 2 else None
-    # Commas in the text would be taken for another column.
-    if len(columns) == 2 and not (in_text and table.ragged):
-        names = _tell_apart(columns[0], columns[1], maybe_one_text=in_text)
-    if names is None:
-        example = table.sample[0] if table.sample else []
-        quote = f" If the text holds {table.splitter.separator!r}, put it in double quotes."
+def _check_count(table: Table, names: list[str]) -> None:
+    """Refuses names for a table without a header that would fit none of its lines."""
+    if table.header or any(filled_width(c) <= len(names) <= len(c) for c in table.cells()):
+        return
+    columns = _columns(table, _evidence(table))
+    likeliest, _ = roles.name_columns(columns, audio_place(table) or 0)
+    raise OptionError(
+        f"--columns has {len(names)} names, but {table.source.name(table.path)} has "
+        f"{len(columns)} columns. {_advice(columns, likeliest)}"
+    )
+
+
+def _rows_without_header(table: Table) -> Iterator[Row | Rejection]:
+    lines, audio = _evidence(table), audio_place(table) or 0
+    separator = table.splitter.separator
+    if separator not in ",;" and audio == 0 and _third_cell_is_optional(lines):
+        rows = table.rows(["audio", "raw_text", "normalized_text"], optional_last=True)
+        return map(_with_true_third_cell, rows)
+    columns = _columns(table, lines)
+    names, sure = roles.name_columns(columns, audio)
+    quote = ""
+    if separator in ",;" and len(columns) > 2:
+        # "a.wav,Well, hello" is one text with a comma in it, and not the speaker "Well".
+        speakers = columns[names.index("speaker")] if "speaker" in names else []
+        words = 2 * len(set(speakers)) > len(speakers) and any(map(str.isalpha, speakers))
+        sure = sure and not words and len({len(cells) for cells in lines}) == 1
+        quote = f" If the text holds {separator!r}, put it in double quotes instead."
+    if not sure:
         raise InputError(
-            f"{table.source.name(table.path)} has {width} columns and no header that is known, so "
-            f"their roles are unclear. A row is {[cell[:30] for cell in example]}. Name them in "
-            f"order, as in --columns audio,speaker,text.{quote if in_text else ''}"
+            f"{table.source.name(table.path)} has {len(columns)} columns and no header that is "
+            f"known, so their roles are unclear. {_advice(columns, names)}{quote}"
         )
-    return [*names[:audio], "audio", *names[audio:]]
+    return table.rows(names)
 
 
-def _tell_apart(first: list[str], second: list[str], *, maybe_one_text: bool) -> list[str] | None:
-    """Names two columns: a speaker and a text in either order, or a text raw and normalised."""
-    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b]
-    if 2 * sum(_overlap(a, b) for a, b in pairs) >= len(pairs):
-        return ["raw_text", "normalized_text"]
-    if _are_speakers(first, second, maybe_one_text):
-        return ["speaker", "text"]
-    if _are_speakers(second, first, maybe_one_text):
-        return ["text", "speaker"]
-    return None
+def _evidence(table: Table) -> list[list[str]]:
+    """The cells of the first lines, and of later lines that fill more columns than those."""
+    lines: list[list[str]] = []
+    for cells in table.cells():
+        wider = len(cells) > table.splitter.width and any(cells[table.splitter.width :])
+        if len(lines) < _EVIDENCE_LINES * (2 if wider else 1):
+            lines.append(cells)
+    # A header that is not known, or a comment, says nothing of the columns.
+    audio = audio_place(table)
+    clips = [] if audio is None else [c for c in lines if any(map(is_audio_name, c))]
+    return clips or [cells for cells in lines if not cells[0].startswith("# ")] or lines
 
 
-def _are_speakers(cells: list[str], texts: list[str], maybe_one_text: bool) -> bool:
-    """Whether a column is one of speakers, and not of languages, durations or short texts."""
-    names = set(cells) - {""}
-    if not _are_labels(cells) or all(_is_language(n) or _DECIMAL.fullmatch(n) for n in names):
-        return False
-    if _are_labels(texts) and (len(set(texts)) <= len(names) or all(map(str.isdigit, texts))):
-        return False
-    if 2 * len(names) <= len(cells):
-        return True
-    if maybe_one_text:  # What comes before a comma is a word, and no code such as p225.
-        return all(re.fullmatch(r"\S*[\d_]\S*", name) for name in names)
-    # Without letter case or spaces, a sentence in Chinese looks like one name.
-    return all(name.isascii() or name.lower() != name.upper() for name in names)
+def _columns(table: Table, lines: list[list[str]]) -> list[list[str]]:
+    """The cells, by column, of those lines that have the usual number."""
+    usual = [cells for cells in lines if len(cells) == table.padded]
+    width = max([table.splitter.width, *map(filled_width, usual)])
+    fitting = [
+        cells for cells in lines if len(cells) == width or len(cells) == table.padded >= width
+    ]
+    return [[cells[place] for cells in fitting] for place in range(width)]
 
 
-def _is_language(name: str) -> bool:
-    return language_code(re.sub(r"[-_][a-z]{2}$", "", name.lower())) in LANGUAGES.values()
+def _advice(columns: list[list[str]], names: list[str]) -> str:
+    example = [next(filter(None, cells), "")[:30] for cells in columns]
+    flags = f"--columns {shlex.quote(','.join(names))}"
+    if "text" not in names and "raw_text" not in names:
+        flags += " --text-column none"
+    return (
+        f"Its cells are like {example}. Name them in order, as in {flags} (the roles are audio, "
+        "text, speaker and language; a column of another name is kept as a field)."
+    )
 
 
-def _overlap(raw: str, normalised: str) -> bool:
-    """Whether the shorter shares most of its letter pairs with the longer, and is no mere name."""
-    a, b = ({text[n : n + 2].lower() for n in range(len(text))} for text in (raw, normalised))
-    return 2 * len(a & b) > min(len(a), len(b)) and 3 * min(len(a), len(b)) > max(len(a), len(b))
+def _third_cell_is_optional(lines: list[list[str]]) -> bool:
+    """Whether many lines are `id|text`, and the others add the text in its normalised form."""
+    short = sum(len(cells) == 2 for cells in lines)
+    long = [cells for cells in lines if len(cells) == 3 and cells[2]]
+    texts = [cells[1] for cells in long] + [cells[1] for cells in lines if len(cells) == 2]
+    return 4 * short >= len(lines) and roles.is_normalised(
+        texts, [c[2] for c in long] + [""] * short
+    )
 
 
-def _are_labels(cells: list[str]) -> bool:
-    return 4 * sum(len(cell) > 130 or bool(_SENTENCE.search(cell)) for cell in cells) <= len(cells)
+def _with_true_third_cell(row: Row | Rejection) -> Row | Rejection:
+    """Where lines have two or three cells, only its words tell a third cell from a cut text."""
+    if isinstance(row, Rejection) or not (third := row.cells["normalized_text"]):
+        return row
+    if roles.spells_out(row.cells["raw_text"], third):
+        return row
+    message = f"The row has a third cell that is not its text, normalised: {third[:80]!r}."
+    return Rejection("", "wrong_cell_count", row.where, message)

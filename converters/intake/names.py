@@ -1,4 +1,4 @@
-"""What people call their columns, their languages and their audio files."""
+"""What people call their columns and their audio files."""
 
 import functools
 import re
@@ -6,19 +6,14 @@ import unicodedata
 
 from jaxtts_data.store.record import RESERVED_NAMES
 
+from .languages import language_code as language_code
+
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".aac", ".m4b", ".mp4", ".wma"),
     *(".webm", ".mka", ".oga", ".aif", ".aiff", ".aifc", ".sph", ".au", ".caf", ".w64", ".amr"),
 )
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
-
-LANGUAGES = {
-    **{"arabic": "ar", "chinese": "zh", "czech": "cs", "dutch": "nl", "english": "en"},
-    **{"french": "fr", "german": "de", "hindi": "hi", "hungarian": "hu", "italian": "it"},
-    **{"japanese": "ja", "korean": "ko", "polish": "pl", "portuguese": "pt", "russian": "ru"},
-    **{"spanish": "es", "turkish": "tr"},
-}
 
 # For each role, the names that are tried, in order.
 ROLES = {
@@ -61,9 +56,8 @@ def is_audio_name(text: str) -> bool:
     return text.lower().endswith(AUDIO_SUFFIXES)
 
 
-def language_code(name: str) -> str:
-    """The code for a language's English name, which tokenizers want. Others stay as they are."""
-    return LANGUAGES.get(name.lower(), name)
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if is_audio_name(name) else name
 
 
 _JOINED = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}

@@ -11,6 +11,8 @@ from ..idset import IdSet
 from ..source import Source, listing
 from ..utterance import RejectedError
 from .names import AUDIO_FOLDERS, AUDIO_SUFFIXES, is_audio_name
+from .names import without_suffix as without_suffix
+from .survey import folded
 
 
 class Locator:
@@ -114,7 +116,7 @@ class Locator:
         """The one name in the folder that is `name`, but for letter case and Unicode form."""
         if exists(f"{folder}/{name}"):
             return name
-        alike = (_fold(name), *self._names(folder).get(_fold(name), ()))
+        alike = (folded(name), *self._names(folder).get(folded(name), ()))
         found = [other for other in alike if other != name and exists(f"{folder}/{other}")]
         return found[0] if len(found) == 1 else None
 
@@ -161,16 +163,8 @@ def clean_id(text: str) -> str:
     return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
 
 
-def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if is_audio_name(name) else name
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _clip(folder: Path, name: str) -> str:
-    return f"{folder}/{_fold(without_suffix(name))}"
+    return f"{folder}/{folded(without_suffix(name))}"
 
 
 def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
@@ -179,6 +173,6 @@ def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
     if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
         with os.scandir(folder) as entries:
             for entry in entries:
-                if (folded := _fold(entry.name)) != entry.name:
-                    names[folded] = (*names.get(folded, ()), entry.name)
+                if (key := folded(entry.name)) != entry.name:
+                    names[key] = (*names.get(key, ()), entry.name)
     return names

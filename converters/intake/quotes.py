@@ -16,10 +16,14 @@ Line = tuple[int, str]
 
 
 class Splitter:
-    """Splits lines of a table that has `width` columns. Cells are stripped."""
+    """Splits the lines of a table that has `width` columns. Cells are stripped.
 
-    def __init__(self, separator: str, width: int = 0) -> None:
-        self.separator, self.width = separator, width
+    Spreadsheets pad lines with empty cells, which are dropped. If `padded` is given, only lines of
+    that many cells lose them: in any other line, the separator too many may be in the text.
+    """
+
+    def __init__(self, separator: str, width: int = 0, padded: int | None = None) -> None:
+        self.separator, self.width, self.padded = separator, width, padded
         space = " " if separator == "\t" else "" if separator == " " else " \t"
         pad, end = f"[{space}]*+" if space else "", f"(?={re.escape(separator)}|\\Z)"
         self._quoted = re.compile(f'{pad}"((?:[^"]++|"")*+)"{pad}{end}')
@@ -119,6 +123,8 @@ class Splitter:
 
     def _fitted(self, cells: list[str]) -> list[str]:
         cells = [cell.strip() for cell in cells]
+        if self.padded not in (None, len(cells)):
+            return cells
         while len(cells) > self.width and not cells[-1]:
             cells.pop()
         return cells

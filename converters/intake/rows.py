@@ -22,8 +22,9 @@ from ..utterance import Item, RejectedError, Rejection, Span, Utterance, transcr
 from .axes import Pattern, check_axes, usual_pattern
 from .cells import label, seconds
 from .columns import NONE, Columns
-from .names import field_name, language_code
+from .names import field_name
 from .paths import Locator, audio_folders, clean_id, without_suffix
+from .roles import column_flags
 from .tables import Row
 
 Rows = Callable[[], Iterable[Row | Rejection]]
@@ -58,7 +59,9 @@ class RowReader:
         self._locator = Locator(source, bases, self._files)
         self._named = columns.named
         self._roles = functools.lru_cache(256)(columns.roles)
-        self._split = functools.lru_cache(256)(split)
+        self._split = functools.lru_cache(256)(
+            lambda file: split(file) or source.split_by_place(file)
+        )
         self._unused, self._embedded_references, self._row_ids = unused, IdSet(), IdSet()
         self._extra_references: dict[str, Utterance] = {}
         self._has_segments = False
@@ -67,8 +70,7 @@ class RowReader:
         rows = iter(self._rows())
         sample = list(itertools.islice(rows, _SAMPLE_ROWS))
         prepare = self._inspect([row for row in sample if isinstance(row, Row)])
-        for row in itertools.chain(sample, rows):
-            item = row if isinstance(row, Rejection) else self._item(row)
+        for row, item in self._items(itertools.chain(sample, rows)):
             if isinstance(item, Utterance) and prepare:
                 item = item.replace(prepare=prepare)
             if isinstance(item, Utterance) and isinstance(row, Row) and "reference" in item.fields:
@@ -83,10 +85,12 @@ class RowReader:
         keys = dict.fromkeys(key for row in sample for key in row.cells)
         if sample and (role := self._columns.lacking(keys)):
             name = self._named.get(role)
+            flags = column_flags([row.cells for row in sample], self._columns)
+            example = f" These seem to fit: {flags}" if flags else ""
             raise InputError(
                 f"{self._source.name(sample[0].file)} has no column "
                 f"{repr(name) if name else 'for the ' + role}. It has {some_of(keys, 30)}. "
-                f"Name the right one with {flag(role + '_column')}, or pass 'none' to it."
+                f"Name the right one with {flag(role + '_column')}, or pass 'none' to it.{example}"
             )
         self._has_segments = any(map(self._segmented_file, sample))
         files: dict[str, list[Path]] = {}
@@ -99,6 +103,31 @@ class RowReader:
             name: pattern for name, paths in files.items() if (pattern := usual_pattern(paths))
         }
         return functools.partial(check_axes, patterns) if patterns else None
+
+    def _items(self, rows: Iterable[Row | Rejection]) -> Iterator[tuple[Row | Rejection, Item]]:
+        """Yields each row with its item.
+
+        A column of ids that the user did not choose may number something else, as FLEURS's numbers
+        the sentences. A row that repeats an id with other audio gets its audio's name added.
+        """
+        ids, clips = IdSet(), IdSet()
+        for row in rows:
+            item = row if isinstance(row, Rejection) else self._item(row)
+            if isinstance(item, Utterance) and isinstance(row, Row) and self._has_guessed_id(row):
+                place = item.audio if isinstance(item.audio, Path) else row.where
+                is_new_clip = clips.add(f"{item.id}\0{place}\0{item.start}")
+                if not ids.add(item.id) and is_new_clip:
+                    id = f"{item.id}/{self._clip_name(item, row)}"
+                    item = item.replace(id=id, notes=(*item.notes, "repeated_id_extended"))
+            yield row, item
+
+    def _has_guessed_id(self, row: Row) -> bool:
+        return "id" not in self._named and "id" in self._roles(tuple(row.cells))
+
+    def _clip_name(self, utterance: Utterance, row: Row) -> str:
+        cell = row.cells.get(self._roles(tuple(row.cells)).get("audio", ""))
+        name = self._audio({"audio": cell}, row, "")[1]
+        return f"{name}_{round(utterance.start * 1000):08d}" if utterance.start else name
 
     def _item(self, row: Row) -> Item:
         roles = self._roles(tuple(row.cells))
@@ -128,7 +157,7 @@ class RowReader:
                 id,
                 text=text,
                 speaker=label(cells.get("speaker"), "speaker"),
-                language=language_code(label(cells.get("language"), "language")),
+                language=label(cells.get("language"), "language"),
                 split=label(cells.get("split"), "split") or self._split(row.file),
                 start=start or 0.0,
                 end=end,
@@ -223,7 +252,7 @@ class RowReader:
                 wanted.add(clean_id(label(cell, "reference")))
                 wanted.add(self._locator.audio(label(cell, "reference"), row.file.parent))
         ids: dict[str | Path, str] = {}
-        for item in map(self._item, self._again()):
+        for _, item in self._items(self._again()):
             if isinstance(item, Utterance) and self._row_ids.add(item.id):
                 whole = isinstance(item.audio, Path) and not item.start and item.end is None
                 for key in wanted & {item.id, item.audio if whole else ""} - {""}:

@@ -36,7 +36,7 @@ class Table:
     """Attributes:
     header: The columns' keys, or None if the file has no header.
     sample: The first rows that have the usual number of cells.
-    ragged: Whether some of the first rows have another number.
+    padded: How many cells a line usually has, with any empty ones after the last column.
     first_line: Where the rows begin.
     above: The lines above that which are neither blank nor the header.
     """
@@ -46,7 +46,7 @@ class Table:
     splitter: Splitter
     header: list[str] | None
     sample: list[list[str]]
-    ragged: bool
+    padded: int
     first_line: int
     above: list[Line]
 
@@ -74,34 +74,49 @@ class Table:
                 keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
                 if _is_header(keys, names) or _heads_audio(keys, head[place + 1 :], candidate):
                     splitter = Splitter(candidate, len(keys))
-                    sample, ragged = _sample(head[place + 1 :], splitter)
-                    above = head[:place]
-                    return Table(path, source, splitter, keys, sample, ragged, number + 1, above)
+                    above, below = head[:place], head[place + 1 :]
+                    sample, padded = _sample(below, splitter), _padded(line, below, splitter)
+                    return Table(path, source, splitter, keys, sample, padded, number + 1, above)
         separator = stated or _separator([line for _, line in head]) or separator
         if separator is None:
             return None
         body = [line for _, line in head if not line.startswith("#")] or [head[0][1]]
-        widths = Counter(_width(line, separator) for line in body)
-        width = max(widths, key=lambda count: (count > 1, widths[count]))
+        rows = list(map(Splitter(separator, padded=0).csv, body))
+        counts = Counter(len(cells) for cells in rows if any(cells[1:])) or Counter(map(len, rows))
+        padded = counts.most_common(1)[0][0]
+        width = max(filled_width(cells) for cells in rows if len(cells) == padded)
         splitter = Splitter(separator, max(width, 2))
         titles = len(list(itertools.takewhile(lambda line: _is_title(line[1], splitter), head)))
         titles = titles if titles < min(len(head), _MOST_TITLE_LINES) else 0
-        sample, ragged = _sample(head[titles:], splitter)
-        return Table(path, source, splitter, None, sample, ragged, head[titles][0], head[:titles])
+        sample = _sample(head[titles:], splitter)
+        return Table(path, source, splitter, None, sample, padded, head[titles][0], head[:titles])
+
+    def cells(self) -> Iterator[list[str]]:
+        """Yields the cells of every line as they stand, however many there are."""
+        splitter = Splitter(self.splitter.separator, padded=0)
+        return filter(any, (splitter.csv(line) for _, line in splitter.joined(self._lines())))
 
     def rows(
-        self, names: Sequence[str] | None = None, *, quoting: str | None = None
+        self,
+        names: Sequence[str] | None = None,
+        *,
+        quoting: str | None = None,
+        optional_last: bool = False,
     ) -> Iterator[Row | Rejection]:
         """Yields each row, or its rejection if it has the wrong number of cells.
 
         Args:
             names: The columns' keys, in place of the header's. A column named "" is left out.
             quoting: "csv" or "none": the format's own, for when the content leaves a doubt.
+            optional_last: A line may leave out its last cell, and the separator before it.
         """
         keys = list(names or self.header or ())
         if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
             raise InputError(f"{self._name} has two columns named {repeated[0]!r}. Rename one.")
-        splitter = Splitter(self.splitter.separator, len(keys))
+        # After a table's only text, a separator too many can shift nothing.
+        ends_in_text = [key for key in keys if key in ROLES["text"]] == keys[-1:]
+        padded = None if ends_in_text else self.padded
+        splitter = Splitter(self.splitter.separator, len(keys), padded)
         as_csv = (self.source.intake.quoting or self._quoting(splitter, quoting)) == "csv"
         split = splitter.csv if as_csv else splitter.literal
         name = self._name
@@ -116,6 +131,8 @@ class Table:
             if not any(cells):
                 continue
             where = f"{name}, line {number}"
+            if optional_last and len(cells) == len(keys) - 1:
+                cells.append("")
             if self.header and cells[0][:1] and self._is_header_again(cells):
                 self.source.notes["repeated_header"] += 1
             elif len(cells) == len(keys):
@@ -184,8 +201,18 @@ def _separator(lines: list[str]) -> str | None:
     return firsts.most_common(1)[0][0] if firsts else None
 
 
-def _width(line: str, separator: str) -> int:
-    return len(Splitter(separator).csv(line))
+def filled_width(cells: Sequence[str]) -> int:
+    """How many cells there are, up to the last one that is not empty."""
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _padded(header: str, below: list[Line], splitter: Splitter) -> int:
+    """How many cells the lines have if they are padded alike, or else how many the header has."""
+    split = Splitter(splitter.separator, padded=0).csv
+    counts = Counter(len(cells) for _, line in splitter.joined(below) if any(cells := split(line)))
+    usual = min(counts, key=lambda count: (-counts[count], count), default=0)
+    alike = counts[usual] > 1 and 10 * counts[splitter.width] < counts.total()
+    return usual if alike else len(split(header))
 
 
 def _is_title(line: str, splitter: Splitter) -> bool:
@@ -217,7 +244,6 @@ def _misfit(line: str, cells: list[str], splitter: Splitter) -> str:
     return said
 
 
-def _sample(lines: list[Line], splitter: Splitter) -> tuple[list[list[str]], bool]:
-    rows = [cells for _, line in splitter.joined(lines) if any(cells := splitter.csv(line))]
-    usual = [cells for cells in rows if len(cells) == splitter.width]
-    return usual, len(usual) < len(rows)
+def _sample(lines: list[Line], splitter: Splitter) -> list[list[str]]:
+    rows = (splitter.csv(line) for _, line in splitter.joined(lines))
+    return [cells for cells in rows if any(cells) and len(cells) == splitter.width]

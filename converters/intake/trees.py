@@ -10,51 +10,37 @@ from ..utterance import Item, RejectedError, Utterance, transcribed
 from . import text
 from .paths import Locator
 
-_WIDEST = 200
-
 
 def folders_with(source: Source, holds: Callable[[Path], bool], depth: int) -> list[Path]:
     """The topmost folders that pass a test, from SRC to `depth` below it, in order.
 
-    SRC may also be a file in such a folder. A folder with hundreds of folders in it is taken for
-    one of speakers, and not searched.
+    SRC may also be a file in such a folder.
     """
 
     def search(folder: Path, left: int) -> Iterator[Path]:
         if holds(folder):
             yield folder
-        elif left and len(inner := source.listing(folder)[1]) <= _WIDEST:
-            for path in inner:
+        elif left:
+            for path in source.listing(folder)[1]:
                 yield from search(path, left - 1)
 
     return list(search(source.folder, depth if source.path.is_dir() else 0))
 
 
 def has_file(source: Source, pattern: re.Pattern[str], depth: int) -> bool:
-    """Whether a name matches, in a quick look down the first few branches of SRC."""
-
-    def search(folder: Path, left: int) -> bool:
-        files, folders = source.listing(folder)
-        if any(pattern.fullmatch(file.name) for file in files[:1000]):
-            return True
-        branches = folders[: 12 if left == depth else 2]
-        return left > 0 and any(search(inner, left - 1) for inner in branches)
-
-    return source.path.is_dir() and search(source.path, depth)
+    """Whether a file's name matches, in SRC or at most `depth` folders below it."""
+    return any(
+        len(folder.parts) - len(source.path.parts) <= depth and any(map(pattern.fullmatch, names))
+        for folder, names in source.survey.files.items()
+    )
 
 
 def files_below(source: Source, pattern: re.Pattern[str], depth: int) -> list[Path]:
-    """SRC if its name matches, or else the files that do, to `depth` folders below it."""
-
-    def search(folder: Path, left: int) -> Iterator[Path]:
-        files, folders = source.listing(folder)
-        yield from (file for file in files if pattern.fullmatch(file.name))
-        for inner in folders if left and len(folders) <= _WIDEST else ():
-            yield from search(inner, left - 1)
-
-    if source.path.is_dir():
-        return list(search(source.path, depth))
-    return [source.path] if pattern.fullmatch(source.path.name) else []
+    """SRC if its name matches, or else all files below it that do, if one is within `depth`."""
+    if not source.path.is_dir():
+        return [source.path] if pattern.fullmatch(source.path.name) else []
+    folders = source.survey.files.items() if has_file(source, pattern, depth) else ()
+    return [folder / name for folder, names in folders for name in names if pattern.fullmatch(name)]
 
 
 def located(locator: Locator, written: str, folder: Path, utterance: Utterance) -> Item:

@@ -15,6 +15,7 @@ from jaxtts_data.store.record import LABELS, check_name, piece_id
 
 from ..arrays import path_or_array
 from ..idset import IdSet
+from ..intake.languages import language_code
 from ..utterance import Command, Item, RejectedError, Rejection, Span, Tracks, Utterance
 from .settings import Settings
 
@@ -49,7 +50,7 @@ def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[
                 "Pass each as jaxtts_data.converters.Utterance(id, text=..., audio=...)."
             )
         where = item.where or f"item {number}"
-        if overruled := [n for n, value in defaults.items() if getattr(item, n) not in (value, "")]:
+        if overruled := [n for n, value in defaults.items() if _label(item, n) not in (value, "")]:
             item = item.replace(notes=(*item.notes, *(f"kept_own_{name}" for name in overruled)))
         try:
             item = normalised(item, where=where, **defaults)
@@ -101,6 +102,8 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
 def _label(utterance: Utterance, name: str) -> str:
     value = getattr(utterance, name)
     if isinstance(value, str | int | np.integer):
+        if name == "language":
+            return language_code(str(value))
         # One speaker must not become two for the way that an accent was composed.
         return unicodedata.normalize("NFC", str(value)) if name == "speaker" else str(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):  # As pandas has it.

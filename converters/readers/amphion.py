@@ -27,7 +27,6 @@ from .features import FeatureFiles, sample
 
 _SPLITS = ("train", "valid", "test")
 _PHONE_IDS = {phone: number for number, phone in enumerate(PHONES)}
-_MOST_DATASETS = 200
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Options:
 def find(source: Source, options: Options) -> Match | None:
     files = [source.path]
     if source.path.is_dir():
-        datasets = source.listing(source.path)[1][:_MOST_DATASETS]
+        datasets = source.listing(source.path)[1]
         files = _split_files(source.path) or [f for d in datasets for f in _split_files(d)]
     keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
     own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]

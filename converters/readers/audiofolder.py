@@ -1,5 +1,7 @@
 """Hugging Face audiofolder: a metadata.csv, .jsonl or .parquet with `file_name`, for each split."""
 
+import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -24,6 +26,15 @@ def find(source: Source, options: Options) -> Match | None:
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
     key = _audio_key(inputs[0], source, options)
 
+    @functools.lru_cache(4096)
+    def split(manifest: Path, folder: str) -> str:
+        """From the folders that the manifest or the audio lies in."""
+        names = [*manifest.relative_to(source.folder).parts[:-1], *folder.split("/")]
+        usual = next(filter(None, (split_of(Path(name)) for name in names)), "")
+        inside = manifest.parent / folder
+        there = os.path.isdir(inside) and ".." not in names  # noqa: PTH112 (Path's can raise)
+        return usual or (source.split_by_place(inside / manifest.name) if there else "")
+
     def rows() -> Iterator[Row | Rejection]:
         for path in inputs:
             is_parquet = path.suffix.lower() == ".parquet"
@@ -33,7 +44,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
                 else lists.any_rows(path, source, options)
             ):
                 if isinstance(row, Row) and not row.cells.get("split"):
-                    row.cells["split"] = _split(path, str(row.cells.get(key)), source)
+                    row.cells["split"] = split(path, str(row.cells.get(key)).rpartition("/")[0])
                 yield row
 
     return RowReader(source, rows, options.unless_named(audio=key))
@@ -46,9 +57,3 @@ def _audio_key(path: Path, source: Source, options: Options) -> str:
     else:
         keys = lists.keys_of(path, source, options)
     return min((key for key in keys if re.search(r"(^|_)file_names?$", key)), key=len, default="")
-
-
-def _split(manifest: Path, written: str, source: Source) -> str:
-    """From the folders that the manifest or the audio lies in."""
-    folders = [*manifest.relative_to(source.folder).parts[:-1], *written.split("/")[:-1]]
-    return next(filter(None, (split_of(Path(name)) for name in folders)), "")

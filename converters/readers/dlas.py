@@ -10,9 +10,9 @@ from typing import Literal
 from jaxtts_data.errors import InputError, OptionError
 
 from ..intake import jsons, lists, tables
-from ..intake.names import is_audio_name
-from ..intake.paths import Locator, walk
+from ..intake.paths import Locator
 from ..intake.rows import RowReader
+from ..intake.survey import every_folder
 from ..options import describe, flag, option
 from ..source import LAYOUT, Match, Source
 from ..utterance import Item, RejectedError, Rejection
@@ -101,11 +101,10 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
     if mode == "unpaired":
         # What may be transcripts in an unknown format must be reported, not passed over.
         endings = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
-        for folder, files in walk(source.path) if source.path.is_dir() else ():
-            if any(file.name.lower().endswith(endings) for file in files):
-                return False
-            if any(is_audio_name(file.name) for file in files):
-                return (folder / similarities.NAME).is_file()
+        names = (name.lower() for files in source.survey.files.values() for name in files)
+        if source.path.is_dir() and not any(name.endswith(endings) for name in names):
+            folders = (folder.path for folder in every_folder(source.path) if folder.clips)
+            return (next(folders, source.path) / similarities.NAME).is_file()
     elif mode == "mozilla_cv":
         return (match.inputs[0].parent / "clips" / similarities.NAME).is_file()
     elif table := lists.sniff(match.inputs[0], source, options):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..intake import text, trees
-from ..intake.names import language_code
 from ..intake.paths import Locator
 from ..intake.tables import Table
 from ..source import LAYOUT, Match, Source, split_of
@@ -32,7 +31,7 @@ def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item
     for path in inputs:
         folder, locator = path.parent, Locator(source)
         named = re.fullmatch(r"mls_([a-z]+)(_opus)?", folder.parent.name)
-        language = language_code(named[1]) if named else ""
+        language = named[1] if named else ""
         genders = trees.genders(source, folder, "metainfo.txt")
         table = Table.sniff(path, source, separator="\t")
         for row in table.rows(["id", "text"], quoting="none") if table else ():

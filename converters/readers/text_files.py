@@ -53,7 +53,8 @@ def parts(source: Source) -> list[Part]:
     bare = [name[: name.lower().rfind(_suffix(Path(name)))] for name in names]
     counts = Counter(bare)
     splits = [
-        split_of(f) or split_of(Path(name).parent) for f, name in zip(files, names, strict=True)
+        split_of(f) or split_of(Path(name).parent) or source.split_by_place(f)
+        for f, name in zip(files, names, strict=True)
     ]
     # One book among many may well have "train" in its title.
     splits = splits if all(splits) else [""] * len(files)

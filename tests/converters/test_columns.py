@@ -42,7 +42,7 @@ def test_names_for_a_table_without_a_header(wavs):
     put_lines(wavs / "all.list", (f"c{c.number}.wav|{c.speaker}|ZH|{c.text}" for c in CLIPS))
     corpus, _ = convert(wavs, columns="audio,speaker,language,text", language="en", split="train")
     assert_holds(corpus, CLIPS)
-    assert (corpus.languages, corpus[0]["split"]) == (("ZH",), "train")
+    assert (corpus.languages, corpus[0]["split"]) == (("zh",), "train")
 
 
 def test_a_table_without_text_must_be_asked_for(wavs):

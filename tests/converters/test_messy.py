@@ -269,7 +269,7 @@ def test_quotes_that_could_be_read_in_two_ways(src):
 @pytest.mark.parametrize(
     "lines",
     [
-        ["wavs/c0.wav|ann|en|Hello there."],
+        ["wavs/c0.wav|ann|north|Hello there."],
         ["wavs/c0.wav,Well, hello there", "wavs/c1.wav,Oh, I see", "wavs/c2.wav,Yes"],
         ["wavs/c0.wav|Hello there, you.|1.25"],
         ["wavs/c0.wav|1.25|Hello there, you."],

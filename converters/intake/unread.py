@@ -1,0 +1,159 @@
+"""What a reader leaves behind in a folder, and what the user can do about it."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxtts_data.wording import counted, some_of
+
+from ..idset import IdSet
+from ..source import Source
+from ..utterance import Item, Rejection, Span, Tracks
+from . import jsons, lists, roles, tables, text
+from .names import AUDIO_SUFFIXES, is_audio_name, without_suffix
+from .survey import every_folder, folded
+
+_NO_TRANSCRIPTS = re.compile(
+    r"(readme|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)(\..*)?|.*\.(np[yz]|pth?"
+    r"|pkl|ckpt|safetensors|h5|bin|png|jpe?g|py|sh|ipynb|log|md5|sha\d*|m3u8?|ini|db|asd|pkf)",
+    re.IGNORECASE,
+)
+_DOCUMENTS = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".pdf", ".parquet", ".zip")
+_TEXT_SUFFIXES = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
+_SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES))
+_CLIP = re.compile(rf"[^|\t,;:=\"'<>/\\]{{1,255}}?(?:{_SUFFIX})\b", re.IGNORECASE)
+_FIRST_WORD = re.compile(r"[\s(\[{\"']*([^\s|,;:=\"']+)")
+_WORD = re.compile(r"(?<![\w/\\.])[^\W\d_]+(?![\w/\\])")
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    """The files below SRC that could hold transcripts, apart from a clip's own `.txt` or `.lab`.
+
+    Attributes:
+        all: Every one of them.
+        manifests: Those whose lines name the folder's clips, with words beside the names.
+    """
+
+    all: tuple[Path, ...] = ()
+    manifests: tuple[Path, ...] = ()
+
+    @staticmethod
+    def of(source: Source) -> "TextFiles":
+        found, manifests, namesakes = [], [], 0
+        for folder in every_folder(source.path) if source.survey.clips else ():
+            own = {folded(without_suffix(clip)) for clip in folder.transcripts()}
+            for name in folder.files:
+                stems = {folded(name.partition(".")[0]), folded(name.rpartition(".")[0])}
+                if _NO_TRANSCRIPTS.fullmatch(name) or stems & own:
+                    continue
+                path = folder.path / name
+                # Where many files are named after a clip, each is about its one clip.
+                is_namesake = any(map(source.survey.has_clip, stems))
+                namesakes += is_namesake
+                if name.lower().endswith(_DOCUMENTS) or (is_namesake and namesakes > 20):
+                    found.append(path)
+                elif path.is_file():
+                    head = text.head(path, source)
+                    # An empty or damaged manifest must be named too.
+                    if head or name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES):
+                        found.append(path)
+                    if len(head) > is_namesake and _names_clips([line for _, line in head], source):
+                        manifests.append(path)
+        return TextFiles(tuple(found), tuple(manifests))
+
+
+def _names_clips(lines: list[str], source: Source) -> bool:
+    has_clip = source.survey.has_clip
+    by_file = by_id = 0
+    for line in (line[:2000] for line in lines):
+        if files := _CLIP.findall(line):
+            # A name may hold spaces, or follow other words.
+            known = sum(has_clip(file.strip()) or has_clip(file.split()[-1]) for file in files)
+            words = _WORD.search(_CLIP.sub(" ", line)) or any(
+                " " in f and not has_clip(f.strip()) for f in files
+            )
+            by_file += known if words else 0
+        elif (first := _FIRST_WORD.match(line)) and has_clip(first[1]):
+            by_id += bool(_WORD.search(line, first.end()))
+    enough = 1 if source.survey.clips == 1 or len(lines) <= 2 else 2
+    return by_file >= enough or 2 * by_id >= min(len(lines), source.survey.clips + 1)
+
+
+def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
+    """Why a file is not understood as a manifest, and what mends that. "" if that is not known."""
+    if path.name.lower().endswith(_DOCUMENTS):
+        return "Save it as CSV, with a column named audio and one named text."
+    if rows := lists.first_rows(path, source, options):
+        flags = roles.column_flags(
+            rows, options, lambda cell: is_audio_name(cell) or source.survey.has_clip(cell)
+        )
+        if flags:
+            return f"Its columns are {some_of(rows[0], 30)}. Name their roles, as in {flags}."
+    if not (head := text.head(path, source)):
+        return ""
+    line = head[0][1].strip()
+    mark = re.search(rf"(?:{_SUFFIX}) *([^\w\s|,;\"'.<])", line, re.IGNORECASE)
+    if mark and mark[1] != source.intake.separator and line.count(mark[1]) < 4:
+        return f"It starts {line[:100]!r}. Pass --separator {shlex.quote(mark[1])}."
+    return ""
+
+
+class Coverage:
+    """Watches which audio files a reader takes, to tell afterwards which it did not."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._files, self._rejected, self._folders = IdSet(), IdSet(), set[Path]()
+
+    def watch(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Rejection):
+                self._rejected.add(item.id.rpartition("/")[2])
+            else:
+                tracks = item.audio.parts if isinstance(item.audio, Tracks) else [(item.audio, ())]
+                for audio, _ in tracks:
+                    if isinstance(path := audio.path if isinstance(audio, Span) else audio, Path):
+                        self._files.add(without_suffix(str(path)))
+                        self._folders.add(path.parent)
+            yield item
+
+    def warnings(self) -> list[str]:
+        """Sentences on clips with a transcript that were not taken, and on whole folders."""
+        pairs, others = _Tally(), _Tally()
+        # A manifest may reach the same folder through a link.
+        spellings: dict[Path, list[Path]] = {}
+        for used in self._folders:
+            spellings.setdefault(used.resolve(), []).append(used)
+        for folder in every_folder(self._source.path):
+            transcripts, places = folder.transcripts(), spellings.get(folder.path.resolve(), [])
+            for clip in transcripts if places else folder.clips:
+                name = without_suffix(clip)
+                taken = any(str(place / name) in self._files for place in places)
+                if not taken and name not in self._rejected:
+                    (pairs if clip in transcripts else others).add(folder.path, clip)
+        said = []
+        if pairs.first:
+            said.append(
+                f"Not read: {counted(pairs.count, 'audio file')} with a transcript beside each, "
+                f"such as {self._source.name(pairs.first)!r}. --format audio reads such pairs."
+            )
+        if others.first:
+            said.append(
+                f"Not read: {counted(others.count, 'audio file')} in folders where no clip was "
+                f"taken, such as {self._source.name(others.first)!r}. If they are another corpus, "
+                "pass its folder as SRC, with --append."
+            )
+        return said
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    first: Path | None = None
+
+    def add(self, folder: Path, name: str) -> None:
+        self.count += 1
+        self.first = self.first or folder / name
