@@ -126,7 +126,7 @@ def test_without_a_cache_only_the_view_is_tokenized(corpus):
 
 @pytest.fixture
 def xtts_tokenizer(tmp_path):
-    added = ["[SPACE]", "[en]", "[zh-cn]", "[ko]"]
+    added = ["[SPACE]", "[en]", "[de]", "[zh-cn]", "[ko]"]
     return jd.text.XTTSTokenizer(write_vocabulary(tmp_path / "vocab.json", added))
 
 
@@ -180,6 +180,12 @@ def test_an_exclusion_names_the_unknown_characters(recipe, xtts_tokenizer, tmp_p
     )
     assert "'ə'" in details(corpus, ported)["unknown_token"]
     assert details(corpus, later) == {"untokenizable": "Refused characters: 'ə', 'Θ'."}
+
+
+def test_a_character_that_cleaning_makes_is_named(xtts_tokenizer, tmp_path):
+    corpus = write(tmp_path / "de", [clip(0, text="Es sind 2,5", language="de")])
+    recipe = jd.recipes.TextToSpeech(tokenizer=xtts_tokenizer)
+    assert details(corpus, recipe) == {"unknown_token": "Unknown characters: 'K'."}
 
 
 def test_a_corpus_with_nothing_left_names_them_too(tmp_path):

@@ -3,18 +3,19 @@
 `transformers` is never imported here: whoever passes one of its tokenizers has done that.
 """
 
+import copy
 import importlib.metadata
 import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tokenizers
 
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.text.protocol import UnsupportedTextError
-from jaxtts_data.text.vocabulary import compile_engine
 
 # Attributes of a `transformers` tokenizer that say where it came from, that fill as it is used, or
 # that `encode(text)` does not read.
@@ -79,16 +80,22 @@ def _library(kind: type) -> str:
 
 
 def _pipeline_encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[Any]]:
-    settings = _settings(tokenizer)
-    model = settings["model"]
+    model = _settings(tokenizer)["model"]
     _refuse_dropout(model.get("dropout"))
-    engine = compile_engine(json.dumps(settings))
-    if getattr(tokenizer, "encode_special_tokens", False):
-        engine.encode_special_tokens = True
+    engine = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    # Padding would be counted as text, and a truncated text would no longer match its audio.
+    options: dict[str, None] = {}
+    if not hasattr(engine, "no_padding"):  # From 1.0, they are turned off in each call.
+        options = {"padding": None, "truncation": None}
+    elif engine.padding or engine.truncation:
+        engine = copy.deepcopy(engine)
+        engine.no_padding()
+        engine.no_truncation()
+        engine.encode_special_tokens = getattr(tokenizer, "encode_special_tokens", False)
 
     def encode(text: str) -> Any:
         try:
-            return engine.encode(text).ids
+            return engine.encode(text, **options).ids
         except Exception as error:  # Before 1.0, tokenizers raises Exception itself.
             raise UnsupportedTextError(f"The tokenizer cannot encode the text: {error}") from error
 
@@ -97,10 +104,7 @@ def _pipeline_encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[Any]]:
 
 
 def _settings(pipeline: Any) -> dict[str, Any]:
-    """The content of its tokenizer.json, without padding and truncation.
-
-    Padding would be counted as text, and a truncated text would no longer match its audio.
-    """
+    """The content of its tokenizer.json, without padding and truncation."""
     try:
         # The CompiledTokenizer of 1.0 shows its JSON only to pickle.
         saved = pipeline.to_str() if hasattr(pipeline, "to_str") else pipeline.__reduce__()[1][0]
@@ -109,7 +113,9 @@ def _settings(pipeline: Any) -> dict[str, Any]:
             f"The tokenizer cannot be saved ({error}), so workers could not get it. Wrap it in a "
             "class that builds it, and whose encode(text, language) returns the ids."
         ) from error
-    return {**json.loads(saved), "padding": None, "truncation": None}
+    # A Unigram model's scores change in their last digit each time that it is pickled.
+    content = json.loads(saved, parse_float=lambda score: float(np.float32(score)))
+    return {**content, "padding": None, "truncation": None}
 
 
 def _refuse_dropout(dropout: float | None) -> None:

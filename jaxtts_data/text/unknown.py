@@ -30,6 +30,8 @@ def unknown_characters(
 
     @functools.cache
     def is_unknown(text: str, language: str) -> bool:
+        if isinstance(tokenizer, DLASTokenizer | XTTSTokenizer):  # It is cleaned already.
+            return not reserved.isdisjoint(tokenizer._vocabulary.encode(text))
         return not reserved.isdisjoint(adapter.attempt(text, language)[0].tolist())
 
     found = Counter[str]()

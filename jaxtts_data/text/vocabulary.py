@@ -26,7 +26,9 @@ class Vocabulary:
 
     def __init__(self, packed: bytes) -> None:
         content = zlib.decompress(packed)
-        self._engine = compile_engine(content.decode())
+        engine: Any = tokenizers.Tokenizer.from_str(content.decode())
+        # tokenizers 1.0 moved encoding to a compiled object.
+        self._engine = engine.compile() if hasattr(engine, "compile") else engine
         self._packed = packed
         self._tokens: dict[int, str] = {i: token for token, i in self._engine.get_vocab().items()}
         self._continuation: str = json.loads(content)["model"].get("continuing_subword_prefix")
@@ -86,12 +88,6 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"<{self.size} ids, sha256 {self.digest[:12]}>"
-
-
-def compile_engine(content: str) -> Any:
-    """What encodes by the text of a tokenizer.json. tokenizers 1.0 moved that to a new class."""
-    engine: Any = tokenizers.Tokenizer.from_str(content)
-    return engine.compile() if hasattr(engine, "compile") else engine
 
 
 def _read(path: Path) -> dict[str, Any]:
