@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import grain
 import numpy as np
+from absl import flags
 
 from jaxtts_data.errors import Error
 from jaxtts_data.feed.device import Placer
@@ -26,6 +27,11 @@ from jaxtts_data.stream.filling import Batch
 _MOST_WAIT_SECONDS = 5
 _AHEAD = 2
 _COURTESY_SECONDS = 0.002
+
+# Beside a newer JAX, Grain 0.2.18 reads this flag to start a worker, and absl raises an error
+# unless the program has parsed its flags. Marking it as given lets it be read, and keeps its value.
+if "grain_enable_multiprocess_worker_profiling" in flags.FLAGS:
+    flags.FLAGS["grain_enable_multiprocess_worker_profiling"].present = True
 
 
 def grain_arguments(batches: Batches, step: int, workers: int, threads: int) -> dict[str, Any]:
