@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-newest test-oldest lint format bench
+.PHONY: demo notebooks test test-real test-colab test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -11,9 +11,31 @@ demo: $(VENV)/.core
 test: lint
 	$(BIN)/pytest -n 2 --dist loadscope $(ARGS)
 
+# Checks against the real thing, each in an environment of its own.
+test-real: test-colab test-trainers
+
+# Python 3.13 where the machine has it. That is Colab's.
+NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
+LIBRARY_TESTS := tests/features/test_mel.py tests/training/test_devices.py tests/training/test_example.py
+COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
+
+# The environments are installed uncompiled, so Python must keep the modules that it compiles.
+test-colab: export PYTHONDONTWRITEBYTECODE :=
+# The recipes notebook needs torch, so it runs on the Python and the torch that the other tests use.
+test-colab:
+	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
+	.venv-colab/bin/python $(COLAB_TESTS) -k "not recipes"
+	.venv-colab/bin/python -m pip install --quiet --no-deps -e .
+	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not real_speech"
+	bash tests/real/colab/setup.sh $(PYTHON) .venv-colab-torch torch==2.13.0
+	.venv-colab-torch/bin/python $(COLAB_TESTS) -k recipes
+
+test-trainers:
+	bash tests/real/trainers/setup.sh .venv-trainers
+	.venv-trainers/bin/pytest tests/real/trainers
+
 # These two make their environments anew, and leave out what needs torch.
 WITHOUT_TORCH := -k "not torch" --ignore tests/torch_adapter --ignore tests/converters/test_libraries.py
-NEWEST_PYTHON ?= python3.13
 
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest

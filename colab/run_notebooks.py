@@ -2,9 +2,11 @@
 
 import argparse
 import os
+import re
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import nbformat
@@ -15,9 +17,22 @@ from nbclient.exceptions import CellExecutionError
 FOLDER = Path(__file__).resolve().parent
 
 
-def execute(path: Path) -> nbformat.NotebookNode:
+def fill_in(notebook: nbformat.NotebookNode, setting: str) -> None:
+    """Sets a field of the notebook's form, given as NAME=VALUE, as a user of Colab would."""
+    name, _, value = setting.partition("=")
+    field = re.compile(rf"^{re.escape(name)} = .*(?=  # @param)", re.MULTILINE)
+    for cell in notebook.cells:
+        if found := field.search(cell.source):
+            cell.source = cell.source.replace(found[0], f"{name} = {value!r}", 1)
+            return
+    sys.exit(f"The notebook has no field {name!r}. Write, for example, --set DATA=ljspeech.")
+
+
+def execute(path: Path, settings: Sequence[str] = ()) -> nbformat.NotebookNode:
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
+    for setting in settings:
+        fill_in(notebook, setting)
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {
             "JAX_PLATFORMS": "cpu",
@@ -35,11 +50,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all of them")
     parser.add_argument("--save", type=Path, help="a folder for copies with their outputs")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="a field, such as DATA"
+    )
     options = parser.parse_args()
     for path in options.notebooks or sorted(FOLDER.glob("*.ipynb")):
         start = time.perf_counter()
         try:
-            notebook = execute(path)
+            notebook = execute(path, options.set)
         except (CellExecutionError, FileNotFoundError) as error:
             sys.exit(f"{path.name} failed.\n{error}")
         for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):

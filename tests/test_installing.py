@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from .support import python
 
@@ -62,3 +64,11 @@ def test_the_demo_runs_from_an_installed_copy(checkout, tmp_path, source):
     where = succeed("-c", "import jaxtts_data.converters as c; print(c.__file__)", **elsewhere)
     assert Path(where.strip()).is_relative_to(site)
     assert "Compilations: " in succeed(site / "bin/jaxtts-data", "demo", "--steps", 5, **elsewhere)
+
+
+def test_the_all_extra_names_every_extra_for_users():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    (requirement,) = map(Requirement, extras["all"])
+    assert requirement.name == project["name"]
+    assert requirement.extras == extras.keys() - {"all", "test", "dev"}
