@@ -1,4 +1,8 @@
-"""JSON Lines and JSON arrays as rows, in bounded memory."""
+"""JSON Lines and JSON arrays as rows, in bounded memory.
+
+Arrays are not read with ijson, which gives no line numbers and refuses the comments, trailing
+commas and NaN that manifests hold.
+"""
 
 import itertools
 import json

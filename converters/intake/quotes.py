@@ -1,6 +1,7 @@
 """Splitting lines into cells, and telling CSV's quotes from quotes that are spoken.
 
-The csv module is no help: one stray quote makes it swallow the rows that follow, without a word.
+The csv module cannot do this: one stray quote makes it swallow the lines that follow, and it does
+not tell which cells were in quotes, which is the evidence for how the file was written.
 """
 
 import re

@@ -1,13 +1,15 @@
 """Lines of text, however they were saved."""
 
 import codecs
+import functools
 import gzip
 import io
 import itertools
+import json
 import re
 import zlib
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,13 +20,6 @@ from ..source import Source
 from ..utterance import RejectedError
 
 _T = TypeVar("_T")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _WESTERN = re.compile("[\xa0-\xff\u2010-\u2026]")
 _HEAD_BYTES = 1 << 16
@@ -44,53 +39,48 @@ def lines(path: Path, source: Source, *, blank: bool = False) -> Generator[tuple
     Raises:
         InputError: if the file is not text, is in another encoding, or has an overlong line.
     """
-    number, parts, size = 1, list[str](), 0
-    for chunk in itertools.chain(chunks(path, source), ["\n"]):
-        *ended, rest = chunk.split("\n")
-        size += len(ended[0] if ended else rest)
-        if size > limits.LINE_CHARACTERS:
-            raise InputError(
-                f"{where(path, source, number)} has over {limits.LINE_CHARACTERS:,} characters, "
-                "which is the limit. Check that this is the right file, with one row a line."
-            )
-        if ended:
-            ended[0] = "".join([*parts, ended[0]])
-            parts, size = [], len(rest)
-        parts.append(rest)
-        for line in ended:
-            line = line.rstrip("\r\0\x1a").lstrip("\ufeff")
+    with _opened(path, source) as file:
+        read_line = functools.partial(file.readline, limits.LINE_CHARACTERS + 1)
+        for number, line in enumerate(iter(read_line, ""), 1):
+            if len(line) > limits.LINE_CHARACTERS and line[-1] not in "\r\n":
+                raise InputError(
+                    f"{where(path, source, number)} has over {limits.LINE_CHARACTERS:,} "
+                    "characters, which is the limit. Check that it has one clip a line."
+                )
+            _check_decoded(line, file.encoding, path, source, number)
+            line = line.rstrip("\n\r\0\x1a").lstrip("\ufeff")
             if blank or line.strip():
                 yield number, line
-            number += 1
 
 
 def chunks(path: Path, source: Source) -> Generator[str]:
-    """A file's text, in parts of a bounded size."""
+    """A file's text, in parts of a bounded size, for JSON whose lines may be of any length."""
     number = 1
+    with _opened(path, source) as file:
+        while chunk := file.read(_HEAD_BYTES):
+            chunk = chunk if "\n" in chunk else chunk.replace("\r", "\n")
+            for offset, line in enumerate(() if chunk.isascii() else chunk.split("\n")):
+                _check_decoded(line, file.encoding, path, source, number + offset)
+            yield chunk
+            number += chunk.count("\n")
+
+
+@contextmanager
+def _opened(path: Path, source: Source) -> Iterator[io.TextIOWrapper]:
+    """Opens a file as text. Bytes that cannot be decoded are left for `_check_decoded` to place."""
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            data = file.read(_HEAD_BYTES)
-            encoding = _encoding(data, path, source)
-            decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-            line_end = ""
-            while True:
-                if source.intake.encoding and not (source.lenient or encoding.startswith("utf")):
-                    _check_unmixed(data, encoding, path, source, number)
-                text = decoder.decode(data, final=not data)
-                line_end = line_end or next((end for end in "\n\r" if end in text[:-1]), "")
-                text = text.replace("\r", "\n") if line_end == "\r" else text
-                if not text.isascii() and (bad := _UNDECODED.search(text)):
-                    yield text[: text.rfind("\n", 0, bad.start()) + 1]
-                    number += text.count("\n", 0, bad.start())
-                    raise UnicodeError(f"it has the byte 0x{ord(bad[0]) - 0xDC00:02X}")
+            start = file.read(_HEAD_BYTES)
+            file.seek(0)
+            encoding = _encoding(start, path, source)
+            # A lone CR inside a text must not cut it, so only one kind of line end counts.
+            sample = start.decode(encoding, "ignore")
+            newline = "\r" if "\r" in sample[:-1] and "\n" not in sample else "\n"
+            with io.TextIOWrapper(file, encoding, "surrogateescape", newline) as text:
                 yield text
-                if not data:
-                    return
-                number += text.count("\n")
-                data = file.read(_HEAD_BYTES)
     except UnicodeError as error:
-        raise _not_in(encoding, where(path, source, number), error, source) from None
+        raise _not_in(encoding, source.name(path), str(error), source) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -156,14 +146,14 @@ def decoded(data: bytes, name: str, source: Source) -> str:
     try:
         return data.decode(encoding)
     except UnicodeError as error:
-        raise _not_in(encoding, name, error, source) from None
+        raise _not_in(encoding, name, str(error), source) from None
 
 
 def where(path: Path, source: Source, line: int) -> str:
     return f"{source.name(path)}, line {line}"
 
 
-def _not_in(encoding: str, where: str, error: UnicodeError, source: Source) -> EncodingError:
+def _not_in(encoding: str, where: str, error: str, source: Source) -> EncodingError:
     advice = "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
     if source.intake.encoding:
         advice = "Check --encoding, and that the whole file is in one encoding."
@@ -172,21 +162,22 @@ def _not_in(encoding: str, where: str, error: UnicodeError, source: Source) -> E
 
 
 def _encoding(start: bytes, path: Path | str, source: Source) -> str:
-    for bom, encoding in _BOMS.items():
-        if start.startswith(bom):
-            return encoding
+    """A Unicode encoding that the bytes show, or else the one that `--encoding` names."""
     for magic, advice in _NOT_TEXT.items():
         if start.startswith(magic):
             raise InputError(f"{path} {advice}.")
     named = codecs.lookup(source.intake.encoding or "utf-8").name
+    if start.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_BE)):
+        return json.detect_encoding(start)
     if named.startswith(("utf-16-", "utf-32-")):
         return named
     # --encoding is for those of a corpus's files that need it.
     if not source.lenient and _is_utf8(start, named):
         return "utf-8"
+    # Without a BOM, UTF-16 shows in the zeros of its ASCII characters. `detect_encoding` looks only
+    # at the first character, so it would misread a file that starts in Chinese or Russian.
     start = start[:4096].rstrip(b"\0") if start.endswith(b"\0\0") else start[:4096]
     even, odd = start[::2].count(0), start[1::2].count(0)
-    # Without a BOM, UTF-16 shows in the zeros of its ASCII characters.
     if max(even, odd) > len(start) / 16 and min(even, odd) <= max(even, odd) / 8:
         return "utf-16-be" if even > odd else "utf-16-le"
     if even + odd > len(start) / 64:
@@ -208,10 +199,16 @@ def _is_utf8(data: bytes, encoding: str) -> bool:
     return sum(not letter.isascii() for letter in text) >= 8
 
 
-def _check_unmixed(data: bytes, encoding: str, path: Path, source: Source, first: int) -> None:
-    for number, line in enumerate(data.split(b"\n"), first):
-        if _is_utf8(line, encoding):
-            raise EncodingError(
-                f"{where(path, source, number)} is UTF-8, not {encoding.upper()}. "
-                "Leave out --encoding or, if other lines need it, save them all in one encoding."
-            )
+def _check_decoded(line: str, encoding: str, path: Path, source: Source, number: int) -> None:
+    """Raises `EncodingError` if a line is not in the encoding that its file was opened with."""
+    if line.isascii():
+        return
+    is_legacy = not source.lenient and not encoding.startswith("utf")
+    if is_legacy and _is_utf8(line.encode(encoding, "surrogateescape"), encoding):
+        raise EncodingError(
+            f"{where(path, source, number)} is UTF-8, not {encoding.upper()}. "
+            "Leave out --encoding or, if other lines need it, save them all in one encoding."
+        )
+    if bad := _UNDECODED.search(line):
+        problem = f"it has the byte 0x{ord(bad[0]) - 0xDC00:02X}"
+        raise _not_in(encoding, where(path, source, number), problem, source)

@@ -345,6 +345,12 @@ def test_a_named_encoding_does_not_garble_utf8(src):
         convert(src, encoding="cp1252")
 
 
+def test_utf16_without_a_bom_that_starts_in_chinese(src):
+    put(src / "一.wav", noise(0))
+    put(src / "list.txt", "一.wav|Hello there\r\n".encode("utf-16-le"))
+    assert column(convert(src)[0], "text") == ["Hello there"]
+
+
 def test_a_first_id_such_as_number_one_is_no_comment(src):
     put(src / "wavs/#1.wav", noise(0))
     put(src / "wavs/#2.wav", noise(1))
