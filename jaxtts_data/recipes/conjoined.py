@@ -16,7 +16,7 @@ from jaxtts_data.recipes.partners import Similar
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens, check_tokenizer
-from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
 from jaxtts_data.transforms.pad import Field
 from jaxtts_data.transforms.segment import Crop
@@ -52,7 +52,7 @@ class Conjoined:
         train: False makes each record's partners and crops depend on its id alone.
     """
 
-    tokenizer: Tokenizer
+    tokenizer: AnyTokenizer
     speech: Corpus | None = None
     text: Corpus | None = None
     max_paired_audio_length: int

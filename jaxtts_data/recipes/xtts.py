@@ -14,7 +14,7 @@ from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.text.cache import Tokens, check_tokenizer
-from jaxtts_data.text.protocol import Tokenizer
+from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
 from jaxtts_data.transforms.pad import Field, length_mask
 from jaxtts_data.transforms.prompt import SlicePrompt
@@ -32,7 +32,8 @@ class XTTS:
         cond_lens      (B,) int32                cond_idxs     (B, 2) int32
 
     Attributes:
-        tokenizer: Any object with `encode(text, language)`. Text with id 0 or 1 is excluded.
+        tokenizer: Any object with `encode(text, language)`, or a Hugging Face tokenizer. With the
+            former, text that has id 0 or 1 is excluded.
         prompt: What the conditioning is a slice of: the clip itself ("self"), the record that its
             `reference` field names ("reference"), or another clip of its speaker ("speaker").
             A record without one uses itself, and `cond_is_target`, (B,) bool, says so.
@@ -40,7 +41,7 @@ class XTTS:
         train: False takes a fixed slice from the clip's start, and does not balance languages.
     """
 
-    tokenizer: Tokenizer
+    tokenizer: AnyTokenizer
     sample_rate: int = 22050
     min_conditioning_length: int = 66150
     max_conditioning_length: int = 132300

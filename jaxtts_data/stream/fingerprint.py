@@ -15,7 +15,7 @@ from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.planning import Plan
-from jaxtts_data.text.cache import fingerprint_of
+from jaxtts_data.text.adapter import fingerprint_of, is_tokenizer
 
 
 def fingerprint_parts(plan: Plan) -> dict[str, str]:
@@ -78,7 +78,7 @@ def _plain(value: Any, name: str, covered: tuple[str, ...]) -> Any:
         return "given"
     if isinstance(value, Corpus):
         return "given" if "corpus" in covered else value._fingerprint
-    if hasattr(value, "encode"):
+    if is_tokenizer(value):
         # Token ids say more than the tokenizer, whose own hash changes with libraries' releases.
         if known := "given" if "tokenizer" in covered else fingerprint_of(value):
             return known

@@ -1,7 +1,7 @@
 """Everything that is settled before any record is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -134,10 +134,15 @@ def warn_of_exclusions(plan: Plan) -> None:
         )
 
 
+def explained(rule: Rule) -> Rule:
+    """The rule with its `detail` worked out and added to its `fix`."""
+    detail = rule.detail(np.flatnonzero(rule.mask)) if rule.detail else ""
+    return replace(rule, fix=f"{rule.fix} {detail}".strip(), detail=None)
+
+
 def explain(rule: Rule, count: int) -> str:
     """How many records a rule applies to, why, and what to do."""
-    detail = rule.detail(np.flatnonzero(rule.mask)) if rule.detail else ""
-    return " ".join(filter(None, [f"{count:,} {rule.why or 'records'}.", rule.fix, detail]))
+    return f"{count:,} {rule.why or 'records'}. {explained(rule).fix}".rstrip()
 
 
 def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array) -> Groups | None:

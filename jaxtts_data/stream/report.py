@@ -11,7 +11,7 @@ from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
 from jaxtts_data.plan.buckets import outliers
 from jaxtts_data.recipes.spec import Axis, Rule
-from jaxtts_data.stream.planning import Plan, explain
+from jaxtts_data.stream.planning import Plan, explain, explained
 from jaxtts_data.wording import as_lines, counted, some_of, table
 
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
@@ -174,7 +174,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             {"no_bucket", *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
         ),
         _rules={
-            reason: dataclasses.replace(rule, corpus=rule.corpus or corpus)
+            reason: dataclasses.replace(explained(rule), corpus=rule.corpus or corpus)
             for reason, rule in (excluded | others).items()
         },
         _main_axis=Axis(np.asarray(main.lengths)[members], per_second=main.per_second),

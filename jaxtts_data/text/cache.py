@@ -25,9 +25,8 @@ from jaxtts_data.files import cache_folder, replacing
 from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.text import romanisers
-from jaxtts_data.text.adapter import NO_IDS, Adapter
+from jaxtts_data.text.adapter import NO_IDS, Adapter, fingerprint_of
 from jaxtts_data.text.adapter import check_tokenizer as check_tokenizer
-from jaxtts_data.text.adapter import fingerprint_of as fingerprint_of
 from jaxtts_data.text.protocol import AnyTokenizer
 
 _log = logging.getLogger("jaxtts_data")
