@@ -32,7 +32,7 @@ test-colab:
 
 test-trainers:
 	bash tests/real/trainers/setup.sh .venv-trainers
-	.venv-trainers/bin/pytest tests/real/trainers
+	.venv-trainers/bin/pytest tests/real/trainers tests/text/test_other_libraries.py
 
 # These two make their environments anew, and leave out what needs torch.
 WITHOUT_TORCH := -k "not torch" --ignore tests/torch_adapter --ignore tests/converters/test_libraries.py

@@ -24,7 +24,7 @@ def convert(
     *,
     format: str | None = None,
     sample_rate: int | None = None,
-    codec: Codec = "pcm16",
+    codec: Codec | None = None,
     language: str | None = None,
     speaker: str | None = None,
     split: str | None = None,
@@ -42,17 +42,19 @@ def convert(
     Args:
         src: The corpus's folder, or its manifest.
         format: A reader's name. By default it is found from the content.
+        codec: By default "pcm16", or "float32" for an export of a corpus that had it.
         language, speaker, split: For rows that name none.
         options: `audio_root`, `encoding`, `separator`, `quoting`, and the format's own options.
             `jaxtts-data formats` lists them.
     """
-    settings = Settings(sample_rate, codec, piece_seconds, language, speaker, split)
+    settings = Settings(sample_rate, codec or "pcm16", piece_seconds, language, speaker, split)
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     folder = locate(dst)
     source = on_disk(src, "The source")
     if isinstance(folder, Path) and source.resolve().is_relative_to(folder.resolve()):
         raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")
     choice = choose(src, format, options)
+    settings = replace(settings, codec=codec or choice.match.codec)
     if progress:
         print(choice, file=sys.stderr)
     job = repr((choice.format, choice.match.inputs, choice.source.intake, choice.options))

@@ -12,7 +12,6 @@ from jaxtts_data.store.record import encode, stored_arrays
 from jaxtts_data.wording import as_lines, counted, duration
 
 from .detection import choose
-from .idset import IdSet
 from .pipeline.admission import Admitted, admit
 from .pipeline.records import RecordMaker
 from .pipeline.settings import Settings
@@ -69,13 +68,14 @@ class Estimate:
 def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estimate:
     """Reads every row, decodes a few, and writes nothing. It takes `convert`'s options."""
     names = [field.name for field in fields(Settings)]
-    settings = Settings(**{name: options.pop(name) for name in names if name in options})
+    given = {name: options.pop(name) for name in names if name in options}
     choice = choose(src, format, options)
+    settings = Settings(**given | {"codec": given.get("codec") or choice.match.codec})
     first: list[Utterance] = []
     sample: list[Admitted] = []
     examples: dict[str, Rejection] = {}
     rejected, rows, weight, draws = Counter[str](), 0, 0, random.Random(0)
-    for entry in admit(choice.read(), settings, IdSet()):
+    for entry in admit(choice.read(), settings, None):
         if isinstance(entry.item, Rejection):
             rejected[entry.item.reason] += 1
             examples.setdefault(entry.item.reason, entry.item)

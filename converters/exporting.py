@@ -87,9 +87,8 @@ def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> N
     taken, shared = IdSet(), {}
     for number, (name, array) in enumerate(corpus.shared.items()):
         shared[name] = _save(folder, f"shared/{_file_name(name, number, taken)}.npy", _npy(array))
-    about = {"format": MARK, "metadata": corpus.metadata, "shared": shared}
-    if corpus.arrays.get("audio") == np.float32:
-        about["codec"] = "float32"
+    codec = {"codec": "float32"} if corpus.arrays.get("audio") == np.float32 else {}
+    about = {"format": MARK, **codec, "metadata": corpus.metadata, "shared": shared}
     (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
     taken = IdSet()
     arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}

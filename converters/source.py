@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.errors import OptionError
+from jaxtts_data.languages import is_language
+from jaxtts_data.store.record import Codec
 
 from .extras import Extras
-from .intake.languages import is_language
 from .intake.names import AUDIO_FOLDERS
 from .intake.survey import JUNK, Contents, Survey
 from .options import option
@@ -66,12 +67,14 @@ class Match:
     inputs: The manifests or folders to read.
     others: Files of the same format that will not be read.
     undecided: The inputs are alternatives, and the user must choose.
+    codec: How to store the audio, unless the user says.
     """
 
     inputs: tuple[Path, ...]
     rank: int
     others: tuple[Path, ...] = ()
     undecided: bool = False
+    codec: Codec = "pcm16"
 
 
 @dataclass(frozen=True)

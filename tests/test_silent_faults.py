@@ -222,3 +222,35 @@ def test_advice_for_long_audio_fits_the_case(tmp_path, monkeypatch):
 
 def test_the_version_is_printed():
     assert re.fullmatch(r"jaxtts-data \d+\.\d+\.\d+\n", command("--version").stdout)
+
+
+def test_a_float32_export_converts_back_as_float32(tmp_path):
+    corpus = write(tmp_path / "a", [clip(0, audio=np.array([1.5, 1e-7]))], codec="float32")
+    export(corpus, tmp_path / "out")
+    assert not jd.converters.convert(tmp_path / "out", tmp_path / "b", workers=0).notes
+    assert repr(jd.Corpus(tmp_path / "b")) == repr(corpus)
+    summary = jd.converters.convert(tmp_path / "out", tmp_path / "c", codec="pcm16", workers=0)
+    assert "rounded_to_16_bits" in summary.notes
+
+
+@pytest.mark.parametrize("appending", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_piece_never_gets_the_id_of_another_record(order, appending, tmp_path):
+    first, second = [clip(0, 3, id="a", text=""), clip(1, 0.5, id="a#0001")][::order]
+    if appending:
+        write(tmp_path, [first], piece_seconds=1)
+    utterances = [second, clip(2)] if appending else [first, second]
+    corpus = write(tmp_path, utterances, piece_seconds=1, append=appending)
+    assert corpus.column("id").to_pylist().count("a#0001") == 1
+    assert [(entry["id"], entry["reason"]) for entry in corpus.rejected()] == [
+        (second.id, "duplicate_id")
+    ]
+
+
+def test_a_language_can_be_asked_for_as_it_was_typed(tmp_path):
+    corpus = write(tmp_path, [clip(0, language="EN"), clip(1, language="JP")])
+    assert corpus.languages == ("en", "ja")
+    assert corpus.select(language="JP").column("id").to_pylist() == ["clip-1"]
+    weights = jd.Weights("language", shares={"EN": 3, "JP": 1})
+    report = jd.Batches(corpus, xtts(), batch_size=1, weights=weights).report()
+    assert report.shares == {"en": 0.75, "ja": 0.25}

@@ -69,7 +69,7 @@ def _convert(
     dst: Annotated[Path | None, typer.Argument(help="The folder to write, or gs://...")] = None,
     format: Annotated[str | None, _option("By default, found from the content.", "NAME")] = None,
     sample_rate: Annotated[int | None, _option("Resample to this rate.", "HZ")] = None,
-    codec: Annotated[str, _option("pcm16 (the default), flac or float32.", "NAME")] = "pcm16",
+    codec: Annotated[str | None, _option("pcm16 (the default), flac or float32.", "NAME")] = None,
     language: Annotated[str | None, _option("Such as en, for rows with none.", "CODE")] = None,
     speaker: Annotated[str | None, _option("For rows that name none.", "NAME")] = None,
     split: Annotated[str | None, _option("For rows that name none.", "NAME")] = None,

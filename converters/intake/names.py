@@ -6,8 +6,6 @@ import unicodedata
 
 from jaxtts_data.store.record import RESERVED_NAMES
 
-from .languages import language_code as language_code
-
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".aac", ".m4b", ".mp4", ".wma"),
     *(".webm", ".mka", ".oga", ".aif", ".aiff", ".aifc", ".sph", ".au", ".caf", ".w64", ".amr"),

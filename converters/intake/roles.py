@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jaxtts_data.languages import is_language
+
 from .columns import Columns
-from .languages import is_language
 from .names import is_audio_name, without_suffix
 
 Cells = Sequence[str]

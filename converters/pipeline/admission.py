@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.errors import InputError
-from jaxtts_data.store.record import LABELS, check_name, piece_id
+from jaxtts_data.languages import as_stored, language_code
+from jaxtts_data.store.folder import Folder
+from jaxtts_data.store.record import LABELS, check_name
 
 from ..arrays import path_or_array
-from ..idset import IdSet
-from ..intake.languages import language_code
 from ..utterance import Command, Item, RejectedError, Rejection, Span, Tracks, Utterance
 from .settings import Settings
+from .unique_ids import UniqueIds
 
 # Rough sizes of 16-bit audio, which only decide where shards end.
 _BYTES_PER_SECOND = 48_000
@@ -35,9 +36,9 @@ class Admitted:
     stamps: tuple[int, ...] = ()
 
 
-def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[Admitted]:
-    """Yields one entry for each item. `stored` holds the ids of a corpus that is appended to."""
-    seen = IdSet()
+def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Iterator[Admitted]:
+    """Yields one entry for each item. `base` is the corpus that is appended to."""
+    ids = UniqueIds(base, cutting=settings.piece_seconds is not None)
     defaults = {name: getattr(settings, name) for name in ("language", "speaker", "split")}
     defaults = {name: value for name, value in defaults.items() if value}
     for number, item in enumerate(items, 1):
@@ -54,12 +55,10 @@ def admit(items: Iterable[Item], settings: Settings, stored: IdSet) -> Iterator[
             item = item.replace(notes=(*item.notes, *(f"kept_own_{name}" for name in overruled)))
         try:
             item = normalised(item, where=where, **defaults)
+            if base and item.language not in base.manifest.languages:
+                item = item.replace(language=as_stored(item.language, base.manifest.languages))
             entry = _measured(item)
-            cut_before = settings.piece_seconds and piece_id(item.id, 0) in stored
-            if cut_before or item.id in stored:
-                raise RejectedError("duplicate_id", f"The corpus already has {item.id!r}.")
-            if not seen.add(item.id):
-                raise RejectedError("duplicate_id", f"An earlier row has the id {item.id!r}.")
+            ids.take(item.id, may_be_cut=bool(item.prepare) or not (item.text or item.arrays))
         except RejectedError as error:
             entry = Admitted(error.at(str(item.id), where))
         yield entry

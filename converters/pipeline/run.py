@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from jaxtts_data.cores import available_cores
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import CorpusError, InputError, OptionError
-from jaxtts_data.store import index
 from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
@@ -21,7 +20,6 @@ from jaxtts_data.store.writer import commit
 from jaxtts_data.wording import counted
 
 from ..extras import Extras
-from ..idset import IdSet
 from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
 from .admission import admit
@@ -77,8 +75,7 @@ def run_conversion(
         claiming = claimed(folder.absolute(), job, overwrite=run.overwrite, append=run.append)
     try:
         with claiming as claim, progress_bar(run.progress, "Converting") as report:
-            stored = claim.base.table([index.ID_HASH])[0].to_numpy() if claim.base else None
-            tasks = cut_tasks(admit(items, settings, IdSet(stored)), claim.folder, settings)
+            tasks = cut_tasks(admit(items, settings, claim.base), claim.folder, settings)
             with closing(_outcomes(tasks, claim.run, run, report)) as outcomes:
                 done = [_checked(task, outcome, run) for task, outcome in outcomes]
             if claim.landed and not (run.overwrite or run.append):

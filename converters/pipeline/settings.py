@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from jaxtts_data.errors import OptionError
+from jaxtts_data.languages import language_code
 from jaxtts_data.store.record import CODECS, Codec
 
 from .. import limits
-from ..intake.names import language_code
 
 
 @dataclass(frozen=True)

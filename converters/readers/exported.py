@@ -22,8 +22,11 @@ def find(source: Source, options: None) -> Match | None:
     about, manifest = source.folder / ABOUT, source.folder / MANIFEST
     if not about.is_file() or source.is_another_file(manifest):
         return None
-    marked = any(MARK in line for _, line in text.head(about, source)[:2])
-    return Match((manifest,), LAYOUT + 1) if marked else None
+    head = [line for _, line in text.head(about, source)[:3]]
+    if not any(MARK in line for line in head[:2]):
+        return None
+    floats = '"codec": "float32"' in head[-1]
+    return Match((manifest,), LAYOUT + 1, codec="float32" if floats else "pcm16")
 
 
 def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item]:

@@ -19,6 +19,7 @@ from jaxtts_data.audio import Array, resampled_length, to_float
 from jaxtts_data.digest import digest
 from jaxtts_data.errors import OptionError
 from jaxtts_data.files import StrPath
+from jaxtts_data.languages import as_stored
 from jaxtts_data.options import whole
 from jaxtts_data.plan.hashing import derive, mix
 from jaxtts_data.store import index
@@ -362,6 +363,8 @@ class Corpus:
 
     def _matching(self, column: str, names: Names) -> Array:
         wanted = [str(name) for name in names] if _is_several(names) else [str(names)]
+        if column == "language":
+            wanted = [as_stored(name, self.languages) for name in wanted]
         cells = self.column(column)
         known = {"speaker": self.speakers, "language": self.languages}.get(column)
         known = known or tuple(cells.unique().to_pylist())

@@ -1,5 +1,6 @@
 """Everything that is settled before any record is read."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jaxtts_data.audio import Array
 from jaxtts_data.errors import OptionError
+from jaxtts_data.languages import as_stored
 from jaxtts_data.plan.buckets import Bucket, assign, sizes
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
@@ -73,6 +75,11 @@ def make_plan(
         weights = spec.weights if train and epochs is None else None
     if isinstance(weights, str):
         weights = Weights(weights)
+    if weights and weights.by == "language" and weights.shares:
+        shares = defaultdict[str, float](float)
+        for language, share in weights.shares.items():
+            shares[as_stored(language, corpus.languages)] += share
+        weights = replace(weights, shares=shares)
 
     exclude = [*(rules.lacking(corpus, array) for array in spec.arrays), *spec.exclude]
     group_of, group_names = _groups(corpus, weights.by) if weights else (np.zeros(0, int), ())

@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Collection
 
 # Each entry is a language's code, and then its other spellings: ISO 639's three-letter codes, its
 # names, and the country codes that trainers use in its place (Bert-VITS2's JP, MeloTTS's KR).
@@ -66,3 +67,10 @@ def is_language(name: str) -> bool:
 def _cased(subtag: str) -> str:
     """A region has two letters, as in "BR", and a script has four, as in "Hans"."""
     return {2: subtag.upper(), 4: subtag.title()}.get(len(subtag), subtag)
+
+
+def as_stored(name: str, stored: Collection[str]) -> str:
+    """A language as a corpus spells it, such as "en" for "EN". If it has none, `name` itself."""
+    if name in stored:
+        return name
+    return next((known for known in stored if language_code(known) == language_code(name)), name)
