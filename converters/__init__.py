@@ -7,18 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxtts_data.commands.demonstration import demo
+    from jaxtts_data.commands.exporting import export
+    from jaxtts_data.commands.inspection import inspect
+    from jaxtts_data.commands.previewing.page import preview
+    from jaxtts_data.commands.synthetic import synthesize
+    from jaxtts_data.commands.verification import verify
+
     from .attaching import attach
     from .conversion import convert
-    from .demonstration import demo
     from .estimating import dry_run
-    from .exporting import export
-    from .inspection import inspect
     from .map_style import from_dataset
-    from .previewing.page import preview
     from .summary import Summary
-    from .synthetic import synthesize
     from .utterance import RejectedError, Rejection, Utterance
-    from .verification import verify
     from .writing import write
 
 __all__ = [

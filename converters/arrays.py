@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
-from jaxtts_data.files import StrPath
-from jaxtts_data.pickles import load_npy
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.pickles import load_npy
+from jaxtts_data.files.local import StrPath
 from jaxtts_data.store import blob
 
 from . import limits

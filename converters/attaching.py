@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest64
-from jaxtts_data.errors import CorpusError, InputError, OptionError
-from jaxtts_data.files import StrPath
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
+from jaxtts_data.base.errors import CorpusError, InputError, OptionError
+from jaxtts_data.base.wording import as_lines, counted
+from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.object_store import on_disk
 from jaxtts_data.store import index
 from jaxtts_data.store.attaching import attach_array
-from jaxtts_data.store.bucket import on_disk
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.record import check_name
-from jaxtts_data.wording import as_lines, counted
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk

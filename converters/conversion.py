@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.files import StrPath
-from jaxtts_data.store.bucket import locate, on_disk
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import log
+from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.object_store import locate, on_disk
 from jaxtts_data.store.record import Codec
-from jaxtts_data.wording import log
 
 from .detection import choose
 from .intake.unread import Coverage

@@ -13,10 +13,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxtts_data.errors import InputError, OptionError
-from jaxtts_data.files import StrPath
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import as_lines, counted, some_of
+from jaxtts_data.files.local import StrPath
 from jaxtts_data.store.manifest import INDEX, MANIFEST
-from jaxtts_data.wording import as_lines, counted, some_of
 
 from .intake import text
 from .intake.lists import ListOptions

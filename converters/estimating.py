@@ -7,9 +7,9 @@ from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any
 
-from jaxtts_data.files import StrPath
+from jaxtts_data.base.wording import as_lines, counted, duration
+from jaxtts_data.files.local import StrPath
 from jaxtts_data.store.record import encode, stored_arrays
-from jaxtts_data.wording import as_lines, counted, duration
 
 from .detection import choose
 from .pipeline.admission import Admitted, admit

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.store import blob
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest64
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
 
 
 class IdSet:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.store.record import LABELS
 
 from .utterance import Item, RejectedError, Rejection, Utterance

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
 
 _T = TypeVar("_T")
 

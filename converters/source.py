@@ -11,8 +11,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.languages import is_language
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.languages import is_language
 from jaxtts_data.store.record import Codec
 
 from .extras import Extras

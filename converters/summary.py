@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jaxtts_data.store.bucket import Location
-from jaxtts_data.wording import as_lines, counted, duration
+from jaxtts_data.base.wording import as_lines, counted, duration
+from jaxtts_data.files.object_store import Location
 
 from .utterance import Rejection
 

@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
-from jaxtts_data.files import StrPath
-from jaxtts_data.wording import one_line
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import one_line
+from jaxtts_data.files.local import StrPath
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jaxtts_data.audio import Array
-from jaxtts_data.files import StrPath
-from jaxtts_data.store.bucket import locate
+from jaxtts_data.base.audio import Array
+from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.object_store import locate
 from jaxtts_data.store.record import Codec
 
 from .extras import Extras

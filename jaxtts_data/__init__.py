@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxtts_data import features, recipes, text, transforms
     from jaxtts_data import torch as torch
-    from jaxtts_data.errors import CorpusError, DamageError, Error, InputError, OptionError
+    from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError, OptionError
+    from jaxtts_data.base.flags import RowFlag
+    from jaxtts_data.corpus.corpus import Corpus
     from jaxtts_data.feed.checkpoint import resume_step
     from jaxtts_data.feed.compiling import precompile
     from jaxtts_data.feed.loading import loader
-    from jaxtts_data.flags import RowFlag
     from jaxtts_data.plan.weights import Weights
-    from jaxtts_data.store.corpus import Corpus
     from jaxtts_data.stream.batches import Batches
 
 __all__ = [

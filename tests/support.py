@@ -121,7 +121,7 @@ def damage(folder, id_):
 
 def command(*arguments, **options):
     """Runs the installed command in a process of its own."""
-    script = "from jaxtts_data.converters.cli import main; main()"
+    script = "from jaxtts_data.cli import main; main()"
     return python("-c", script, *arguments, **options)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import import_extra
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import import_extra
 
 from ..utterance import RejectedError
 from .headers import truncated

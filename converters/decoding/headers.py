@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 
 from ..utterance import RejectedError
 from .window import Readable, Window, read_at

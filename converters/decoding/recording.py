@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from jaxtts_data.audio import Array, to_float
-from jaxtts_data.soundfiles import memory_file
+from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.soundfiles import memory_file
 
 from .. import limits
 from ..utterance import Command, Encoded, RejectedError, Span, Tracks

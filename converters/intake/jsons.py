@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from .. import limits
 from ..source import Source

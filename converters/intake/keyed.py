@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jaxtts_data.errors import CorpusError
+from jaxtts_data.base.errors import CorpusError
 
 from ..source import Source
 from ..utterance import RejectedError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 
 from ..options import option
 from ..source import Source

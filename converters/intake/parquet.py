@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from ..source import Source
 from .names import column_key

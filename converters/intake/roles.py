@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxtts_data.languages import is_language
+from jaxtts_data.base.languages import is_language
 
 from .columns import Columns
 from .names import is_audio_name, without_suffix

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import InputError
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import some_of
 
 from ..idset import IdSet
 from ..options import flag

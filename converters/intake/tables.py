@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError
-from jaxtts_data.wording import counted
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import counted
 
 from ..source import Source
 from ..utterance import Rejection

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from .. import limits
 from ..source import Source

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtts_data.wording import counted, some_of
+from jaxtts_data.base.wording import counted, some_of
 
 from ..idset import IdSet
 from ..source import Source

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.errors import InputError
-from jaxtts_data.languages import as_stored, language_code
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.languages import as_stored, language_code
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.record import LABELS, check_name
 

@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtts_data.errors import CorpusError
-from jaxtts_data.files import replacing
-from jaxtts_data.store.bucket import Location
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.files.local import replacing
+from jaxtts_data.files.object_store import Location
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import (
     FORMAT,
@@ -26,7 +27,6 @@ from jaxtts_data.store.manifest import (
     Manifest,
 )
 from jaxtts_data.store.writer import discard_unfinished, switch
-from jaxtts_data.wording import some_of
 
 from .tasks import Outcome, Task, run_task
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from jaxtts_data.store.bucket import BucketPath
+from jaxtts_data.files.object_store import BucketPath
 from jaxtts_data.store.folder import Folder
 
 _Job = TypeVar("_Job")

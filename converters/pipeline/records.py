@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array, resample, resampled_length, to_float, to_pcm16
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.audio import Array, resample, resampled_length, to_float, to_pcm16
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.store.record import Record, piece_id
 
 from .. import limits

@@ -10,26 +10,26 @@ from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
-from jaxtts_data.cores import available_cores
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import CorpusError, InputError, OptionError
-from jaxtts_data.store.bucket import BucketPath, Location
+from jaxtts_data.base.cores import available_cores
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, InputError, OptionError
+from jaxtts_data.base.wording import counted
+from jaxtts_data.files.object_store import BucketPath, Location
+from jaxtts_data.jobs.cluster import Cluster
+from jaxtts_data.jobs.progress import Report, progress_bar
+from jaxtts_data.jobs.workers import InProcess, WorkerDiedError, Workers
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.writer import commit
-from jaxtts_data.wording import counted
 
 from ..extras import Extras
 from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
 from .admission import admit
-from .cluster import Cluster
 from .destination import Claim, claimed, occupied
-from .progress import Report, progress_bar
 from .settings import Settings
 from .tasks import Outcome, Task, cut_tasks
 from .uploading import claimed_bucket
-from .workers import InProcess, WorkerDiedError, Workers
 
 # How far reading may run ahead of the workers, in bytes of items on disk.
 _AHEAD_BYTES = 1 << 30

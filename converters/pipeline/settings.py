@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.languages import language_code
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.languages import language_code
 from jaxtts_data.store.record import CODECS, Codec
 
 from .. import limits

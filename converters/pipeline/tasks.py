@@ -22,9 +22,9 @@ from typing import IO, Any
 import cloudpickle
 import numpy as np
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import InputError
-from jaxtts_data.files import replacing, temporary_name
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.files.local import replacing, temporary_name
 from jaxtts_data.store.manifest import UNFINISHED, VERSION, File
 from jaxtts_data.store.record import Record
 from jaxtts_data.store.writer import Piece, write_piece

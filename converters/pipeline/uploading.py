@@ -15,10 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import CorpusError, DamageError
-from jaxtts_data.files import cache_folder, replacing
-from jaxtts_data.store.bucket import BucketPath
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.files.lease import Lease, leased
+from jaxtts_data.files.local import cache_folder, replacing
+from jaxtts_data.files.object_store import BucketPath
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import (
     INDEX,
@@ -34,7 +35,6 @@ from jaxtts_data.store.remote import download
 from jaxtts_data.store.writer import interim_name
 
 from .destination import JOB, LOCK, Claim, check_names, decide, locked, readable_manifest
-from .lease import Lease, leased
 from .tasks import Outcome, Task, outcome_of, read_receipt, run_task
 
 _DELETES_AT_ONCE = 16

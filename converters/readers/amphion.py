@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxtts_data.amphion import PHONES
-from jaxtts_data.errors import InputError, OptionError
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.amphion import PHONES
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import some_of
 
 from ..idset import IdSet
 from ..intake import jsons, text

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.amphion import align
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
-from jaxtts_data.pickles import load_pickle
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.amphion import align
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.pickles import load_pickle
+from jaxtts_data.base.wording import some_of
 
 from ..arrays import check_size, load_arrays
 from ..utterance import RejectedError, Utterance

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
 
 from ..intake import text
 from ..intake.names import is_audio_name

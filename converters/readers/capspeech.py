@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from jaxtts_data.errors import InputError
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import some_of
 
 from ..idset import IdSet
 from ..intake import jsons, text

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
-from jaxtts_data.wording import counted, some_of
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import counted, some_of
 
 from ..intake import text
 from ..source import Intake, Source, listing

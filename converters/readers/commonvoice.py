@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from ..idset import IdSet
 from ..intake import trees

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from ..arrays import load_arrays
 from ..intake import jsons, text

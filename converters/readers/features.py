@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 
 from ..arrays import check_size
 from ..intake.paths import Locator

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from ..idset import IdSet
 from ..intake import jsons, lhotse_values, shar, trees

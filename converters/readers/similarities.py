@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError
-from jaxtts_data.pickles import unpickle
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.pickles import unpickle
 
 from .. import limits
 from ..idset import IdSet

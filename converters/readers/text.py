@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtts_data.errors import InputError, OptionError
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import some_of
 
 from ..intake import jsons, parquet, text
 from ..intake.cells import label

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from ..intake import jsons, text
 from ..intake.paths import clean_id, walk

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 from .. import limits
 from ..arrays import check_size

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 from jaxtts_data.display.markup import BLUE, GREEN, ORANGE, PURPLE, Html, tag
 
 _WIDTH, _HEIGHT = 520, 230

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtts_data.audio import Array, resample, to_float
+from jaxtts_data.base.audio import Array, resample, to_float
+from jaxtts_data.base.soundfiles import encode_audio
 from jaxtts_data.display.markup import Html, dim, join, tag
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.soundfiles import encode_audio
 
 _PLAYER_RATE = 24000
 _LONGEST_SECONDS = 20

@@ -5,8 +5,8 @@ import numbers
 
 import numpy as np
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import positive
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import positive
 
 
 def number(name: str, value: object) -> float:

@@ -11,10 +11,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.features import checks, coqui_files
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.options import one_of, positive
 
 # Coqui lets these differ between a config and its statistics.
 _FREE_OF_STATISTICS = frozenset({"do_trim_silence", "ref_level_db", "sample_rate", "trim_db"})

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Set
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import positive
+from jaxtts_data.base.pickles import load_npy
 from jaxtts_data.features import checks
-from jaxtts_data.options import positive
-from jaxtts_data.pickles import load_npy
 
 # A string is matched too, so that the // of a URL is not taken for a comment.
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)

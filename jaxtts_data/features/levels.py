@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from jaxtts_data.audio import PCM_SCALE
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.audio import PCM_SCALE
+from jaxtts_data.base.errors import InputError
 
 _QUIETEST_POWER = 1e-10  # librosa counts any quieter frame as this loud.
 _SILENCE = 1e-10  # A clip whose level is below this gets no gain.

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.features import checks, spectrogram
-from jaxtts_data.options import one_of, positive
 
 if TYPE_CHECKING:
     import jax

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxtts_data.audio import PCM_SCALE
+from jaxtts_data.base.audio import PCM_SCALE
 from jaxtts_data.features.filters import hann_window, mel_filters
 
 if TYPE_CHECKING:

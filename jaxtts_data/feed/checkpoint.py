@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.stream.batches import Batches
 
 _log = logging.getLogger("jaxtts_data")

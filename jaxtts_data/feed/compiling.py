@@ -7,7 +7,7 @@ import jax
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxtts_data.errors import Error, OptionError
+from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.sharding import by_rows
 

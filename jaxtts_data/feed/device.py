@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.feed.checkpoint import differences
 from jaxtts_data.stream.filling import Batch
 from jaxtts_data.stream.sharding import Shard, by_rows

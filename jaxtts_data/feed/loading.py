@@ -7,11 +7,11 @@ from typing import Any, Self
 import grain
 import jax
 
-from jaxtts_data.errors import Error, InputError, OptionError
+from jaxtts_data.base.errors import Error, InputError, OptionError
+from jaxtts_data.base.options import whole
 from jaxtts_data.feed.checkpoint import make_state, resume_step
 from jaxtts_data.feed.device import Placer, check_hosts_agree
 from jaxtts_data.feed.running import Running, grain_arguments
-from jaxtts_data.options import whole
 from jaxtts_data.stream.batches import Batches
 
 

@@ -19,7 +19,7 @@ import grain
 import numpy as np
 from absl import flags
 
-from jaxtts_data.errors import Error
+from jaxtts_data.base.errors import Error
 from jaxtts_data.feed.device import Placer
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import Batch

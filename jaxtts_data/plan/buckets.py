@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 from jaxtts_data.plan.edges import best_edges
 
 Lengths = Mapping[str, Array]

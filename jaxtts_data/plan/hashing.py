@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from jaxtts_data.digest import digest64
+from jaxtts_data.base.digest import digest64
 
 _Bits = TypeVar("_Bits", int, npt.NDArray[Any])
 _MASK = 2**64 - 1

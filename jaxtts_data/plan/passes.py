@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 from jaxtts_data.plan.hashing import at, permute, permute_span
 
 _MOST_OPENINGS = 1024

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 from jaxtts_data.plan.hashing import at, derive
 from jaxtts_data.plan.interleave import counts_before, interleave
 from jaxtts_data.plan.passes import Passes, smallest_without_repeats

@@ -8,9 +8,9 @@ from numbers import Real
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.wording import some_of
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import some_of
 
 _TOTAL_MASS = 2**60
 

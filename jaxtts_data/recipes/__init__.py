@@ -4,10 +4,10 @@ from jaxtts_data.recipes.capspeech import CapSpeech
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.dynamic import batch_by_size
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
-from jaxtts_data.recipes.spec import Axis, Recipe, Row, Rule, Spec
 from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
+from jaxtts_data.spec.contract import Axis, Recipe, Row, Rule, Spec
 from jaxtts_data.transforms.pad import Field
 
 __all__ = [

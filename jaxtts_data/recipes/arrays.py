@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.recipes.spec import Rule
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.spec.contract import Rule
 from jaxtts_data.transforms.pad import Size
-from jaxtts_data.wording import some_of
 
 
 def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: str) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import check_types
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import check_types
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.transforms.audio import NormalizePeak
 from jaxtts_data.transforms.pad import Field, Widths
 

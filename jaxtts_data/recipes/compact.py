@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.audio import PCM_SCALE
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.base.audio import PCM_SCALE
+from jaxtts_data.corpus.corpus import Corpus
 
 Arrays = Mapping[str, Any]
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxtts_data.audio import Array, to_float
-from jaxtts_data.errors import OptionError
-from jaxtts_data.flags import RowFlag
-from jaxtts_data.options import check_types
-from jaxtts_data.recipes import compact, rules
+from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.flags import RowFlag
+from jaxtts_data.base.options import check_types
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import Similar
-from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import whole
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import whole
 
 
 def batch_by_size(

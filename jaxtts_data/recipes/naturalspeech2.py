@@ -7,13 +7,14 @@ from typing import Literal
 import jax
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest
-from jaxtts_data.options import check_types, one_of, positive
-from jaxtts_data.recipes import arrays, compact, rules
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.options import check_types, one_of, positive
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.partners import SameSpeaker
-from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.transforms.pad import Field, length_mask
 from jaxtts_data.transforms.reference import (
     AlignFrames,

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest, digest64
-from jaxtts_data.errors import OptionError
-from jaxtts_data.recipes.spec import Example, Row, Rule
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest, digest64
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.spec.contract import Example, Row, Rule
 from jaxtts_data.store import index
-from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.store.record import piece_id
 
 

@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import check_types, positive
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.options import check_types, positive
-from jaxtts_data.recipes import arrays, compact, rules
-from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.recipes import arrays, compact
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.text.adapter import check_tokenizer
 from jaxtts_data.text.cache import Tokens
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.pad import Field, Size, holds, length_mask
-from jaxtts_data.wording import some_of
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
 

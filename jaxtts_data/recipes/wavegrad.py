@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import check_types
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.coqui import CoquiAudio
-from jaxtts_data.options import check_types
 from jaxtts_data.recipes import compact
-from jaxtts_data.recipes.spec import Axis, Example, Row, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec.contract import Axis, Example, Row, Spec
 from jaxtts_data.transforms.audio import (
     AddNoise,
     NormalizePeak,

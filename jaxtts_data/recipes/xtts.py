@@ -7,12 +7,13 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import check_types, one_of
-from jaxtts_data.recipes import compact, rules
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import check_types, one_of
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
-from jaxtts_data.recipes.spec import Axis, Example, Row, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip

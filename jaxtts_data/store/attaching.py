@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, File

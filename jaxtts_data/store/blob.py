@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 
 DTYPES = {
     "BOOL": np.dtype("bool"),

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest64
-from jaxtts_data.errors import CorpusError, DamageError, InputError, OptionError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
+from jaxtts_data.base.errors import CorpusError, DamageError, InputError, OptionError
+from jaxtts_data.files.object_store import BucketPath, Location
 from jaxtts_data.store import blob, index
-from jaxtts_data.store.bucket import BucketPath, Location
 from jaxtts_data.store.manifest import RESTORE, File, Manifest, ReplacedError
 from jaxtts_data.store.record import LABELS, decode
 from jaxtts_data.store.remote import RemoteShards, open_copy

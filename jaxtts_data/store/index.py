@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest64
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
 from jaxtts_data.store.record import LABELS, Record
 
 ID_HASH = "_id_hash"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import CorpusError, DamageError
-from jaxtts_data.files import replacing
-from jaxtts_data.store.bucket import BucketPath, Location
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.files.local import replacing
+from jaxtts_data.files.object_store import BucketPath, Location
 
 FORMAT = "jaxtts_data corpus"
 VERSION = 1

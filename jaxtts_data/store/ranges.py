@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import DamageError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import DamageError
 
 Fetch = Callable[[int, int], bytes]
 """Takes a start and a stop, and returns those bytes of the file."""

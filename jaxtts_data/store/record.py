@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from jaxtts_data.audio import Array, to_float, to_pcm16
-from jaxtts_data.errors import InputError
-from jaxtts_data.soundfiles import decode_pcm16, encode_audio
+from jaxtts_data.base.audio import Array, to_float, to_pcm16
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.soundfiles import decode_pcm16, encode_audio
 from jaxtts_data.store import blob
 
 Codec = Literal["pcm16", "flac", "float32"]

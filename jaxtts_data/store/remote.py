@@ -11,11 +11,11 @@ from typing import IO
 
 import pyarrow as pa
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import DamageError
-from jaxtts_data.files import cache_folder, replacing
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import DamageError
+from jaxtts_data.files.local import cache_folder, replacing
+from jaxtts_data.files.object_store import BucketPath
 from jaxtts_data.store import ranges
-from jaxtts_data.store.bucket import BucketPath
 from jaxtts_data.store.manifest import RESTORE, File, why_missing
 from jaxtts_data.store.shard_cache import ShardCache
 

@@ -15,9 +15,9 @@ import weakref
 from pathlib import Path
 from typing import IO
 
-from jaxtts_data.errors import CorpusError
-from jaxtts_data.files import cache_folder, publish
-from jaxtts_data.store.bucket import BucketPath
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.files.local import cache_folder, publish
+from jaxtts_data.files.object_store import BucketPath
 from jaxtts_data.store.manifest import File
 from jaxtts_data.store.shards import close_shards, read_blob
 

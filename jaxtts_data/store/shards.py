@@ -11,8 +11,8 @@ from typing import Any
 
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
-from jaxtts_data.errors import CorpusError, DamageError
-from jaxtts_data.files import publish, temporary_name
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.files.local import publish, temporary_name
 from jaxtts_data.store.manifest import SHARDS, File, why_missing
 
 # The defaults compress, and read ahead: both make random access several times slower.

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import InputError
-from jaxtts_data.files import publish, replacing
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.files.local import publish, replacing
 from jaxtts_data.store import blob, index
 from jaxtts_data.store.folder import Folder, merge
 from jaxtts_data.store.manifest import INDEX, REJECTED, SHARDS, UNFINISHED, File, Manifest, is_ours

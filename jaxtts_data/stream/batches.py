@@ -12,17 +12,17 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from jaxtts_data.audio import Array
-from jaxtts_data.cores import available_cores
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import OptionError
-from jaxtts_data.files import StrPath
-from jaxtts_data.options import one_of, whole
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.cores import available_cores
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.files.local import StrPath
 from jaxtts_data.plan.hashing import derive
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Weights
-from jaxtts_data.recipes.spec import Recipe
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec.contract import Recipe
 from jaxtts_data.stream import bucket_file
 from jaxtts_data.stream.filling import ROW_LEAVES, Batch, Filler
 from jaxtts_data.stream.fingerprint import fingerprint_parts

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.errors import InputError, OptionError
-from jaxtts_data.files import StrPath, replacing
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.files.local import StrPath, replacing
 
 _FORMAT = "jaxtts_data buckets"
 _VERSION = 1

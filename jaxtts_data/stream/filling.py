@@ -8,21 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import DamageError, Error
-from jaxtts_data.flags import RowFlag
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import DamageError, Error
+from jaxtts_data.base.flags import RowFlag
+from jaxtts_data.base.wording import log
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.buckets import fits
 from jaxtts_data.plan.hashing import Random, at, derive
 from jaxtts_data.plan.passes import Passes
 from jaxtts_data.plan.schedule import FILLER
-from jaxtts_data.recipes.spec import Example
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec.contract import Example
 from jaxtts_data.stream.memory import Recycler
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Overlap, Reader
 from jaxtts_data.stream.sizing import needed_widths
 from jaxtts_data.transforms.pad import Canvas, Layout
-from jaxtts_data.wording import log
 
 Batch = dict[str, Array]
 ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.schedule import PLAN_VERSION
-from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.text.adapter import fingerprint_of, is_tokenizer
 

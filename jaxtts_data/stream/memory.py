@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
+from jaxtts_data.base.audio import Array
 
 _MOST_SPARE = 3
 _MOST_TRACKED = 16

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.languages import as_stored
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.languages import as_stored
+from jaxtts_data.base.wording import counted, log
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.buckets import Bucket, assign, sizes
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
-from jaxtts_data.recipes import rules
-from jaxtts_data.recipes.spec import Recipe, Rule, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.contract import Recipe, Rule, Spec
 from jaxtts_data.stream.sizing import Sizing, needed_widths
-from jaxtts_data.wording import counted, log
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03

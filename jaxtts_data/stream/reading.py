@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxtts_data.audio import Array, to_float
-from jaxtts_data.recipes.spec import Example, Spec
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.spec.contract import Example, Spec
 from jaxtts_data.transforms.audio import Resample
 
 _Job = TypeVar("_Job")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import as_lines, counted, some_of, table
 from jaxtts_data.plan.buckets import outliers
-from jaxtts_data.recipes.spec import Axis, Rule
+from jaxtts_data.spec.contract import Axis, Rule
 from jaxtts_data.stream.planning import Plan, explain, explained
-from jaxtts_data.wording import as_lines, counted, some_of, table
 
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 _MOST_GROUPS = 20
@@ -96,7 +96,7 @@ class Report:
         return as_lines(lines)
 
     def _repr_html_(self) -> str:
-        from jaxtts_data.display.report import report_html
+        from jaxtts_data.stream.report_html import report_html
 
         return report_html(self)._repr_html_()
 

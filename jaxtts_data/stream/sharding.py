@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import jax
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
 
 
 def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:

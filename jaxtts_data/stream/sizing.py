@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import positive, whole
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import positive, whole
+from jaxtts_data.base.wording import some_of
 from jaxtts_data.plan.buckets import Bucket, add_caps, choose
-from jaxtts_data.recipes.spec import Axis, Spec
-from jaxtts_data.wording import some_of
+from jaxtts_data.spec.contract import Axis, Spec
 
 BucketEntry = int | Mapping[str, int]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.text import hugging_face
 from jaxtts_data.text.protocol import Tokenizer
 

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxtts_data.audio import Array
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import CorpusError, MissingExtraError
-from jaxtts_data.files import cache_folder, replacing
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, MissingExtraError
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.files.local import cache_folder, replacing
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.text import romanisers
 from jaxtts_data.text.adapter import NO_IDS, Adapter, fingerprint_of

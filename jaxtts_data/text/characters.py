@@ -13,7 +13,7 @@ from typing import ClassVar, Self, SupportsInt
 
 import pyarrow as pa
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 
 # Raise this whenever a text's ids change: it keys the token cache.
 _CLEANING_VERSION = 1

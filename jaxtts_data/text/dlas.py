@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, SupportsInt
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.text import english, spelling
 from jaxtts_data.text.transliteration import to_lower_ascii
 from jaxtts_data.text.vocabulary import SPACE, Vocabulary

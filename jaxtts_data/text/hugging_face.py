@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from jaxtts_data.digest import digest
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.text.protocol import UnsupportedTextError
 
 # Attributes of a `transformers` tokenizer that say where it came from, that fill as it is used, or

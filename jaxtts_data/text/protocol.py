@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 
 
 @runtime_checkable

@@ -5,7 +5,7 @@ import importlib.metadata
 import threading
 from typing import Any
 
-from jaxtts_data.errors import import_extra
+from jaxtts_data.base.errors import import_extra
 from jaxtts_data.text.protocol import UnsupportedTextError
 
 # MeCab, under cutlet, takes the `unidic` dictionary instead of `unidic-lite` if both are there.

@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from jaxtts_data.audio import Array
-from jaxtts_data.store.corpus import Corpus
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.text.adapter import Adapter
 from jaxtts_data.text.characters import CharacterTokenizer
 from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.xtts import XTTSTokenizer
-from jaxtts_data.wording import some_of
 
 _SAMPLE_RECORDS = 200
 _PIECE_RECORDS = 65_536

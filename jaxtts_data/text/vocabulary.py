@@ -10,7 +10,7 @@ from typing import Any, Self, SupportsInt
 
 import tokenizers
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.text.protocol import UnsupportedTextError
 
 SPACE = "[SPACE]"

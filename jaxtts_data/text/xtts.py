@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, SupportsInt
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.text import chinese, romanisers, spelling
 from jaxtts_data.text.protocol import UnsupportedTextError
 from jaxtts_data.text.readings import READINGS, SYMBOLS

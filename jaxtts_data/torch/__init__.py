@@ -1,6 +1,6 @@
 """`Batches` for PyTorch trainers. It needs the `torch` extra, and starts no JAX backend."""
 
-from jaxtts_data.errors import import_extra
+from jaxtts_data.base.errors import import_extra
 
 import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
 

@@ -6,8 +6,8 @@ from typing import Any
 import cloudpickle
 import torch
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import whole
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import whole
 from jaxtts_data.recipes import WaveGrad
 from jaxtts_data.torch.dealing import Dealer, Turn
 from jaxtts_data.torch.forms import trainer_batch

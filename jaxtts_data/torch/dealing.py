@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import counted
 from jaxtts_data.plan.interleave import counts_before
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.sharding import Shard
-from jaxtts_data.wording import counted
 
 
 @dataclass(frozen=True)

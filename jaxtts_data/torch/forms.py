@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import one_of
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import one_of
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.recipes import XTTS, CapSpeech, Conjoined, WaveGrad
 from jaxtts_data.recipes.capspeech import _HOP
-from jaxtts_data.store.corpus import Corpus
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import Batch
 from jaxtts_data.torch.trimming import join, longest

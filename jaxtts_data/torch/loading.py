@@ -11,9 +11,9 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import Error, OptionError
-from jaxtts_data.options import one_of, whole
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import Error, OptionError
+from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.torch.dataset import TurnDataset

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import whole
 from jaxtts_data.feed.checkpoint import make_state, resume_step
-from jaxtts_data.options import whole
 from jaxtts_data.torch.dealing import Dealer, Place, Turn
 
 

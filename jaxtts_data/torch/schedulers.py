@@ -10,7 +10,7 @@ import sys
 import weakref
 from typing import Any
 
-from jaxtts_data.errors import OptionError
+from jaxtts_data.base.errors import OptionError
 
 
 class SchedulerCheck:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxtts_data.recipes.spec import Spec
+from jaxtts_data.spec.contract import Spec
 from jaxtts_data.stream.filling import Batch
 
 

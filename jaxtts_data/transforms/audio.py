@@ -6,7 +6,7 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxtts_data.audio import PCM_SCALE, resample, to_float
+from jaxtts_data.base.audio import PCM_SCALE, resample, to_float
 from jaxtts_data.features import levels
 from jaxtts_data.plan.hashing import Random
 

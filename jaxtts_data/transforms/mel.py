@@ -5,7 +5,7 @@ from typing import Any
 
 import grain
 
-from jaxtts_data.errors import InputError
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.features.mel import Mel
 
 

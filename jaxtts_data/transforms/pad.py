@@ -10,8 +10,8 @@ import grain
 import numpy as np
 import numpy.typing as npt
 
-from jaxtts_data.audio import PCM_SCALE, Array
-from jaxtts_data.errors import InputError, OptionError
+from jaxtts_data.base.audio import PCM_SCALE, Array
+from jaxtts_data.base.errors import InputError, OptionError
 
 Widths = Mapping[str, int]
 Size = int | str | Callable[[Widths], int]

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import grain
 import numpy as np
 
-from jaxtts_data.amphion import align
-from jaxtts_data.errors import InputError
-from jaxtts_data.flags import RowFlag
-from jaxtts_data.options import one_of
+from jaxtts_data.base.amphion import align
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.flags import RowFlag
+from jaxtts_data.base.options import one_of
 from jaxtts_data.plan.hashing import Random
 
 _FRAME_KEYS = ("code", "pitch", "phone_id_frame")

@@ -6,9 +6,9 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxtts_data.audio import Array
-from jaxtts_data.errors import OptionError
-from jaxtts_data.options import whole
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import whole
 from jaxtts_data.plan.hashing import Random
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
-from jaxtts_data.store import gcs as client
+from jaxtts_data.files import gcs as client
 
 from ..converters.corpora import contents
 from ..support import assert_same, clip, command, damage, python, write, xtts

@@ -13,7 +13,7 @@ import soundfile
 import jaxtts_data as jd
 
 RATE = 16_000
-COMMAND = [sys.executable, "-c", "from jaxtts_data.converters.cli import main; main()"]
+COMMAND = [sys.executable, "-c", "from jaxtts_data.cli import main; main()"]
 
 
 def noise(seed, samples=800):

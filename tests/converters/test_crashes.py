@@ -28,7 +28,7 @@ from .corpora import (
 # Runs the command, and kills it just before it renames a file for the n-th time.
 DIE_AT_RENAME = """
 import itertools, os, sys
-from jaxtts_data.converters.cli import main
+from jaxtts_data.cli import main
 count, last = itertools.count(1), int(sys.argv.pop(1))
 def hook(event, _):
     if event == "os.rename" and next(count) == last:

@@ -4,8 +4,8 @@ import pickle
 import numpy as np
 import pytest
 
-from jaxtts_data.errors import InputError
-from jaxtts_data.pickles import load_npy, load_pickle
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.pickles import load_npy, load_pickle
 
 CUBE = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
 ARRAYS = [CUBE, CUBE.T, CUBE.transpose(1, 0, 2), CUBE[:, ::2], CUBE.astype(">f4"), CUBE[:0]]

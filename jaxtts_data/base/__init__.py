@@ -1,0 +1,1 @@
+"""Errors, option checks, digests, PCM and wording: what every other package uses."""

@@ -1,0 +1,127 @@
+"""Finding records that look wrong: all of them by the index, and a sample by their audio."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.errors import DamageError
+from jaxtts_data.base.wording import counted
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.plan.hashing import mix
+from jaxtts_data.store import index
+
+_FULL_SCALE, _CLIPPED_SHARE = 0.999, 0.001
+_SILENT_DECIBELS = -60
+# A sample of N records stops at N times this, so that long recordings cannot make it slow.
+_SECONDS_A_RECORD = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Records that look wrong for one reason, the worst first.
+
+    Attributes:
+        caption: A format for each record's entry in `values`.
+    """
+
+    reason: str
+    why: str
+    positions: Array
+    values: Array
+    caption: str
+
+
+def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
+    """Returns the findings that have records, and a sentence on what was checked."""
+    seconds = corpus.column("duration").to_numpy()
+    heard = np.flatnonzero(seconds)
+    if not len(heard):
+        return [], "There is no audio, so there is nothing to check."
+    chosen = heard[np.argsort(mix(corpus._id_hashes()[heard]), kind="stable")[:sample]]
+    before = np.cumsum(seconds[chosen]) - seconds[chosen]
+    chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(heard))])
+    findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, heard)]
+    everything = counted(len(heard), "record") + " with audio"
+    scope = f"Checked all {everything}."
+    if len(chosen) < len(heard):
+        scope = (
+            f"Checked the text lengths and splits of all {everything}. Clipping, silence and "
+            f"damage were checked in a sample of {len(chosen):,}."
+        )
+    return [finding for finding in findings if len(finding.positions)], scope
+
+
+def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
+    clipped, decibels, damaged = np.zeros((3, len(chosen)))
+    for n, position in enumerate(chosen.tolist()):
+        try:
+            audio = to_float(corpus._read(position, ["audio"])["audio"])
+        except DamageError:
+            damaged[n] = 1
+            continue
+        clipped[n] = np.mean(np.abs(audio) >= _FULL_SCALE)
+        decibels[n] = 20 * np.log10(max(float(audio.std()), 1e-6))
+
+    def finding(reason: str, why: str, mask: Array, values: Array, caption: str) -> Finding:
+        worst = _worst(mask, np.abs(values))
+        return Finding(reason, why, chosen[worst], values[worst], caption)
+
+    return [
+        finding(
+            "damaged", "They cannot be read. Run jaxtts-data verify.", damaged > 0, damaged, ""
+        ),
+        finding(
+            "clipped",
+            f"Over {_CLIPPED_SHARE:.1%} of the samples are at full scale.",
+            clipped > _CLIPPED_SHARE,
+            clipped,
+            "{:.1%} at full scale",
+        ),
+        finding(
+            "silent",
+            f"The level is under {_SILENT_DECIBELS} dBFS.",
+            decibels < _SILENT_DECIBELS,
+            decibels,
+            "{:.0f} dBFS",
+        ),
+    ]
+
+
+def _pace(corpus: Corpus, seconds: Array) -> list[Finding]:
+    """Compares each clip with the time that its text takes at its language's median pace."""
+    characters = pc.utf8_length(corpus.column("text")).to_numpy()
+    languages = corpus.column("language_id").fill_null(-1).to_numpy()
+    spoken = (characters > 0) & (seconds > 0)
+    expected = seconds.copy()
+    for language in np.unique(languages[spoken]):
+        same = spoken & (languages == language)
+        expected[same] = characters[same] * np.median(seconds[same] / characters[same])
+    # The added seconds spare short phrases, whose clips are mostly the silence around them.
+    long = _worst(expected > 2 * seconds + 0.5, expected - seconds)
+    short = _worst(seconds > 2 * expected + 2, seconds - expected)
+    why = "At its language's usual pace, the text would take {} as long as the audio."
+    caption = "text for {:.1f} s"
+    return [
+        Finding("text_too_long", why.format("over twice"), long, expected[long], caption),
+        Finding("text_too_short", why.format("under half"), short, expected[short], caption),
+    ]
+
+
+def _leaks(corpus: Corpus, heard: Array) -> Finding:
+    """Records whose audio is also in another split, with the copies next to one another."""
+    splits = corpus.column("split")
+    split_of = pc.index_in(splits, splits.unique()).to_numpy()[heard]
+    hashes = corpus.column(index.hash_column("audio")).fill_null(0).to_numpy()[heard]
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    found = np.flatnonzero(np.isin(group, group[split_of != split_of[first][group]]))
+    found = found[np.argsort(first[group[found]], kind="stable")]
+    numbers = np.unique(first[group[found]], return_inverse=True)[1] + 1
+    why = "The same samples are in more than one split, so evaluation has heard them."
+    return Finding("in_two_splits", why, heard[found], numbers, "recording {}")
+
+
+def _worst(mask: Array, badness: Array) -> Array:
+    found = np.flatnonzero(mask)
+    return found[np.argsort(-badness[found], kind="stable")]

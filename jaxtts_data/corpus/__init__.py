@@ -1,0 +1,1 @@
+"""`Corpus`, which users hold, and the `View` of stored records behind it."""

@@ -1,0 +1,1 @@
+"""Bytes on a disk or in an object store. `Location` is the way to both."""

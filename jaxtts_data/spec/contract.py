@@ -1,0 +1,124 @@
+"""What a recipe says about a corpus. It knows nothing of hosts, workers or schedules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.plan.hashing import Random
+from jaxtts_data.transforms.pad import Field
+
+Example = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A length that varies between records, and has a static width in each bucket.
+
+    Attributes:
+        lengths: For each record of the corpus, the most that an example of it needs.
+        multiple: Widths are multiples of this.
+        per_second: How many units make a second. `batch_seconds` needs it on the first axis.
+        width: The width of every bucket, for a model that must always get the same one.
+        typical: Each record's mean length, if draws make it vary. Only the report uses it.
+    """
+
+    lengths: Array
+    multiple: int = 1
+    per_second: float | None = None
+    width: int | None = None
+    typical: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Some records, and a reason under which the report counts and lists them.
+
+    Attributes:
+        reason: A short name, such as "too_long".
+        mask: True for each record that the rule applies to.
+        why: Follows a count in messages, as in "412 longer than max_wav_length=255995".
+        fix: A sentence that says what to do about it.
+        corpus: The corpus that `mask` is about, if it is not the one being batched.
+        detail: Given the positions of the records that the rule excluded, a sentence on what is
+            wrong with them, such as their unknown characters. It looks at a bounded sample.
+    """
+
+    reason: str
+    mask: Array
+    why: str = ""
+    fix: str = ""
+    corpus: Corpus | None = None
+    detail: Callable[[Array], str] | None = None
+
+
+class Row(Protocol):
+    """What an example is made with, beside its record."""
+
+    @property
+    def position(self) -> int:
+        """The record's position in the corpus."""
+
+    @property
+    def random(self) -> Random:
+        """The row's own draws. In evaluation they depend on the record's id alone."""
+
+    @property
+    def widths(self) -> Mapping[str, int]:
+        """The bucket's width on each axis."""
+
+    def read(self, position: int, corpus: Corpus | None = None) -> Example:
+        """Another record, of this corpus or another, in the same form as the row's own."""
+
+    def try_read(self, position: int, corpus: Corpus | None = None) -> Example | None:
+        """As `read`, for a record that the example can do without.
+
+        With `on_error="mask"`, a damaged record gives None here, and the row is kept and flagged.
+        """
+
+    def pick(self, stream: str, size: int) -> int:
+        """This row's turn in a named, endless sequence of permutations of `range(size)`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spec:
+    """How a recipe turns one corpus into examples.
+
+    Attributes:
+        axes: The lengths that decide buckets. Edges are chosen on the first.
+        example: Makes a dict with an entry for each field, from a record and its row. It must
+            depend on nothing else, leave the record as it is, and use NumPy, not JAX. It may add
+            `row_flags`.
+        fields: The batch's arrays, and how they are padded.
+        arrays: The stored arrays that `example` gets. Records that lack one are excluded.
+        exclude: Records that are not eligible. Each is counted under the first rule that applies.
+        count: Records to count and list without excluding them, such as those that get truncated.
+        sample_rate: The rate at which `example` gets audio. None leaves each record's own.
+        pcm: Whether `example` accepts int16 audio, which saves a copy. Otherwise it gets float32.
+        prepare: A step without draws between reading a record and `example`.
+        cache_bytes: How many bytes of prepared records each process may keep.
+        examples_per_record: How many adjacent rows one read of a record fills.
+        weights: What `weights="auto"` means on an endless training stream.
+        depends_on: Hashes of whatever else decides the examples, such as token ids, by name.
+    """
+
+    axes: Mapping[str, Axis]
+    example: Callable[[Example, Row], Example]
+    fields: Mapping[str, Field]
+    arrays: Sequence[str] = ("audio",)
+    exclude: Sequence[Rule] = ()
+    count: Sequence[Rule] = ()
+    sample_rate: int | None = None
+    pcm: bool = False
+    prepare: Callable[[Example], Example] | None = None
+    cache_bytes: int = 0
+    examples_per_record: int = 1
+    weights: str | None = None
+    depends_on: Mapping[str, str] = field(default_factory=dict)
+
+
+class Recipe(Protocol):
+    """A frozen dataclass of options. With a `train` option of False, it is for evaluation."""
+
+    def spec(self, corpus: Corpus) -> Spec: ...

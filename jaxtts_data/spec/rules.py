@@ -1,0 +1,94 @@
+"""Eligibility rules that several recipes share."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.spec.contract import Rule
+from jaxtts_data.text.cache import Tokens
+from jaxtts_data.text.unknown import refused_characters, unknown_characters
+
+
+def too_long(samples: Array, option: str, limit: int, rate: float) -> Rule:
+    mask = samples > limit
+    shortest = f"; the shortest is {samples[mask].min() / rate:.1f} s" if mask.any() else ""
+    why = f"longer than {option}={limit} ({limit / rate:.1f} s{shortest})"
+    return Rule("too_long", mask, why, f"Raise {option}, or cut the recordings.")
+
+
+def too_many_tokens(tokens: Tokens, option: str, limit: int) -> Rule:
+    why = f"with more than {option}={limit} tokens"
+    return Rule("too_many_tokens", tokens.lengths > limit, why, f"Raise {option}.")
+
+
+def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
+    """Blank text, text that the tokenizer refuses, and text with unknown tokens.
+
+    `unknown` marks the records with id 0 or 1, for a recipe whose original keeps those for padding
+    and "unknown". It does not apply to a Hugging Face tokenizer: T5 ends every text with 1.
+    """
+    corpus, adapter = tokens._corpus, tokens._adapter
+    mask, reserved = tokens.reserved, adapter.reserved_ids
+    if unknown is not None and not adapter.is_hugging_face:
+        mask, reserved = mask | (unknown & (tokens.lengths > 0)), reserved | {0, 1}
+    first = tokens.error(int(tokens.failed.argmax())) if tokens.failed.any() else ""
+    return [
+        Rule(
+            "blank_text", tokens.blank, "without text", "Convert the corpus with its transcripts."
+        ),
+        Rule(
+            "untokenizable",
+            tokens.failed,
+            "with text that the tokenizer refuses",
+            first or "",
+            detail=functools.partial(refused_characters, corpus, adapter),
+        ),
+        Rule(
+            "unknown_token",
+            mask,
+            "with a token that is unknown or reserved",
+            "Clean the text, or use a vocabulary that covers it.",
+            detail=functools.partial(unknown_characters, corpus, adapter, reserved),
+        ),
+    ]
+
+
+def lacking(corpus: Corpus, array: str) -> Rule:
+    return Rule(f"no_{array}", ~corpus._has(array), f"without the array {array!r}")
+
+
+def own_prompt(alone: Array) -> Rule:
+    return Rule("own_prompt", alone, "with no other clip to take a prompt from")
+
+
+def eligible(corpus: Corpus, arrays: Sequence[str], rules: Sequence[Rule]) -> Array:
+    """The records that have the arrays, and that no rule applies to."""
+    return apply([*(lacking(corpus, array) for array in arrays), *rules], len(corpus))[0]
+
+
+def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:
+    """Returns which records no rule applies to, and the rules cut down to their first matches."""
+    left = np.ones(size, bool)
+    firsts = []
+    for rule in rules:
+        mask = left & rule.mask
+        if mask.any():
+            firsts.append(replace(rule, mask=mask))
+            left &= ~mask
+    return left, firsts
+
+
+def nothing_fits(what: str, rules: Sequence[Rule]) -> str:
+    """The message for a corpus of which `apply` left nothing."""
+    if not rules:
+        return f"No record fits {what}: the corpus is empty. Check what was selected from it."
+    rules = sorted(rules, key=lambda rule: -int(rule.mask.sum()))
+    counts = "; ".join(f"{rule.mask.sum():,} {rule.why or rule.reason}" for rule in rules)
+    lines = [f"No record fits {what}: {counts}."]
+    for rule in rules:
+        lines += [rule.fix, rule.detail(np.flatnonzero(rule.mask)) if rule.detail else ""]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,58 @@
+"""A stream's report as tables and plots."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.display import charts
+from jaxtts_data.display.markup import Html, bar, columns, join, note, table, text, tiles, titled
+
+if TYPE_CHECKING:
+    from jaxtts_data.stream.report import Report
+
+_MOST_IDS = 5
+
+
+def report_html(report: "Report") -> Html:
+    shapes = len(report.buckets)
+    figures = {
+        "recipe": report.recipe,
+        "records used": f"{report.eligible:,} of {report.records:,}",
+        "shape" + "s" * (shapes > 1): str(shapes),
+        **{f"{axis} padding": f"{share:.1%}" for axis, share in report.padding.items()},
+        "steps": "endless" if report.steps is None else f"{report.steps:,}",
+    }
+    if report.filler_rows:
+        figures["filler rows"] = f"{report.filler_rows:,}"
+    plots = [titled("Lengths and buckets", _lengths(report))]
+    if report.padding_by_shapes:
+        curves = charts.padding_curves(report.padding_by_shapes | {shapes: report.padding}, shapes)
+        plots.append(titled("Padding against the number of shapes", curves))
+    header, *rows = report._bucket_rows()
+    parts = [tiles(figures), columns(*plots)]
+    parts.append(titled("Buckets", table(header, rows, range(len(header)))))
+    for title, counts in (("Excluded", report.excluded), ("Also counted", report.counted)):
+        if counts:
+            reasons = [_reason(report, reason, count) for reason, count in counts.items()]
+            parts.append(titled(title, table(("reason", "records", "why", "ids"), reasons, [1])))
+    if report.shares:
+        shares = [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in report.shares.items()]
+        parts.append(titled("Shares of the rows", table(("group", "share", ""), shares, [1])))
+    return join([*parts, *map(note, report.notes)])
+
+
+def _lengths(report: "Report") -> Html:
+    name, axis = next(iter(report.padding)), report._main_axis
+    edges = [bucket["widths"][name] / (axis.per_second or 1) for bucket in report.buckets]
+    unit = "seconds" if axis.per_second else name
+    return charts.histogram(axis.lengths / (axis.per_second or 1), unit, edges)
+
+
+def _reason(report: "Report", reason: str, count: int) -> tuple[str, ...]:
+    rule = report._rules[reason]
+    assert rule.corpus is not None
+    ids = [rule.corpus._id(n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
+    more = f" and {count - len(ids):,} more" if count > len(ids) else ""
+    why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
+    return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)
