@@ -16,7 +16,7 @@ test-real: test-colab test-trainers
 
 # Python 3.13 where the machine has it. That is Colab's.
 NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
-LIBRARY_TESTS := tests/features/test_mel.py tests/training/test_devices.py tests/training/test_example.py
+LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/feed/test_example.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
 # The environments are installed uncompiled, so Python must keep the modules that it compiles.
@@ -35,7 +35,7 @@ test-trainers:
 	.venv-trainers/bin/pytest tests/real/trainers tests/text/test_other_libraries.py
 
 # These two make their environments anew, and leave out what needs torch.
-WITHOUT_TORCH := -k "not torch" --ignore tests/torch_adapter --ignore tests/converters/test_libraries.py
+WITHOUT_TORCH := -k "not torch" --ignore tests/torch --ignore tests/converters/test_libraries.py
 
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
@@ -55,7 +55,8 @@ notebooks: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict jaxtts_data converters
+	$(BIN)/lint-imports
+	$(BIN)/mypy --strict jaxtts_data
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .

@@ -1,68 +1,27 @@
-"""Making corpora: from files in a known format, or from any iterable of utterances.
+"""Making corpora, from files in a known format or from any iterable, and looking after them.
 
-Names are imported when they are first used, so that the command line starts quickly.
+Users find the functions of `commands` here too. Like the package's own `__init__`, this file only
+lists public names, which are imported when they are first used. Code inside the package imports
+from the modules themselves.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from jaxtts_data.commands.demonstration import demo
-    from jaxtts_data.commands.exporting import export
-    from jaxtts_data.commands.inspection import inspect
-    from jaxtts_data.commands.previewing.page import preview
-    from jaxtts_data.commands.synthetic import synthesize
-    from jaxtts_data.commands.verification import verify
-
-    from .attaching import attach
-    from .conversion import convert
-    from .estimating import dry_run
-    from .map_style import from_dataset
-    from .summary import Summary
-    from .utterance import RejectedError, Rejection, Utterance
-    from .writing import write
-
-__all__ = [
-    "RejectedError",
-    "Rejection",
-    "Summary",
-    "Utterance",
-    "attach",
-    "convert",
-    "demo",
-    "dry_run",
-    "export",
-    "from_dataset",
-    "inspect",
-    "preview",
-    "synthesize",
-    "verify",
-    "write",
-]
-
-_MODULES = {
-    "attaching": ("attach",),
-    "conversion": ("convert",),
-    "demonstration": ("demo",),
-    "inspection": ("inspect",),
-    "synthetic": ("synthesize",),
-    "estimating": ("dry_run",),
-    "exporting": ("export",),
-    "map_style": ("from_dataset",),
-    "previewing.page": ("preview",),
-    "summary": ("Summary",),
-    "utterance": ("RejectedError", "Rejection", "Utterance"),
-    "verification": ("verify",),
-    "writing": ("write",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    "jaxtts_data",
+    submod_attrs={
+        "commands.demonstration": ["demo"],
+        "commands.exporting": ["export"],
+        "commands.inspection": ["inspect"],
+        "commands.previewing.page": ["preview"],
+        "commands.synthetic": ["synthesize"],
+        "commands.verification": ["verify"],
+        "converters.attaching": ["attach"],
+        "converters.conversion": ["convert"],
+        "converters.estimating": ["dry_run"],
+        "converters.map_style": ["from_dataset"],
+        "converters.summary": ["Summary"],
+        "converters.utterance": ["RejectedError", "Rejection", "Utterance"],
+        "converters.writing": ["write"],
+    },
+)

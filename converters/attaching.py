@@ -1,33 +1,44 @@
 """`attach`: arrays that were computed later, added to a corpus by id."""
 
+import dataclasses
+import functools
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest64
-from jaxtts_data.base.errors import CorpusError, InputError, OptionError
+from jaxtts_data.base.digest import digest64, digest_all
+from jaxtts_data.base.errors import CorpusError, Error, InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.object_store import on_disk
-from jaxtts_data.store import index
-from jaxtts_data.store.attaching import attach_array
+from jaxtts_data.files.locating import locate, on_disk
+from jaxtts_data.files.location import Claim, Location
+from jaxtts_data.store import columns
+from jaxtts_data.store.attaching import attached_entry, commit_attached
+from jaxtts_data.store.committing import JOB, abandon, claimed
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.record import check_name
+from jaxtts_data.store.writer import Entry, NewShard, write_entries
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk
-from .pipeline.destination import abandon, locked
+from .pipeline.shard_work import shards_are_in
 from .summary import by_name
 from .utterance import RejectedError, Rejection
 
+_SHARD_BYTES = 256 << 20
+_SHARD_RECORDS = 50_000
 _LISTED = 1000
+
+_Reject = Callable[[Rejection], None]
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ def attach(
     """Adds an array to records, without rewriting their audio. Open the corpus again to see it.
 
     A recipe that reads only attached arrays reads no audio. If this fails or is stopped, the corpus
-    stays as it was.
+    stays as it was, and after a stop the same call keeps the shards that were finished.
 
     Args:
         corpus: The corpus's folder.
@@ -78,38 +89,110 @@ def attach(
         append: Keep that, and add the array to records that lack it.
     """
     path = on_disk(corpus, "A corpus to attach to")
-    Manifest.read(path)
-    with locked(path):
-        base = Folder(path)
+    Manifest.read(locate(path))
+    rejected: Counter[str] = Counter()
+    rejections: list[Rejection] = []
+
+    def reject(rejection: Rejection) -> None:
+        if strict:
+            raise InputError(f"{rejection} Nothing was attached.")
+        rejected[rejection.reason] += 1
+        if len(rejections) < _LISTED:
+            rejections.append(rejection)
+
+    with claimed(locate(path)) as claim:
+        base = Folder(claim.folder)
         _check_name(base, name, overwrite=overwrite, append=append)
-        has = np.zeros(len(base), bool)
-        if append and name in base.manifest.attached:
-            has = np.array(base.table([index.row_column(name)])[0].is_valid())
-        before = int(has.sum())
-        rejected: Counter[str] = Counter()
-        rejections: list[Rejection] = []
-
-        def entries() -> Iterator[tuple[int, str, Array]]:
-            for entry in _entries(base, name, _pairs(arrays), has):
-                if not isinstance(entry, Rejection):
-                    yield entry
-                elif strict:
-                    raise InputError(f"{entry} Nothing was attached.")
-                else:
-                    rejected[entry.reason] += 1
-                    rejections.extend([entry][: _LISTED - len(rejections)])
-            if rejections and has.sum() == before:
-                raise InputError(f"Nothing was attached: {by_name(rejected)}.\n{rejections[0]}")
-
+        had = _were_given(base, name) if append else np.zeros(len(base), bool)
+        first_shard = len(base.manifest.attached.get(name, ())) if append else 0
         try:
-            attach_array(base, name, entries(), keep=append)
-        except BaseException:
-            abandon(path)
+            items = _admit(base, name, _pairs(arrays), had, reject)
+            shards, owners = _write(claim, name, _cut_tasks(items, name, first_shard), reject)
+            if not shards:
+                raise InputError(
+                    f"Nothing was attached: {by_name(rejected)}.\n{rejections[0]}"
+                    if rejections
+                    else f"There is no array to attach as {name!r}."
+                )
+            commit_attached(claim, base, name, shards, np.array(owners), keep=append)
+        except Error:
+            abandon(claim)
             raise
-    count = int(has.sum())
-    return Attachment(
-        path, name, count - before, len(has) - count, dict(rejected), tuple(rejections)
-    )
+    without = len(base) - int(had.sum()) - len(owners)
+    return Attachment(path, name, len(owners), without, dict(rejected), tuple(rejections))
+
+
+class _Item(NamedTuple):
+    """One record's array, or the file that holds it."""
+
+    position: int
+    id: str
+    array: Array | Path
+
+
+class _ShardTask(NamedTuple):
+    stem: str
+    items: list[_Item]
+
+
+def _cut_tasks(items: Iterable[_Item], name: str, number: int) -> Iterator[jobs.Task[_ShardTask]]:
+    """One task for each shard, the first of which has this number."""
+    rest = iter(items)
+    for first in rest:
+        taken, stamps, size = [], list[object]([name]), 0
+        for item in itertools.chain([first], rest):
+            taken.append(item)
+            if isinstance(item.array, Path):
+                status = item.array.stat()
+                size += status.st_size
+                stamps.append([item.position, item.id, str(item.array), status.st_mtime_ns])
+            else:
+                size += item.array.nbytes
+                stamps += [[item.position, item.id], item.array]
+            if size >= _SHARD_BYTES or len(taken) >= _SHARD_RECORDS:
+                break
+        task = _ShardTask(f"attached-{number:05d}", taken)
+        yield jobs.Task(task, len(taken), size, f"{task.stem}-{digest_all(stamps)[:24]}")
+        number += 1
+
+
+def _write(
+    claim: Claim, name: str, tasks: Iterator[jobs.Task[_ShardTask]], reject: _Reject
+) -> tuple[list[NewShard], list[int]]:
+    """Returns the shards, and the position of the record that each of their arrays is for."""
+    first = list(itertools.islice(tasks, 1))
+    # Arrays that are in memory would take longer to send to another process than to write.
+    files = [task for task in first if isinstance(task.input.items[0].array, Path)]
+    shards, owners = [], []
+    with jobs.run(
+        itertools.chain(first, tasks),
+        functools.partial(_write_shard, claim.folder, claim.scratch, name),
+        workers=jobs.workers_for(sum(task.held_bytes for task in files)),
+        receipts=jobs.Receipts(
+            claim.folder / UNFINISHED, functools.partial(shards_are_in, claim.folder)
+        ),
+    ) as finished:
+        for _, result, _ in finished:
+            for rejection in result["rejections"]:
+                reject(Rejection(**rejection))
+            shards += [NewShard.from_json(new) for new in result["shards"] if result["owners"]]
+            owners += result["owners"]
+    return shards, owners
+
+
+def _write_shard(folder: Location, scratch: Path, name: str, task: _ShardTask) -> dict[str, Any]:
+    owners, rejections = [], []
+
+    def entries() -> Iterator[Entry]:
+        for position, id, array in task.items:
+            try:
+                yield attached_entry(name, id, load_arrays({name: array})[name])
+                owners.append(position)
+            except RejectedError as error:
+                rejections.append(vars(error.at(id, "")))
+
+    shard = write_entries(folder, scratch, task.stem, entries())
+    return {"shards": [dataclasses.asdict(shard)], "owners": owners, "rejections": rejections}
 
 
 def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> None:
@@ -119,32 +202,42 @@ def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> No
         check_name(name)
     except InputError as error:
         raise OptionError(str(error)) from None
-    if any(Path(base.path, UNFINISHED).glob("*.receipt")):
+    unfinished = (base.location / UNFINISHED).list()
+    if JOB in unfinished and any(name.endswith(".receipt") for name in unfinished):
         raise CorpusError(
-            f"A conversion into {base.path} was interrupted. Run it again to finish it, or remove "
-            f"{base.path / UNFINISHED} to give it up."
+            f"A conversion into {base.location} was interrupted. Run it again to finish it, or "
+            f"remove {base.location / UNFINISHED} to give it up."
         )
     if name in base.manifest.attached:
         if not (overwrite or append):
             raise CorpusError(
-                f"{name!r} is attached to {base.path} already. Pass --overwrite to replace it, "
-                "or --append to add it to more records."
+                f"{name!r} is attached to {base.location} already. Pass --overwrite to replace "
+                "it, or --append to add it to more records."
             )
         if overwrite and (own := int(_holding_their_own(base, name).sum())):
             raise CorpusError(
-                f"{name!r} cannot be replaced in {base.path}: it is stored with the audio of "
+                f"{name!r} cannot be replaced in {base.location}: it is stored with the audio of "
                 f"{counted(own, 'record')} appended later. Nothing was changed. Use another name."
             )
-    elif name in base.manifest.arrays or name in base.schema.names:
-        raise CorpusError(f"The records of {base.path} have their own {name!r}. Use another name.")
+    elif name in base.manifest.arrays or name in base.index.names:
+        raise CorpusError(
+            f"The records of {base.location} have their own {name!r}. Use another name."
+        )
+
+
+def _were_given(base: Folder, name: str) -> Array:
+    """True for the records that this array was attached to earlier."""
+    if name not in base.manifest.attached:
+        return np.zeros(len(base), bool)
+    return np.array(base.index.column(columns.row_column(name)).is_valid())
 
 
 def _holding_their_own(base: Folder, name: str) -> Array:
-    """The records that were appended with an array of this name, after it had been attached."""
+    """True for the records that were appended with this array, after it had been attached."""
     if name not in base.manifest.attached:
         return np.zeros(len(base), bool)
-    table = base.table([f"{name}.shape", index.row_column(name)])
-    return np.asarray(np.array(table[0].is_valid()) & np.array(table[1].is_null()))
+    have = np.array(base.index.column(f"{name}.shape").is_valid())
+    return np.asarray(have & ~_were_given(base, name))
 
 
 def _pairs(arrays: Any) -> Iterable[Any]:
@@ -157,14 +250,13 @@ def _pairs(arrays: Any) -> Iterable[Any]:
     return ((clean_id(file.relative_to(folder).as_posix()[:-4]), file) for file in files)
 
 
-def _entries(
-    base: Folder, name: str, pairs: Iterable[Any], has: Array
-) -> Iterator[tuple[int, str, Array] | Rejection]:
-    """Marks in `has` each record that it yields."""
-    hashes = base.table([index.ID_HASH])[0].to_numpy()
+def _admit(
+    base: Folder, name: str, pairs: Iterable[Any], had: Array, reject: _Reject
+) -> Iterator[_Item]:
+    """Finds each pair's record. Files are not read yet."""
+    hashes = base.index.column(columns.ID_HASH).to_numpy()
     order = np.argsort(hashes)
-    hashes = hashes[order]
-    inline = _holding_their_own(base, name)
+    hashes, has = hashes[order], had | _holding_their_own(base, name)
     for pair in pairs:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"arrays must yield pairs of an id and an array, not {type(pair)}.")
@@ -173,13 +265,15 @@ def _entries(
         position = int(order[place])
         try:
             if int(hashes[place]) != digest64(id):
-                example = base.read(0, ())["id"]
+                example = base.index.cell("id", 0)
                 raise RejectedError("unknown_id", f"No record has this id. One is {example!r}.")
-            if has[position] or inline[position]:
+            if has[position]:
                 raise RejectedError("duplicate_id", f"The record has {name!r} already.")
-            array = load_arrays({name: path_or_array(pair[1])})[name]
+            array = path_or_array(pair[1])
+            if not (isinstance(array, Path) and array.is_file()):
+                array = load_arrays({name: array})[name]
         except RejectedError as error:
-            yield error.at(id, "")
+            reject(error.at(id, ""))
         else:
             has[position] = True
-            yield position, id, array
+            yield _Item(position, id, array)

@@ -8,7 +8,7 @@ from typing import Any
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.object_store import locate, on_disk
+from jaxtts_data.files.locating import locate, on_disk
 from jaxtts_data.store.record import Codec
 
 from .detection import choose
@@ -51,7 +51,7 @@ def convert(
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     folder = locate(dst)
     source = on_disk(src, "The source")
-    if isinstance(folder, Path) and source.resolve().is_relative_to(folder.resolve()):
+    if source.resolve().is_relative_to(Path(folder).resolve()):
         raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")
     choice = choose(src, format, options)
     settings = replace(settings, codec=codec or choice.match.codec)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from jaxtts_data.base.wording import as_lines, counted, duration
-from jaxtts_data.files.object_store import Location
+from jaxtts_data.files.location import Location
 
 from .utterance import Rejection
 
@@ -27,7 +28,7 @@ class Summary:
         warnings: Sentences on transcripts and audio in the source that were left behind.
     """
 
-    path: Location
+    path: Path | Location
     records: int
     seconds: float
     shards: int

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.object_store import locate
+from jaxtts_data.files.locating import locate
 from jaxtts_data.store.record import Codec
 
 from .extras import Extras

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
-from jaxtts_data.base.amphion import PHONES
+from jaxtts_data.amphion import PHONES
 
 WORDS = ("the", "old", "boat", "drifts", "past", "a", "quiet", "harbour", "while", "gulls", "call")
 SYMBOLS = (*PHONES[:84], "<BLK>", *",.!?", "<B_start>", "<B_end>", "<I_start>", "<I_end>")

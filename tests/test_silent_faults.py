@@ -111,8 +111,8 @@ def test_many_exclusions_are_logged_with_their_characters(tmp_path, caplog):
     corpus = write(tmp_path, [clip(n, 0.6, text=text) for n, text in enumerate(texts)])
     report = jd.Batches(corpus, xtts(), batch_size=4).report(compare_shapes=[1, 2])
     (message,) = caplog.messages
-    assert re.search(r"leaves out 36 of 40 records.*\n  unknown_token: 36 .*ð", message)
-    assert "ð" in str(report)
+    assert re.search(r"leaves out 36 of 40 records.*\n  unknown_token: 36 .*ə.*ɛ", message)
+    assert "ə" in str(report)
     assert "The same few batches come again and again: 1 of 1 bucket" in str(report)
 
 

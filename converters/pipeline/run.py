@@ -1,41 +1,35 @@
-"""One conversion from start to end: tasks out to an executor, outcomes in, one commit."""
+"""One conversion from start to end: claim the folder, run the tasks, commit."""
 
 import dataclasses
+import functools
 import itertools
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
-from contextlib import closing
-from dataclasses import dataclass
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
-from jaxtts_data.base.cores import available_cores
+from jaxtts_data import jobs
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError, OptionError
 from jaxtts_data.base.wording import counted
-from jaxtts_data.files.object_store import BucketPath, Location
-from jaxtts_data.jobs.cluster import Cluster
-from jaxtts_data.jobs.progress import Report, progress_bar
-from jaxtts_data.jobs.workers import InProcess, WorkerDiedError, Workers
+from jaxtts_data.files.location import Claim, Location
+from jaxtts_data.store.committing import abandon
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
-from jaxtts_data.store.writer import commit
+from jaxtts_data.store.writer import NewShard, commit
 
 from ..extras import Extras
 from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
 from .admission import admit
-from .destination import Claim, claimed, occupied
+from .destination import Destination, finish_tidying, occupied, taken
 from .settings import Settings
-from .tasks import Outcome, Task, cut_tasks
-from .uploading import claimed_bucket
-
-# How far reading may run ahead of the workers, in bytes of items on disk.
-_AHEAD_BYTES = 1 << 30
-_ATTEMPTS = 3
-
-_Work = Callable[[Task], Outcome]
+from .shard_work import convert_items, convert_items_on_cluster, note_crash, shards_are_in
+from .tasks import ShardTask, cut_tasks
 
 
 @dataclass(frozen=True)
@@ -64,23 +58,47 @@ class Run:
                 raise OptionError("--workers is for this machine. Leave it out with --scheduler.")
 
 
+@dataclass
+class _Totals:
+    """What the finished tasks come to. There may be many rejections, so they wait in a file."""
+
+    rejections_file: Path
+    shards: list[NewShard] = field(default_factory=list)
+    reused_shards: int = 0
+    seconds: float = 0.0
+    notes: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    first_rejection: Rejection | None = None
+
+    def add(self, result: dict[str, Any], reused: bool) -> None:
+        self.shards += map(NewShard.from_json, result["shards"])
+        self.reused_shards += len(result["shards"]) if reused else 0
+        self.seconds += result["seconds"]
+        self.notes.update(result["notes"])
+        with self.rejections_file.open("a") as file:
+            for entry in result["rejections"]:
+                self.rejected[entry["reason"]] += 1
+                self.first_rejection = self.first_rejection or Rejection(**entry)
+                file.write(json.dumps(entry) + "\n")
+
+    def rejections(self) -> Iterator[dict[str, str]]:
+        with self.rejections_file.open() as file:
+            yield from map(json.loads, file)
+
+
 def run_conversion(
     items: Iterable[Item], folder: Location, settings: Settings, run: Run, extras: Extras, job: str
 ) -> Summary:
     """`job` names the source and the reader's options."""
     job = digest(job, dataclasses.asdict(settings), run.append)
-    if isinstance(folder, BucketPath):
-        claiming = claimed_bucket(folder, job, overwrite=run.overwrite, append=run.append)
-    else:
-        claiming = claimed(folder.absolute(), job, overwrite=run.overwrite, append=run.append)
     try:
-        with claiming as claim, progress_bar(run.progress, "Converting") as report:
-            tasks = cut_tasks(admit(items, settings, claim.base), claim.folder, settings)
-            with closing(_outcomes(tasks, claim.run, run, report)) as outcomes:
-                done = [_checked(task, outcome, run) for task, outcome in outcomes]
-            if claim.landed and not (run.overwrite or run.append):
-                _check_is_same(folder, claim, done)
-            return _finish(folder, claim, done, extras)
+        with taken(folder, job, overwrite=run.overwrite, append=run.append) as destination:
+            admitted = admit(items, settings, destination.base)
+            tasks = cut_tasks(admitted, destination.claim, settings)
+            totals = _run_tasks(tasks, destination.claim, run)
+            if destination.already_committed and not (run.overwrite or run.append):
+                _check_is_the_same(destination.claim, totals)
+            return _finish(folder, destination, totals, extras)
     except MemoryError as error:
         raise CorpusError(
             f"The conversion into {folder} ran out of memory. Allow 1 GB for each process, or pass "
@@ -95,148 +113,84 @@ def run_conversion(
         ) from error
 
 
-def _executor(run: Run, first: list[Task]) -> Executor:
-    if run.scheduler:
-        return Cluster(run.scheduler)
-    trivial = run.workers is None and len(first) < 2 and not any(task.decodes for task in first)
-    if run.workers == 0 or trivial:
-        return InProcess()
-    # One more than the cores, since a worker waits for the disk at the end of each shard.
-    return Workers(run.workers or available_cores() + 1)
-
-
-def _outcomes(
-    tasks: Iterator[Task], work: _Work, run: Run, report: Report
-) -> Generator[tuple[Task, Outcome]]:
-    """Yields each task with its outcome, in order."""
+def _run_tasks(tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run) -> _Totals:
     first = list(itertools.islice(tasks, 2))
-    pending: deque[tuple[Task, Future[Outcome], int]] = deque()
-    read = finished = ahead = 0
-    with _executor(run, first) as executor:
-        # However large the tasks are, a cluster has one for each of its threads.
-        least = executor.threads if isinstance(executor, Cluster) else 0
-        for task in itertools.chain(first, tasks, [None]):
-            if task is not None:
-                size = task.file("items").stat().st_size
-                pending.append((task, executor.submit(work, task), size))
-                read, ahead = read + task.rows, ahead + size
-            while pending and (
-                task is None
-                or (ahead > _AHEAD_BYTES and len(pending) > least)
-                or pending[0][1].done()
-            ):
-                report(finished, read if task is None else None)
-                oldest, future, size = pending.popleft()
-                yield oldest, _result(executor, work, oldest, future)
-                oldest.file("items").unlink()
-                finished, ahead = finished + oldest.rows, ahead - size
-
-
-def _result(executor: Executor, work: _Work, task: Task, future: Future[Outcome]) -> Outcome:
-    """Runs a task again if its process died. An item that crashes it twice is rejected."""
-    deaths: Counter[int | None] = Counter()
-    while True:
-        try:
-            return future.result()
-        except WorkerDiedError as error:
-            position = task.last_position() if error.crash else None
-            deaths[position] += 1
-            if position is not None and deaths[position] == 2:
-                task = dataclasses.replace(task, fatal=(*task.fatal, (position, error.crash)))
-            elif deaths[position] >= _ATTEMPTS:
-                raise CorpusError(
-                    f"A worker died {_ATTEMPTS} times on the same shard ({error}). If memory ran "
-                    "out, pass fewer --workers. The same command carries on from here."
-                ) from None
-            future = executor.submit(work, task)
-
-
-def _checked(task: Task, outcome: Outcome, run: Run) -> tuple[Task, Outcome]:
-    if run.strict and (rejection := outcome.first_rejection):
-        raise InputError(
-            f"{rejection} ({rejection.reason})\n"
-            "Put that right, or leave out --strict to convert the other rows."
-        )
-    return task, outcome
-
-
-def _check_is_same(path: Location, claim: Claim, done: list[tuple[Task, Outcome]]) -> None:
-    """A run may finish tidying up after its own commit. It may not replace any other corpus."""
-    if [piece.shard for _, outcome in done for piece in outcome.pieces] != Manifest.read(
-        path
-    ).shards:
-        claim.abandon()
-        raise occupied(path)
-
-
-def _finish(
-    path: Location, claim: Claim, done: list[tuple[Task, Outcome]], extras: Extras
-) -> Summary:
-    folder = claim.folder
-    rejected, notes = Counter[str](), Counter(extras.notes)
-    for _, outcome in done:
-        rejected.update(outcome.rejected)
-        notes.update(outcome.notes)
-    pieces = [piece for _, outcome in done for piece in outcome.pieces]
-    if not pieces:
-        claim.abandon()
-        if claim.landed and claim.base:
-            return Summary(path, 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
-        raise InputError(_nothing_usable(done, rejected, +notes))
-    extras.check()
-    stale = len(_index_pieces(path / UNFINISHED) - {piece.index.name for piece in pieces})
-    manifest = commit(
-        folder,
-        pieces,
-        rejected=(
-            entry for task, outcome in done if outcome.rejected for entry in task.rejections()
+    needs_processes = len(first) > 1 or any(task.input.decodes for task in first)
+    on_cluster = functools.partial(convert_items_on_cluster, claim.folder.route())
+    totals = _Totals(claim.scratch / "rejections")
+    with jobs.run(
+        itertools.chain(first, tasks),
+        on_cluster if run.scheduler else convert_items,
+        workers=0 if run.workers is None and not needs_processes else run.workers,
+        scheduler=run.scheduler,
+        progress="Converting" if run.progress else None,
+        receipts=jobs.Receipts(
+            claim.folder / UNFINISHED, functools.partial(shards_are_in, claim.folder)
         ),
+        after_crash=note_crash,
+    ) as finished:
+        for task, result, reused in finished:
+            task.items.unlink()
+            totals.add(result, reused)
+            if run.strict and (rejection := totals.first_rejection):
+                raise InputError(
+                    f"{rejection} ({rejection.reason})\n"
+                    "Put that right, or leave out --strict to convert the other rows."
+                )
+    return totals
+
+
+def _check_is_the_same(claim: Claim, totals: _Totals) -> None:
+    """A run may finish tidying up after its own commit. It may not replace any other corpus."""
+    if [new.shard for new in totals.shards] != Manifest.read(claim.folder).shards:
+        abandon(claim)
+        raise occupied(claim.folder)
+
+
+def _finish(folder: Location, destination: Destination, totals: _Totals, extras: Extras) -> Summary:
+    claim, notes = destination.claim, totals.notes + extras.notes
+    if not totals.shards:
+        if destination.already_committed and destination.base:
+            finish_tidying(claim)
+            return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
+        abandon(claim)
+        raise InputError(_nothing_usable(totals, notes))
+    extras.check()
+    sections = {f"{UNFINISHED}/{n}" for n in (folder / UNFINISHED).list() if n.endswith(".parquet")}
+    commit(
+        claim,
+        totals.shards,
+        rejected=totals.rejections(),
         shared=extras.shared,
         metadata=extras.metadata,
-        base=claim.base,
+        base=destination.base,
     )
-    if claim.publish:
-        claim.publish(manifest)
     notes["reference_not_stored"] += _dangling_references(Folder(folder))
     return Summary(
-        path,
-        records=sum(piece.shard.records for piece in pieces),
-        seconds=sum(outcome.seconds for _, outcome in done),
-        shards=len(pieces),
-        rejected=dict(rejected),
-        first_rejection=_first_rejection(done),
+        folder.for_users(),
+        records=sum(new.shard.records for new in totals.shards),
+        seconds=totals.seconds,
+        shards=len(totals.shards),
+        rejected=dict(totals.rejected),
+        first_rejection=totals.first_rejection,
         notes=dict(sorted((+notes).items())),
-        reused_shards=sum(len(outcome.pieces) for _, outcome in done if outcome.reused),
-        stale_shards=stale,
+        reused_shards=totals.reused_shards,
+        stale_shards=len(sections - {new.index.path for new in totals.shards}),
     )
-
-
-def _index_pieces(folder: Location) -> set[str]:
-    if isinstance(folder, BucketPath):
-        return {name for name, _ in folder.walk() if name.endswith(".parquet")}
-    return {file.name for file in folder.glob("*-*.parquet")}
 
 
 def _dangling_references(corpus: Folder) -> int:
-    if "reference" not in corpus.schema.names:
+    if "reference" not in corpus.index.names:
         return 0
-    table = corpus.table(["id", "reference"])
-    references = table["reference"].drop_null().cast("string")
-    return int(pc.sum(pc.invert(pc.is_in(references, table["id"]))).as_py() or 0)
+    references = corpus.index.column("reference").drop_null().cast("string")
+    return int(pc.sum(pc.invert(pc.is_in(references, corpus.index.column("id")))).as_py() or 0)
 
 
-def _first_rejection(done: list[tuple[Task, Outcome]]) -> Rejection | None:
-    return next((outcome.first_rejection for _, outcome in done if outcome.first_rejection), None)
-
-
-def _nothing_usable(
-    done: list[tuple[Task, Outcome]], rejected: Mapping[str, int], notes: Mapping[str, int]
-) -> str:
-    first = _first_rejection(done)
-    if first is None:
+def _nothing_usable(totals: _Totals, notes: Counter[str]) -> str:
+    if totals.first_rejection is None:
         passed_over = f" Passed over: {by_name(notes)}." if notes else ""
         return f"The source has no rows, so nothing was written.{passed_over}"
     return (
-        f"Nothing is usable, so nothing was written. {counted(sum(rejected.values()), 'row')} "
-        f"rejected: {by_name(rejected)}. The first:\n{first}"
+        f"Nothing is usable, so nothing was written. {counted(totals.rejected.total(), 'row')} "
+        f"rejected: {by_name(totals.rejected)}. The first:\n{totals.first_rejection}"
     )

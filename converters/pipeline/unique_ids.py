@@ -4,7 +4,7 @@ import re
 
 import pyarrow.compute as pc
 
-from jaxtts_data.store import index
+from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.record import piece_id
 
@@ -21,9 +21,9 @@ class UniqueIds:
 
     def __init__(self, base: Folder | None, cutting: bool) -> None:
         self._cutting = cutting
-        self._stored = IdSet(base.table([index.ID_HASH])[0].to_numpy() if base else None)
+        self._stored = IdSet(base.index.column(columns.ID_HASH).to_numpy() if base else None)
         self._seen, self._may_be_cut, self._have_pieces = IdSet(), IdSet(), IdSet()
-        for section in base.index_pieces(["id"]) if base and cutting else ():
+        for section in base.index.sections(["id"]) if base and cutting else ():
             pieces = section["id"].filter(pc.match_substring_regex(section["id"], _PIECE))
             for id in pc.replace_substring_regex(pieces, _PIECE, "").unique().to_pylist():
                 self._have_pieces.add(id)

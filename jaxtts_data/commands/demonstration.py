@@ -14,7 +14,7 @@ from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.commands.synthetic import synthesize
 from jaxtts_data.converters.conversion import convert
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.object_store import locate
+from jaxtts_data.files.locating import locate
 from jaxtts_data.store.manifest import MANIFEST, UNFINISHED
 from jaxtts_data.stream.report import Report
 
@@ -64,7 +64,7 @@ def demo(folder: StrPath | None = None, *, steps: int = 200) -> Demo:
     """
     whole("steps", steps)
     with tempfile.TemporaryDirectory(prefix="jaxtts-demo-") as scratch:
-        path = synthesize(Path(scratch, "source")) if folder is None else locate(folder)
+        path = synthesize(Path(scratch, "source")) if folder is None else locate(folder).for_users()
         name = "a made-up corpus" if folder is None else str(folder)
         if (path / MANIFEST).exists() or (path / UNFINISHED).exists():
             return _run(jd.Corpus(path), f"Opened {name}.", steps)

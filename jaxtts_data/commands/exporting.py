@@ -1,29 +1,33 @@
 """`export`: a corpus back to audio files and a manifest that any program can read."""
 
+import functools
 import io
 import json
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import soundfile
 
+from jaxtts_data import jobs
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.soundfiles import encode_audio
 from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.pipeline.reading import read_ahead
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.view import View
 from jaxtts_data.files.local import StrPath, replacing
-from jaxtts_data.files.object_store import on_disk
-from jaxtts_data.jobs.progress import progress_bar
+from jaxtts_data.files.locating import on_disk
+from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store.record import LABELS
 
 _FOLDERS = ("audio", "arrays", "shared")
+_TASK_RECORDS = 500
 # No dots in folders, so that a file of one id is never the folder of another.
 _SAFE_NAME = re.compile(r"([^\W_][\w#+ -]{0,59}/){0,8}[^\W_][\w#+. -]{0,59}")
 
@@ -91,30 +95,59 @@ def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> N
     (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
     taken = IdSet()
     arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}
-    taken = IdSet()
+    stored = sum(file.bytes for part in corpus.view.parts for file in part.folder.manifest.shards)
     # The manifest comes last, so that an export that was killed is plainly unfinished.
     with (
         replacing(folder / MANIFEST) as temporary,
         temporary.open("w", encoding="utf-8") as manifest,
-        progress_bar(progress, "Exporting") as report,
+        jobs.run(
+            _tasks(corpus),
+            functools.partial(_export_records, _Target(folder.absolute(), audio_format, arrays)),
+            setup=lambda: corpus.view,
+            workers=jobs.workers_for(stored if len(corpus) > _TASK_RECORDS else 0),
+            progress="Exporting" if progress else None,
+        ) as finished,
     ):
-        folders = (part.folder for part in corpus._parts)
-        for position, record in enumerate(read_ahead(corpus._read, range(len(corpus)), folders)):
-            row: dict[str, Any] = {label: record.pop(label) for label in LABELS}
-            name = _file_name(row["id"], position, taken)
-            if "audio" in record:
-                audio, rate = record.pop("audio"), record.pop("sample_rate")
-                data = _encoded(audio, rate, audio_format)
-                row["file_name"] = _save(folder, f"audio/{name}.{audio_format}", data)
-                row["duration"] = len(audio) / rate
-            if own := [key for key in arrays if key in record]:
-                row["arrays"] = {
-                    key: _save(folder, f"arrays/{arrays[key]}/{name}.npy", _npy(record.pop(key)))
-                    for key in own
-                }
-            row |= {"fields": record} if record else {}
-            manifest.write(json.dumps(row, ensure_ascii=False) + "\n")
-            report(position + 1, len(corpus))
+        for _, lines, _ in finished:
+            manifest.writelines(lines)
+
+
+class _Target(NamedTuple):
+    """`array_folders` gives each stored array the name of its folder."""
+
+    folder: Path
+    audio_format: str
+    array_folders: dict[str, str]
+
+
+def _tasks(corpus: Corpus) -> Iterator[jobs.Task[dict[int, str]]]:
+    """Each has the file names of some records, by position."""
+    ids, taken = corpus.column("id"), IdSet()
+    for start in range(0, len(ids), _TASK_RECORDS):
+        numbered = enumerate(ids.slice(start, _TASK_RECORDS).to_pylist(), start)
+        names = {position: _file_name(id, position, taken) for position, id in numbered}
+        yield jobs.Task(names, len(names))
+
+
+def _export_records(target: _Target, view: View, names: dict[int, str]) -> list[str]:
+    """Writes the records' files, and returns their lines of the manifest."""
+    folder, suffix, lines = target.folder, target.audio_format, []
+    records = overlapped(view.read, names, view.reads_at_once)
+    for name, record in zip(names.values(), records, strict=True):
+        line: dict[str, Any] = {label: record.pop(label) for label in LABELS}
+        if "audio" in record:
+            audio, rate = record.pop("audio"), record.pop("sample_rate")
+            line["file_name"] = _save(
+                folder, f"audio/{name}.{suffix}", _encoded(audio, rate, suffix)
+            )
+            line["duration"] = len(audio) / rate
+        for key, subfolder in target.array_folders.items():
+            if key in record:
+                file = _save(folder, f"arrays/{subfolder}/{name}.npy", _npy(record.pop(key)))
+                line.setdefault("arrays", {})[key] = file
+        line |= {"fields": record} if record else {}
+        lines.append(json.dumps(line, ensure_ascii=False) + "\n")
+    return lines
 
 
 def _file_name(name: str, number: int, taken: IdSet) -> str:

@@ -95,7 +95,7 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
 def _groups(corpus: Corpus, column: str) -> dict[str, dict[str, float]]:
     return {
         str(row["name"]): {"records": row["records"], "hours": row["seconds"] / 3600}
-        for row in totals_by(corpus, column).to_pylist()
+        for row in totals_by(corpus.view, column).to_pylist()
     }
 
 

@@ -1,22 +1,22 @@
 """`verify`: every checksum, and the index against every record."""
 
+import functools
 import hashlib
 import itertools
-import re
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxtts_data.base.cores import available_cores
+from jaxtts_data import jobs
 from jaxtts_data.base.errors import DamageError, InputError
-from jaxtts_data.base.wording import as_lines, counted, one_line, printable, some_of
-from jaxtts_data.converters.pipeline.reading import read_ahead
+from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.object_store import Location, locate
-from jaxtts_data.jobs.progress import Report, progress_bar
-from jaxtts_data.store import index
-from jaxtts_data.store.folder import Folder
+from jaxtts_data.files.locating import locate
+from jaxtts_data.files.location import Location
+from jaxtts_data.files.overlap import overlapped
+from jaxtts_data.store import columns
+from jaxtts_data.store.folder import Folder, RecordDamageError
 from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
 
@@ -28,7 +28,7 @@ class Verification:
     damaged_ids: The records that cannot be read, or are not what the index says.
     """
 
-    path: Location
+    path: Path | Location
     files: int
     records: int
     problems: tuple[str, ...]
@@ -55,86 +55,89 @@ def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
     Raises:
         CorpusError: if there is no finished corpus at this path, or the drive fails.
     """
-    path = locate(corpus)
+    location = locate(corpus)
     try:
-        manifest = Manifest.read(path)
+        manifest = Manifest.read(location)
     except DamageError as error:
-        return Verification(path, 1, 0, (_cause(error),))
-    with progress_bar(progress, "Checking files") as report:
-        pool = ThreadPoolExecutor(available_cores())
-        try:
-            faults = {}
-            for file, fault in zip(
-                manifest.files,
-                pool.map(lambda f: _file_fault(path, f), manifest.files),
-                strict=True,
-            ):
-                faults[file.path] = fault
-                report(len(faults), len(manifest.files))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return Verification(location.for_users(), 1, 0, (str(error).removesuffix(RESTORE).strip(),))
+    workers = jobs.workers_for(sum(file.bytes for file in manifest.files))
+    with jobs.run(
+        map(jobs.Task, manifest.files),
+        functools.partial(_file_fault, location.absolute()),
+        workers=workers,
+        progress="Checking files" if progress else None,
+    ) as finished:
+        faults = {file.path: fault for file, fault, _ in finished}
     problems = [f"{name} {fault}." for name, fault in faults.items() if fault]
-    damaged: list[str] = []
+    damaged: list[_Damage] = []
     if not faults[manifest.index.path]:
-        folder = Folder(path)
+        folder = Folder(location)
         problems += _manifest_faults(folder)
-        with progress_bar(progress, "Checking records") as report:
-            # A missing shard is one problem, and not one for each of its records.
-            by_cause = itertools.groupby(_record_faults(folder, report), lambda f: f[1])
-            for cause, group in by_cause:
-                ids = [id for id, _ in group]
-                problems.append(f"{cause}: {some_of(ids, 3)}.")
-                damaged += ids
-    records = manifest.index.records
-    return Verification(path, len(faults) + 1, records, tuple(problems), tuple(damaged))
+        sizes = enumerate(folder.index.section_sizes)
+        with jobs.run(
+            (jobs.Task(section, size) for section, size in sizes),
+            _damage_in_section,
+            setup=lambda: folder,
+            workers=workers,
+            progress="Checking records" if progress else None,
+        ) as finished:
+            damaged = [damage for _, found, _ in finished for damage in found]
+    # A missing shard is one problem, and not one for each of its records.
+    for cause, group in itertools.groupby(damaged, lambda damage: damage.cause):
+        problems.append(f"{cause}: {some_of([damage.id for damage in group], 3)}.")
+    ids = tuple(damage.id for damage in damaged)
+    files, records = len(faults) + 1, manifest.index.records
+    return Verification(location.for_users(), files, records, tuple(problems), ids)
+
+
+class _Damage(NamedTuple):
+    id: str
+    cause: str
 
 
 def _file_fault(folder: Location, file: File) -> str:
     try:
-        actual = File.measure(folder / file.path, file.path, file.records)
+        size, sha256 = (folder / file.path).measure()
     except FileNotFoundError:
         return "is missing"
-    if actual.bytes != file.bytes:
-        return f"has {actual.bytes:,} bytes instead of {file.bytes:,}"
-    return "" if actual == file else "has a wrong checksum"
+    if size != file.bytes:
+        return f"has {size:,} bytes instead of {file.bytes:,}"
+    return "" if sha256 == file.sha256 else "has a wrong checksum"
 
 
 def _manifest_faults(folder: Folder) -> list[str]:
-    fingerprint, rows = hashlib.sha256(), 0
-    for table in folder.index_pieces():
-        fingerprint.update(index.content_hashes(table).tobytes())
-        rows += len(table)
+    fingerprint, indexed = hashlib.sha256(), sum(folder.index.section_sizes)
+    for table in folder.index.sections():
+        fingerprint.update(columns.content_hashes(table).tobytes())
     stored = sum(shard.records for shard in folder.manifest.shards)
-    if not rows == stored == len(folder):
-        return [f"The index has {rows:,} rows, but {MANIFEST} lists {stored:,} records."]
+    if not indexed == stored == len(folder):
+        return [f"The index has {indexed:,} records, but {MANIFEST} lists {stored:,}."]
     if fingerprint.hexdigest() != folder.manifest.fingerprint:
         return [f"The index does not match the fingerprint in {MANIFEST}."]
     return []
 
 
-def _record_faults(folder: Folder, report: Report) -> Iterator[tuple[str, str]]:
-    shards = (itertools.repeat(shard.path, shard.records) for shard in folder.manifest.shards)
-    rows = (row for table in folder.index_pieces() for row in table.to_pylist())
-    places = enumerate(zip(rows, itertools.chain.from_iterable(shards), strict=False))
+def _damage_in_section(folder: Folder, section: int) -> list[_Damage]:
+    """Reads the records of one section of the index, and compares each with its cells."""
 
-    def fault(place: tuple[int, tuple[dict[str, Any], str]]) -> tuple[str, str] | None:
-        position, (row, shard) = place
+    def check(numbered: tuple[int, dict[str, Any]]) -> _Damage | None:
+        position, cells = numbered
         try:
-            if column := _differing_column(folder.read(position), row, folder.manifest.arrays):
-                return row["id"], f"The index and {shard} disagree on {column}"
-        except DamageError as error:
-            file = str(error).removeprefix(printable(f"{folder.path}/")).partition(": record")[0]
-            if column := re.search(r"disagree on (\w+)", str(error)):
-                return row["id"], f"The index and {file} disagree on {column[1]}"
-            return row["id"], f"Cannot be read from {file}"
+            column = _differing_column(folder.read(position), cells, folder.manifest.arrays)
+        except RecordDamageError as error:
+            return _Damage(cells["id"], f"Cannot be read from {error.shard} ({error.cause})")
         except (InputError, TypeError, KeyError):
-            return row["id"], f"Not a valid record in {shard}"
-        return None
+            return _Damage(cells["id"], "Not a valid record")
+        return (
+            _Damage(cells["id"], f"The record and the index disagree on {column}")
+            if column
+            else None
+        )
 
-    for position, found in enumerate(read_ahead(fault, places, [folder])):
-        report(position, len(folder))
-        if found:
-            yield found
+    start = sum(folder.index.section_sizes[:section])
+    stored = sum(shard.records for shard in folder.manifest.shards)
+    numbered = zip(range(start, stored), folder.index.section(section).to_pylist(), strict=False)
+    return list(filter(None, overlapped(check, numbered, folder.reads_at_once)))
 
 
 def _differing_column(
@@ -143,8 +146,8 @@ def _differing_column(
     arrays = {name: stored.pop(name) for name in names if name in stored}
     labels = {name: stored.pop(name) for name in LABELS}
     record = Record(**labels, sample_rate=stored.pop("sample_rate", 0), fields=stored)
-    expected = index.describe_record(record, arrays)
-    expected[index.LABEL_HASH] = index.stored_label_hash(labels | stored)
+    expected = columns.describe_record(record, arrays)
+    expected[columns.LABEL_HASH] = columns.stored_label_hash(labels | stored)
     for column, cell in row.items():
         value = expected.get(column)
         # A field of mixed types is widened in the index. Its hash still covers it.
@@ -153,7 +156,3 @@ def _differing_column(
         if not (same or widened or column.endswith(".row")):
             return column.lstrip("_")
     return None
-
-
-def _cause(error: DamageError) -> str:
-    return str(error).removesuffix(RESTORE).strip()

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.view import View
 
 
-def totals_by(corpus: Corpus, column: str) -> pa.Table:
+def totals_by(corpus: View, column: str) -> pa.Table:
     """Each value's `name`, `records` and `seconds`, with the most records first."""
     return (
         pa.table({"name": corpus.column(column), "duration": corpus.column("duration")})

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import duration
-from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.groups import totals_by
+from jaxtts_data.corpus.view import View
 from jaxtts_data.display import charts
 from jaxtts_data.display.markup import (
     Html,
@@ -31,7 +31,7 @@ _FIRST_RECORDS = 5
 _cells = operator.itemgetter("name", "records", "seconds")
 
 
-def corpus_html(corpus: Corpus) -> Html:
+def corpus_html(corpus: View) -> Html:
     if not len(corpus):
         return tiles({"records": "0"})
     seconds = corpus.column("duration").to_numpy()
@@ -78,8 +78,8 @@ def _groups(noun: str, totals: pa.Table) -> Html:
     return table((noun, "records", "audio", ""), rows, [1, 2])
 
 
-def _first_records(corpus: Corpus, seconds: Array) -> Html:
-    first = corpus.select(np.arange(len(corpus)) < _FIRST_RECORDS)
+def _first_records(corpus: View, seconds: Array) -> Html:
+    first = corpus.only(np.arange(len(corpus)) < _FIRST_RECORDS)
     ids, texts = (map(text, first.column(name).to_pylist()) for name in ("id", "text"))
     rows = zip(ids, map(_duration, seconds), texts, strict=False)
     return table(("id", "audio", "text"), rows, [1])

@@ -54,12 +54,17 @@ class Html(str):
     """Markup that is safe as it is. A notebook shows it."""
 
     def _repr_html_(self) -> str:
-        # The other two classes keep MathJax from reading dollar signs as formulas.
-        body = tag("div", self, class_="jd tex2jax_ignore mathjax_ignore")
-        return f"<style>{_STYLE}</style>{body}"
+        return styled(self)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} characters of HTML>"
+
+
+def styled(body: Html) -> str:
+    """Markup together with its style sheet, ready for a notebook or a page."""
+    # The other two classes keep MathJax from reading dollar signs as formulas.
+    wrapped = tag("div", body, class_="jd tex2jax_ignore mathjax_ignore")
+    return f"<style>{_STYLE}</style>{wrapped}"
 
 
 def join(parts: Iterable[str]) -> Html:

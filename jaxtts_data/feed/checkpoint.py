@@ -1,13 +1,11 @@
 """A loader's state: a step, and what the stream was made from."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import log
 from jaxtts_data.stream.batches import Batches
-
-_log = logging.getLogger("jaxtts_data")
 
 _FORMAT = "jaxtts_data loader"
 _VERSION = 1
@@ -20,7 +18,7 @@ def make_state(batches: Batches, step: int) -> dict[str, Any]:
         "version": _VERSION,
         "step": step,
         "fingerprint": batches.fingerprint,
-        "parts": dict(batches._fingerprint_parts),
+        "parts": dict(batches.stream.fingerprint_parts),
     }
 
 
@@ -43,16 +41,16 @@ def resume_step(batches: Batches, state: Any, *, allow_changes: bool = False) ->
     step, parts = state.get("step"), state.get("parts")
     if not isinstance(step, int) or step < 0 or not isinstance(parts, Mapping):
         raise InputError("The loader's state is damaged: it has no step, or no fingerprint.")
-    if batches._plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
+    if batches.stream.plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
         raise InputError("This state is a torch loader's, in an epoch that only it can resume.")
-    if changes := differences(parts, batches._fingerprint_parts):
+    if changes := differences(parts, batches.stream.fingerprint_parts):
         if not allow_changes:
             raise OptionError(
                 f"The loader's state is of another stream. What changed: {changes}. Undo that to "
                 "resume exactly, or go on with the new stream through "
                 "resume_step(batches, state, allow_changes=True)."
             )
-        _log.warning("Resuming another stream at step %d. What changed: %s.", step, changes)
+        log.warning("Resuming another stream at step %d. What changed: %s.", step, changes)
     return step
 
 

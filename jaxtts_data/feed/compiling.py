@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from jaxtts_data.base.errors import Error, OptionError
+from jaxtts_data.feed.device import for_mesh
 from jaxtts_data.stream.batches import Batches
-from jaxtts_data.stream.sharding import by_rows
+from jaxtts_data.stream.hosts import by_rows
 
 
 class Precompiled:
@@ -56,7 +57,7 @@ def precompile(
     """
     jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
     if sharding is not None:
-        batches._for_mesh(sharding)
+        for_mesh(batches, sharding)
         sharding = by_rows(sharding)
     if memory_limit is None:
         memory_limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")

@@ -9,17 +9,25 @@ from jax.experimental import multihost_utils
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.feed.checkpoint import differences
+from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import Batch
-from jaxtts_data.stream.sharding import Shard, by_rows
+from jaxtts_data.stream.hosts import HostRows, by_rows
 
 _MESSAGE_BYTES = 4096
+
+
+def for_mesh(batches: Batches, sharding: jax.sharding.NamedSharding) -> Batches:
+    """This host's rows of batches that are not sharded yet."""
+    if batches.stream.host != HostRows():
+        raise OptionError("With sharding=, pass the whole Batches: each host takes its own rows.")
+    return batches.shard_like(sharding)
 
 
 class Placer:
     """Puts the rows that `Batches.shard_like(sharding)` gives on this process's devices."""
 
     def __init__(self, sharding: jax.sharding.NamedSharding) -> None:
-        self._shard = Shard.like(sharding)
+        self._shard = HostRows.like(sharding)
         self._sharding = by_rows(sharding)
 
     def __call__(self, batch: Batch) -> dict[str, jax.Array]:

@@ -10,7 +10,7 @@ import jax
 from jaxtts_data.base.errors import Error, InputError, OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.feed.checkpoint import make_state, resume_step
-from jaxtts_data.feed.device import Placer, check_hosts_agree
+from jaxtts_data.feed.device import Placer, check_hosts_agree, for_mesh
 from jaxtts_data.feed.running import Running, grain_arguments
 from jaxtts_data.stream.batches import Batches
 
@@ -44,18 +44,22 @@ def loader(
         raise OptionError(f"start_step={start_step} is past the last of {len(batches):,} steps.")
     workers = whole("workers", workers, 0)
     if threads is None:
-        threads = max(1, batches._useful_threads() // max(1, workers))
+        threads = max(1, batches.stream.useful_threads // max(1, workers))
     placer = None
     if sharding is not None:
         # First, so that a host with other sizes does not fail alone and leave the rest waiting.
         _check_hosts(batches, int(start_step))
-        batches, placer = batches._for_mesh(sharding), Placer(sharding)
+        batches, placer = for_mesh(batches, sharding), Placer(sharding)
     return Loader(batches, int(start_step), workers, whole("threads", threads), placer)
 
 
 def _check_hosts(batches: Batches, step: int) -> None:
     check_hosts_agree(
-        {**batches._fingerprint_parts, "step": str(step), "compact": str(batches._compact)}
+        {
+            **batches.stream.fingerprint_parts,
+            "step": str(step),
+            "compact": str(batches.stream.options.compact),
+        }
     )
 
 

@@ -6,7 +6,6 @@ ArrayRecord's `gs://` reader takes neither credentials nor a retry policy.
 
 import functools
 import json
-import logging
 import math
 import os
 import random
@@ -18,9 +17,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
+from jaxtts_data.base.wording import log
 
 _T = TypeVar("_T")
-_log = logging.getLogger("jaxtts_data")
 
 _ENDPOINT = "https://storage.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
@@ -56,7 +55,7 @@ def request(
     receive: Callable[[Any], _T],
     *,
     headers: Mapping[str, str] | None = None,
-    body: bytes | Path | None = None,
+    body: bytes | memoryview | Path | None = None,
 ) -> _T:
     """Sends a request until `receive` has taken its response whole, or patience runs out.
 
@@ -83,7 +82,7 @@ def request(
                 ) from None
             if not warned and time.monotonic() - start > _QUIET_SECONDS:
                 warned = True
-                _log.warning("Still trying %s, for up to %g s in all: %s", what, patience, error)
+                log.warning("Still trying %s, for up to %g s in all: %s", what, patience, error)
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
         pause = min(2 * pause, _PAUSE_SECONDS[1])
 
@@ -118,7 +117,7 @@ class _Client:
         what: str,
         receive: Callable[[Any], _T],
         headers: dict[str, str],
-        body: bytes | Path | None,
+        body: bytes | memoryview | Path | None,
     ) -> _T:
         if self._signer:
             self._signer.sign(method, self._endpoint + target, headers)

@@ -1,4 +1,4 @@
-"""Keeping other writers out of a folder in a bucket, where no lock ends with its process."""
+"""Keeping other writers out of a folder in an object store, where no lock ends with its process."""
 
 import threading
 import uuid
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.files.gcs import ConflictError
-from jaxtts_data.files.object_store import BucketPath
+from jaxtts_data.files.gcs_objects import GcsObject
 
 _RENEW_SECONDS = 20
 _EXPIRY_SECONDS = 300
@@ -16,7 +16,7 @@ _EXPIRY_SECONDS = 300
 class Lease:
     """An object that its holder keeps writing, each time on condition that nobody else has."""
 
-    def __init__(self, path: BucketPath, holder: str, generation: int) -> None:
+    def __init__(self, path: GcsObject, holder: str, generation: int) -> None:
         self._path, self._holder, self._generation = path, holder, generation
         self._lock = threading.Lock()
 
@@ -47,7 +47,7 @@ class Lease:
 
 
 @contextmanager
-def leased(path: BucketPath, holder: str) -> Iterator[Lease]:
+def leased(path: GcsObject, holder: str) -> Iterator[Lease]:
     """Takes a lease that is free, has expired, or was left by a dead process of `holder`."""
     stored = path.stored()
     if (

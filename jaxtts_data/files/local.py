@@ -1,19 +1,28 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part."""
+"""Files on this machine. They are written so that a crash leaves the old one or the new one."""
 
+import mmap
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 StrPath = str | os.PathLike[str]
 
+TEMPORARY = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
+"""Matches what `temporary_name` gives."""
 
-def cache_folder() -> Path:
-    """Where things that can be made again are kept. It may not exist yet."""
-    if chosen := os.environ.get("JAXTTS_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxtts_data"
+_LARGE_BYTES = 16 << 20
+
+
+def load(file: IO[bytes]) -> bytes | memoryview:
+    """An open file's content. A large one is mapped, so that it takes no memory of our own."""
+    if file.seek(0, os.SEEK_END) > _LARGE_BYTES:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    file.seek(0)
+    return file.read()
 
 
 def temporary_name(path: Path) -> Path:

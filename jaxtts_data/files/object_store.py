@@ -1,229 +1,190 @@
-"""Places in Cloud Storage, with the part of `pathlib.Path` that makes sense for them."""
+"""Files and folders in an object store. A folder is the objects whose names start with its own."""
 
-import base64
-import hashlib
-import json
-import os
-import re
-from collections.abc import Iterator
+import dataclasses
+import itertools
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
-from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import IO, Any
-from urllib.parse import quote, urlencode
+from typing import IO
 
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.files.gcs import ConflictError, PassingError, request
-from jaxtts_data.files.local import StrPath
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.base.wording import log
+from jaxtts_data.files import gcs
+from jaxtts_data.files.cache import cache_folder, cached
+from jaxtts_data.files.disk import LOCK, Disk, locked
+from jaxtts_data.files.gcs_objects import GcsObject
+from jaxtts_data.files.lease import Lease, leased
+from jaxtts_data.files.local import load
+from jaxtts_data.files.location import Content, Location, Measure
 
-# pathlib turns "gs://" into "gs:/", so that is taken too.
-_URL = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
-_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]*")
-_CHUNK_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Stored:
-    """An object, as the service describes it.
-
-    Attributes:
-        generation: Changes whenever the object is written.
-        age: Seconds since then, by the service's clock.
-    """
-
-    bytes: int
-    generation: int
-    md5: str
-    age: float
+_DELETES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class BucketPath:
-    """An object, or the folder of those whose names start with `key` and a slash."""
+class ObjectStore(Location):
+    object: GcsObject
 
-    bucket: str
-    key: str
+    reads_at_once = 64
+    worth_caching = True
 
     def __str__(self) -> str:
-        return f"gs://{self.bucket}/{self.key}".rstrip("/")
+        return str(self.object)
 
-    __fspath__ = __str__
-
-    def __truediv__(self, name: str) -> "BucketPath":
-        return BucketPath(self.bucket, f"{self.key}/{name}" if self.key else name)
+    def __truediv__(self, name: str) -> "ObjectStore":
+        return ObjectStore(self.object / name)
 
     @property
     def name(self) -> str:
-        return self.key.rpartition("/")[2] or self.bucket
+        return str(self).rpartition("/")[2]
 
     @property
-    def parent(self) -> "BucketPath":
-        return BucketPath(self.bucket, self.key.rpartition("/")[0])
+    def parent(self) -> "ObjectStore":
+        return ObjectStore(self.object.parent)
 
-    def absolute(self) -> "BucketPath":
+    def absolute(self) -> "ObjectStore":
         return self
 
+    def for_users(self) -> "ObjectStore":
+        return self
+
+    def route(self) -> str:
+        endpoint, anonymous = gcs.service()
+        return f"{endpoint}, {'without' if anonymous else 'with'} credentials"
+
     def exists(self) -> bool:
-        return (bool(self.key) and self.stored() is not None) or self.is_dir()
+        with suppress(FileNotFoundError):
+            is_file = bool(self.object.key) and self.object.stored() is not None
+            return is_file or any(itertools.islice(self.object.walk(page=1), 1))
+        return False
 
-    def is_dir(self) -> bool:
-        try:
-            return next(self.walk(page=1), None) is not None
-        except FileNotFoundError:
-            return False
-
-    def stored(self) -> Stored | None:
-        try:
-            return request("GET", self._target(), str(self), _stored)
-        except FileNotFoundError:
-            return None
-
-    def walk(self, page: int = 1000) -> Iterator[tuple[str, Stored]]:
-        """Every object below this folder, by its name within it."""
-        prefix, token = (self / "").key, None
-        while True:
-            query = _query(prefix=prefix, maxResults=page, pageToken=token)
-            answer, now = request("GET", f"/storage/v1/b/{self.bucket}/o{query}", str(self), _json)
-            for item in answer.get("items", ()):
-                if not item["name"].endswith("/"):  # gcsfuse marks folders with such objects.
-                    yield item["name"].removeprefix(prefix), _describe(item, now)
-            if not (token := answer.get("nextPageToken")):
-                return
+    def list(self) -> dict[str, int]:
+        with suppress(FileNotFoundError):
+            return {name.partition("/")[0]: stored.bytes for name, stored in self.object.walk()}
+        return {}
 
     def read_bytes(self) -> bytes:
-        return request("GET", self._target(alt="media"), str(self), lambda r: bytes(r.read()))
+        return self.object.read_bytes()
 
-    def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
-        """Some of the bytes, and the size of the whole object."""
+    def read_checked(self, sha256: str) -> Content:
+        """The processes of a machine fetch it once between them, and keep it in the cache."""
 
-        def receive(response: Any) -> tuple[bytes, int]:
-            data = response.read()
-            if response.status == 200:
-                return data[start:stop], len(data)
-            if response.status == 416:
-                stored = self.stored()
-                return b"", stored.bytes if stored else 0
-            return data, int(response.headers["Content-Range"].rpartition("/")[2])
+        def fetch(file: IO[bytes]) -> None:
+            if self.measure(file).sha256 != sha256:
+                raise DamageError("its checksum is wrong")
 
-        headers = {"Range": f"bytes={start}-{stop - 1}"}
-        return request("GET", self._target(alt="media"), str(self), receive, headers=headers)
+        def read_copy(path: Path) -> Content | None:
+            with suppress(OSError, DamageError):
+                return Disk(path).read_checked(sha256)
+            return None
 
-    def download(self, file: IO[bytes] | None) -> tuple[int, str]:
-        """Writes the object over the start of `file`, if any. Returns its size and SHA-256."""
+        def write_copy(path: Path) -> None:
+            with path.open("wb") as file:
+                fetch(file)
 
-        def receive(response: Any) -> tuple[int, str]:
-            state, size = hashlib.sha256(), 0
-            if file:
-                file.seek(0)
-            for chunk in response.stream(_CHUNK_BYTES):
-                state.update(chunk)
-                size += len(chunk)
-                if file:
-                    file.write(chunk)
-            if file:
-                file.flush()
-            return size, state.hexdigest()
-
-        return request("GET", self._target(alt="media"), str(self), receive)
-
-    def upload(self, content: bytes | Path, replaces: int | None = None) -> int:
-        """Writes the object, whole or not at all, and returns its generation.
-
-        Args:
-            replaces: The generation that must be there, or 0 if none may be.
-
-        Raises:
-            ConflictError: if another is.
-        """
-        if isinstance(content, Path):
-            with content.open("rb") as file:
-                state = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
-                size = file.tell()
-        else:
-            state, size = hashlib.md5(content, usedforsecurity=False), len(content)
-        md5 = base64.b64encode(state.digest()).decode()
-
-        def receive(response: Any) -> int:
-            stored = _stored(response)
-            if stored.bytes != size or stored.md5 not in (md5, ""):
-                raise PassingError("the upload was changed on its way")
-            return stored.generation
-
-        query = _query(uploadType="media", name=self.key, ifGenerationMatch=replaces)
-        target = f"/upload/storage/v1/b/{self.bucket}/o{query}"
-        headers = {
-            "Content-Type": "application/octet-stream",
-            "Content-Length": str(size),
-            "X-Goog-Hash": f"md5={md5}",
-        }
+        folder = cache_folder() / "indexes"
         try:
-            return request("POST", target, str(self), receive, headers=headers, body=content)
-        except ConflictError:
-            # An earlier try may have succeeded, and only its answer been lost.
-            stored = self.stored()
-            if stored is None or stored.md5 != md5:
-                raise
-            return stored.generation
+            return cached(folder / sha256, read_copy, write_copy)
+        except OSError as error:
+            with tempfile.TemporaryFile() as file:
+                fetch(file)  # If it is the object that is missing, this raises that again.
+                log.warning(
+                    "%s cannot be kept in %s (%s), so every start will fetch it. "
+                    "Set JAXTTS_CACHE_DIR to a folder that you can write.",
+                    *(self, folder, error),
+                )
+                return load(file)
 
-    def delete(self, generation: int) -> None:
-        """Removes the object, unless it is gone or has been written again."""
+    def open(self, size: int) -> "_OpenObject":
+        return _OpenObject(self.object, size)
+
+    def measure(self, copy: IO[bytes] | None = None) -> Measure:
+        return Measure(*self.object.download(copy))
+
+    def still_holds(self, written: Measure) -> bool:
+        # An upload is checked, and is whole or absent, so there is no need to fetch it.
+        stored = self.object.stored()
+        return stored is not None and stored.bytes == written.bytes
+
+    def write(self, content: Content) -> None:
+        self.object.upload(content)
+
+    def move_in(self, file: Path) -> None:
+        self.object.upload(file)
+        file.unlink()
+
+    @contextmanager
+    def claim(self, scratch: str, committed: Collection[str]) -> Iterator["_Claim"]:
         try:
-            target = self._target(ifGenerationMatch=generation)
-            request("DELETE", target, str(self), lambda response: response.read())
-        except (FileNotFoundError, ConflictError):
-            return
-
-    def _target(self, **query: object) -> str:
-        return f"/storage/v1/b/{self.bucket}/o/{quote(self.key, safe='')}{_query(**query)}"
-
-
-Location = Path | BucketPath
-
-
-def locate(path: StrPath) -> Location:
-    """The folder, on a disk or in a bucket, that a user has named."""
-    url = _URL.fullmatch(os.fspath(path))
-    if url is None:
-        return Path(path).expanduser()
-    if url[1] != "gs":
-        raise OptionError(
-            f"{url[1]}://{url[2]} cannot be used: gs:// is the only kind of URL that is. "
-            "Mount it, or copy it to a disk."
-        )
-    bucket, *names = url[2].split("/")
-    if not _BUCKET.fullmatch(bucket):
-        raise OptionError(f"gs://{url[2]} names no valid bucket. Write gs://BUCKET/FOLDER.")
-    return BucketPath(bucket, "/".join(filter(None, names)))
+            next(self.object.walk(page=1), None)
+        except FileNotFoundError:
+            bucket = dataclasses.replace(self.object, key="")
+            raise CorpusError(
+                f"The bucket {bucket} does not exist. Check its name, or make it with: "
+                f"gcloud storage buckets create {bucket}"
+            ) from None
+        home = cache_folder().absolute() / "staging" / digest(str(self))[:16]
+        home.mkdir(parents=True, exist_ok=True)
+        # The lease names this machine's staging folder. If we can lock that folder and still find
+        # its name on the lease, the writer who left it there is dead, and we need not wait.
+        with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
+            found = {name: (self.object / name).stored() for name in committed}
+            versions = {name: stored.generation if stored else 0 for name, stored in found.items()}
+            staging = home / "corpus"
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            try:
+                yield _Claim(self, staging, self.object, lease, versions)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
 
 
-def on_disk(path: StrPath, what: str) -> Path:
-    """As `locate`, for `what` cannot be in a bucket."""
-    place = locate(path)
-    if isinstance(place, BucketPath):
-        raise OptionError(
-            f"{what} must be on a disk, and {place} is in a bucket. "
-            "Copy it with `gcloud storage cp -r`."
-        )
-    return place
+@dataclass(frozen=True)
+class _OpenObject:
+    object: GcsObject
+    size: int
+
+    def read(self, start: int, stop: int) -> bytes:
+        data, size = self.object.read_range(start, stop)
+        if size != self.size:
+            raise DamageError(f"the file has {size:,} bytes instead of {self.size:,}")
+        return data
 
 
-def _query(**values: object) -> str:
-    given = {name: value for name, value in values.items() if value is not None}
-    return f"?{urlencode(given, quote_via=quote)}" if given else ""
+@dataclass
+class _Claim:
+    """A lease can run out, so each change is made on condition that nobody else has made one."""
+
+    folder: Location
+    scratch: Path
+    object: GcsObject
+    lease: Lease
+    versions: dict[str, int]
+
+    def confirm(self) -> None:
+        self.lease.renew()
+
+    def commit(self, name: str, content: Content) -> None:
+        self.confirm()
+        self.versions[name] = (self.object / name).upload(content, self.versions[name])
+
+    def remove(self, subfolder: str, unwanted: Callable[[str], bool]) -> None:
+        folder = self.object / subfolder
+        found = {name: stored.generation for name, stored in folder.walk() if unwanted(name)}
+        if found:
+            self.confirm()  # If it is still ours after the listing, then so are these files.
+        with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+            list(pool.map(lambda name: (folder / name).delete(found[name]), found))
 
 
-def _json(response: Any) -> tuple[dict[str, Any], datetime]:
-    try:
-        return json.loads(response.read()), parsedate_to_datetime(response.headers["Date"])
-    except (ValueError, KeyError) as error:
-        raise PassingError(f"its answer makes no sense: {error!r}") from error
-
-
-def _stored(response: Any) -> Stored:
-    return _describe(*_json(response))
-
-
-def _describe(item: dict[str, Any], now: datetime) -> Stored:
-    age = (now - datetime.fromisoformat(item["updated"])).total_seconds()
-    return Stored(int(item["size"]), int(item["generation"]), item.get("md5Hash", ""), age)
+def _holder(home: Path) -> str:
+    """A name for this staging folder that no other machine has."""
+    file = Disk(home / "holder")
+    if not file.exists():
+        file.write(uuid.uuid4().hex.encode())
+    return file.read_bytes().decode()

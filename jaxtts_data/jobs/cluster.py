@@ -1,4 +1,4 @@
-"""The workers of a Dask cluster, as a `concurrent.futures.Executor` for shard tasks.
+"""The workers of a Dask cluster, as a `Pool`.
 
 A Dask worker hands each task to a process of `Workers`. So a decoder that crashes costs one record
 here too, and a worker's threads do not share an interpreter.
@@ -7,7 +7,7 @@ here too, and a worker's threads do not share an interpreter.
 import contextlib
 import functools
 import importlib.metadata
-import os
+import itertools
 import pickle
 import socket
 import threading
@@ -15,22 +15,16 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
-from jaxtts_data.converters.pipeline.tasks import Outcome, Task, read_items, run_task
-from jaxtts_data.converters.utterance import Command, Span, Tracks, Utterance
-from jaxtts_data.files import gcs
-from jaxtts_data.jobs.workers import Workers, pickled_failure
+from jaxtts_data.jobs.workers import Pending, Workers, pickled_failure
 
-_T = TypeVar("_T")
-_PURPOSE = "Converting on a cluster"
+_PURPOSE = "Working on a cluster"
 _POLL_SECONDS = 0.5
 # Dask's threads decide how many tasks run at once, and processes start only when needed.
 _MOST_PROCESSES = 1024
-# In a Dask worker: each conversion's processes.
+# In a Dask worker: each job's processes.
 _pools: dict[str, Workers] = {}
 _running: Counter[str] = Counter()
 _latest: dict[str, object] = {}
@@ -38,7 +32,7 @@ _pools_lock = threading.Lock()
 _IDLE_SECONDS = 60
 
 
-class Cluster(Executor):
+class Cluster:
     """Dask's timeout for connecting is also how long the cluster may be without workers."""
 
     def __init__(self, address: str) -> None:
@@ -47,6 +41,7 @@ class Cluster(Executor):
         timeout = dask.config.get("distributed.comm.timeouts.connect")
         self._patience = float(dask.utils.parse_timedelta(timeout))
         self._address, self._run = address, uuid.uuid4().hex
+        self._numbers = itertools.count()
         try:
             self._client = self._distributed.Client(address, set_as_default=False)
         except ValueError as error:
@@ -59,21 +54,21 @@ class Cluster(Executor):
                 "Check the address, or start one with: dask scheduler"
             ) from None
         try:
-            self.threads = self._wait_for_workers()
+            self.size = self._wait_for_workers()
         except BaseException:
             self._client.close()
             raise
 
-    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        (task,) = args
-        request = pickle.dumps((_run_here, (self._run, _version(), gcs.service(), fn, task)))
-        key = f"convert-{task.number}-{uuid.uuid4().hex}"
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending:
+        call, number = pickle.dumps((function, arguments)), next(self._numbers)
+        request = pickle.dumps((_run_here, (self._run, _version(), call)))
         with self._reaching():
-            # The commit takes tasks in order, so the earlier ones go first.
-            future = self._client.submit(_entry(), request, key=key, priority=-task.number)
+            # Results are taken in order, so the earlier tasks go first.
+            key = f"jaxtts-{number}-{self._run}"
+            future = self._client.submit(_entry(), request, key=key, priority=-number)
         return _Pending(future.done, functools.partial(self._result, future))
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+    def close(self) -> None:
         try:
             with contextlib.suppress(CorpusError), self._reaching():  # Then there is none to end.
                 request = pickle.dumps((_end_here, (self._run,)))
@@ -130,24 +125,15 @@ class Cluster(Executor):
             raise lost from error
 
 
-class _Pending(Future[Any]):
-    """A Dask future, with the two methods that the pipeline calls."""
-
-    def __init__(self, done: Callable[[], bool], result: Callable[[], Any]) -> None:
-        super().__init__()
-        self._ask, self._wait = done, result
-
-    def done(self) -> bool:
-        return self._ask()
-
-    def result(self, timeout: float | None = None) -> Any:
-        return self._wait()
+class _Pending(NamedTuple):
+    done: Callable[[], bool]
+    result: Callable[[], Any]
 
 
 def _entry() -> Callable[[bytes], bytes | str]:
     """A function that is sent as code, so that it runs where this package is not installed."""
 
-    def convert(request: bytes) -> bytes | str:
+    def enter(request: bytes) -> bytes | str:
         try:
             function, args = pickle.loads(request)
         except (ImportError, AttributeError) as error:
@@ -158,7 +144,7 @@ def _entry() -> Callable[[bytes], bytes | str]:
         reply: bytes | str = function(*args)
         return reply
 
-    return convert
+    return enter
 
 
 @functools.cache
@@ -166,29 +152,22 @@ def _version() -> str:
     return importlib.metadata.version("jaxtts-data")
 
 
-def _run_here(
-    run: str, version: str, service: tuple[str, bool], fn: Callable[[Task], Outcome], task: Task
-) -> bytes | str:
+def _run_here(run: str, version: str, call: bytes) -> bytes | str:
     if version != _version():
         return (
             f"A Dask worker on {socket.gethostname()} has jaxtts_data {_version()}, and this "
             f"machine has {version}. Install the same release on every worker."
         )
-    if fn is not run_task and service != gcs.service():
-        return (
-            f"A Dask worker on {socket.gethostname()} would reach Cloud Storage in another way "
-            "than this machine. Give it the same STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
-        )
     try:
         with _pool(run) as pool:
-            return pickle.dumps((True, pool.submit(_checked, fn, task).result()))
+            return pickle.dumps((True, pool.call(call)))
     except Exception as error:  # noqa: BLE001 (it is raised again in the client)
         return pickled_failure(error)
 
 
 @contextlib.contextmanager
 def _pool(run: str) -> Iterator[Workers]:
-    """A conversion's processes. They end when they have been idle, since its client may be dead."""
+    """A job's processes. They end when they have been idle, since its client may be dead."""
     task = object()
     with _pools_lock:
         pool = _pools.setdefault(run, Workers(_MOST_PROCESSES))
@@ -199,7 +178,7 @@ def _pool(run: str) -> Iterator[Workers]:
         with _pools_lock:
             if _latest.get(run) is task and not _running[run]:
                 del _latest[run], _running[run]
-                _pools.pop(run).shutdown()
+                _pools.pop(run).close()
 
     try:
         yield pool
@@ -215,39 +194,5 @@ def _pool(run: str) -> Iterator[Workers]:
 def _end_here(run: str) -> bytes:
     # The pool stays listed for a while, so that a task that arrives late is refused.
     with _pool(run) as pool:
-        pool.shutdown()
+        pool.close()
     return b""
-
-
-def _checked(fn: Callable[[Task], Outcome], task: Task) -> Outcome:
-    """The client has seen each of these files. Without this, their rows would be rejected."""
-    worker = f"A Dask worker on {socket.gethostname()}"
-    if not os.path.exists(task.file("items")) or not os.access(task.folder, os.W_OK):  # noqa: PTH110
-        raise CorpusError(
-            f"{worker} cannot see or write {task.folder}. Every worker needs it at the same path, "
-            "on a shared file system. For a gs:// destination, put JAXTTS_CACHE_DIR on one."
-        )
-    try:
-        paths = {
-            p for item in read_items(task) if isinstance(item, Utterance) for p in _files(item)
-        }
-    except ImportError as error:
-        raise CorpusError(f"{worker} lacks a module that `prepare` needs ({error}).") from None
-    if unseen := [path for path in paths if not os.path.exists(path)]:  # noqa: PTH110
-        raise CorpusError(
-            f"{worker} cannot see {min(unseen)}. Every worker needs the source at the same path, "
-            "on a shared file system."
-        )
-    return fn(task)
-
-
-def _files(utterance: Utterance) -> Iterator[Path]:
-    audio = utterance.audio
-    parts = [part for part, _ in audio.parts] if isinstance(audio, Tracks) else [audio]
-    for value in (*parts, *utterance.arrays.values(), *utterance.files):
-        if isinstance(value, Path):
-            yield value
-        elif isinstance(value, Span):
-            yield value.path
-        elif isinstance(value, Command):
-            yield value.folder

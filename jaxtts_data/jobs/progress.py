@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Report = Callable[[int, int | None], None]
-"""Takes the rows that are done, and all the rows once their number is known."""
+"""Takes how many things are done, and how many there are once that is known."""
 
 
 @contextmanager
-def progress_bar(shown: bool, verb: str) -> Iterator[Report]:
-    if not shown:
+def progress_bar(verb: str | None) -> Iterator[Report]:
+    if verb is None:
         yield lambda done, total: None
         return
     from rich import progress
@@ -28,7 +28,7 @@ def progress_bar(shown: bool, verb: str) -> Iterator[Report]:
             # A log file gets a plain line now and then.
             if not live and bar.get_time() > times_logged[-1] + 30:
                 times_logged.append(bar.get_time())
-                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'} rows")
+                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'}")
             bar.update(task, completed=done, total=total)
 
         times_logged = [bar.get_time()]

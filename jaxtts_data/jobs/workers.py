@@ -1,4 +1,4 @@
-"""Worker processes, as a `concurrent.futures.Executor`.
+"""Worker processes on this machine.
 
 `ProcessPoolExecutor` will not do. Its processes either import the caller's script again or are
 forked from a parent that may hold JAX's threads; the death of one fails the work of all, without
@@ -17,14 +17,13 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Protocol
 
 import cloudpickle
 
 from jaxtts_data.base.errors import CorpusError
 
-_T = TypeVar("_T")
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     f"from {__name__} import serve; serve()"
@@ -44,29 +43,51 @@ class WorkerDiedError(CorpusError):
     crash = ""
 
 
-class InProcess(Executor):
-    """Runs each call at once, in the caller."""
+class Pending(Protocol):
+    def done(self) -> bool: ...
 
-    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        future: Future[_T] = Future()
-        future.set_result(fn(*args, **kwargs))
+    def result(self) -> Any: ...
+
+
+class Pool(Protocol):
+    """Where calls are made. `size` is how many run at once, and `close` ends them all."""
+
+    size: int
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """Makes each call at once, in the caller."""
+
+    size = 1
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending:
+        future: Future[Any] = Future()
+        future.set_result(function(*arguments))
         return future
 
+    def close(self) -> None:
+        """Nothing is running."""
 
-class Workers(Executor):
-    """Up to `count` fresh interpreters, started when needed. `shutdown` ends them at once."""
 
-    def __init__(self, count: int) -> None:
-        self._threads = ThreadPoolExecutor(count, thread_name_prefix="jaxtts-convert")
+class Workers:
+    """Up to `size` fresh interpreters, started when they are needed."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._threads = ThreadPoolExecutor(size, thread_name_prefix="jaxtts-job")
         self._idle: list[_Process] = []
         self._all: list[_Process] = []
         self._lock = threading.Lock()
         self._closed = False
 
-    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        return self._threads.submit(self._call, pickle.dumps((fn, args, kwargs)))
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending:
+        return self._threads.submit(self.call, pickle.dumps((function, arguments)))
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+    def close(self) -> None:
         with self._lock:
             self._closed = True
             for process in self._all:
@@ -75,7 +96,8 @@ class Workers(Executor):
         for process in self._all:
             process.close()
 
-    def _call(self, request: bytes) -> Any:
+    def call(self, request: bytes) -> Any:
+        """Makes a call that `submit` has pickled, in an idle process or a new one."""
         with self._lock:
             if self._closed:
                 raise WorkerDiedError("The workers were shut down.")
@@ -155,8 +177,8 @@ def serve() -> None:
     while True:
         request = calls.get()
         try:
-            function, args, kwargs = pickle.loads(request)
-            reply = pickle.dumps((True, function(*args, **kwargs)))
+            function, arguments = pickle.loads(request)
+            reply = pickle.dumps((True, function(*arguments)))
         except Exception as error:  # noqa: BLE001 (it is raised again in the parent)
             reply = pickled_failure(error)
         pickle.dump(reply, replies)

@@ -8,7 +8,7 @@ from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
 from jaxtts_data.spec.contract import Axis, Recipe, Row, Rule, Spec
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.spec.field import Field
 
 __all__ = [
     "XTTS",

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.spec.contract import Rule
-from jaxtts_data.transforms.pad import Size
+from jaxtts_data.spec.field import Size
 
 
 def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: str) -> None:
@@ -28,9 +28,9 @@ def statistic(corpus: Corpus, name: str, which: str) -> Array:
 
 def varying_axis(corpus: Corpus, name: str) -> int | None:
     """The one axis along which an array's size differs between records, if any does."""
-    whole = corpus._whole()
-    rank = _usual(_ranks(whole, name)[whole._has(name)])
-    usual = whole._has(name) & (_ranks(whole, name) == rank)
+    whole = corpus_of(corpus.view.whole())
+    rank = _usual(_ranks(whole, name)[whole.view.has(name)])
+    usual = whole.view.has(name) & (_ranks(whole, name) == rank)
     axes = [axis for axis in range(rank) if np.ptp(whole.lengths(name, axis=axis)[usual])]
     if len(axes) > 1:
         raise OptionError(
@@ -47,8 +47,8 @@ def padded_shape(
 
     The other sizes are the most common ones of the whole corpus, so that its views agree.
     """
-    whole = corpus._whole()
-    has = whole._has(name)
+    whole = corpus_of(corpus.view.whole())
+    has = whole.view.has(name)
     rank = _usual(_ranks(whole, name)[has]) if rank is None else rank
     if axis is not None and not -rank <= axis < rank:
         raise OptionError(f"The array {name!r} has {rank} axes, so it has no axis {axis}.")

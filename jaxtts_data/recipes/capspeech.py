@@ -13,8 +13,8 @@ from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.field import Field, Widths
 from jaxtts_data.transforms.audio import NormalizePeak
-from jaxtts_data.transforms.pad import Field, Widths
 
 _ARRAYS = ("audio", "phone_id", "t5")
 _HOP = 256

@@ -16,10 +16,10 @@ from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import Similar
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.field import Field
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
-from jaxtts_data.transforms.pad import Field
 from jaxtts_data.transforms.segment import Crop
 
 _MOST_ATTEMPTS = 16
@@ -153,7 +153,7 @@ class Conjoined:
             prepare=Clip().map,
             depends_on={
                 "tokenizer": tokens.fingerprint,
-                "speech corpus": speech._digest(["audio"]),
+                "speech corpus": speech.view.digest(["audio"]),
                 "text corpus": lines.fingerprint,
             },
         )

@@ -15,7 +15,8 @@ from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.partners import SameSpeaker
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
-from jaxtts_data.transforms.pad import Field, length_mask
+from jaxtts_data.spec.field import Field
+from jaxtts_data.transforms.pad import length_mask
 from jaxtts_data.transforms.reference import (
     AlignFrames,
     InterpolatePitch,

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.spec.contract import Example, Row, Rule
-from jaxtts_data.store import index
+from jaxtts_data.store import columns
 from jaxtts_data.store.record import piece_id
 
 
@@ -62,13 +62,13 @@ class NamedReference:
     """
 
     def __init__(self, corpus: Corpus, usable: Array) -> None:
-        self._whole = corpus._whole()
+        self._whole = corpus_of(corpus.view.whole())
         names = corpus.column("reference").cast(pa.string()).fill_null("")
         found = []
-        for number, part in enumerate(corpus._parts):
-            wanted = names.slice(corpus._starts[number], len(part))
-            places = pc.index_in(wanted, part.folder.table(["id"])["id"].combine_chunks())
-            found.append(pc.add(places, self._whole._starts[number]).fill_null(-1).to_numpy())
+        for number, part in enumerate(corpus.view.parts):
+            wanted = names.slice(corpus.view.starts[number], len(part))
+            places = pc.index_in(wanted, part.folder.index.table(["id"])["id"].combine_chunks())
+            found.append(pc.add(places, self._whole.view.starts[number]).fill_null(-1).to_numpy())
         self._positions = np.concatenate(found)
         named = np.asarray(pc.not_equal(names, ""))
         absent = (self._positions < 0) | (self._whole.lengths()[self._positions] < 2)
@@ -79,7 +79,7 @@ class NamedReference:
             "with a reference clip that is not in the corpus",
             "Each `reference` must be the id of a record with audio.",
         )
-        hashes = self._whole.column(index.hash_column("audio")).fill_null(0).to_numpy()
+        hashes = self._whole.column(columns.hash_column("audio")).fill_null(0).to_numpy()
         self.fingerprint = digest(hashes[self._positions[named & ~absent]])
 
     def read(self, row: Row) -> Example | None:
@@ -92,8 +92,8 @@ class Similar:
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        usable = np.flatnonzero(corpus._has("audio") & ("similar" in corpus.columns))
-        hashes = corpus._id_hashes()[usable]
+        usable = np.flatnonzero(corpus.view.has("audio") & ("similar" in corpus.columns))
+        hashes = corpus.view.id_hashes()[usable]
         order = np.argsort(hashes, kind="stable")
         self._hashes, self._positions = hashes[order], usable[order]
 

@@ -12,15 +12,16 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.field import Field, Size, holds
 from jaxtts_data.text.adapter import check_tokenizer
 from jaxtts_data.text.cache import Tokens
 from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.pad import Field, Size, holds, length_mask
+from jaxtts_data.transforms.pad import length_mask
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
 
@@ -150,7 +151,9 @@ class TextToSpeech:
     def _rate(self, corpus: Corpus) -> int:
         if rate := self.mel.sample_rate if self.mel else self.sample_rate:
             return rate
-        rates = sorted(set(corpus._whole().column("sample_rate").unique().to_pylist()) - {0})
+        rates = sorted(
+            set(corpus_of(corpus.view.whole()).column("sample_rate").unique().to_pylist()) - {0}
+        )
         if len(rates) != 1:
             found = f"audio at {some_of(rates)} Hz. Pass sample_rate" if rates else "no audio"
             raise OptionError(f"The corpus has {found}.")

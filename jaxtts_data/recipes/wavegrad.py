@@ -14,6 +14,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.recipes import compact
 from jaxtts_data.spec.contract import Axis, Example, Row, Spec
+from jaxtts_data.spec.field import Field
 from jaxtts_data.transforms.audio import (
     AddNoise,
     NormalizePeak,
@@ -22,7 +23,7 @@ from jaxtts_data.transforms.audio import (
     TrimSilence,
 )
 from jaxtts_data.transforms.mel import MelSpectrogram
-from jaxtts_data.transforms.pad import Field, length_mask
+from jaxtts_data.transforms.pad import length_mask
 from jaxtts_data.transforms.segment import PadToHop, Segment, past_hop
 
 

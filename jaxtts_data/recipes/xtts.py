@@ -9,15 +9,16 @@ import jax.numpy as jnp
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.field import Field
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
-from jaxtts_data.transforms.pad import Field, length_mask
+from jaxtts_data.transforms.pad import length_mask
 from jaxtts_data.transforms.prompt import SlicePrompt
 
 
@@ -71,7 +72,7 @@ class XTTS:
             rules.too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
             rules.too_many_tokens(tokens, "max_text_length", self.max_text_length),
         ]
-        clips = corpus._whole() if self.prompt == "reference" else corpus
+        clips = corpus_of(corpus.view.whole()) if self.prompt == "reference" else corpus
         audio = functools.partial(
             Field, audio=True, compact_dtype=compact.pcm_dtype(clips, self.sample_rate)
         )

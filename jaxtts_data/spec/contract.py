@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from jaxtts_data.base.audio import Array
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.hashing import Random
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.spec.field import Field
 
 Example = dict[str, Any]
 

@@ -58,7 +58,7 @@ def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
 
 
 def lacking(corpus: Corpus, array: str) -> Rule:
-    return Rule(f"no_{array}", ~corpus._has(array), f"without the array {array!r}")
+    return Rule(f"no_{array}", ~corpus.view.has(array), f"without the array {array!r}")
 
 
 def own_prompt(alone: Array) -> Rule:

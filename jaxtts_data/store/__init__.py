@@ -1,1 +1,1 @@
-"""The on-disk format: see docs/format.md."""
+"""The corpus format: `folder` reads it, and `writer` and `committing` write it."""

@@ -1,158 +1,76 @@
-"""The columns of index.parquet: what is known of each record without reading it.
+"""`Index`: what is known of a folder's records without reading them. `columns` lists what."""
 
-Columns that start with "_" are private. They hold hashes, and where attached arrays lie.
-"""
-
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest64
-from jaxtts_data.store.record import LABELS, Record
-
-ID_HASH = "_id_hash"
-LABEL_HASH = "_label_hash"
-
-_FIXED = {
-    **dict.fromkeys(LABELS, pa.string()),
-    "sample_rate": pa.int32(),
-    "num_samples": pa.int64(),
-    ID_HASH: pa.uint64(),
-    LABEL_HASH: pa.uint64(),
-}
-_OF_ARRAYS = {
-    "shape": pa.list_(pa.int32()),
-    "sum": pa.float64(),
-    "nonzero": pa.int32(),
-    "hash": pa.uint64(),
-    "row": pa.int64(),
-}
+from jaxtts_data.files.location import Content
 
 
-def hash_column(array: str) -> str:
-    return f"_{array}.hash"
+class Index:
+    """A column by name, or a cell by position. Threads can share it.
 
+    Args:
+        parquet: The bytes of index.parquet.
+    """
 
-def row_column(array: str) -> str:
-    """The column that gives an attached array's place in its own shards."""
-    return f"_{array}.row"
+    def __init__(self, parquet: Content) -> None:
+        self._bytes = pa.py_buffer(parquet)
+        self._metadata = pq.read_metadata(pa.BufferReader(self._bytes))
+        self.schema: pa.Schema = self._open().schema_arrow
+        self.names = frozenset(self.schema.names)
+        self._kept: dict[str, pa.Array] = {}
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.table([name])[name]
 
-def describe_record(record: Record, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """The index row of a record whose stored arrays are `arrays`."""
-    rate = record.sample_rate if "audio" in arrays else 0
-    row = {
-        **record.labels,
-        "sample_rate": rate,
-        "num_samples": len(arrays.get("audio", ())),
-        ID_HASH: digest64(record.id),
-        LABEL_HASH: digest64(record.labels, dict(record.fields)),
-        **record.fields,
-    }
-    for name, array in arrays.items():
-        if name == "audio":
-            row[hash_column(name)] = array_hash(name, array, rate)
-        else:
-            row |= describe_array(name, array)
-    return row
+    def table(self, names: Iterable[str]) -> pa.Table:
+        """Those of the named columns that exist. Even with none, it has a row for each record."""
+        return self._open().read([name for name in names if name in self.names])
 
+    def cell(self, name: str, position: int) -> Any:
+        """A Python value, or None where the record has none. The column is then kept in memory."""
+        if name not in self._kept:
+            column = self.column(name)
+            is_text = column.type == pa.string()
+            self._kept[name] = (
+                column.cast(pa.large_string()) if is_text else column
+            ).combine_chunks()
+        return self._kept[name][position].as_py()
 
-def array_hash(name: str, array: Array, sample_rate: int | None = None) -> int:
-    return digest64(name, sample_rate, array) if name == "audio" else digest64(name, array)
+    def numbered(self, name: str, values: list[str]) -> Array:
+        """A column of text as int32: the place of each cell among `values`."""
+        if len(values) == 1:
+            return np.zeros(self._metadata.num_rows, np.int32)
+        # Parquet keeps each part's distinct values. Looking up only those is much quicker.
+        parts = self._open(read_dictionary=[name]).read([name])[name].chunks
+        distinct = pa.chunked_array([part.dictionary for part in parts], pa.string())
+        places = pc.index_in(distinct, pa.array(values, pa.string())).to_numpy()
+        starts = np.cumulative_sum([len(part.dictionary) for part in parts], include_initial=True)
+        pairs = zip(starts, parts, strict=False)
+        return np.concatenate([places[start:][part.indices.to_numpy()] for start, part in pairs])
 
+    @property
+    def section_sizes(self) -> list[int]:
+        """The index is stored in sections of consecutive records, about one for each shard."""
+        return [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
 
-def stored_label_hash(values: Mapping[str, Any]) -> int:
-    """The label hash of a record that was read back, given all of it but its arrays."""
-    fields = {k: v for k, v in values.items() if k not in LABELS and k != "sample_rate"}
-    # They were stored in sorted order. Sorting again would move keys that were once numbers.
-    return digest64({label: values.get(label) for label in LABELS}, json.dumps(fields).encode())
+    def section(self, number: int, names: list[str] | None = None) -> pa.Table:
+        return self._open().read_row_group(number, names)
 
+    def sections(self, names: list[str] | None = None) -> Iterator[pa.Table]:
+        """All of the index, without holding it in memory."""
+        return (self.section(number, names) for number in range(self._metadata.num_row_groups))
 
-def describe_array(name: str, array: Array) -> dict[str, Any]:
-    """An array's cells. Sums and counts let a recipe judge durations or pitch without I/O."""
-    cells = {f"{name}.shape": list(array.shape), hash_column(name): array_hash(name, array)}
-    if array.ndim == 1:
-        with np.errstate(invalid="ignore", over="ignore"):
-            cells[f"{name}.sum"] = float(array.sum(dtype=np.float64))
-        cells[f"{name}.nonzero"] = int(np.count_nonzero(array))
-    return cells
+    def in_batches(self, names: list[str], records: int) -> Iterator[pa.RecordBatch]:
+        """Some columns, this many records at a time."""
+        yield from self._open().iter_batches(records, columns=names)
 
-
-def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """Rows as a table. A cell that a row lacks is null."""
-    names = _ordered({name for row in rows for name in row})
-    return pa.table({name: _to_column(name, [row.get(name) for row in rows]) for name in names})
-
-
-def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """A schema that holds every table: a field of mixed types becomes float, or else text."""
-    types: dict[str, set[pa.DataType]] = {}
-    for schema in schemas:
-        for column in schema:
-            types.setdefault(column.name, set()).add(column.type)
-    return pa.schema([(name, _common_type(types[name])) for name in _ordered(types)])
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The table in a `common_schema`."""
-    columns, present = [], set(table.column_names)
-    for column in schema:
-        if column.name not in present:
-            columns.append(pa.nulls(len(table), column.type))
-        elif column.type == pa.string() and table[column.name].type != pa.string():
-            columns.append(_as_text(table[column.name].to_pylist()))
-        else:
-            columns.append(table[column.name].cast(column.type, safe=False))
-    return pa.table(columns, schema=schema)
-
-
-def content_hashes(table: pa.Table) -> Array:
-    """One uint64 a row, over its labels, its fields and the arrays whose hashes are in `table`."""
-    total = np.zeros(len(table), np.uint64)
-    for name in table.column_names:
-        if name == LABEL_HASH or name.endswith(".hash"):
-            total += table[name].fill_null(0).to_numpy()
-    return total
-
-
-def _ordered(names: Iterable[str]) -> list[str]:
-    names = set(names)
-    return [name for name in _FIXED if name in names] + sorted(names - _FIXED.keys())
-
-
-def _to_column(name: str, values: list[Any]) -> pa.Array:
-    known = _FIXED.get(name) or _OF_ARRAYS.get(name.partition(".")[2])
-    kind = known or _common_type({_type_of(value) for value in values})
-    if kind == pa.string():
-        return _as_text(values)
-    if kind == pa.float64():
-        values = [None if value is None else float(value) for value in values]
-    return pa.array(values, kind)
-
-
-def _type_of(value: Any) -> pa.DataType:
-    if value is None:
-        return pa.null()
-    if isinstance(value, bool):
-        return pa.bool_()
-    if isinstance(value, int) and abs(value) < 2**63:
-        return pa.int64()
-    return pa.float64() if isinstance(value, float) else pa.string()
-
-
-def _common_type(types: set[pa.DataType]) -> pa.DataType:
-    types = types - {pa.null()} or {pa.null()}
-    if len(types) == 1:
-        return next(iter(types))
-    return pa.float64() if types == {pa.int64(), pa.float64()} else pa.string()
-
-
-def _as_text(values: list[Any]) -> pa.Array:
-    return pa.array(
-        [v if v is None or isinstance(v, str) else json.dumps(v, sort_keys=True) for v in values],
-        pa.string(),
-    )
+    def _open(self, **options: Any) -> pq.ParquetFile:
+        # One for each use, since threads cannot share a ParquetFile.
+        return pq.ParquetFile(pa.BufferReader(self._bytes), metadata=self._metadata, **options)

@@ -1,7 +1,6 @@
 """manifest.json: the one file whose presence makes a folder a corpus."""
 
 import dataclasses
-import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -10,8 +9,7 @@ from typing import Any
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, DamageError
-from jaxtts_data.files.local import replacing
-from jaxtts_data.files.object_store import BucketPath, Location
+from jaxtts_data.files.location import Content, Location, Measure
 
 FORMAT = "jaxtts_data corpus"
 VERSION = 1
@@ -38,13 +36,20 @@ class File:
     sha256: str
     records: int
 
-    @staticmethod
-    def measure(actual: Location, path: str, records: int) -> "File":
-        if isinstance(actual, BucketPath):
-            return File(path, *actual.download(None), records)
-        with actual.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            return File(path, file.tell(), sha256, records)
+    def is_in(self, folder: Location) -> bool:
+        return (folder / self.path).still_holds(Measure(self.bytes, self.sha256))
+
+    def read(self, folder: Location) -> Content:
+        """The whole file, checked."""
+        place = folder / self.path
+        try:
+            return place.read_checked(self.sha256)
+        except FileNotFoundError:
+            raise DamageError(f"{place} is missing. {RESTORE}") from None
+        except OSError as error:
+            raise CorpusError(f"{place} cannot be read: {error}") from error
+        except DamageError as error:
+            raise DamageError(f"{place} was changed or damaged: {error}. {RESTORE}") from None
 
 
 @dataclass(frozen=True)
@@ -78,8 +83,8 @@ class Manifest:
         shared = [self.shared] if self.shared else []
         return [self.index, self.rejected, *self.shards, *attached, *shared]
 
-    def settled(self) -> "Manifest":
-        """This manifest, with the index and the rejections under their fixed names."""
+    def with_fixed_names(self) -> "Manifest":
+        """This manifest, naming `index.parquet` and `rejected.jsonl`: see `committing.switch`."""
         return dataclasses.replace(
             self,
             index=dataclasses.replace(self.index, path=INDEX),
@@ -90,10 +95,6 @@ class Manifest:
         content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         content["checksum"] = digest(content)
         return (json.dumps(content, indent=1) + "\n").encode()
-
-    def write(self, folder: Path) -> None:
-        with replacing(folder / MANIFEST) as temporary:
-            temporary.write_bytes(self.encode())
 
     @staticmethod
     def read(folder: Location) -> "Manifest":
@@ -129,6 +130,13 @@ class Manifest:
         return Manifest(**content)
 
 
+def readable_manifest(folder: Location) -> Manifest | None:
+    try:
+        return Manifest.read(folder)
+    except CorpusError:
+        return None
+
+
 def is_ours(name: str) -> bool:
     """Whether a writer could have given this name to a file in `shards/`. Others are left alone."""
     return bool(
@@ -153,17 +161,17 @@ def _why_no_manifest(folder: Location) -> str:
         )
     if (folder.parent / MANIFEST).exists():
         return f"{folder} is inside a corpus. Pass the corpus's folder, {folder.parent}."
-    if (folder / UNFINISHED).is_dir():
+    if (folder / UNFINISHED).exists():
         return (
             f"{folder} is unfinished: its conversion was interrupted, or is still running. "
             "Wait for it, or run the same `jaxtts-data convert` command again."
         )
-    if (folder / SHARDS).is_dir():
+    if (folder / SHARDS).exists():
         return f"{folder} is unfinished: it has shards but no {MANIFEST}. {RESTORE}"
     return f"{folder} is not a corpus: it has no {MANIFEST}. {_convert_hint(folder)}"
 
 
 def _convert_hint(folder: Location) -> str:
-    if not isinstance(folder, Path):
+    if not isinstance(folder.for_users(), Path):
         return "Name the folder that holds one."
     return f"If this is raw data, convert it first: jaxtts-data convert {folder} DST"

@@ -1,4 +1,4 @@
-"""Finding records in an ArrayRecord file by byte ranges, for a reader that cannot open it.
+"""Finding records in an ArrayRecord file by byte ranges.
 
 The file is a sequence of Riegeli chunks, cut by a header at the start of every 64 KiB block. Ours
 have one uncompressed record a chunk. A footer chunk lists those, and the last block points to it.

@@ -1,72 +1,75 @@
-"""Copies of a bucket's shards on the local disk, within a size that all processes keep to.
+"""Copies of an object store's shards on the local disk, within a size that all processes keep to.
 
 A full cache takes no more. Training reads every shard all the time, so evicting the least recently
 used one would fetch a whole shard for each record. Only shards that lie idle make room.
 """
 
 import contextlib
-import dataclasses
 import fcntl
 import logging
 import os
 import threading
 import time
-import weakref
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from jaxtts_data.base.errors import CorpusError
-from jaxtts_data.files.local import cache_folder, publish
-from jaxtts_data.files.object_store import BucketPath
+from filelock import FileLock
+
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.base.wording import log
+from jaxtts_data.files.cache import cache_folder
+from jaxtts_data.files.disk import Disk
+from jaxtts_data.files.local import publish
+from jaxtts_data.files.location import Location, OpenFile
 from jaxtts_data.store.manifest import File
-from jaxtts_data.store.shards import close_shards, read_blob
-
-_log = logging.getLogger("jaxtts_data")
 
 _IDLE_SECONDS = 3600
 _LOOK_AGAIN_SECONDS = 60
 _DOWNLOADS = 2
 
 
+class _Copy(NamedTuple):
+    file: OpenFile
+    opened_at: float
+
+
 class ShardCache:
     """A shard is fetched in the background when it is first read, and named by its checksum."""
 
-    def __init__(self, source: BucketPath, limit: int) -> None:
+    def __init__(self, source: Location, limit: int) -> None:
         self._source, self._limit = source, limit
         self._folder = cache_folder() / "shards"
-        self._held: dict[str, tuple[File, float]] = {}
+        self._held: dict[str, _Copy] = {}
         self._tried: dict[str, float] = {}
         self._downloads = threading.Semaphore(_DOWNLOADS)
         self._full_until = 0.0
         self._warned = False
-        self._owner = object()
-        weakref.finalize(self, close_shards, self._owner)
 
-    def read(self, shard: File, row: int) -> bytes | None:
-        """A record's bytes, or None if they must come from the bucket."""
-        now = time.monotonic()
-        copy, seen = self._held.get(shard.sha256) or (None, 0.0)
-        if copy is None or now - seen > _LOOK_AGAIN_SECONDS:
-            copy = dataclasses.replace(shard, path=f"{shard.sha256}.arrayrecord")
+    def copy_of(self, shard: File) -> OpenFile | None:
+        """The shard's copy, or None if there is none yet."""
+        now, copy = time.monotonic(), self._held.get(shard.sha256)
+        if copy is None or now - copy.opened_at > _LOOK_AGAIN_SECONDS:
+            self._held.pop(shard.sha256, None)
             try:
-                os.utime(self._folder / copy.path)  # It tells other processes that it is in use.
+                os.utime(self._path(shard))  # It tells other processes that the copy is in use.
+                file = Disk(self._path(shard)).open(shard.bytes)
             except OSError:
-                self._forget(shard)
                 self._start(shard, now)
                 return None
-            self._held[shard.sha256] = copy, now
-        try:
-            return read_blob(self._owner, self._folder, copy, row)
-        except CorpusError as error:
-            _log.warning("Dropping the cached copy of %s: %s", self._source / shard.path, error)
-            self._forget(shard)
-            with contextlib.suppress(OSError):
-                (self._folder / copy.path).unlink()
-            return None
+            except DamageError as error:
+                self.drop(shard, error)
+                return None
+            copy = self._held[shard.sha256] = _Copy(file, now)
+        return copy.file
 
-    def _forget(self, shard: File) -> None:
-        if self._held.pop(shard.sha256, None):
-            close_shards(self._owner)
+    def drop(self, shard: File, why: Exception) -> None:
+        log.warning("Dropping the cached copy of %s: %s", self._source / shard.path, why)
+        self._held.pop(shard.sha256, None)
+        with contextlib.suppress(OSError):
+            self._path(shard).unlink()
+
+    def _path(self, shard: File) -> Path:
+        return self._folder / f"{shard.sha256}.arrayrecord"
 
     def _start(self, shard: File, now: float) -> None:
         due = max(self._full_until, self._tried.get(shard.sha256, 0.0))
@@ -81,7 +84,7 @@ class ShardCache:
                 return
             with file:
                 try:
-                    if (self._source / shard.path).download(file) != (shard.bytes, shard.sha256):
+                    if (self._source / shard.path).measure(file) != (shard.bytes, shard.sha256):
                         self._tried[shard.sha256] = float("inf")
                         raise CorpusError("its checksum is wrong. Run `jaxtts-data verify`")
                     publish(part, part.with_suffix(".arrayrecord"))
@@ -90,7 +93,7 @@ class ShardCache:
                     raise
         except (CorpusError, OSError) as error:
             level = logging.INFO if self._warned else logging.WARNING
-            _log.log(level, "%s is not cached: %s", self._source / shard.path, error)
+            log.log(level, "%s is not cached: %s", self._source / shard.path, error)
             self._warned = True
         finally:
             self._downloads.release()
@@ -98,8 +101,7 @@ class ShardCache:
     def _reserve(self, part: Path, size: int) -> IO[bytes] | None:
         """A locked file of the shard's size. None if there is no room, or somebody else has it."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(self._folder / ".lock"):
             # Downloads go on meanwhile. Parts are listed first, so that a rename hides no file.
             busy = {path.stem: n for path in self._folder.glob("*.part") if (n := _busy(path))}
             whole = {path: s for path in self._folder.glob("*.arrayrecord") if (s := _stat(path))}

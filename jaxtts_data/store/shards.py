@@ -1,139 +1,127 @@
-"""Reading and writing ArrayRecord files, with the checks that the library leaves to its caller."""
+"""One shard: an ArrayRecord file, written by that library and read by byte ranges."""
 
-import contextlib
-import os
-import resource
 import threading
-from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordWriter
+from xxhash import xxh3_64_intdigest
 
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError
-from jaxtts_data.files.local import publish, temporary_name
+from jaxtts_data.files.disk import Disk
+from jaxtts_data.files.local import temporary_name
+from jaxtts_data.files.location import Location, OpenFile
+from jaxtts_data.store import ranges
 from jaxtts_data.store.manifest import SHARDS, File, why_missing
+from jaxtts_data.store.record import decode
+from jaxtts_data.store.shard_cache import ShardCache
 
-# The defaults compress, and read ahead: both make random access several times slower.
+_Result = TypeVar("_Result")
+
+# By default ArrayRecord compresses records in groups, and then no record can be read alone.
 _WRITE_OPTIONS = "group_size:1,uncompressed"
-_READ_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
-_MOST_OPEN = 16_384
 
 
-def write_shard(folder: Path, stem: str, blobs: Iterable[bytes]) -> File:
+def write_shard(folder: Location, scratch: Path, stem: str, blobs: Iterable[bytes]) -> File:
     """Writes a shard into a corpus's folder, under a name that ends with its hash.
 
     Such a name never replaces different bytes, so writing does not harm a corpus that is there.
     """
-    (folder / SHARDS).mkdir(parents=True, exist_ok=True)
-    temporary = temporary_name(folder / SHARDS / stem)
-    try:
-        writer = _writing(ArrayRecordWriter, str(temporary), _WRITE_OPTIONS)
-        count = 0
-        for data in blobs:
-            _writing(writer.write, data)
-            count += 1
-        _writing(writer.close)
-        measured = File.measure(temporary, "", count)
-        path = f"{SHARDS}/{stem}-{measured.sha256[:12]}.arrayrecord"
-        publish(temporary, folder / path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    return File(path, measured.bytes, measured.sha256, count)
+    temporary = temporary_name(scratch / stem)
+    writer, count = _writing(ArrayRecordWriter, str(temporary), _WRITE_OPTIONS), 0
+    for data in blobs:
+        _writing(writer.write, data)
+        count += 1
+    _writing(writer.close)
+    size, sha256 = Disk(temporary).measure()
+    shard = File(f"{SHARDS}/{stem}-{sha256[:12]}.arrayrecord", size, sha256, count)
+    (folder / shard.path).move_in(temporary)
+    return shard
 
 
 def _writing(call: Any, *args: Any) -> Any:
+    """ArrayRecord reports a full disk as a RuntimeError."""
     try:
         return call(*args)
     except RuntimeError as error:
         raise OSError(str(error)) from error
 
 
-class _OpenShards:
-    """The process's most recently used readers. Each holds a file descriptor until it is dropped.
+class Shard:
+    """Reads a shard's records. Nothing is touched before the first read. Threads can share it.
 
-    A reader is never closed by hand, since another thread may still be reading from it.
+    Errors give the cause alone, since the caller knows which record it wanted.
     """
 
-    def __init__(self) -> None:
-        self.readers: OrderedDict[tuple[object, str], Any] = OrderedDict()
+    def __init__(self, folder: Location, file: File, cache: ShardCache | None) -> None:
+        self.file = file
+        self._folder, self._cache = folder, cache
+        self._opened: OpenFile | None = None
+        self._offsets: Array | None = None
+        self._checksums = np.zeros(0, np.uint64)
+        self._lock = threading.Lock()
 
-    def get(self, owner: object, folder: Path, shard: File) -> Any:
-        key = (owner, shard.path)
+    def record(
+        self, number: int, arrays: Collection[str] | None, check: Callable[[dict[str, Any]], None]
+    ) -> dict[str, Any]:
+        """A record as `decode` gives it.
+
+        Args:
+            check: Raises `DamageError` unless a whole record is what the index says. That is slow,
+                so bytes that have passed once are known by a quick checksum from then on.
+        """
+
+        def read(file: OpenFile) -> dict[str, Any]:
+            data = ranges.read_record(file.read, self._find_records(file), number)
+            checksum = xxh3_64_intdigest(data)
+            if checksum == self._checksums[number]:
+                return decode(data, arrays)
+            check(record := _decode_unchecked(data))
+            self._checksums[number] = checksum
+            return {
+                name: value
+                for name, value in record.items()
+                if arrays is None or name in arrays or not isinstance(value, np.ndarray)
+            }
+
+        return self._reading(read)
+
+    def _find_records(self, file: OpenFile) -> Array:
+        with self._lock:
+            if self._offsets is None:
+                self._offsets = ranges.read_offsets(file.read, self.file.bytes, self.file.records)
+                self._checksums = np.zeros(self.file.records, np.uint64)
+            return self._offsets
+
+    def _reading(self, read: Callable[[OpenFile], _Result]) -> _Result:
+        """Calls `read` with the cached copy of the shard if there is a sound one, or the shard."""
+        if self._cache and (copy := self._cache.copy_of(self.file)):
+            try:
+                return read(copy)
+            except (DamageError, OSError) as error:
+                self._cache.drop(self.file, error)
+                self._offsets = None
         try:
-            self.readers.move_to_end(key)
-            return self.readers[key]
-        except KeyError:
-            pass
-        reader = _open(folder, shard)
-        limit = _room_for(len(self.readers) + 1)
-        with self.lock:
-            self.readers[key] = reader
-            while len(self.readers) > limit:
-                self.readers.popitem(last=False)
-        return reader
-
-    def drop(self, owner: object) -> None:
-        for key in list(self.readers):
-            if key[0] is owner:
-                self.readers.pop(key, None)
-
-    lock = threading.Lock()
+            self._opened = self._opened or (self._folder / self.file.path).open(self.file.bytes)
+            return read(self._opened)
+        except FileNotFoundError:
+            raise why_missing(self._folder, self.file) from None
+        except OSError as error:
+            raise CorpusError(error.strerror) from error
 
 
-def _room_for(wanted: int) -> int:
-    """How many shards may stay open: a quarter of the limit on files, raised if need be."""
-    wanted = min(wanted, _MOST_OPEN)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return _MOST_OPEN
-    raised = 4 * _MOST_OPEN if hard == resource.RLIM_INFINITY else min(hard, 4 * _MOST_OPEN)
-    if soft // 4 < wanted and soft < raised:
-        with contextlib.suppress(ValueError, OSError):  # The system allows no more.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-            soft = raised
-    return min(_MOST_OPEN, soft // 4)
-
-
-_open_shards = _OpenShards()
-os.register_at_fork(after_in_child=lambda: setattr(_open_shards, "lock", threading.Lock()))
-
-
-def read_blob(owner: object, folder: Path, shard: File, row: int) -> bytes:
-    """Reads one record's bytes. The file stays open for `owner` until `close_shards`.
-
-    The errors give the cause alone: the caller knows which record was wanted.
-    """
+def _decode_unchecked(data: bytes) -> dict[str, Any]:
     try:
-        data: bytes = _open_shards.get(owner, folder, shard).read([row])[0]
-    except RuntimeError as error:
-        raise _classify(error) from error
-    return data
-
-
-def close_shards(owner: object) -> None:
-    _open_shards.drop(owner)
-
-
-def _open(folder: Path, shard: File) -> Any:
-    try:
-        size = (folder / shard.path).stat().st_size
-    except FileNotFoundError:
-        raise why_missing(folder, shard) from None
-    except OSError as error:
-        raise CorpusError(error.strerror) from error
-    if size != shard.bytes:
-        raise DamageError(f"the file has {size:,} bytes instead of {shard.bytes:,}")
-    reader = ArrayRecordReader(str(folder / shard.path), _READ_OPTIONS)
-    if not reader.ok():
-        reader.close()  # Opening never raises. Closing raises the reason why it failed.
-    if reader.num_records() != shard.records:
-        raise DamageError(f"the file has {reader.num_records()} records instead of {shard.records}")
-    return reader
-
-
-def _classify(error: RuntimeError) -> CorpusError:
-    """Tells a failed system call, which may succeed next time, from bad bytes."""
-    cause = str(error).split(";")[0]
-    return CorpusError(cause) if "() failed" in cause else DamageError(cause)
+        return decode(data)
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        OverflowError,
+    ) as error:
+        raise DamageError(f"its bytes are not a record ({error})") from error

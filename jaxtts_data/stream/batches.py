@@ -3,35 +3,26 @@
 import copy
 import dataclasses
 import math
-import operator
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
-import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.cores import available_cores
-from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.plan.hashing import derive
-from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.spec.contract import Recipe
 from jaxtts_data.stream import bucket_file
-from jaxtts_data.stream.filling import ROW_LEAVES, Batch, Filler
-from jaxtts_data.stream.fingerprint import fingerprint_parts
-from jaxtts_data.stream.planning import make_plan, warn_of_exclusions
+from jaxtts_data.stream.filling import ROW_LEAVES, Batch
+from jaxtts_data.stream.hosts import HostRows
+from jaxtts_data.stream.planning import Options, make_plan, warn_of_exclusions
 from jaxtts_data.stream.report import Report, make_report
-from jaxtts_data.stream.sharding import Shard
 from jaxtts_data.stream.sizing import BucketEntry, Sizing
-
-_MOST_THREADS = 8
+from jaxtts_data.stream.stream import Stream
 
 
 class Batches:
@@ -58,6 +49,9 @@ class Batches:
         compact: Send audio as int16 where that loses nothing, and leave out what a device can
             derive. `recipe.expand(batch)`, called in the jitted step, gives the ordinary batch.
     """
+
+    stream: Stream
+    """For this package's own code. It is no part of the public interface."""
 
     def __init__(
         self,
@@ -104,24 +98,18 @@ class Batches:
                 )
         entries = None if buckets is None else bucket_file.entries(buckets)
         sizing = Sizing(batch_size, batch_seconds, batch_multiple, max_shapes, entries)
-        self._arguments = (corpus, recipe, sizing, weights, epochs, whole("seed", seed, -math.inf))
-        self._start((on_error == "mask", compact), Shard())
-        warn_of_exclusions(self._plan)
-
-    def _start(self, filling: tuple[bool, bool], shard: Shard) -> None:
-        self._plan = make_plan(*self._arguments)
-        # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
-        pa.default_memory_pool().release_unused()
-        self._filling = filling
-        self._filler = Filler(self._plan, *filling)
-        self._shard = shard
+        seed = whole("seed", seed, -math.inf)
+        self.stream = Stream(
+            Options(corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact)
+        )
+        warn_of_exclusions(self.stream.plan)
 
     def __len__(self) -> int:
         """The number of steps: `sys.maxsize` for an endless stream."""
-        return self._plan.schedule.steps
+        return len(self.stream)
 
     def __getitem__(self, step: int) -> Batch:
-        return self._filler.fill(*self._locate(step))
+        return self.stream.batch(step)
 
     def __iter__(self) -> Iterator[Batch]:
         """The batches in order, without prefetching. `loader` is faster."""
@@ -129,14 +117,14 @@ class Batches:
 
     def record_ids(self, step: int) -> Array:
         """The `record_id` that the plan gives a step, without reading anything."""
-        return np.array(self._locate(step)[-1], np.int32)
+        return np.array([slot.record for slot in self.stream.step(step).slots], np.int32)
 
     @property
     def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
         """Every shape that a batch can have, one for each bucket."""
         shapes = []
-        for bucket, layout in enumerate(self._filler.layouts):
-            rows = len(self._shard.rows(self._plan.rows(bucket)))
+        for bucket, layout in enumerate(self.stream.maker.layouts):
+            rows = len(self.stream.host.rows(self.stream.plan.rows(bucket)))
             leaves = {key: ((rows, *leaf[0]), leaf[1]) for key, leaf in layout.leaves.items()}
             leaves |= {key: ((rows,), np.dtype(dtype)) for key, dtype in ROW_LEAVES.items()}
             shapes.append({key: jax.ShapeDtypeStruct(*leaf) for key, leaf in leaves.items()})
@@ -145,7 +133,7 @@ class Batches:
     @property
     def buckets(self) -> list[dict[str, int]]:
         """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes."""
-        return self._plan.sizes()
+        return self.stream.plan.sizes()
 
     def save_buckets(self, path: StrPath) -> None:
         """Writes `buckets` as JSON, to edit and to pass back as `buckets=path`."""
@@ -157,103 +145,36 @@ class Batches:
         Args:
             compare_shapes: Values of `max_shapes` whose padding the report should give too.
         """
-        corpus, recipe, sizing, weights, epochs, seed = self._arguments
+        options, sizing = self.stream.options, self.stream.options.sizing
         if sizing.batch_seconds is None:
             sizing = dataclasses.replace(sizing, batch_size=self.buckets[-1]["rows"])
         curve = {}
         for shapes in compare_shapes:
             other = dataclasses.replace(sizing, max_shapes=shapes, buckets=None)
-            plan = make_plan(corpus, recipe, other, weights, epochs, seed, self._plan.spec)
+            plan = make_plan(dataclasses.replace(options, sizing=other), self.stream.plan.spec)
             curve[len(plan.buckets)] = make_report(plan, {}).padding
-        return make_report(self._plan, curve)
+        return make_report(self.stream.plan, curve)
 
     @property
     def fingerprint(self) -> str:
         """A hash of all that decides the stream. Paths, shards and workers do not."""
-        return digest(self._fingerprint_parts)[:32]
+        return self.stream.fingerprint
 
     def shard(self, index: int, count: int) -> "Batches":
         """One host's rows of every step. The `count` shards, joined in order, are the batch."""
         if whole("index", index, 0) >= whole("count", count):
             raise OptionError(f"index={index} must be less than count={count}.")
-        return self._with_shard(Shard(count, (index,)))
+        return self._for_host(HostRows(count, (index,)))
 
     def shard_like(self, sharding: jax.sharding.NamedSharding) -> "Batches":
         """The rows that this process's devices hold when `sharding` splits the batch axis."""
-        return self._with_shard(Shard.like(sharding))
+        return self._for_host(HostRows.like(sharding))
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it is made from content alone.
-        return f"Batches({type(self._plan.recipe).__name__}, {self.fingerprint})"
+        return f"Batches({type(self.stream.plan.recipe).__name__}, {self.fingerprint})"
 
-    def __copy__(self) -> "Batches":
-        twin = object.__new__(Batches)
-        twin.__dict__.update(self.__dict__)
-        return twin
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        # The arguments are small, and the plan follows from them.
-        return self._arguments, self._filling, self._shard, self.fingerprint
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._arguments, filling, shard, fingerprint = state
-        self._start(filling, shard)
-        if self.fingerprint != fingerprint:
-            raise OptionError(
-                "The recipe gives other batches in this process than in the one that made it. "
-                "Its spec() and its tokenizer must depend on nothing but their options."
-            )
-
-    @cached_property
-    def _fingerprint_parts(self) -> dict[str, str]:
-        return fingerprint_parts(self._plan)
-
-    @property
-    def _compact(self) -> bool:
-        return self._filling[1]
-
-    def _useful_threads(self) -> int:
-        """More threads than cores only queue for the GIL, and so do two on small arrays."""
-        copies = "audio" in self._plan.spec.arrays or self._filler.layouts[-1].large
-        return min(_MOST_THREADS, available_cores()) if copies else 1
-
-    def _for_mesh(self, sharding: jax.sharding.NamedSharding) -> "Batches":
-        if self._shard != Shard():
-            raise OptionError(
-                "With sharding=, pass the whole Batches: each host takes its own rows."
-            )
-        return self.shard_like(sharding)
-
-    def _with_shard(self, shard: Shard) -> "Batches":
+    def _for_host(self, host: HostRows) -> "Batches":
         twin = copy.copy(self)
-        twin._shard = self._shard.then(shard)
-        twin._shard.check([bucket["rows"] for bucket in self.buckets])
+        twin.stream = self.stream.for_host(host)
         return twin
-
-    def _rerun(self, number: int) -> "Batches":
-        """A later run of a finite stream, for this process: reshuffled, and with new draws."""
-        twin, plan = copy.copy(self), self._plan
-        rows, seed = [bucket.rows for bucket in plan.buckets], derive(plan.seed, f"run {number}")
-        schedule = Schedule(plan.bucket_of, rows, plan.groups, plan.schedule.epochs, seed)
-        twin._plan = dataclasses.replace(plan, schedule=schedule)
-        twin._filler = self._filler.continued(twin._plan, number)
-        return twin
-
-    def _fill(self, step: int, rows: list[int]) -> Batch:
-        """Any rows of a step's unsharded batch."""
-        return self._filler.fill(*self._locate(step, rows))
-
-    def _locate(
-        self, step: int, rows: list[int] | None = None
-    ) -> tuple[int, int, list[int], list[int]]:
-        """A step counted from the start, its bucket, this shard's rows, and their records."""
-        plan, step = self._plan, operator.index(step)
-        first = 0 if plan.schedule.epochs is None else -len(self)
-        if not first <= step < len(self):
-            length = "an endless stream" if first == 0 else f"a stream of {len(self):,} steps"
-            raise IndexError(f"There is no step {step} in {length}.")
-        step %= len(self)
-        bucket, number = plan.schedule.locate(step)
-        rows = self._shard.rows(plan.rows(bucket)) if rows is None else rows
-        slots = (row // plan.spec.examples_per_record for row in rows)
-        return step, bucket, rows, plan.schedule.records(bucket, number, slots)

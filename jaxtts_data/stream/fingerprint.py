@@ -23,7 +23,7 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
     # The kinds of option whose content is in `Spec.depends_on`.
     covered = (*plan.spec.depends_on.keys() & {"tokenizer"}, *["corpus"] * _is_ours(plan.recipe))
     hashes = {
-        "corpus": plan.corpus._digest(plan.spec.arrays),
+        "corpus": plan.corpus.view.digest(plan.spec.arrays),
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
         "buckets": digest(plan.sizes(), plan.bucket_of),
         "weights": digest(groups.of_record, groups.record_mass) if groups else "none",
@@ -77,7 +77,7 @@ def _plain(value: Any, name: str, covered: tuple[str, ...]) -> Any:
     if isinstance(value, os.PathLike):
         return "given"
     if isinstance(value, Corpus):
-        return "given" if "corpus" in covered else value._fingerprint
+        return "given" if "corpus" in covered else value.view.fingerprint
     if is_tokenizer(value):
         # Token ids say more than the tokenizer, whose own hash changes with libraries' releases.
         if known := "given" if "tokenizer" in covered else fingerprint_of(value):

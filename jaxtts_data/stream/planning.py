@@ -23,6 +23,20 @@ _QUIET_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
+class Options:
+    """The arguments of `Batches`, checked."""
+
+    corpus: Corpus
+    recipe: Recipe
+    sizing: Sizing
+    weights: Weights | str | None
+    epochs: int | None
+    seed: int
+    mask_damage: bool
+    compact: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """A recipe applied to a corpus.
 
@@ -55,16 +69,14 @@ class Plan:
         return [{"rows": self.rows(n), **bucket.widths} for n, bucket in enumerate(self.buckets)]
 
 
-def make_plan(
-    corpus: Corpus,
-    recipe: Recipe,
-    sizing: Sizing,
-    weights: Weights | str | None,
-    epochs: int | None,
-    seed: int,
-    spec: Spec | None = None,
-) -> Plan:
+def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     """Plans a stream. `spec` saves asking the recipe again."""
+    corpus, recipe, weights, epochs = (
+        options.corpus,
+        options.recipe,
+        options.weights,
+        options.epochs,
+    )
     name = type(recipe).__name__
     if not len(corpus):
         raise OptionError(rules.nothing_fits(name, []))
@@ -95,7 +107,7 @@ def make_plan(
     drawn = None
     if groups:
         drawn = coarse(groups.record_mass, int(eligible.sum()))[group_of[eligible]]
-    buckets = sizing.resolve(spec, lengths, drawn)
+    buckets = options.sizing.resolve(spec, lengths, drawn)
     assigned = assign(buckets, lengths)
     used = sizes(assigned, len(buckets)) > 0
     bucket_of = np.full(len(corpus), -1, np.int16)
@@ -113,7 +125,7 @@ def make_plan(
         corpus=corpus,
         recipe=recipe,
         spec=spec,
-        seed=seed,
+        seed=options.seed,
         train=train,
         buckets=kept,
         unused=[bucket for bucket, holds in zip(buckets, used, strict=True) if not holds],
@@ -121,7 +133,9 @@ def make_plan(
         excluded=excluded,
         groups=groups,
         group_names=group_names,
-        schedule=Schedule(bucket_of, [bucket.rows for bucket in kept], groups, epochs, seed),
+        schedule=Schedule(
+            bucket_of, [bucket.rows for bucket in kept], groups, epochs, options.seed
+        ),
     )
 
 
@@ -160,9 +174,9 @@ def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array)
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
     if by == "corpus":
-        names = list(dict.fromkeys(part.name for part in corpus._parts))
-        ids = [names.index(part.name) for part in corpus._parts]
-        return np.repeat(np.array(ids, np.int32), np.diff(corpus._starts)), names
+        names = list(dict.fromkeys(part.name for part in corpus.view.parts))
+        ids = [names.index(part.name) for part in corpus.view.parts]
+        return np.repeat(np.array(ids, np.int32), np.diff(corpus.view.starts)), names
     vocabulary = corpus.speakers if by == "speaker" else corpus.languages
     return corpus.column(f"{by}_id").to_numpy(), vocabulary
 

@@ -52,7 +52,7 @@ def _lengths(report: "Report") -> Html:
 def _reason(report: "Report", reason: str, count: int) -> tuple[str, ...]:
     rule = report._rules[reason]
     assert rule.corpus is not None
-    ids = [rule.corpus._id(n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
+    ids = [rule.corpus.view.cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
     more = f" and {count - len(ids):,} more" if count > len(ids) else ""
     why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
     return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)

@@ -6,9 +6,7 @@ piece at a time and mapped into memory, so a corpus of any size fits, and proces
 
 import bisect
 import contextlib
-import fcntl
 import itertools
-import logging
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -21,15 +19,14 @@ import pyarrow as pa
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, MissingExtraError
+from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.files.local import cache_folder, replacing
+from jaxtts_data.files.cache import cache_folder, cached
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.text import romanisers
 from jaxtts_data.text.adapter import NO_IDS, Adapter, fingerprint_of
 from jaxtts_data.text.adapter import check_tokenizer as check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
-
-_log = logging.getLogger("jaxtts_data")
 
 # Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.
 _VERSION = 2
@@ -68,16 +65,17 @@ class Tokens:
         self._adapter = Adapter(tokenizer)
         self._corpus = corpus
         fingerprint, tables = fingerprint_of(tokenizer), {}
-        for folder in {part.folder for part in corpus._parts}:
+        for folder in {part.folder for part in corpus.view.parts}:
             wanted = np.zeros(len(folder), bool)
-            for part in (part for part in corpus._parts if part.folder is folder):
+            for part in (part for part in corpus.view.parts if part.folder is folder):
                 wanted[slice(None) if part.positions is None else part.positions] = True
             tables[folder] = _Table(folder, self._adapter, fingerprint, wanted)
-        self._tables = [tables[part.folder] for part in corpus._parts]
+        self._tables = tables
 
         def column(name: str) -> Array:
-            pairs = zip(corpus._parts, self._tables, strict=True)
-            return np.concatenate([part.take(table.column(name)) for part, table in pairs])
+            return np.concatenate(
+                [p.take(tables[p.folder].column(name)) for p in corpus.view.parts]
+            )
 
         self.lengths = column("length")
         self.lowest = column("lowest")
@@ -90,12 +88,12 @@ class Tokens:
         return len(self._corpus)
 
     def __getitem__(self, position: int) -> Array:
-        part, row = self._corpus._locate(position)
-        return self._tables[part].ids(row)
+        folder, row = self._corpus.view.locate(position)
+        return self._tables[folder].ids(row)
 
     def error(self, position: int) -> str | None:
-        part, row = self._corpus._locate(position)
-        message: str | None = self._tables[part].table["error"][row].as_py()
+        folder, row = self._corpus.view.locate(position)
+        message: str | None = self._tables[folder].table["error"][row].as_py()
         return message
 
 
@@ -114,7 +112,7 @@ class _Table:
             self.path = cache_folder() / f"tokens-{name[:32]}.arrow"
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):
-                pieces = _read(self.path, len(folder)) or _fill(self.path, folder, adapter)
+                pieces = _fill(self.path, folder, adapter)
         if pieces is None:
             pieces = list(_tokenize(folder, adapter, wanted))
         self.table = pa.Table.from_batches(pieces, _SCHEMA)
@@ -155,20 +153,17 @@ def _read(path: Path, records: int) -> list[pa.RecordBatch] | None:
 
 
 def _fill(path: Path, folder: Folder, adapter: Adapter) -> list[pa.RecordBatch] | None:
-    """Writes the cache file, unless another process does so first. None if it cannot be written."""
+    """The cache file's content. It is written first if need be. None if it cannot be written."""
+
+    def write(temporary: Path) -> None:
+        with pa.ipc.new_file(str(temporary), _SCHEMA) as writer:
+            for piece in _tokenize(folder, adapter):
+                writer.write_batch(piece)
+
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            # The lock only saves work: the rename is what makes concurrent starts safe.
-            with contextlib.suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if pieces := _read(path, len(folder)):
-                return pieces
-            with replacing(path) as temporary, pa.ipc.new_file(str(temporary), _SCHEMA) as writer:
-                for piece in _tokenize(folder, adapter):
-                    writer.write_batch(piece)
+        return cached(path, lambda path: _read(path, len(folder)), write)
     except OSError as error:
-        _log.warning(
+        log.warning(
             "Tokens cannot be cached in %s (%s), so every start will compute them. "
             "Set JAXTTS_CACHE_DIR to a folder that you can write, such as one in %s.",
             path.parent,
@@ -176,7 +171,6 @@ def _fill(path: Path, folder: Folder, adapter: Adapter) -> list[pa.RecordBatch] 
             tempfile.gettempdir(),
         )
         return None
-    return _read(path, len(folder))
 
 
 def _tokenize(
@@ -184,7 +178,7 @@ def _tokenize(
 ) -> Iterator[pa.RecordBatch]:
     reserved = np.array(sorted(adapter.reserved_ids), np.int32)
     positions = itertools.count()
-    for texts in folder.index_batches(["text", "language"], _PIECE_RECORDS):
+    for texts in folder.index.in_batches(["text", "language"], _PIECE_RECORDS):
         rows, errors, blank = [], [], []
         for text, language, position in zip(*texts.to_pydict().values(), positions, strict=False):
             blank.append(not text.strip() or (wanted is not None and not wanted[position]))
@@ -194,8 +188,9 @@ def _tokenize(
                 raise
             except Exception as fault:
                 fault.add_note(
-                    f"While tokenizing record {folder.cell('id', position)!r} of {folder.path}. "
-                    "A tokenizer that raises ValueError for a text has its record excluded."
+                    f"While tokenizing record {folder.index.cell('id', position)!r} of "
+                    f"{folder.location}. A tokenizer that raises ValueError for a text has its "
+                    "record excluded."
                 )
                 raise
             rows.append(ids)

@@ -66,11 +66,11 @@ def _texts(corpus: Corpus, positions: Array) -> Iterator[tuple[str, str]]:
     """The first few records' texts and languages, without holding a whole column."""
     wanted = defaultdict(list)
     for position in positions[:_SAMPLE_RECORDS]:
-        part, row = corpus._locate(int(position))
-        wanted[corpus._parts[part].folder].append(row)
+        folder, row = corpus.view.locate(int(position))
+        wanted[folder].append(row)
     for folder, rows in wanted.items():
         start = 0
-        for piece in folder.index_batches(["text", "language"], _PIECE_RECORDS):
+        for piece in folder.index.in_batches(["text", "language"], _PIECE_RECORDS):
             for row in rows:
                 if start <= row < start + len(piece):
                     yield piece["text"][row - start].as_py(), piece["language"][row - start].as_py()

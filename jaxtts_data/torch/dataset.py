@@ -30,12 +30,12 @@ class TurnDataset(torch.utils.data.Dataset[Any]):
             )
         dealer = self._dealer
         stream = dealer.stream(turn.after.epoch)
-        parts = [stream._fill(step, rows) for step, rows in dealer.share(turn)]
-        return trainer_batch(stream, parts, dealer.static, self._set_to_none)
+        parts = [stream.batch(step, rows) for step, rows in dealer.share(turn)]
+        return trainer_batch(dealer.batches, parts, dealer.static, self._set_to_none)
 
     def load_test_samples(self, num_samples: int) -> list[list[torch.Tensor]]:
         """For WaveGrad, the `[mel, audio]` of the first whole clips: `(num_mels, T)` and `(n,)`."""
-        plan = self._dealer.batches._plan
+        plan = self._dealer.batches.stream.plan
         if not isinstance(plan.recipe, WaveGrad):
             raise OptionError(
                 f"load_test_samples is WaveGrad's, but the recipe is {type(plan.recipe).__name__}. "

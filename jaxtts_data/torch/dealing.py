@@ -13,7 +13,8 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.plan.interleave import counts_before
 from jaxtts_data.stream.batches import Batches
-from jaxtts_data.stream.sharding import Shard
+from jaxtts_data.stream.hosts import HostRows
+from jaxtts_data.stream.stream import Stream
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,11 @@ class Dealer:
 
     def __init__(self, batches: Batches, rank: int, world_size: int, static: bool) -> None:
         self.batches, self.rank, self.world_size, self.static = batches, rank, world_size, static
-        self._latest = (0, batches)
-        schedule = batches._plan.schedule
+        self._latest = (0, batches.stream)
+        schedule = batches.stream.plan.schedule
         self.records = sum(len(deck.members) for deck in schedule.decks)
         self._endless = schedule.epochs is None
-        if self._endless and not batches._plan.train:
+        if self._endless and not batches.stream.plan.train:
             raise OptionError(
                 "An epoch of an endless stream does not hold each record once, as evaluation "
                 "needs. Pass epochs=1 to Batches."
@@ -68,21 +69,21 @@ class Dealer:
                 "ranks. Add records, or load them on one rank with rank=0 and world_size=1."
             )
         rows = [bucket["rows"] for bucket in batches.buckets]
-        Shard(world_size).check(rows if static else [n for n in rows if n < world_size])
+        HostRows(world_size).checked(rows if static else [n for n in rows if n < world_size])
 
     def steps(self, epoch: int) -> range:
         """An epoch's steps of `stream(epoch)`."""
         first = epoch * self._length if self._endless else 0
         return range(first, first + self._length)
 
-    def stream(self, epoch: int) -> Batches:
+    def stream(self, epoch: int) -> Stream:
         """`batches`, or for a later epoch of a finite training stream, it reshuffled."""
-        plan = self.batches._plan
+        plan = self.batches.stream.plan
         if epoch == 0 or self._endless or not plan.train:
-            return self.batches
+            return self.batches.stream
         latest = self._latest
         if latest[0] != epoch:
-            self._latest = latest = (epoch, self.batches._rerun(epoch))
+            self._latest = latest = (epoch, self.batches.stream.rerun(epoch))
         return latest[1]
 
     def start(self, epoch: int) -> Place:
@@ -118,8 +119,8 @@ class Dealer:
             (step, list(range(max(low - start, 0), min(high - start, size))))
             for step, size, start in zip(turn.steps, sizes, starts, strict=False)
         ]
-        bucket = stream._plan.schedule.locate(turn.steps[0])[0]
-        least = stream._plan.rows(bucket) // self.world_size if self.static else 1
+        bucket = stream.plan.schedule.locate(turn.steps[0])[0]
+        least = stream.plan.rows(bucket) // self.world_size if self.static else 1
         share[0][1].extend([sizes[0]] * (least - (high - low)))
         return [(step, rows) for step, rows in share if rows]
 
@@ -148,9 +149,9 @@ class Dealer:
         return {tuple(sorted(group)) for group in groups.values() if len(group) > 1}
 
 
-def _real_rows(stream: Batches, step: int) -> int:
+def _real_rows(stream: Stream, step: int) -> int:
     """How many of a step's rows are not filler. They come first."""
-    plan = stream._plan
+    plan = stream.plan
     bucket, number = plan.schedule.locate(step)
     if plan.schedule.epochs is None:
         return plan.rows(bucket)
@@ -160,9 +161,9 @@ def _real_rows(stream: Batches, step: int) -> int:
     )
 
 
-def _endings(stream: Batches) -> list[list[int]]:
+def _endings(stream: Stream) -> list[list[int]]:
     """Each bucket's last step in a finite stream, and then its last but one."""
-    schedule = stream._plan.schedule
+    schedule = stream.plan.schedule
 
     def step_of(bucket: int, count: int) -> int:
         def so_far(step: int) -> int:

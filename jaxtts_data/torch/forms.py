@@ -43,7 +43,7 @@ def trainer_batch(
     batches: Batches, parts: Sequence[Batch], static: bool, set_to_none: str | None
 ) -> Any:
     """A trainer's batch, from rows that were filled for it alone."""
-    recipe, corpus = batches._plan.recipe, batches._plan.corpus
+    recipe, corpus = batches.stream.plan.recipe, batches.stream.plan.corpus
     arrays = parts[0] if static else _trimmed(batches, parts)
     kept = next((keys for kind, keys in _STILL_INT32.items() if isinstance(recipe, kind)), ())
     batch: dict[str, Any] = {
@@ -75,11 +75,11 @@ def _trimmed(batches: Batches, parts: Sequence[Batch]) -> Batch:
     """The real rows, or one row of filler if there are none: DDP hangs on a skipped step."""
     real = [_rows(part, part["example_mask"]) for part in parts if part["example_mask"].any()]
     parts = real or [{key: array[:1] for key, array in parts[0].items()}]
-    widths = longest(batches._plan.spec, parts)
-    if isinstance(batches._plan.recipe, CapSpeech):
+    widths = longest(batches.stream.plan.spec, parts)
+    if isinstance(batches.stream.plan.recipe, CapSpeech):
         # The model needs a frame for each phone, and one for the tag before them.
         widths["y"] = max(widths["y"], (widths["x"] + 1) * _HOP)
-    batch = join(batches._plan.spec, parts, widths)
+    batch = join(batches.stream.plan.spec, parts, widths)
     del batch["example_mask"]
     return batch
 
@@ -90,9 +90,4 @@ def _rows(batch: Batch, mask: Any) -> Batch:
 
 def _strings(corpus: Corpus, label: str, positions: torch.Tensor) -> list[str]:
     """A label of some records, from the index. Filler's is empty."""
-
-    def cell(position: int) -> str:
-        part, row = corpus._locate(position)
-        return str(corpus._parts[part].folder.cell(label, row))
-
-    return ["" if position == FILLER else cell(position) for position in positions.tolist()]
+    return ["" if at == FILLER else corpus.view.cell(label, at) for at in positions.tolist()]

@@ -15,7 +15,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.stream.batches import Batches
-from jaxtts_data.stream.sharding import Shard
+from jaxtts_data.stream.hosts import HostRows
 from jaxtts_data.torch.dataset import TurnDataset
 from jaxtts_data.torch.dealing import Dealer, Turn
 from jaxtts_data.torch.forms import key_set_to_none
@@ -63,14 +63,14 @@ def loader(
     """
     if not isinstance(batches, Batches):
         raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
-    if batches._shard != Shard():
+    if batches.stream.host != HostRows():
         raise OptionError(
             "These batches are sharded, and the loader deals rows to ranks itself. Pass the whole "
             "Batches, with rank= and world_size= if they are not those of torch.distributed."
         )
-    if batches._compact:
+    if batches.stream.options.compact:
         raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
-    none_key = key_set_to_none(batches._plan.recipe, set_to_none)
+    none_key = key_set_to_none(batches.stream.plan.recipe, set_to_none)
     if (rank is None) != (world_size is None):
         raise OptionError("Pass both rank and world_size, or neither.")
     automatic = rank is None
@@ -85,7 +85,7 @@ def loader(
         set_to_none=none_key,
         follows_group=automatic,
         num_workers=int(num_workers),
-        threads=batches._useful_threads() if threads is None else whole("threads", threads),
+        threads=batches.stream.useful_threads if threads is None else whole("threads", threads),
         pin_memory=one_of("pin_memory", pin_memory, (True, False)) and can_pin(),
         device=None if device is None else torch.device(device),
     )
@@ -131,7 +131,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._group = (dealer.rank, dealer.world_size) if follows_group else None
         self._threads, self._device = threads, device
         self._current: Callable[[], _Epoch | None] = lambda: None
-        self._schedulers, self._trains = SchedulerCheck(), dealer.batches._plan.train
+        self._schedulers, self._trains = SchedulerCheck(), dealer.batches.stream.plan.train
 
     def __len__(self) -> int:
         """The steps that each rank takes in a whole epoch."""

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from jaxtts_data.base.amphion import PHONES
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
+from jaxtts_data.amphion import PHONES
 
 from .. import layouts
 from .recipe_sources import (

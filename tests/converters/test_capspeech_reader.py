@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 
 from .. import layouts
 from .recipe_sources import (

@@ -18,7 +18,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..cloud.conftest import gcs  # noqa: F401
+from ..files.conftest import gcs  # noqa: F401
 from .corpora import COMMAND, column, contents, convert, noise, put, put_lines, run
 
 # The `dask` command, unable to listen on or call anything but 127.0.0.1.

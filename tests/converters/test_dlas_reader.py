@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data import InputError, OptionError
 
 from .. import layouts
 from .recipe_sources import RESAVES, assert_stored, convert, damage, resave, rows_out

@@ -9,6 +9,7 @@ import soundfile
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance, attach, export, verify
+from jaxtts_data.files.locating import locate
 from jaxtts_data.store.manifest import Manifest
 
 from .corpora import CLIPS, RATE, column, contents, convert, put, write
@@ -68,9 +69,10 @@ def test_verify_names_the_damaged_record(corpus):
 def test_verify_checks_the_index_against_the_records(corpus, tmp_path):
     other = tmp_path / "other"
     write((row.replace(speaker="x") if row.id == "A" else row for row in rows()), other)
-    theirs = Manifest.read(other)
+    theirs = Manifest.read(locate(other))
     put(corpus / "index.parquet", (other / "index.parquet").read_bytes())
-    dataclasses.replace(Manifest.read(corpus), index=theirs.index).write(corpus)
+    mixed = dataclasses.replace(Manifest.read(locate(corpus)), index=theirs.index)
+    put(corpus / "manifest.json", mixed.encode())
     result = verify(corpus)
     assert result.damaged_ids == ("A",)
     assert "disagree on speaker" in str(result)
@@ -125,7 +127,7 @@ def test_attach_by_id_in_any_order(corpus, tmp_path):
 def test_attached_arrays_are_read_without_the_audio(corpus):
     attach(corpus, "codes", {id: np.arange(4) for id in IDS})
     next(corpus.glob("shards/00000-*")).unlink()
-    assert jd.Corpus(corpus)._read(2, ["codes"])["codes"].tolist() == [0, 1, 2, 3]
+    assert jd.Corpus(corpus).view.read(2, ["codes"])["codes"].tolist() == [0, 1, 2, 3]
 
 
 def test_attach_again(corpus, tmp_path):

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data import InputError, OptionError
 from jaxtts_data.features import CoquiAudio, Mel
 
 AUDIO = np.random.default_rng(0).normal(size=3000) * np.geomspace(1e-9, 30, 3000)

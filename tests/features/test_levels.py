@@ -4,7 +4,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 from jaxtts_data.features.levels import peak_gain, rms_gain, trim_silence
 
 COQUI = {"sample_rate": 22050, "trim_db": 45, "frame_length": 1024, "hop_length": 256}

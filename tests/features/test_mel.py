@@ -13,7 +13,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data import InputError, OptionError
 from jaxtts_data.features import Mel
 
 TOLERANCE = 1e-3

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data import InputError, OptionError
 from jaxtts_data.text import CharacterTokenizer
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data import InputError, OptionError
 from jaxtts_data.text import DLASTokenizer, UnsupportedTextError
 from tests.text.vocabularies import golden_rows, ids_of, write_vocabulary
 

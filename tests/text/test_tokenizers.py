@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 from jaxtts_data.text import CharacterTokenizer, DLASTokenizer, Tokenizer, XTTSTokenizer
 from tests.text.vocabularies import write_vocabulary
 

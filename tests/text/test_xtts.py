@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 from jaxtts_data.text import UnsupportedTextError, XTTSTokenizer
 from tests.text.vocabularies import golden_rows, ids_of, write_vocabulary
 

@@ -23,8 +23,7 @@ def card(
     """A record's labels, from the index, above its tracks. Filler, at -1, has none."""
     labels = dict.fromkeys(("id", "text", "speaker", "language", "split"), "")
     if position >= 0:
-        part, row = corpus._locate(position)
-        labels = {name: str(corpus._parts[part].folder.cell(name, row)) for name in labels}
+        labels = {name: str(corpus.view.cell(name, position)) for name in labels}
     facts = [place, labels["speaker"], labels["language"], labels["split"]]
     heading = tag(
         "div",
@@ -39,7 +38,7 @@ def card(
 def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Html:
     """A record as it is stored."""
     try:
-        record = corpus._read(position)
+        record = corpus.view.read(position)
     except DamageError:
         return card(corpus, position, [], flags=["unreadable"])
     tracks: list[Html] = []

@@ -15,7 +15,7 @@ from jaxtts_data.commands.previewing import suspects
 from jaxtts_data.commands.previewing.cards import record_card
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.html import corpus_html
-from jaxtts_data.display.markup import Html, dim, join, tag, text, titled
+from jaxtts_data.display.markup import Html, dim, join, styled, tag, text, titled
 from jaxtts_data.files.local import StrPath, replacing
 from jaxtts_data.stream.report_html import report_html
 
@@ -61,11 +61,11 @@ class Preview:
             tag("style", Html(_PAGE_STYLE)),
         )
         links = tag("nav", *(tag("a", _HEADINGS[name], href=f"#{name}") for name in self.parts))
-        body = Html(self._body(links)._repr_html_())
+        body = Html(styled(self._body(links)))
         return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body), lang="en")
 
     def _repr_html_(self) -> str:
-        return self._body()._repr_html_()
+        return styled(self._body())
 
     def _body(self, links: str = "") -> Html:
         sections = (
@@ -107,7 +107,7 @@ def preview(
         from jaxtts_data.commands.previewing.rows import rows_html
         from jaxtts_data.stream.report import COMPARED_SHAPES
 
-        corpus, shown = source._plan.corpus, rows_html(source, step, rows)
+        corpus, shown = source.stream.plan.corpus, rows_html(source, step, rows)
         parts = {"report": report_html(source.report(COMPARED_SHAPES)), "rows": shown}
     else:
         raise OptionError(f"preview takes a Corpus, its folder, or Batches, not {source!r}.")
@@ -116,9 +116,9 @@ def preview(
     listed = [_finding(corpus, finding, ids[finding.reason]) for finding in findings]
     verdict = tag("p", "Nothing looks wrong.") if not findings and "audio" in corpus.arrays else ""
     page = Preview(
-        title=", ".join(dict.fromkeys(Path(str(p.folder.path)).name for p in corpus._parts)),
+        title=", ".join(dict.fromkeys(p.folder.location.name for p in corpus.view.parts)),
         parts={
-            "corpus": corpus_html(corpus),
+            "corpus": corpus_html(corpus.view),
             **parts,
             "suspects": join([dim(checked), verdict, *listed]),
         },

@@ -14,11 +14,12 @@ from jaxtts_data.commands.previewing.cards import card, sound
 from jaxtts_data.display import media
 from jaxtts_data.display.markup import Html, dim, join, note, text
 from jaxtts_data.recipes import NaturalSpeech2
+from jaxtts_data.spec.field import Field
 from jaxtts_data.stream.batches import Batches
-from jaxtts_data.stream.filling import Filler
+from jaxtts_data.stream.filling import BatchMaker
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Reader
-from jaxtts_data.transforms.pad import Field
+from jaxtts_data.stream.slots import Step
 
 _PROMPTS = ("conditioning", "ref_code")
 # How far a sample may be from its source: noise augmentation adds about a 16-bit step.
@@ -29,12 +30,13 @@ _FEW_VALUES = 4
 def rows_html(batches: Batches, step: int, most: int) -> Html:
     if step >= len(batches):
         raise OptionError(f"There is no step {step}: the stream's last is {len(batches) - 1}.")
-    plan = batches._plan
-    _, bucket, rows, records = batches._locate(step)
+    plan = batches.stream.plan
+    bucket, slots, earlier_rows = batches.stream.step(step)
+    records, rows = [slot.record for slot in slots], [slot.row for slot in slots]
     # Whatever the stream's own settings, the page shows ordinary rows, and damage as a flag.
-    filler = Filler(plan, mask_damage=True, compact=False)
+    maker = BatchMaker(plan, mask_damage=True, compact=False)
     try:
-        batch = filler.fill(step, bucket, rows[:most], records[:most])
+        batch = maker.make(Step(bucket, slots[:most], earlier_rows))
     except DamageError as error:
         return note(str(error))
     reader, cards = Reader(plan.corpus, plan.spec), []

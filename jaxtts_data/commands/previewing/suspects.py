@@ -10,7 +10,7 @@ from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.hashing import mix
-from jaxtts_data.store import index
+from jaxtts_data.store import columns
 
 _FULL_SCALE, _CLIPPED_SHARE = 0.999, 0.001
 _SILENT_DECIBELS = -60
@@ -39,7 +39,7 @@ def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
     heard = np.flatnonzero(seconds)
     if not len(heard):
         return [], "There is no audio, so there is nothing to check."
-    chosen = heard[np.argsort(mix(corpus._id_hashes()[heard]), kind="stable")[:sample]]
+    chosen = heard[np.argsort(mix(corpus.view.id_hashes()[heard]), kind="stable")[:sample]]
     before = np.cumsum(seconds[chosen]) - seconds[chosen]
     chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(heard))])
     findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, heard)]
@@ -57,7 +57,7 @@ def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
     clipped, decibels, damaged = np.zeros((3, len(chosen)))
     for n, position in enumerate(chosen.tolist()):
         try:
-            audio = to_float(corpus._read(position, ["audio"])["audio"])
+            audio = to_float(corpus.view.read(position, ["audio"])["audio"])
         except DamageError:
             damaged[n] = 1
             continue
@@ -113,7 +113,7 @@ def _leaks(corpus: Corpus, heard: Array) -> Finding:
     """Records whose audio is also in another split, with the copies next to one another."""
     splits = corpus.column("split")
     split_of = pc.index_in(splits, splits.unique()).to_numpy()[heard]
-    hashes = corpus.column(index.hash_column("audio")).fill_null(0).to_numpy()[heard]
+    hashes = corpus.column(columns.hash_column("audio")).fill_null(0).to_numpy()[heard]
     _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
     found = np.flatnonzero(np.isin(group, group[split_of != split_of[first][group]]))
     found = found[np.argsort(first[group[found]], kind="stable")]

@@ -14,7 +14,7 @@ from trainer import Trainer
 import jaxtts_data as jd
 
 from ...support import clip, write
-from ...torch_adapter.support import assert_equal
+from ...torch.support import assert_equal
 from .coqui import wavegrad_config, xtts_config
 
 # Coqui and what it imports warn of much that is not ours to mend.

@@ -14,7 +14,7 @@ from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTTrainer
 
 import jaxtts_data as jd
 
-from ...torch_adapter.support import assert_equal
+from ...torch.support import assert_equal
 from .coqui import xtts_config
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:::jaxtts_data")

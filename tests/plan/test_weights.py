@@ -3,7 +3,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import Lengths, drawn, first, xtts
+from ..support import Lengths, drawn, first, xtts
 
 COUNT = 1600  # 1,200 English, 300 German and 100 French records.
 

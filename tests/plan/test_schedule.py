@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxtts_data as jd
 
-from .support import Lengths, drawn, first
+from ..support import Lengths, drawn, first
 
 
 def lengths(count, seed=0):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxtts_data as jd
 
-from .support import Lengths, clip, drawn, first, write
+from ..support import Lengths, clip, drawn, first, write
 
 
 def plan(labels, frames, tokens=None, multiple=1, **options):

@@ -8,7 +8,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import assert_same, clip, damage, speech, write, xtts
+from ..support import assert_same, clip, damage, speech, write, xtts
 
 
 def test_a_missing_path_says_what_to_do(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import CHARACTERS, clip, first, write
-from .text.vocabularies import write_vocabulary
+from ..support import CHARACTERS, clip, first, write
+from ..text.vocabularies import write_vocabulary
 
 
 class Counting:

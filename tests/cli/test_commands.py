@@ -5,8 +5,8 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import clip, command, damage
-from .text.vocabularies import write_vocabulary
+from ..support import clip, command, damage
+from ..text.vocabularies import write_vocabulary
 
 
 def test_inspect_counts_what_the_corpus_holds(corpus, speech_folder):

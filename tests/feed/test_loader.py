@@ -15,7 +15,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from .support import assert_same, damage, ours, python, xtts
+from ..support import assert_same, damage, ours, python, xtts
 
 
 @pytest.fixture(scope="module")

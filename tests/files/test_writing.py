@@ -31,7 +31,7 @@ def test_the_files_are_those_of_a_local_conversion(gcs, tmp_path):
 
     def watch(request):
         if request.kind == "upload":
-            on_disk.append(len(list(tmp_path.glob("cache/**/*.arrayrecord"))))
+            on_disk.append(len(list(tmp_path.glob("cache/**/.0*.tmp"))))
 
     gcs.fault = watch
     for name, options in [("a", {}), ("b", {"append": True}), ("c", {"overwrite": True})]:

@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from .support import clip, first, noise, python, speech, write
+from ..support import clip, first, noise, python, speech, write
 
 
 def ids(corpus):

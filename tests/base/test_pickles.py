@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 from jaxtts_data.base.pickles import load_npy, load_pickle
 
 CUBE = np.arange(24, dtype=np.int16).reshape(2, 3, 4)

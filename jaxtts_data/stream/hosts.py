@@ -21,34 +21,35 @@ def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:
 
 
 @dataclass(frozen=True)
-class Shard:
+class HostRows:
     """Some of the `count` equal blocks into which every batch is cut."""
 
     count: int = 1
     blocks: tuple[int, ...] = (0,)
 
     @staticmethod
-    def like(sharding: jax.sharding.NamedSharding) -> "Shard":
+    def like(sharding: jax.sharding.NamedSharding) -> "HostRows":
         """The blocks on this process's devices. With a model axis, hosts can share blocks."""
         flat = by_rows(sharding)
         rows = flat.mesh.size
         (size,) = flat.shard_shape((rows,))
         slices = flat.addressable_devices_indices_map((rows,)).values()
         blocks = {(index[0].start or 0) // size for index in slices if index}
-        return Shard(rows // size, tuple(sorted(blocks)))
+        return HostRows(rows // size, tuple(sorted(blocks)))
 
-    def then(self, other: "Shard") -> "Shard":
-        """`other`'s part of this shard's rows."""
+    def then(self, other: "HostRows") -> "HostRows":
+        """`other`'s part of these rows."""
         if len(self.blocks) > 1:
             raise OptionError("These batches are already sharded over several devices.")
         start = self.blocks[0] * other.count
-        return Shard(self.count * other.count, tuple(start + block for block in other.blocks))
+        return HostRows(self.count * other.count, tuple(start + block for block in other.blocks))
 
     def rows(self, total: int) -> list[int]:
         size = total // self.count
         return [row for block in self.blocks for row in range(block * size, (block + 1) * size)]
 
-    def check(self, totals: Sequence[int]) -> None:
+    def checked(self, totals: Sequence[int]) -> "HostRows":
+        """Itself, if batches with these numbers of rows can all be cut so."""
         if uneven := [total for total in totals if total % self.count]:
             size = math.ceil(uneven[0] / self.count) * self.count
             example = f", such as batch_size={size}" if len(set(totals)) == 1 else ""
@@ -56,3 +57,4 @@ class Shard:
                 f"A batch of {uneven[0]} rows cannot be split {self.count} ways. Pass "
                 f"batch_multiple={self.count} to Batches, with sizes that allow it{example}."
             )
+        return self

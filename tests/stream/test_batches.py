@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxtts_data as jd
 from jaxtts_data.recipes import Axis, Field, Rule, Spec
 
-from .support import assert_same, clip, damage, first, noise, speech, write, xtts
+from ..support import assert_same, clip, damage, first, noise, speech, write, xtts
 
 
 def test_filler_copies_the_buckets_first_record(corpus):

@@ -1,0 +1,139 @@
+"""What a worker does with a task: its items become shards."""
+
+import dataclasses
+import itertools
+import os
+import socket
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.files.location import Location
+from jaxtts_data.store.record import Codec, Record
+from jaxtts_data.store.writer import Entry, NewShard, write_entries
+
+from ..utterance import Command, RejectedError, Rejection, Span, Tracks, Utterance
+from .records import RecordMaker
+from .tasks import MOST_ITEMS, ShardTask
+
+# Sizes are estimates, and one recording can be any length. A task starts a new shard here.
+_SHARD_BYTES = 384 << 20
+
+
+def convert_items(task: ShardTask) -> dict[str, Any]:
+    """Writes a task's shards. Returns JSON values: `shards`, `seconds`, `notes`, `rejections`."""
+    rejections: list[Rejection] = []
+    seconds, maker = 0.0, RecordMaker(task.settings, task.items.parent)
+    fatal = {at: signal for (at, signal), times in Counter(task.crashes).items() if times > 1}
+
+    def records(marker: int) -> Iterator[Record]:
+        nonlocal seconds
+        for position, item in enumerate(task.read_items()):
+            if isinstance(item, Rejection):
+                rejections.append(item)
+            elif position in fatal:
+                message = f"Decoding it crashed the process twice, with {fatal[position]}."
+                rejections.append(Rejection(item.id, "decoder_crashed", item.where, message))
+            else:
+                if task.decodes:
+                    os.pwrite(marker, (position + 1).to_bytes(8), 0)
+                try:
+                    for record in maker.records(item):
+                        if record.audio is not None:
+                            seconds += len(record.audio) / record.sample_rate
+                        yield record
+                except RejectedError as error:
+                    rejections.append(error.at(item.id, item.where))
+        os.pwrite(marker, bytes(8), 0)
+
+    shards, codec = [], task.settings.codec
+    with closing(maker), _marker(task).open("wb") as marker:
+        numbered = _by_shard(records(marker.fileno()), codec)
+        for _, group in itertools.groupby(numbered, key=lambda pair: pair[0]):
+            entries = (Entry.of_record(record, codec) for _, record in group)
+            shards.append(write_entries(task.folder, task.items.parent, task.stem, entries))
+    return {
+        "shards": [dataclasses.asdict(shard) for shard in shards],
+        "seconds": seconds,
+        "notes": dict(maker.notes),
+        "rejections": [vars(rejection) for rejection in rejections],
+    }
+
+
+def shards_are_in(folder: Location, result: dict[str, Any]) -> bool:
+    """Whether the shards of an earlier run's result are still there."""
+    shards = result.get("shards")
+    return shards is not None and all(NewShard.from_json(new).is_in(folder) for new in shards)
+
+
+def note_crash(task: ShardTask, signal: str) -> ShardTask:
+    """The task, knowing which item its worker was decoding when it crashed, if any."""
+    number = int.from_bytes(_marker(task).read_bytes()) if _marker(task).exists() else 0
+    if not number:
+        return task
+    return dataclasses.replace(task, crashes=(*task.crashes, (number - 1, signal)))
+
+
+def _marker(task: ShardTask) -> Path:
+    """Holds the number of the item that is being decoded, counted from 1."""
+    return task.items.with_suffix(".position")
+
+
+def _by_shard(records: Iterable[Record], codec: Codec) -> Iterator[tuple[int, Record]]:
+    shard = size = count = 0
+    sample_bytes = 4 if codec == "float32" else 2
+    for record in records:
+        if size >= _SHARD_BYTES or count >= MOST_ITEMS:
+            shard, size, count = shard + 1, 0, 0
+        size += sum(array.nbytes for array in record.arrays.values())
+        size += 0 if record.audio is None else len(record.audio) * sample_bytes
+        count += 1
+        yield shard, record
+
+
+def convert_items_on_cluster(route: str, task: ShardTask) -> dict[str, Any]:
+    """As `convert_items`, once it is clear that this machine sees what the client saw.
+
+    Otherwise sound items would be rejected for their missing files.
+
+    Args:
+        route: How the client reaches the destination.
+    """
+    worker = f"A Dask worker on {socket.gethostname()}"
+    if route != task.folder.route():
+        raise CorpusError(
+            f"{worker} would reach {task.folder} in another way than this machine. "
+            "Give it the same STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+        )
+    if not os.access(task.items, os.R_OK) or not os.access(task.items.parent, os.W_OK):
+        raise CorpusError(
+            f"{worker} cannot see or write {task.items.parent}. Every worker needs it at the same "
+            "path, on a shared file system. For a gs:// destination, put JAXTTS_CACHE_DIR on one."
+        )
+    try:
+        paths = {
+            p for item in task.read_items() if isinstance(item, Utterance) for p in _files(item)
+        }
+    except ImportError as error:
+        raise CorpusError(f"{worker} lacks a module that `prepare` needs ({error}).") from None
+    if unseen := [path for path in paths if not os.access(path, os.F_OK)]:
+        raise CorpusError(
+            f"{worker} cannot see {min(unseen)}. Every worker needs the source at the same path, "
+            "on a shared file system."
+        )
+    return convert_items(task)
+
+
+def _files(utterance: Utterance) -> Iterator[Path]:
+    audio = utterance.audio
+    parts = [part for part, _ in audio.parts] if isinstance(audio, Tracks) else [audio]
+    for value in (*parts, *utterance.arrays.values(), *utterance.files):
+        if isinstance(value, Path):
+            yield value
+        elif isinstance(value, Span):
+            yield value.path
+        elif isinstance(value, Command):
+            yield value.folder

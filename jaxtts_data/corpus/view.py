@@ -1,0 +1,216 @@
+"""`View`: some records of one or more folders, numbered from 0. `Corpus` is its public face."""
+
+import bisect
+import itertools
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array, resampled_length
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.store import columns
+from jaxtts_data.store.folder import Folder, merge
+
+# Columns that are worked out from the stored ones.
+_DERIVED = ("duration", "speaker_id", "language_id")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some records of one folder: those at the ascending `positions`, or all of them.
+
+    `name` is the one that `Corpus.concat` was given for them.
+    """
+
+    name: str
+    folder: Folder
+    positions: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.folder if self.positions is None else self.positions)
+
+    def take(self, values: Any) -> Any:
+        """This part's share of an array or table with an entry for each record of the folder."""
+        return values if self.positions is None else values.take(self.positions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.positions is None:
+            return Part, (self.name, self.folder)
+        mask = np.zeros(len(self.folder), bool)
+        mask[self.positions] = True
+        return _unpickle_part, (self.name, self.folder, zlib.compress(np.packbits(mask).data))
+
+
+def _unpickle_part(name: str, folder: Folder, bits: bytes) -> Part:
+    mask = np.unpackbits(np.frombuffer(zlib.decompress(bits), np.uint8))
+    return Part(name, folder, np.flatnonzero(mask))
+
+
+class View:
+    """What the rest of this package uses of a corpus. It is immutable, and threads can share it.
+
+    Attributes:
+        starts: The position of each part's first record, and then the number of records.
+    """
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = tuple(parts)
+        self.starts = [0, *itertools.accumulate(len(part) for part in parts)]
+        self.reads_at_once = max(part.folder.reads_at_once for part in parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self.parts,)
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def locate(self, position: int) -> tuple[Folder, int]:
+        """A record's folder, and its position there."""
+        number = bisect.bisect_right(self.starts, position) - 1
+        part, offset = self.parts[number], position - self.starts[number]
+        return part.folder, offset if part.positions is None else int(part.positions[offset])
+
+    def read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
+        """A record with all its arrays or the named ones: read-only, and audio as it is stored."""
+        folder, there = self.locate(position)
+        return folder.read(there, arrays)
+
+    def cell(self, name: str, position: int) -> Any:
+        """One record's value in a stored column, such as its "id"."""
+        folder, there = self.locate(position)
+        return folder.index.cell(name, there)
+
+    def only(self, keep: Array) -> "View":
+        """The records at which a mask is True."""
+        parts = []
+        for part, start in zip(self.parts, self.starts, strict=False):
+            kept = np.flatnonzero(keep[start : start + len(part)])
+            positions = kept if part.positions is None else part.positions[kept]
+            parts.append(Part(part.name, part.folder, positions))
+        return View(parts)
+
+    def whole(self) -> "View":
+        """All the records of the folders that this is a view of."""
+        return View([Part(part.name, part.folder) for part in self.parts])
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that users see. `column` also gives the others, which start with "_"."""
+        stored = [name for name in self._schema.names if not name.startswith("_")]
+        after = stored.index("num_samples") + 1
+        return (*stored[:after], *_DERIVED, *stored[after:])
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if name == "duration":
+            rates = np.maximum(self.column("sample_rate").to_numpy(), 1)
+            return pa.chunked_array([self.column("num_samples").to_numpy() / rates])
+        if name in ("speaker_id", "language_id"):
+            return pa.chunked_array([self._ids(p, name.removesuffix("_id")) for p in self.parts])
+        if not isinstance(name, str) or self._schema.get_field_index(name) < 0:
+            raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
+        return self._stored([name])[name]
+
+    def table(self) -> pa.Table:
+        """All of `columns`, read in one go."""
+        stored = self._stored([name for name in self.columns if name not in _DERIVED])
+        return pa.table({n: self.column(n) if n in _DERIVED else stored[n] for n in self.columns})
+
+    def has(self, array: str) -> Array:
+        """True for each record that has an array."""
+        if array not in self.arrays:
+            return np.zeros(len(self), bool)
+        if array == "audio":
+            return np.asarray(pc.not_equal(self.column("sample_rate"), 0))
+        return np.asarray(self.column(columns.hash_column(array)).is_valid())
+
+    def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
+        """See `Corpus.lengths`."""
+        if array == "audio":
+            samples: Array = self.column("num_samples").to_numpy()
+            rates = self.column("sample_rate")
+            if not sample_rate or set(rates.unique().to_pylist()) <= {0, sample_rate}:
+                return samples
+            rates = np.maximum(rates.to_numpy(), 1).astype(np.int64)
+            return resampled_length(samples, rates, sample_rate)
+        if array not in self.arrays:
+            raise OptionError(f"The corpus has no array {array!r}. It has {some_of(self.arrays)}.")
+        shapes = self.column(f"{array}.shape")
+        ranks = pc.list_value_length(shapes).fill_null(0).to_numpy()
+        ends = np.cumsum(ranks)
+        has_axis = ranks > (axis if axis >= 0 else -axis - 1)
+        places = (ends - ranks if axis >= 0 else ends) + axis
+        lengths = np.zeros(len(self), np.int64)
+        lengths[has_axis] = pc.list_flatten(shapes).to_numpy()[places[has_axis]]
+        return lengths
+
+    def id_hashes(self) -> Array:
+        """A uint64 for each record, which depends on its id alone."""
+        return np.asarray(self.column(columns.ID_HASH).to_numpy())
+
+    def digest(self, arrays: Iterable[str]) -> str:
+        """A hash of the records' order, labels and fields, and of the named arrays."""
+        hashes = [columns.LABEL_HASH, *map(columns.hash_column, arrays)]
+        present = [name for name in hashes if name in self._schema.names]
+        return digest(columns.content_hashes(self._stored(present)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.digest(self.arrays)
+
+    @cached_property
+    def speakers(self) -> tuple[str, ...]:
+        return _union(part.folder.manifest.speakers for part in self.parts)
+
+    @cached_property
+    def languages(self) -> tuple[str, ...]:
+        return _union(part.folder.manifest.languages for part in self.parts)
+
+    @cached_property
+    def arrays(self) -> dict[str, np.dtype[Any]]:
+        dtypes: dict[str, np.dtype[Any]] = {}
+        for part in self.parts:
+            for name, dtype in part.folder.manifest.arrays.items():
+                dtypes[name] = np.promote_types(dtypes.get(name, dtype), dtype)
+        return dtypes
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return merge("metadata", (part.folder.manifest.metadata for part in self.parts))
+
+    @cached_property
+    def shared(self) -> dict[str, Array]:
+        return merge("shared array", (part.folder.shared for part in self.parts))
+
+    def rejected(self) -> list[dict[str, Any]]:
+        folders = {part.folder.location: part.folder for part in self.parts}
+        return [entry for folder in folders.values() for entry in folder.rejected()]
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return columns.common_schema(part.folder.index.schema for part in self.parts)
+
+    def _stored(self, names: list[str]) -> pa.Table:
+        schema = pa.schema([self._schema.field(name) for name in names])
+        tables = (columns.conform(part.folder.index.table(names), schema) for part in self.parts)
+        return pa.concat_tables(map(Part.take, self.parts, tables))
+
+    def _ids(self, part: Part, label: str) -> Array:
+        """A part's speaker or language ids. The first folder's own ids are also the view's."""
+        own = getattr(part.folder.manifest, f"{label}s")
+        ids: Array = part.take(part.folder.index.numbered(label, own))
+        if part.folder is self.parts[0].folder:
+            return ids
+        merged = pa.array(getattr(self, f"{label}s"), pa.string())
+        return np.asarray(pc.index_in(pa.array(own, pa.string()), merged).to_numpy()[ids])
+
+
+def _union(lists: Iterable[list[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(lists)))

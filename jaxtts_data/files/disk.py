@@ -1,0 +1,219 @@
+"""Files and folders on this machine, or on a file system that it has mounted."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import resource
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.files.local import TEMPORARY, load, publish, replacing
+from jaxtts_data.files.location import Content, Location, Measure
+
+LOCK = ".lock"
+
+# Files that are read all the time stay open, but only up to a quarter of the process's limit.
+_may_stay_open = threading.Semaphore(
+    min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 16) // 4
+)
+
+
+@dataclass(frozen=True)
+class Disk(Location):
+    path: Path
+
+    reads_at_once = 1
+    worth_caching = False
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, name: str) -> "Disk":
+        return Disk(self.path / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "Disk":
+        return Disk(self.path.parent)
+
+    def absolute(self) -> "Disk":
+        return Disk(self.path.absolute())
+
+    def for_users(self) -> Path:
+        return self.path
+
+    def route(self) -> str:
+        return ""
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def list(self) -> dict[str, int]:
+        sizes = {}
+        for path in self.path.iterdir() if self.path.is_dir() else ():
+            with suppress(FileNotFoundError):  # A writer has just renamed it.
+                sizes[path.name] = (path.stat() if path.exists() else path.lstat()).st_size
+        return sizes
+
+    def read_bytes(self) -> bytes:
+        return self.path.read_bytes()
+
+    def read_checked(self, sha256: str) -> Content:
+        with self.path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                raise DamageError("its checksum is wrong")
+            return load(file)
+
+    def open(self, size: int) -> "_OpenFile":
+        return _OpenFile(self.path, size)
+
+    def measure(self, copy: IO[bytes] | None = None) -> Measure:
+        with self.path.open("rb") as file:
+            if copy:
+                shutil.copyfileobj(file, copy)
+                file.seek(0)
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            return Measure(file.tell(), sha256)
+
+    def still_holds(self, written: Measure) -> bool:
+        return self.exists() and self.measure() == written
+
+    def write(self, content: Content) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        with replacing(self.path) as temporary:
+            temporary.write_bytes(content)
+
+    def move_in(self, file: Path) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        publish(file, self.path)
+
+    @contextmanager
+    def claim(self, scratch: str, committed: Collection[str]) -> Iterator["_Claim"]:
+        if self.path.exists() and not self.path.is_dir():
+            raise CorpusError(f"{self} is a file. Pass a new or an empty folder.")
+        is_new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with locked(self.path, self), _Claim(self, self.path / scratch) as claim:
+                yield claim
+        finally:
+            if is_new:
+                _remove_if_empty(self.path)
+
+
+class _OpenFile:
+    def __init__(self, path: Path, size: int) -> None:
+        self._path, self._size = path, size
+        self._kept: int | None = None
+        descriptor = self._open()
+        if _may_stay_open.acquire(blocking=False):
+            self._kept = descriptor
+            weakref.finalize(self, _close_kept, descriptor).atexit = False
+        else:
+            os.close(descriptor)
+
+    def read(self, start: int, stop: int) -> bytes:
+        descriptor = self._open() if self._kept is None else self._kept
+        try:
+            data = os.pread(descriptor, stop - start, start)
+        finally:
+            if self._kept is None:
+                os.close(descriptor)
+        if len(data) != stop - start:
+            raise DamageError("the file is cut short")
+        return data
+
+    def _open(self) -> int:
+        descriptor = os.open(self._path, os.O_RDONLY)
+        if (size := os.fstat(descriptor).st_size) != self._size:
+            os.close(descriptor)
+            raise DamageError(f"the file has {size:,} bytes instead of {self._size:,}")
+        return descriptor
+
+
+def _close_kept(descriptor: int) -> None:
+    os.close(descriptor)
+    _may_stay_open.release()
+
+
+@dataclass
+class _Claim:
+    folder: Location
+    scratch: Path
+
+    def __enter__(self) -> "_Claim":
+        self._tidy()  # After a writer that was killed.
+        self.scratch.mkdir(parents=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._tidy()
+        _remove_if_empty(self.scratch.parent)
+
+    def confirm(self) -> None:
+        """A lock cannot pass to another writer while we run."""
+
+    def commit(self, name: str, content: Content) -> None:
+        (self.folder / name).write(content)
+
+    def remove(self, subfolder: str, unwanted: Callable[[str], bool]) -> None:
+        for path in Path(self.folder, subfolder).glob("*"):
+            if unwanted(path.name) and not path.is_dir():
+                path.unlink()
+        _remove_if_empty(Path(self.folder, subfolder))
+
+    def _tidy(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for pattern in (".*.tmp", "*/.*.tmp"):
+            for path in Path(self.folder).glob(pattern):
+                if TEMPORARY.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def locked(folder: Path, guarded: Location) -> Iterator[None]:
+    """Keeps other writers of `guarded` out. The lock ends with its process, however that ends.
+
+    `filelock` will not do here. It may leave its file behind in users' corpora, and on a file
+    system without locks it may fall back on a kind of lock that outlives a killed process.
+    """
+    path = folder / LOCK
+    while True:
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise CorpusError(
+                    f"Another process is writing to {guarded}. Wait for it, or stop it."
+                ) from None
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                path.unlink()
+                raise CorpusError(
+                    f"{folder} is on a file system without locks, so other writers cannot be "
+                    "kept out. Write the corpus elsewhere and copy it there."
+                ) from error
+            # The last holder may have removed the file between our opening and locking it.
+            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return

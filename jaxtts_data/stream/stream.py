@@ -1,0 +1,113 @@
+"""`Stream`: from a step's number to its slots, and from slots to a batch.
+
+`Batches` is its public face. The loaders, the torch adapter and the preview use this class.
+"""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from jaxtts_data.base.cores import available_cores
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.plan.hashing import at, derive
+from jaxtts_data.plan.schedule import Schedule
+from jaxtts_data.stream.filling import Batch, BatchMaker
+from jaxtts_data.stream.fingerprint import fingerprint_parts
+from jaxtts_data.stream.hosts import HostRows
+from jaxtts_data.stream.planning import Options, make_plan
+from jaxtts_data.stream.slots import Slot, Step
+
+_MOST_THREADS = 8
+
+
+class Stream:
+    """It is immutable, and threads can share it. It pickles as its options, and plans again.
+
+    Attributes:
+        host: Which rows of each step this process loads.
+    """
+
+    def __init__(self, options: Options, host: HostRows | None = None) -> None:
+        self.options, self.host = options, host or HostRows()
+        self.plan = make_plan(options)
+        # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
+        pa.default_memory_pool().release_unused()
+        self.maker = BatchMaker(self.plan, options.mask_damage, options.compact)
+        self._key = derive(options.seed, "examples")
+        self._earlier_rows = 0
+
+    def __len__(self) -> int:
+        return self.plan.schedule.steps
+
+    def step(self, number: int, rows: Sequence[int] | None = None) -> Step:
+        """What a step holds, without reading anything: this host's rows, or any given ones."""
+        plan, number = self.plan, self._from_start(operator.index(number))
+        bucket, earlier_batches = plan.schedule.locate(number)
+        rows = self.host.rows(plan.rows(bucket)) if rows is None else rows
+        repeats = plan.spec.examples_per_record
+        records = plan.schedule.records(bucket, earlier_batches, (row // repeats for row in rows))
+        first = self._earlier_rows + plan.schedule.rows_before(number) * repeats
+        keys = (at(self._key, first + row) if plan.train else None for row in rows)
+        return Step(bucket, list(map(Slot, records, rows, keys)), first)
+
+    def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
+        return self.maker.make(self.step(number, rows))
+
+    def for_host(self, host: HostRows) -> "Stream":
+        """The same stream, loading only some of the rows that this one loads."""
+        return self._but(host=self.host.then(host).checked([b["rows"] for b in self.plan.sizes()]))
+
+    def rerun(self, number: int) -> "Stream":
+        """A later run of a finite stream, for this process: reshuffled, and with new draws."""
+        plan, schedule = self.plan, self.plan.schedule
+        rows, seed = [bucket.rows for bucket in plan.buckets], derive(plan.seed, f"run {number}")
+        reshuffled = Schedule(plan.bucket_of, rows, plan.groups, schedule.epochs, seed)
+        rows_a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
+        return self._but(
+            plan=dataclasses.replace(plan, schedule=reshuffled), _earlier_rows=number * rows_a_run
+        )
+
+    @cached_property
+    def fingerprint_parts(self) -> dict[str, str]:
+        return fingerprint_parts(self.plan)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.fingerprint_parts)[:32]
+
+    @property
+    def useful_threads(self) -> int:
+        """Threads help only while copies release the GIL, which those of small arrays do not."""
+        copies = "audio" in self.plan.spec.arrays or self.maker.layouts[-1].large
+        return min(_MOST_THREADS, available_cores()) if copies else 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _plan_again, (self.options, self.host, self.fingerprint)
+
+    def _but(self, **attributes: Any) -> "Stream":
+        twin = object.__new__(Stream)
+        vars(twin).update(vars(self), **attributes)
+        return twin
+
+    def _from_start(self, number: int) -> int:
+        """As for a list, a negative step counts from the end, if there is one."""
+        least = 0 if self.options.epochs is None else -len(self)
+        if not least <= number < len(self):
+            length = "an endless stream" if least == 0 else f"a stream of {len(self):,} steps"
+            raise IndexError(f"There is no step {number} in {length}.")
+        return number % len(self)
+
+
+def _plan_again(options: Options, host: HostRows, fingerprint: str) -> Stream:
+    stream = Stream(options, host)
+    if stream.fingerprint != fingerprint:
+        raise OptionError(
+            "The recipe gives other batches in this process than in the one that made it. "
+            "Its spec() and its tokenizer must depend on nothing but their options."
+        )
+    return stream
