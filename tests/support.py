@@ -1,17 +1,24 @@
 """Small corpora and recipes that the tests make for themselves."""
 
+import contextlib
 import dataclasses
+import io
+import logging
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
+import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.cli import main
 from jaxtts_data.converters import Utterance
 from jaxtts_data.recipes import Axis, Field, Spec
 
 RATE = 22050
+MAIN = "from jaxtts_data.cli import main; main()"
 CHARACTERS = jd.text.CharacterTokenizer()
 
 
@@ -119,10 +126,27 @@ def damage(folder, id_):
     return flip_bit(folder, f'"id":"{id_}"'.encode())
 
 
-def command(*arguments, **options):
-    """Runs the installed command in a process of its own."""
-    script = "from jaxtts_data.cli import main; main()"
-    return python("-c", script, *arguments, **options)
+def command(*arguments, cwd="."):
+    """Runs `jaxtts-data` in this process. An error that would print a traceback is raised here."""
+    line = ["jaxtts-data", *map(str, arguments)]
+    root = logging.getLogger()
+    with (
+        contextlib.chdir(cwd),
+        mock.patch.object(sys, "argv", line),
+        # Without pytest's handlers, this is the one that would write warnings to standard error.
+        mock.patch.object(root, "handlers", [*root.handlers, logging.lastResort]),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+        contextlib.redirect_stderr(io.StringIO()) as errors,
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    status = ending.value.code or 0
+    return subprocess.CompletedProcess(line, status, output.getvalue(), ours(errors.getvalue()))
+
+
+def command_process(*arguments, **options):
+    """Runs `jaxtts-data` in a process of its own, with the options of `subprocess.run`."""
+    return python("-c", MAIN, *arguments, **options)
 
 
 def python(*arguments, **options):

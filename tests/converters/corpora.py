@@ -12,8 +12,11 @@ import soundfile
 
 import jaxtts_data as jd
 
+from ..support import MAIN, command
+
 RATE = 16_000
-COMMAND = [sys.executable, "-c", "from jaxtts_data.cli import main; main()"]
+COMMAND = [sys.executable, "-c", MAIN]
+run = command
 
 
 def noise(seed, samples=800):
@@ -93,12 +96,6 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def run(*arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
-    )
-
-
 def command_after(statement):
     """`COMMAND`, in a process that a statement has set up. `preexec_fn` would fork beside JAX."""
     script = f"import os, resource, signal, sys; {statement}; os.execv(sys.argv[1], sys.argv[1:])"
@@ -106,7 +103,7 @@ def command_after(statement):
 
 
 def run_limited(limit, size, *arguments):
-    command = command_after(f"resource.setrlimit(resource.{limit}, ({size}, {size}))")
+    line = command_after(f"resource.setrlimit(resource.{limit}, ({size}, {size}))")
     return subprocess.run(
-        [*command, *map(str, arguments)], capture_output=True, text=True, timeout=180
+        [*line, *map(str, arguments)], capture_output=True, text=True, timeout=180
     )

@@ -174,11 +174,10 @@ def test_workers_upload_to_a_bucket(gcs, cluster, tmp_path):  # noqa: F811
 
 def test_an_unreachable_scheduler_and_wrong_options(src, dst):
     put(src / "a.wav", noise(0))
-    env = {**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
-    with socket.socket() as closed:
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        failed = run("convert", src, dst, "--scheduler", address, env=env)
+        failed = run("convert", src, dst, "--scheduler", address)
     assert (failed.returncode, "Traceback" in failed.stderr) == (1, False)
     assert f"No Dask scheduler answered at {address}" in failed.stderr
     assert not dst.exists()
