@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -16,6 +17,32 @@ os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """What JAX and torch made as they were imported stays, so the collector need not search it."""
+    gc.freeze()
+
+
+def refuse_to_skip(report):
+    """CI has every package and the reference data, so a skip there would hide a broken setup."""
+    if os.environ.get("CI") == "true" and report.skipped:
+        _file, _line, reason = report.longrepr
+        report.outcome, report.longrepr = "failed", f"Nothing may skip when CI=true. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_to_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    # These marks say what a test needs of the machine, such as that it has no GPU.
+    is_marked = item.get_closest_marker("skipif") or item.get_closest_marker("xfail")
+    return report if is_marked else refuse_to_skip(report)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,10 @@
 
 import os
 import re
+import runpy
+import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import pytest
 import jaxtts_data as jd
 
 from . import layouts
-from .support import python
+from .support import command, python
 from .text.vocabularies import write_vocabulary
 
 ROOT = Path(__file__).parent.parent
@@ -28,7 +31,9 @@ def files(tmp_path_factory):
     """What the examples take for granted."""
     folder = tmp_path_factory.mktemp("manual")
     jd.converters.synthesize(folder / "LJSpeech-1.1")
-    jd.converters.convert(folder / "LJSpeech-1.1", folder / "data/ljspeech", language="en")
+    jd.converters.convert(
+        folder / "LJSpeech-1.1", folder / "data/ljspeech", language="en", workers=0
+    )
     write_vocabulary(folder / "vocab.json")
     write_vocabulary(folder / "dlas_tokenizer.json", added=["[SPACE]"])
     layouts.amphion(folder / "processed", 40, dataset="libritts", zero_pitch=0.2)
@@ -39,26 +44,55 @@ def files(tmp_path_factory):
 
 
 def script(page):
-    parts = ["import subprocess"]
+    """The page as a program, in which each line of a console is a call of `shell`."""
+    parts = []
     for kind, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         if kind == "python":
             parts.append(block)
         else:
-            commands = re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.MULTILINE)
-            parts += [f"subprocess.run({line!r}, shell=True, check=True)" for line in commands]
+            lines = re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.MULTILINE)
+            parts += [f"shell({line!r})" for line in lines]
     return "\n".join(parts)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name)
-def test_the_examples_run_without_warnings(page, files, tmp_path):
-    folder = shutil.copytree(files, tmp_path / "page")
-    if "convert LJSpeech-1.1 data/ljspeech" in script(page):
-        shutil.rmtree(folder / "data")
-    (folder / "page.py").write_text(script(page), encoding="utf-8")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    result = python("page.py", cwd=folder, env={**os.environ, "PATH": path})
+def shell(line):
+    """Runs our own command in this process, unless the line needs a real shell."""
+    program, *arguments = shlex.split(line.replace("\\\n", ""), comments=True)
+    if program == "jaxtts-data" and not re.search(r"[|&;<>$*~`]", line):
+        result = command(*arguments)
+        assert result.returncode == 0, result.stderr
+        sys.stderr.write(result.stderr)
+    else:
+        subprocess.run(line, shell=True, check=True)
+
+
+@pytest.fixture
+def own_files(files, tmp_path, monkeypatch):
+    """Works in a copy of `files`, with the installed command on the path."""
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "page"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+def save(program):
+    if "convert LJSpeech-1.1 data/ljspeech" in program:
+        shutil.rmtree("data")
+    Path("page.py").write_text(program, encoding="utf-8")
+    return "page.py"
+
+
+@pytest.mark.usefixtures("own_files")
+def test_the_readme_runs_without_warnings_in_a_new_process():
+    real_shell = "import subprocess\nshell = lambda s: subprocess.run(s, shell=True, check=True)\n"
+    result = python(save(real_shell + script(PAGES[0])))
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
+
+
+@pytest.mark.usefixtures("own_files")
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if script(page)], ids=name)
+def test_the_examples_run_without_warnings(page, capfd):
+    runpy.run_path(save(script(page)), {"shell": shell}, "__main__")
+    assert "Warning" not in capfd.readouterr().err  # In this process, a warning is an error.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -128,12 +128,11 @@ def test_a_crashing_decoder_costs_one_record_and_no_worker(shared_cluster, dst):
     assert (column(jd.Corpus(dst), "id"), summary.rejected) == (["a", "c"], {"decoder_crashed": 1})
 
 
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs /proc")
 @pytest.mark.parametrize("hidden", ["src", "dst"])
 def test_a_worker_that_cannot_see_the_files(shared_cluster, src, tmp_path, monkeypatch, hidden):
     """This path names one folder in the client, and another in the worker."""
     own = Path("/proc/self/cwd")
-    if not own.exists():
-        pytest.skip("needs /proc")
     monkeypatch.chdir(tmp_path)
     put(src / "a.wav", noise(0))
     source, dst = ((own if name == hidden else tmp_path) / name for name in ("src", "dst"))

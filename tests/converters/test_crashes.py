@@ -2,17 +2,19 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
-import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
+from ..support import python
 from .corpora import (
     column,
     command_after,
@@ -25,17 +27,37 @@ from .corpora import (
     write,
 )
 
-# Runs the command, and kills it just before it renames a file for the n-th time.
-DIE_AT_RENAME = """
-import itertools, os, sys
+# Runs the command on copies 1, 2, ... of a folder, and kills it in copy n just before it renames a
+# file for the n-th time. The first run that survives is the last, and its number is printed.
+DIE_AT_EACH_RENAME = """
+import itertools, os, shutil, signal, sys
 from jaxtts_data.cli import main
-count, last = itertools.count(1), int(sys.argv.pop(1))
-def hook(event, _):
-    if event == "os.rename" and next(count) == last:
-        os.kill(os.getpid(), 9)
-sys.addaudithook(hook)
-main()
+from jaxtts_data.converters import attach, convert  # Imported once, and not in every child.
+
+before = sys.argv.pop(1)
+for last in itertools.count(1):
+    if os.path.exists(before):
+        shutil.copytree(before, str(last))
+    if not (child := os.fork()):
+        renames = itertools.count(1)
+        def hook(event, _):
+            if event == "os.rename" and next(renames) == last:
+                os.kill(os.getpid(), signal.SIGKILL)
+        sys.addaudithook(hook)
+        sys.argv = [str(last) if word == "COPY" else word for word in sys.argv]
+        main()
+    if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
+        print(last)
+        sys.exit(status)
 """
+
+
+def killed_at_each_rename(before, *arguments):
+    """The copies of `before` that the killed runs left. "COPY" stands for them in the command."""
+    # With -B, Python itself renames no bytecode into place.
+    result = python("-B", "-c", DIE_AT_EACH_RENAME, before, *arguments, cwd=before.parent)
+    assert result.returncode == 0, result.stderr
+    return [before.parent / str(n) for n in range(1, int(result.stdout.split()[-1]))]
 
 
 @pytest.fixture
@@ -105,27 +127,40 @@ def test_a_killed_worker_is_replaced(large, dst):
 @pytest.mark.parametrize("mode", ["--overwrite", "--append", "--strict"])
 def test_a_kill_at_each_step_of_the_commit(mode, src, tmp_path):
     put(src / "new.wav", noise(1))
-    options = {mode[2:]: True}
-
-    def destination(name):
-        if mode != "--strict":
-            write([Utterance("old", text="Old")], tmp_path / name)
-        return tmp_path / name
-
-    clean = convert(src, destination("clean"), **options)[0]
-    # The job's file is first, then come the task's four, and the rest are the commit's.
-    for rename in {"--overwrite": (9, 10, 12), "--append": (7, 11), "--strict": (1, 4, 11)}[mode]:
-        dst = destination(str(rename))
-        arguments = [rename, "convert", src, dst, "--workers", 0, mode]
-        killed = subprocess.run(
-            [sys.executable, "-B", "-c", DIE_AT_RENAME, *map(str, arguments)], capture_output=True
-        )
-        assert killed.returncode == -9
+    options, before = {mode[2:]: True}, tmp_path / "before"
+    if mode != "--strict":
+        write([Utterance("old", text="Old")], before)
+        shutil.copytree(before, tmp_path / "clean")
+    clean = convert(src, tmp_path / "clean", **options)[0]
+    copies = killed_at_each_rename(before, "convert", src, "COPY", "--workers", 0, mode)
+    # At the least: the job's file, a shard, its receipt, the index and the manifest.
+    assert len(copies) >= 5
+    for dst in copies:
         if (dst / "manifest.json").exists():
             assert jd.converters.verify(dst).ok
             assert column(jd.Corpus(dst), "id") in (["old"], column(clean, "id"))
         convert(src, dst, **options)
         assert contents(dst) == contents(tmp_path / "clean")
+
+
+@pytest.mark.parametrize("mode", ["--overwrite", "--append", "--strict"])
+def test_a_kill_at_each_step_of_attaching(mode, src, tmp_path):
+    np.save(src / "b.npy", np.ones(3))
+    options, before = {mode[2:]: True}, tmp_path / "before"
+    write([Utterance(id, text="x") for id in "ab"], before)
+    if mode != "--strict":
+        jd.converters.attach(before, "codes", {"a": np.ones(2)})
+    clean = shutil.copytree(before, tmp_path / "clean")
+    jd.converters.attach(clean, "codes", src, **options)
+    copies = killed_at_each_rename(before, "attach", "COPY", "codes", src, mode)
+    # At the least: a shard, its receipt, the index and the manifest.
+    assert len(copies) >= 4
+    for dst in copies:
+        assert jd.converters.verify(dst).ok
+        if repr(jd.Corpus(dst)) != repr(jd.Corpus(clean)):
+            assert repr(jd.Corpus(dst)) == repr(jd.Corpus(before))
+            jd.converters.attach(dst, "codes", src, **options)
+            assert contents(dst) == contents(clean)
 
 
 def test_a_full_disk(large, dst):

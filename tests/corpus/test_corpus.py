@@ -181,31 +181,32 @@ OPEN_FILES = """
 import resource, sys
 from concurrent.futures import ThreadPoolExecutor
 import psutil
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200))
 import jaxtts_data as jd
 
 def open_shards():
     return sum(sys.argv[1] in file.path for file in psutil.Process().open_files())
 
-resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200))
 many = jd.Corpus.concat([jd.Corpus(f"{sys.argv[1]}/{n}") for n in range(250)])
 print(len(many.index), open_shards())
 with ThreadPoolExecutor(4) as pool:
     print(len(list(pool.map(many.__getitem__, [*range(250)] * 3))), open_shards())
 del many
-print(open_shards())
+print(open_shards(), *resource.getrlimit(resource.RLIMIT_NOFILE))
 """
 
 
-def test_shards_open_lazily_and_open_files_are_bounded(tmp_path):
+def test_shards_open_lazily_and_keep_to_a_quarter_of_the_limit_on_open_files(tmp_path):
     write(tmp_path / "0", [clip(0, 0.01)])
     for n in range(1, 250):
         shutil.copytree(tmp_path / "0", tmp_path / str(n))
-    assert python("-c", OPEN_FILES, tmp_path).stdout == "250 0\n750 50\n0\n"
+    assert python("-c", OPEN_FILES, tmp_path).stdout == "250 0\n750 25\n0 100 200\n"
 
 
 def test_opening_and_converting_load_no_framework(speech_folder):
     script = (
-        "import sys, jaxtts_data as jd, jaxtts_data.converters.cli;"
+        "import sys, jaxtts_data as jd, jaxtts_data.cli;"
         "jd.Corpus(sys.argv[1]).split(3)[0][0]; jd.converters.convert; jd.text; jd.features;"
         "print([name for name in ('jax', 'grain', 'torch') if name in sys.modules])"
     )

@@ -188,22 +188,29 @@ def test_wrong_arguments_are_explained(corpus, speech_folder):
         jd.Batches(corpus, Own(), batch_seconds=20)
 
 
-def test_reads_overlap_while_storage_is_slow_and_change_nothing(corpus):
+@pytest.mark.parametrize(("reads_at_once", "expected"), [(None, 1), (1, 1), (4, 4)])
+def test_as_many_reads_overlap_as_were_asked_for_and_change_nothing(
+    corpus, speech_folder, reads_at_once, expected
+):
     waiting, most, lock = [0], [0], threading.Lock()
+    together = threading.Barrier(expected, timeout=60)
 
     def slow(record):
         with lock:
             waiting[0] += 1
             most[0] = max(most[0], waiting[0])
-        time.sleep(0.02)
+        together.wait()
+        time.sleep(0.005)  # One read too many would begin now.
         with lock:
             waiting[0] -= 1
         return record
 
-    quick, delayed = (jd.Batches(corpus, Own(c), batch_size=8) for c in ({}, {"prepare": slow}))
+    opened = jd.Corpus(speech_folder, reads_at_once=reads_at_once)
+    delayed = jd.Batches(opened, Own({"prepare": slow}), batch_size=8)
+    quick = jd.Batches(corpus, Own({}), batch_size=8)
     for step in range(8):
         assert_same(delayed[step], quick[step])
-    assert most[0] > 1
+    assert most[0] == expected
 
 
 def test_an_own_recipes_tokenizer_corpus_and_functions_are_in_the_fingerprint(corpus):
