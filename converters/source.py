@@ -40,7 +40,7 @@ class Intake:
     """The options that every format takes."""
 
     audio_root: Path | None = option(None, "Where the audio is, if the manifest's paths are wrong.")
-    encoding: str | None = option(None, "Of text files that are not Unicode, such as cp1252.")
+    encoding: str | None = option(None, "Of text files that are not UTF-8, such as cp1252.")
     separator: str | None = option(None, "Between a table's cells: one character, or 'tab'.")
     quoting: Literal["csv", "none"] | None = option(
         None, "Whether quotes wrap a table's cells (csv) or belong to its text (none)."
@@ -51,7 +51,7 @@ class Intake:
             raise OptionError(f"--audio-root {self.audio_root} is not a folder.")
         if self.separator in ("tab", r"\t"):
             object.__setattr__(self, "separator", "\t")
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\n'):
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise OptionError(f"--separator must be one character or 'tab': {self.separator!r}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
@@ -83,7 +83,7 @@ class Source:
     path: SRC, as an absolute path.
     named: The user named the format, so a doubtful source is to be read and not passed over.
     extras: Takes the corpus's `metadata` and `shared` arrays.
-    lenient: Any bytes pass for text. See `tolerant`.
+    lenient: Bytes that cannot be decoded are replaced, and raise no error.
     candidates: The files to try as manifests, whatever their suffixes.
     """
 
@@ -155,8 +155,8 @@ class Source:
         return self.path != path and not self.path.is_dir()
 
     def tolerant(self) -> "Source":
-        """This source, but taking any bytes for text: for a glance, or for ASCII columns."""
-        return Source(self.path, Intake(encoding="latin-1"), lenient=True)
+        """A lenient copy with notes of its own: for a glance, or where only ASCII is used."""
+        return Source(self.path, self.intake, lenient=True)
 
     def name(self, path: Path) -> str:
         """What to call a file in a message, without this machine's folders."""

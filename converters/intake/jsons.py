@@ -1,8 +1,4 @@
-"""JSON Lines and JSON arrays as rows, in bounded memory.
-
-Arrays are not read with ijson, which gives no line numbers and refuses the comments, trailing
-commas and NaN that manifests hold.
-"""
+"""JSON Lines and JSON arrays as rows, in bounded memory."""
 
 import itertools
 import json
@@ -23,6 +19,7 @@ from .tables import Row
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DECODER = json.JSONDecoder(strict=False)
+# What may stand between two values: spaces, commas, comments, and stray marks of an editor.
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\0\x1a]++|(?:#|//)[^\n]*+\n)*+")
 _COMMENT = ("#", "//")
 
@@ -48,6 +45,7 @@ def first_objects(path: Path, source: Source) -> list[dict[str, Any]]:
 
 
 def _values(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
+    """Yields each value after its line number. A line that is not JSON gives its error instead."""
     with closing(text.chunks(path, source)) as chunks:
         start = _BETWEEN.sub("", next(chunks, ""), count=1)
     if start.startswith("[") or re.match(r"\{\s*\n", start):
@@ -65,7 +63,12 @@ def _values(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
 
 
 def _streamed(path: Path, source: Source, *, is_array: bool) -> Iterator[tuple[int, Any]]:
-    """The elements of an array, or indented objects that follow each other."""
+    """Yields the elements of an array, or indented objects in a series, with their line numbers.
+
+    ijson cannot do this for us. It stops at the NaN and Infinity that `json.dump` writes and at
+    integers from 2**63, so one such value would cost the whole file. It also turns half of a
+    surrogate pair into "?" without a word.
+    """
     chunks = text.chunks(path, source)
     buffer, place, number, inside = "", 0, 1, False
 
@@ -86,7 +89,7 @@ def _streamed(path: Path, source: Source, *, is_array: bool) -> Iterator[tuple[i
             if inside:
                 raise InputError(f"{path} is cut short: its array never ends. Copy it again.")
             return
-        if is_array and buffer[place] == "[]"[inside]:
+        if is_array and buffer[place] == ("]" if inside else "["):
             place, inside = place + 1, not inside
             continue
         try:

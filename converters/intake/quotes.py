@@ -1,19 +1,40 @@
-"""Splitting lines into cells, and telling CSV's quotes from quotes that are spoken.
+"""Telling CSV's quotes from quotes that are spoken, so that the csv module can split the cells.
 
-The csv module cannot do this: one stray quote makes it swallow the lines that follow, and it does
-not tell which cells were in quotes, which is the evidence for how the file was written.
+Left to itself, the csv module drops the quotes of `"Yes," she said`, and after one quote that never
+closes it swallows the lines that follow. So it is given one row at a time, in which every cell with
+spoken quotes has been quoted as a CSV writer would have done it.
 """
 
+import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from .names import is_audio_name
+from .text import Line
 
+RARE_IN_TEXT, COMMON_IN_TEXT = "|\t", ",;"
 _MOST_LINES_IN_A_CELL = 100
-_RARE_IN_TEXT = "|\t"
+_INSIDE_QUOTES = '(?:[^"]++|"")*+'
 
-Line = tuple[int, str]
+# The default of 131,072 characters is below the length that we allow a line.
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass
+class QuoteEvidence:
+    """How a file uses quotes. A line number of 0 means that there is no such line.
+
+    Attributes:
+        csv_line: The first line that only a CSV writer would have written.
+        spoken_line: The first line that no CSV writer would have written.
+        always_quoted: There are several lines, and each has a cell in quotes.
+    """
+
+    csv_line: int = 0
+    spoken_line: int = 0
+    always_quoted: bool = True
 
 
 class Splitter:
@@ -25,107 +46,100 @@ class Splitter:
 
     def __init__(self, separator: str, width: int = 0, padded: int | None = None) -> None:
         self.separator, self.width, self.padded = separator, width, padded
-        space = " " if separator == "\t" else "" if separator == " " else " \t"
-        pad, end = f"[{space}]*+" if space else "", f"(?={re.escape(separator)}|\\Z)"
-        self._quoted = re.compile(f'{pad}"((?:[^"]++|"")*+)"{pad}{end}')
-        self._unclosed = re.compile(f'{pad}"(?:[^"]++|"")*+\\Z')
-        self._closing = re.compile(f'((?:[^"]++|"")*+)(?:"{pad}{end}|\\Z)')
+        mark = re.escape(separator)
+        spaces = {"\t": " *+", " ": ""}.get(separator, "[ \t]*+")
+        closing_quote = f'"{spaces}(?={mark}|\\Z)'
+        # One cell. It is `wrapped` in CSV's quotes, or else `plain`, with any quotes spoken.
+        # A plain cell is also `open` if it starts a quote that a later line might close.
+        self._cell = re.compile(
+            f'(?<![^{mark}])(?:{spaces}"(?P<wrapped>{_INSIDE_QUOTES}){closing_quote}'
+            f'|(?=(?P<open>{spaces}"{_INSIDE_QUOTES}\\Z))?(?P<plain>[^{mark}]+))'
+        )
+        self._rest_of_cell = re.compile(f"({_INSIDE_QUOTES})(?:{closing_quote}|\\Z)")
 
     def literal(self, line: str) -> list[str]:
-        return self._fitted(self._unwrapped(line).split(self.separator))
+        """The line's cells, with every quote kept as text."""
+        return self._trimmed(self._unwrapped(line).split(self.separator))
 
     def csv(self, line: str) -> list[str]:
-        """A cell that is not quoted as CSV would quote it is taken as it stands."""
+        """The line's cells, without the quotes that wrap them. Spoken quotes are kept."""
         if '"' not in line:
             return self.literal(line)
-        return self._fitted([text for text, _ in self._cells(self._unwrapped(line))])
+        row = self._cell.sub(_as_csv, self._unwrapped(line))
+        return self._trimmed(next(csv.reader([row], delimiter=self.separator)))
 
     def joined(self, lines: Iterable[Line]) -> Iterator[Line]:
         """Joins the lines of a quoted cell, unless one of them looks like a row of its own."""
-        rest, waiting = iter(lines), deque[Line]()
-        while first := (waiting.popleft() if waiting else next(rest, None)):
-            text, taken = first[1], list[Line]()
-            while '"' in text and self._is_open(text):
-                if following := (waiting.popleft() if waiting else next(rest, None)):
+        rest, put_back = iter(lines), deque[Line]()
+
+        def take() -> Line | None:
+            return put_back.popleft() if put_back else next(rest, None)
+
+        while first := take():
+            text, taken = first.text, list[Line]()
+            while '"' in text and any(cell["open"] for cell in self._cell.finditer(text)):
+                if following := take():
                     taken.append(following)
                 if not following or len(taken) > _MOST_LINES_IN_A_CELL or self._is_row(following):
-                    waiting.extendleft(reversed(taken))
-                    text = first[1]
+                    put_back.extendleft(reversed(taken))
+                    text = first.text
                     break
-                text += "\n" + following[1]
-            yield first[0], text
+                text += "\n" + following.text
+            yield Line(first.number, text)
 
-    def evidence(self, lines: Iterable[Line], first_is_name: bool) -> tuple[int, int, bool]:
-        """Looks at how quotes are used.
-
-        Returns:
-            The first line that only a CSV writer would have written, the first that none would
-            have (each 0 if there is none), and whether every line has a cell in quotes.
-        """
-        written = typed = 0
-        always, count = True, 0
+    def evidence(self, lines: Iterable[Line], first_is_id: bool) -> QuoteEvidence:
+        """Looks at how quotes are used. With `first_is_id`, the first cell is never spoken."""
+        found, count = QuoteEvidence(), 0
         for number, line in self.joined(lines):
-            if line.strip():
-                cells = self._cells(self._unwrapped(line)) if '"' in line else []
-                always, count = always and any(quoted for _, quoted in cells), count + 1
-                if any('"' in text and not quoted for text, quoted in cells):
-                    typed = typed or number
-                elif cells and self._needs_csv(line, cells, first_is_name):
-                    written = written or number
-                if written and typed:
-                    break
-        return written, typed, always and count >= 5
+            if not line.strip():
+                continue
+            count += 1
+            cells = list(self._cell.finditer(self._unwrapped(line))) if '"' in line else []
+            wrapped = [cell for cell in cells if cell["wrapped"] is not None]
+            found.always_quoted &= bool(wrapped)
+            if any('"' in (cell["plain"] or "") for cell in cells):
+                found.spoken_line = found.spoken_line or number
+            elif wrapped and not found.csv_line and self._needs_csv(line, wrapped, first_is_id):
+                found.csv_line = number
+            if found.csv_line and found.spoken_line:
+                break
+        found.always_quoted &= count >= 5
+        return found
 
-    def _needs_csv(self, line: str, cells: list[tuple[str, bool]], first_is_name: bool) -> bool:
-        if len(self._fitted([text for text, _ in cells])) != self.width:
+    def _needs_csv(self, line: str, wrapped: list[re.Match[str]], first_is_id: bool) -> bool:
+        """Whether the line makes sense only if its quotes are CSV's."""
+        if len(self.csv(line)) != self.width:
             return False
-        if len(self.literal(line)) != self.width or (first_is_name and cells[0][1]):
+        if len(self.literal(line)) != self.width or (first_is_id and wrapped[0].start() == 0):
             return True
-        quoted = (text for text, was_quoted in cells if was_quoted)
-        return any('"' in text or "\n" in text or is_audio_name(text) for text in quoted)
-
-    def _cells(self, line: str) -> list[tuple[str, bool]]:
-        cells, place = [], 0
-        while place <= len(line):
-            if match := self._quoted.match(line, place):
-                cells.append((match[1].replace('""', '"'), True))
-                place = match.end() + 1
-            else:
-                end = line.find(self.separator, place)
-                end = len(line) if end < 0 else end
-                cells.append((line[place:end], False))
-                place = end + 1
-        return cells
-
-    def _is_open(self, text: str) -> bool:
-        place = 0
-        while not self._unclosed.match(text, place):
-            match = self._quoted.match(text, place)
-            place = text.find(self.separator, match.end() if match else place) + 1
-            if not place:
-                return False
-        return True
+        texts = (cell["wrapped"] for cell in wrapped)
+        return any('"' in text or "\n" in text or is_audio_name(text) for text in texts)
 
     def _is_row(self, line: Line) -> bool:
-        inside = self._closing.match(line[1])
+        """Whether a line is a new row, and not the rest of a cell that began above it."""
+        inside = self._rest_of_cell.match(line.text)
         if inside is None:
             return True
         cells = inside[1].split(self.separator)
-        if self.separator in _RARE_IN_TEXT:
+        if self.separator in RARE_IN_TEXT:
             return len(cells) > 1
         return len(cells) > 1 and any(is_audio_name(cell.strip()) for cell in cells)
 
     def _unwrapped(self, line: str) -> str:
-        """A spreadsheet that took a whole line for one cell saves it in quotes."""
-        match = line.startswith('"') and self._quoted.fullmatch(line)
-        if match and self.separator in match[1]:
-            return match[1].replace('""', '"')
+        """Undoes the quotes of a spreadsheet that took the whole line for one cell."""
+        cell = line.startswith('"') and self._cell.match(line)
+        if cell and cell.end() == len(line) and self.separator in (cell["wrapped"] or ""):
+            return cell["wrapped"].replace('""', '"')
         return line
 
-    def _fitted(self, cells: list[str]) -> list[str]:
+    def _trimmed(self, cells: list[str]) -> list[str]:
         cells = [cell.strip() for cell in cells]
-        if self.padded not in (None, len(cells)):
-            return cells
-        while len(cells) > self.width and not cells[-1]:
-            cells.pop()
+        if self.padded in (None, len(cells)):
+            while len(cells) > self.width and not cells[-1]:
+                cells.pop()
         return cells
+
+
+def _as_csv(cell: re.Match[str]) -> str:
+    inside = cell["plain"].replace('"', '""') if cell["plain"] else cell["wrapped"]
+    return f'"{inside}"'

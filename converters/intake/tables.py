@@ -15,10 +15,10 @@ from ..source import Source
 from ..utterance import Rejection
 from . import text
 from .names import KNOWN, ROLES, column_key, is_audio_name
-from .quotes import Line, Splitter
+from .quotes import COMMON_IN_TEXT, RARE_IN_TEXT, Splitter
+from .text import Line
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
-_RARE, _COMMON = "|\t", ",;"
 _MOST_TITLE_LINES = 20
 
 
@@ -62,15 +62,15 @@ class Table:
         """
         head = text.head(path, source)
         stated = source.intake.separator
-        if head and (hint := re.fullmatch(r'"?sep=(.)"?', head[0][1], re.IGNORECASE)):
+        if head and (hint := re.fullmatch(r'"?sep=([^"\r])"?', head[0].text, re.IGNORECASE)):
             stated = stated or hint[1]
-        if not head or head[0][1].lstrip().startswith(("{", "[{")):
+        if not head or head[0].text.lstrip().startswith(("{", "[{")):
             return None
         for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
             # Beside a bar or a tab, commas are a sentence's: "a|Ready, start, end" is no header.
-            cells = re.split(f"[{_COMMON}]", line)
-            rare = any(mark in cell.strip() for cell in cells for mark in _RARE)
-            for candidate in stated or (_RARE if rare else _COMMON):
+            cells = re.split(f"[{COMMON_IN_TEXT}]", line)
+            rare = any(mark in cell.strip() for cell in cells for mark in RARE_IN_TEXT)
+            for candidate in stated or (RARE_IN_TEXT if rare else COMMON_IN_TEXT):
                 keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
                 if _is_header(keys, names) or _heads_audio(keys, head[place + 1 :], candidate):
                     splitter = Splitter(candidate, len(keys))
@@ -80,16 +80,18 @@ class Table:
         separator = stated or _separator([line for _, line in head]) or separator
         if separator is None:
             return None
-        body = [line for _, line in head if not line.startswith("#")] or [head[0][1]]
+        body = [line for _, line in head if not line.startswith("#")] or [head[0].text]
         rows = list(map(Splitter(separator, padded=0).csv, body))
         counts = Counter(len(cells) for cells in rows if any(cells[1:])) or Counter(map(len, rows))
         padded = counts.most_common(1)[0][0]
         width = max(filled_width(cells) for cells in rows if len(cells) == padded)
         splitter = Splitter(separator, max(width, 2))
-        titles = len(list(itertools.takewhile(lambda line: _is_title(line[1], splitter), head)))
+        titles = len(list(itertools.takewhile(lambda line: _is_title(line.text, splitter), head)))
         titles = titles if titles < min(len(head), _MOST_TITLE_LINES) else 0
         sample = _sample(head[titles:], splitter)
-        return Table(path, source, splitter, None, sample, padded, head[titles][0], head[:titles])
+        return Table(
+            path, source, splitter, None, sample, padded, head[titles].number, head[:titles]
+        )
 
     def cells(self) -> Iterator[list[str]]:
         """Yields the cells of every line as they stand, however many there are."""
@@ -148,7 +150,7 @@ class Table:
 
     def _lines(self) -> Iterator[Line]:
         numbered = text.lines(self.path, self.source, blank=True)
-        return (line for line in numbered if line[0] >= self.first_line)
+        return (line for line in numbered if line.number >= self.first_line)
 
     def _is_header_again(self, cells: list[str]) -> bool:
         assert self.header is not None
@@ -157,18 +159,22 @@ class Table:
         return [column_key(cell) for cell in cells] == self.header
 
     def _quoting(self, splitter: Splitter, usual: str | None) -> str:
-        first_is_name = not any(" " in row[0] for row in self.sample) and len(self.sample) > 0
+        """Decides whether quotes wrap this file's cells ("csv") or are spoken ("none")."""
+        first_is_id = bool(self.sample) and not any(" " in row[0] for row in self.sample)
         if self.header and self.header[0] not in ("id", "utt_id", "uid"):
-            first_is_name = False
-        written, typed, always = splitter.evidence(self._lines(), first_is_name)
-        if splitter.separator in _COMMON:
-            return "csv" if written or not typed else "none"
-        if written and typed:
-            doubt = f"line {written} is quoted as CSV, but line {typed} has quotes that are not"
-        elif always and not written and not typed:
+            first_is_id = False
+        seen = splitter.evidence(self._lines(), first_is_id)
+        if splitter.separator in COMMON_IN_TEXT:
+            return "csv" if seen.csv_line or not seen.spoken_line else "none"
+        if seen.csv_line and seen.spoken_line:
+            doubt = (
+                f"line {seen.csv_line} is quoted as CSV, "
+                f"but line {seen.spoken_line} has quotes that are not"
+            )
+        elif seen.always_quoted and not seen.csv_line and not seen.spoken_line:
             doubt = "every row has a cell in quotes"
         else:
-            return "csv" if written else "none"
+            return "csv" if seen.csv_line else "none"
         if usual:
             return usual
         raise InputError(
@@ -188,13 +194,13 @@ def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
     """Whether this is a header with one name that is known, above the audio files that it means."""
     if len(keys) < 2 or not below or not (known := set(keys) & set(ROLES["audio"])):
         return False
-    cells = Splitter(separator, len(keys)).csv(below[0][1])
+    cells = Splitter(separator, len(keys)).csv(below[0].text)
     return len(cells) == len(keys) and is_audio_name(cells[keys.index(min(known))])
 
 
 def _separator(lines: list[str]) -> str | None:
     """A bar or a tab if most lines have one. Commas are everywhere, so else the first to appear."""
-    for separator in _RARE:
+    for separator in RARE_IN_TEXT:
         if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
             return separator
     firsts = Counter(match[0] for line in lines if (match := re.search("[|\t,;]", line)))
@@ -239,7 +245,7 @@ def _misfit(line: str, cells: list[str], splitter: Splitter) -> str:
         f"The row has {counted(len(cells), 'cell')} separated by {splitter.separator!r}, "
         f"not {splitter.width}: {line[:80]!r}."
     )
-    if len(cells) > splitter.width and splitter.separator in _COMMON:
+    if len(cells) > splitter.width and splitter.separator in COMMON_IN_TEXT:
         said += f" Put text that holds {splitter.separator!r} in double quotes, or separate by '|'."
     return said
 

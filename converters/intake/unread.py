@@ -58,8 +58,11 @@ class TextFiles:
                 elif path.is_file():
                     head = text.head(path, source)
                     # An empty or damaged manifest must be named too.
-                    if head or name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES):
+                    has_text_suffix = name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES)
+                    if head or has_text_suffix:
                         found.append(path)
+                    if not head and has_text_suffix and text.has_unknown_encoding(path, source):
+                        manifests.append(path)
                     if len(head) > is_namesake and _names_clips([line for _, line in head], source):
                         manifests.append(path)
         return TextFiles(tuple(found), tuple(manifests))
@@ -94,7 +97,7 @@ def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
             return f"Its columns are {some_of(rows[0], 30)}. Name their roles, as in {flags}."
     if not (head := text.head(path, source)):
         return ""
-    line = head[0][1].strip()
+    line = head[0].text.strip()
     mark = re.search(rf"(?:{_SUFFIX}) *([^\w\s|,;\"'.<])", line, re.IGNORECASE)
     if mark and mark[1] != source.intake.separator and line.count(mark[1]) < 4:
         return f"It starts {line[:100]!r}. Pass --separator {shlex.quote(mark[1])}."

@@ -129,6 +129,19 @@ def test_ways_of_saving_json(src):
     check_same(src, [file], changes)
 
 
+def test_a_json_array_may_hold_all_that_python_writes(src):
+    layouts.filelist(src, CLIPS)
+    rows = [
+        {"audio": "c0.wav", "text": "A", "snr": float("nan")},
+        {"audio": "c1.wav", "text": "B", "snr": float("inf"), "speaker": 2**64},
+        {"audio": "gone.wav", "text": "C"},
+    ]
+    corpus, summary = convert(put(src / "clips.json", json.dumps(rows, indent=1)))
+    np.testing.assert_array_equal(column(corpus, "snr"), [np.nan, np.inf])
+    assert column(corpus, "speaker") == ["", str(2**64)]
+    assert summary.first_rejection.where == "clips.json, line 13"
+
+
 @pytest.mark.parametrize("layout", WITH_PATHS)
 def test_ways_of_writing_paths(layout, src):
     layout(src, CLIPS)
@@ -257,6 +270,13 @@ def test_a_stray_quote_swallows_no_rows_but_a_cell_may_span_lines(src):
     assert column(convert(src)[0], "text") == ['"Open', "Middle", 'Close"', "Two,\nlines"]
 
 
+def test_spoken_quotes_beside_a_cell_that_csv_quoted(src):
+    layouts.table(src, CLIPS)
+    texts = ['"Yes" she said', '"He said "no" twice"', 'A 5" disk\rdrive', "long " * 30_000 + "one"]
+    put_lines(src / "clips.csv", ["path,text", *(f'"c{n}.wav" ,{t}' for n, t in enumerate(texts))])
+    assert column(convert(src, quoting="csv")[0], "text") == texts
+
+
 def test_quotes_that_could_be_read_in_two_ways(src):
     layouts.filelist(src, CLIPS)
     put_lines(src / "list.txt", ['wavs/c0.wav|"A ""b"" c"', 'wavs/c1.wav|D "e"'])
@@ -335,20 +355,28 @@ def test_bare_file_names_are_found_in_the_folder_of_audio(folder, lines, src):
 
 def test_a_named_encoding_does_not_garble_utf8(src):
     # The last two are valid UTF-8 by chance.
-    texts = {"café": "cp1252", "naïve": "utf-8", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
+    texts = {"café": "cp1252", "naïve": "utf-8-sig", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
     for number, (text, encoding) in enumerate(texts.items()):
         put(src / f"{number}.wav", noise(number))
         put(src / f"{number}.txt", text.encode(encoding))
     assert column(convert(src, encoding="cp1252")[0], "text") == list(texts)
+    put(src / "1.txt", "naïve")
+    with pytest.raises(jd.InputError, match=r"1\.txt, line 1 is UTF-8, not CP1252.*--encoding"):
+        convert(src, encoding="cp1252")
     put(src / "list.txt", "0.wav|café\n".encode("cp1252") + "1.wav|naïve\n".encode())
     with pytest.raises(jd.InputError, match="line 2 is UTF-8, not CP1252"):
         convert(src, encoding="cp1252")
 
 
-def test_utf16_without_a_bom_that_starts_in_chinese(src):
-    put(src / "一.wav", noise(0))
-    put(src / "list.txt", "一.wav|Hello there\r\n".encode("utf-16-le"))
-    assert column(convert(src)[0], "text") == ["Hello there"]
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["一", "你好", "мир"])
+def test_utf16_without_a_bom_that_does_not_start_in_ascii(name, encoding, src):
+    put(src / f"{name}.wav", noise(0))
+    manifest = put(src / "list.txt", f"{name}.wav|Hello there\r\n".encode(encoding))
+    for source in (src, manifest):
+        with pytest.raises(jd.InputError, match=f"--encoding {encoding}"):
+            convert(source)
+    assert column(convert(src, encoding=encoding)[0], "text") == ["Hello there"]
 
 
 def test_a_first_id_such_as_number_one_is_no_comment(src):
