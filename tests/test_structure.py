@@ -13,7 +13,7 @@ PUBLIC = {
     "from_dataset inspect preview synthesize verify write",
     "features": "CoquiAudio Mel",
     "recipes": "Axis CapSpeech Conjoined Field NaturalSpeech2 Recipe Row Rule Spec TextToSpeech "
-    "WaveGrad XTTS batch_by_size",
+    "TorchForm WaveGrad XTTS batch_by_size",
     "text": "CharacterTokenizer DLASTokenizer Tokenizer Tokens UnsupportedTextError XTTSTokenizer",
     "torch": "Loader loader",
     "transforms": "AddNoise AlignFrames Clip Crop InterpolatePitch MelSpectrogram NormalizePeak "

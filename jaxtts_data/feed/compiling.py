@@ -44,7 +44,7 @@ def precompile(
     memory_limit: int | None = None,
     progress: bool = True,
 ) -> Precompiled:
-    """Compiles `step(*arguments, batch)` for every shape, so that no late bucket can surprise.
+    """Compiles `step(*arguments, batch)` for every shape, so that none fails late in a run.
 
     Nothing is run, and the arguments are left as they are. Call the result in place of `step`.
 

@@ -17,7 +17,7 @@ _MESSAGE_BYTES = 4096
 
 
 def for_mesh(batches: Batches, sharding: jax.sharding.NamedSharding) -> Batches:
-    """This host's rows of batches that are not sharded yet."""
+    """The rows of `batches` that this host's devices hold."""
     if batches.stream.host != HostRows():
         raise OptionError("With sharding=, pass the whole Batches: each host takes its own rows.")
     return batches.shard_like(sharding)
@@ -27,26 +27,27 @@ class Placer:
     """Puts the rows that `Batches.shard_like(sharding)` gives on this process's devices."""
 
     def __init__(self, sharding: jax.sharding.NamedSharding) -> None:
-        self._shard = HostRows.like(sharding)
+        self._host_rows = HostRows.like(sharding)
         self._sharding = by_rows(sharding)
 
     def __call__(self, batch: Batch) -> dict[str, jax.Array]:
         return {key: self._place(leaf) for key, leaf in batch.items()}
 
     def _place(self, leaf: np.ndarray) -> jax.Array:
-        blocks = self._shard.blocks
+        # The whole batch is cut into equal blocks of rows, and `leaf` holds this host's in order.
+        blocks = self._host_rows.blocks
         size = len(leaf) // len(blocks)
 
         def rows(index: tuple[slice, ...] | None) -> np.ndarray:
             start = blocks.index((index[0].start or 0) // size if index else 0) * size
             return leaf[start : start + size]
 
-        shape = (size * self._shard.count, *leaf.shape[1:])
+        shape = (size * self._host_rows.count, *leaf.shape[1:])
         return jax.make_array_from_callback(shape, self._sharding, rows)
 
 
 def check_hosts_agree(parts: Mapping[str, str]) -> None:
-    """Raises on every host if any has other parts. All hosts must call it.
+    """Raises on every host if the hosts' `parts` are not all equal. All hosts must call it.
 
     JAX does not notice hosts that pass different shapes: results are wrong, or the run hangs.
     """

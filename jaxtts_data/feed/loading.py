@@ -1,17 +1,18 @@
 """A `grain.DataLoader` that suits whole batches, and that stops when something is wrong."""
 
 import json
-import weakref
-from typing import Any, Self
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self
 
 import grain
 import jax
 
-from jaxtts_data.base.errors import Error, InputError, OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.feed.checkpoint import make_state, resume_step
 from jaxtts_data.feed.device import Placer, check_hosts_agree, for_mesh
-from jaxtts_data.feed.running import Running, grain_arguments
+from jaxtts_data.feed.prefetching import Prefetcher
+from jaxtts_data.feed.workers import Workers
 from jaxtts_data.stream.batches import Batches
 
 
@@ -50,7 +51,7 @@ def loader(
         # First, so that a host with other sizes does not fail alone and leave the rest waiting.
         _check_hosts(batches, int(start_step))
         batches, placer = for_mesh(batches, sharding), Placer(sharding)
-    return Loader(batches, int(start_step), workers, whole("threads", threads), placer)
+    return Loader(_Settings(batches, int(start_step), workers, whole("threads", threads), placer))
 
 
 def _check_hosts(batches: Batches, step: int) -> None:
@@ -63,29 +64,46 @@ def _check_hosts(batches: Batches, step: int) -> None:
     )
 
 
+class _Settings(NamedTuple):
+    batches: Batches
+    start_step: int
+    workers: int
+    threads: int
+    placer: Placer | None
+
+
 class Loader(grain.DataLoader):
-    def __init__(
-        self, batches: Batches, start_step: int, workers: int, threads: int, placer: Placer | None
-    ) -> None:
-        super().__init__(**grain_arguments(batches, start_step, workers, threads))
-        self._batches, self._start_step = batches, start_step
-        self._workers, self._threads, self._placer = workers, threads, placer
+    """Grain's interface over our own threads and workers.
+
+    Grain's have no public way to stop, tie a state to the number of workers, and carry on without
+    a worker that raised an error.
+    """
+
+    def __init__(self, settings: _Settings) -> None:
+        super().__init__(
+            data_source=settings.batches,
+            sampler=grain.samplers.SequentialSampler(len(settings.batches)),
+            worker_count=settings.workers,
+            shard_options=grain.sharding.NoSharding(),
+        )
+        self._settings = settings
 
     def __iter__(self) -> "LoaderIterator":
-        return LoaderIterator(self)
+        return LoaderIterator(self._settings)
 
 
 class LoaderIterator(grain.DataLoaderIterator):
-    """Counts steps, and seeks by starting again: Grain's `set_state` ties a state to its workers.
+    """Counts the steps consumed. To go to another step, it stops loading and starts again there.
 
     Attributes:
         step: The step that comes next.
     """
 
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self.step = loader._start_step
-        self._running: Running | None = None
+    def __init__(self, settings: _Settings) -> None:
+        self._settings, self._batches = settings, settings.batches
+        self.step = settings.start_step
+        self._prefetcher: Prefetcher | None = None
+        self._running = ExitStack()
         self._error: BaseException | None = None
         self._hosts_agree = True
 
@@ -94,18 +112,16 @@ class LoaderIterator(grain.DataLoaderIterator):
             raise self._error
         if not self._hosts_agree:
             # Not in `set_state`, which Orbax may call from another thread.
-            _check_hosts(self._loader._batches, self.step)
+            _check_hosts(self._batches, self.step)
             self._hosts_agree = True
-        if self.step >= len(self._loader._batches):
+        if self.step >= len(self._batches):
             self._halt()
             raise StopIteration
         try:
             self.start_prefetch()
-            assert self._running is not None
-            batch = self._running.take()
+            assert self._prefetcher is not None
+            batch: dict[str, Any] = next(self._prefetcher)
         except Exception as error:
-            if self._loader._workers and not isinstance(error, Error):
-                error.add_note('A script that uses workers needs `if __name__ == "__main__":`.')
             self._error = error
             self._halt()
             raise
@@ -118,18 +134,26 @@ class LoaderIterator(grain.DataLoaderIterator):
 
     def start_prefetch(self) -> None:
         """Starts loading in the background, without waiting for the first `next`."""
-        if self._running is None and self._error is None:
-            made = self._loader
-            self._running = Running(
-                made._batches, self.step, made._workers, made._threads, made._placer
-            )
-            self._dropped = weakref.finalize(self, self._running.stop_soon)
-            self._dropped.atexit = False
+        if self._prefetcher is not None or self._error is not None:
+            return
+        settings, steps = self._settings, range(self.step, len(self._batches))
+        make = self._batches.__getitem__
+        workers = Workers(make, settings.workers, settings.threads) if settings.workers else None
+        loaded = Prefetcher(workers or make, steps, settings.threads * max(1, settings.workers))
+        self._prefetcher = loaded
+        self._running.callback(loaded.close)
+        if place := settings.placer:
+            # One more thread takes the loaded batches in order, and keeps two on the devices.
+            self._prefetcher = Prefetcher(lambda _: place(next(loaded)), steps, threads=1)
+            self._running.callback(self._prefetcher.close)
+        if workers:
+            # The last callback runs first, so no thread is left waiting for a worker.
+            self._running.callback(workers.close)
 
     @property
     def state(self) -> dict[str, Any]:
         """JSON values: the number of batches consumed, a version, and the fingerprint."""
-        return make_state(self._loader._batches, self.step)
+        return make_state(self._batches, self.step)
 
     def get_state(self) -> bytes:
         return json.dumps(self.state).encode()
@@ -139,10 +163,10 @@ class LoaderIterator(grain.DataLoaderIterator):
             content = json.loads(state)
         except (TypeError, ValueError) as error:
             raise InputError("set_state takes the bytes that get_state returned.") from error
-        step = resume_step(self._loader._batches, content)
+        step = resume_step(self._batches, content)
         self._halt()
         self.step, self._error = step, None
-        self._hosts_agree = self._loader._placer is None
+        self._hosts_agree = self._settings.placer is None
 
     def close(self) -> None:
         """Stops the threads and workers, and frees the prefetched batches."""
@@ -156,7 +180,5 @@ class LoaderIterator(grain.DataLoaderIterator):
         self.close()
 
     def _halt(self) -> None:
-        running, self._running = self._running, None
-        if running is not None:
-            self._dropped.detach()
-            running.stop()
+        self._prefetcher = None
+        self._running.close()

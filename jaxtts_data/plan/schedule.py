@@ -1,5 +1,6 @@
 """Which bucket each step has, and which records fill its rows."""
 
+import bisect
 import itertools
 import math
 import sys
@@ -97,6 +98,14 @@ class Schedule:
     def locate(self, step: int) -> tuple[int, int]:
         """Returns the step's bucket, and how many batches of that bucket came before."""
         return interleave(self._key, self._bounds, step)
+
+    def step_of(self, bucket: int, batch: int) -> int:
+        """The step at which a bucket's batch comes, both counted from 0. It undoes `locate`."""
+
+        def batches_so_far(step: int) -> int:
+            return counts_before(self._key, self._bounds, step + 1)[bucket]
+
+        return bisect.bisect_right(range(self.steps), batch, key=batches_so_far)
 
     def rows_before(self, step: int) -> int:
         counts = counts_before(self._key, self._bounds, step)

@@ -9,6 +9,7 @@ from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
 from jaxtts_data.spec.contract import Axis, Recipe, Row, Rule, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.torch_form import TorchForm
 
 __all__ = [
     "XTTS",
@@ -22,6 +23,7 @@ __all__ = [
     "Rule",
     "Spec",
     "TextToSpeech",
+    "TorchForm",
     "WaveGrad",
     "batch_by_size",
 ]

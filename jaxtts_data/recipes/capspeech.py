@@ -14,6 +14,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.spec.field import Field, Widths
+from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.transforms.audio import NormalizePeak
 
 _ARRAYS = ("audio", "phone_id", "t5")
@@ -141,3 +142,7 @@ class CapSpeech:
         """The ordinary batch from a compact one. Call it in the jitted step."""
         full = compact.with_float_audio(batch, "y")
         return full | {"c": full["c"].astype(np.float32)}
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """The model needs a frame of audio for each phone, and one for the tag before them."""
+        return TorchForm(least_widths=lambda longest: {"y": (longest["x"] + 1) * _HOP})

@@ -17,6 +17,7 @@ from jaxtts_data.recipes.partners import Similar
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.torch_form import TorchForm, strings_at
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
@@ -200,6 +201,20 @@ class Conjoined:
             )
             fields[f"{name}_audio_conditioning_lengths"] = Field(leading, "int32")
         return fields
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """DL-Art-School's batch has int32 tokens, and each stream's raw text or name."""
+        speech, text = (corpus, corpus) if self.only_paired else (self.speech, self.text)
+        assert speech is not None
+        assert text is not None
+        return TorchForm(
+            keep_int32=["paired_text_tokens", "text_tokens"],
+            strings={"paired_text": "text", "paired_file": "id"},
+            extras=lambda batch: {
+                "speech_file": strings_at(speech, "id", batch["speech_record_id"]),
+                "text_text": strings_at(text, "text", batch["text_record_id"]),
+            },
+        )
 
 
 def _first_readable(speech: Corpus, clips: Array, drawn: int, row: Row) -> tuple[int, Example]:

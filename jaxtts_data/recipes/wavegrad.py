@@ -15,6 +15,7 @@ from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.recipes import compact
 from jaxtts_data.spec.contract import Axis, Example, Row, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.transforms.audio import (
     AddNoise,
     NormalizePeak,
@@ -160,3 +161,10 @@ class WaveGrad:
         if ap.do_rms_norm and ap.db_level is not None:
             steps.append(NormalizeRMS(ap.db_level))
         return steps
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """Coqui's trainer takes a pair, and asks the dataset for whole clips to test on."""
+        return TorchForm(
+            as_tuple=["mel", "audio"],
+            test_samples=lambda count: self.load_test_samples(corpus, count),
+        )

@@ -1,12 +1,14 @@
 """Coqui's XTTS dataset."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
@@ -15,6 +17,7 @@ from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.audio import Clip
@@ -138,3 +141,29 @@ class XTTS:
             prompt = jnp.where(length_mask(ends - starts, width), sliced, 0)
             full |= {"conditioning": prompt[:, None, None], "cond_lens": ends - starts}
         return full
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """Coqui's batch also has each row's tokens without padding, and the clips' names."""
+
+        def unpadded_text(batch: Mapping[str, Array]) -> dict[str, list[Array]]:
+            rows = zip(batch["padded_text"], batch["text_lengths"], strict=True)
+            return {"text": [row[:length].copy() for row, length in rows]}
+
+        def key_set_to_none(asked: str | None) -> str | None:
+            one_of("set_to_none", asked, ("cond_lens", "cond_idxs", None))
+            if self.prompt == "self":
+                return asked
+            if asked == "cond_lens":
+                raise OptionError(
+                    'set_to_none="cond_lens" makes Coqui leave the span cond_idxs out of the '
+                    f'target\'s loss, but with prompt="{self.prompt}" that span is in another '
+                    'clip. Leave set_to_none out, or use prompt="self".'
+                )
+            return "cond_idxs"
+
+        return TorchForm(
+            keep_int32=["padded_text"],
+            strings={"filenames": "id"},
+            extras=unpadded_text,
+            key_set_to_none=key_set_to_none,
+        )

@@ -1,17 +1,17 @@
 """Which steps make an epoch, and which of their rows each rank gets. It reads no record.
 
-A *step* is one of `Batches`. A *turn* is one batch of the torch loader: a step, and any short
-tails that were merged into it.
+Each step of `Batches` is usually one batch of the torch loader. But a bucket's last step, its
+*tail*, may have fewer real rows than there are ranks. It is then merged with another step, so that
+no rank is left without a row. A `StepGroup` holds the steps that make one batch.
 """
 
-import bisect
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted
-from jaxtts_data.plan.interleave import counts_before
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.hosts import HostRows
 from jaxtts_data.stream.stream import Stream
@@ -23,7 +23,7 @@ class Place:
 
     Attributes:
         step: The first step that has not been consumed.
-        merged: Later steps that have been, as part of an earlier turn.
+        merged: Later steps that have been consumed already, because they joined an earlier batch.
     """
 
     epoch: int
@@ -32,7 +32,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Turn:
+class StepGroup:
     """Some steps of an epoch that make one batch, and the place that follows them."""
 
     steps: tuple[int, ...]
@@ -58,6 +58,7 @@ class Dealer:
                 "needs. Pass epochs=1 to Batches."
             )
         if self._endless:
+            # An epoch is the number of records divided by a batch's mean rows, rounded up.
             pairs = zip(schedule.rates, schedule.decks, strict=True)
             dealt = sum(rate * deck.rows for rate, deck in pairs)
             self._length = -(-self.records * sum(schedule.rates) // dealt)
@@ -77,7 +78,7 @@ class Dealer:
         return range(first, first + self._length)
 
     def stream(self, epoch: int) -> Stream:
-        """`batches`, or for a later epoch of a finite training stream, it reshuffled."""
+        """The stream of an epoch. A finite training stream is reshuffled after epoch 0."""
         plan = self.batches.stream.plan
         if epoch == 0 or self._endless or not plan.train:
             return self.batches.stream
@@ -93,10 +94,10 @@ class Dealer:
         return place.step == self.steps(place.epoch).stop
 
     def count(self) -> int:
-        """The turns of a whole epoch. Merges go by buckets' sizes, so every epoch has as many."""
+        """The batches of an epoch. Merging depends on buckets' sizes alone, so it never varies."""
         return self._length - sum(len(steps) - 1 for steps in self._merges(self.start(0)))
 
-    def turns(self, place: Place) -> Iterator[Turn]:
+    def groups(self, place: Place) -> Iterator[StepGroup]:
         """The rest of an epoch."""
         merges = {steps[0]: steps for steps in self._merges(place)}
         step, taken = place.step, set(place.merged)
@@ -106,23 +107,29 @@ class Dealer:
             while step in taken:
                 taken.remove(step)
                 step += 1
-            yield Turn(steps, Place(place.epoch, step, tuple(sorted(taken))))
+            yield StepGroup(steps, Place(place.epoch, step, tuple(sorted(taken))))
 
-    def share(self, turn: Turn) -> list[tuple[int, list[int]]]:
-        """This rank's rows of each of a turn's steps. A row past a step's real ones is filler."""
-        stream = self.stream(turn.after.epoch)
-        sizes = [_real_rows(stream, step) for step in turn.steps]
+    def share(self, group: StepGroup) -> list[tuple[int, list[int]]]:
+        """This rank's rows of each step of a group. A row past a step's real ones is filler."""
+        stream = self.stream(group.after.epoch)
+        sizes = [_real_rows(stream, step) for step in group.steps]
         each, extra = divmod(sum(sizes), self.world_size)
         low, high = (rank * each + min(rank, extra) for rank in (self.rank, self.rank + 1))
         starts = itertools.accumulate(sizes, initial=0)
         share = [
             (step, list(range(max(low - start, 0), min(high - start, size))))
-            for step, size, start in zip(turn.steps, sizes, starts, strict=False)
+            for step, size, start in zip(group.steps, sizes, starts, strict=False)
         ]
-        bucket = stream.plan.schedule.locate(turn.steps[0])[0]
+        bucket = stream.plan.schedule.locate(group.steps[0])[0]
         least = stream.plan.rows(bucket) // self.world_size if self.static else 1
-        share[0][1].extend([sizes[0]] * (least - (high - low)))
+        # Filler is asked for by the number of the first row that is not real.
+        _, first_rows = share[0]
+        first_rows.extend([sizes[0]] * (least - (high - low)))
         return [(step, rows) for step, rows in share if rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A reshuffled stream does not survive pickling, so a worker makes its own.
+        return Dealer, (self.batches, self.rank, self.world_size, self.static)
 
     def _merges(self, place: Place) -> set[tuple[int, ...]]:
         """Joins each tail that is shorter than the ranks to other steps that are still to come.
@@ -140,11 +147,11 @@ class Dealer:
         groups = {step: {step} for steps in endings for step in steps}
         for bucket, own in enumerate(endings):
             nearest = itertools.chain(*endings[bucket:], *reversed(endings[:bucket]))
-            for host in nearest if own else ():
+            for other in nearest if own else ():
                 group = groups[own[0]]
                 if sum(_real_rows(stream, step) for step in group) >= self.world_size:
                     break
-                group = group | groups[host]
+                group = group | groups[other]
                 groups.update(dict.fromkeys(group, group))
         return {tuple(sorted(group)) for group in groups.values() if len(group) > 1}
 
@@ -164,14 +171,7 @@ def _real_rows(stream: Stream, step: int) -> int:
 def _endings(stream: Stream) -> list[list[int]]:
     """Each bucket's last step in a finite stream, and then its last but one."""
     schedule = stream.plan.schedule
-
-    def step_of(bucket: int, count: int) -> int:
-        def so_far(step: int) -> int:
-            return counts_before(schedule._key, schedule._bounds, step + 1)[bucket]
-
-        return bisect.bisect_left(range(len(stream)), count, key=so_far)
-
     return [
-        [step_of(bucket, count) for count in (total, total - 1) if count]
-        for bucket, total in enumerate(schedule.rates)
+        [schedule.step_of(bucket, batch) for batch in (count - 1, count - 2) if batch >= 0]
+        for bucket, count in enumerate(schedule.rates)
     ]

@@ -8,11 +8,11 @@ import torch
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.feed.checkpoint import make_state, resume_step
-from jaxtts_data.torch.dealing import Dealer, Place, Turn
+from jaxtts_data.torch.dealing import Dealer, Place, StepGroup
 
 
-class Progress(torch.utils.data.Sampler[Turn]):
-    """Yields the turns from `place` on. Only the loader's iterator moves `place`.
+class Progress(torch.utils.data.Sampler[StepGroup]):
+    """Yields the groups of steps from `place` on. Only the loader's iterator moves `place`.
 
     Attributes:
         moves_on: Whether the next iteration starts the next epoch, instead of at `place`.
@@ -26,8 +26,8 @@ class Progress(torch.utils.data.Sampler[Turn]):
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Turn]:
-        return self._dealer.turns(self.place)
+    def __iter__(self) -> Iterator[StepGroup]:
+        return self._dealer.groups(self.place)
 
     @property
     def epoch(self) -> int:
@@ -46,6 +46,7 @@ class Progress(torch.utils.data.Sampler[Turn]):
     def set_epoch(self, epoch: int) -> None:
         """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
         epoch = whole("epoch", epoch, 0)
+        # A resumed script sets the epoch that it was in, which must not start that epoch again.
         if not (self._restored and epoch == self.place.epoch):
             self.place, self._restored = self._dealer.start(epoch), False
         self.moves_on = False
@@ -56,6 +57,7 @@ class Progress(torch.utils.data.Sampler[Turn]):
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
         try:
+            # `resume_step` checks the stream and the step. The epoch is checked below.
             shared = {**state, "epoch": 0, "merged": ()} if isinstance(state, Mapping) else state
             step = resume_step(self._dealer.batches, shared, allow_changes=allow_changes)
         except OptionError as error:

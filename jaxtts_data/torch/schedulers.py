@@ -14,7 +14,10 @@ from jaxtts_data.base.errors import OptionError
 
 
 class SchedulerCheck:
-    """Tells the schedulers that may be sized from a loader's length from those that cannot be."""
+    """Finds prepared schedulers that may have been sized from a loader's length.
+
+    One that was prepared before `len(loader)` was first read cannot have been.
+    """
 
     def __init__(self) -> None:
         self._older_than_length: weakref.WeakSet[Any] | None = None

@@ -5,14 +5,33 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxtts_data.spec.contract import Spec
+from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.stream.filling import Batch
 
 
-def longest(spec: Spec, parts: Sequence[Batch]) -> dict[str, int]:
+def trim(spec: Spec, parts: Sequence[Batch], form: TorchForm) -> Batch:
+    """The parts' real rows, or one filler row if there are none: DDP hangs on a skipped step."""
+    real = [_real_rows(part) for part in parts if part["example_mask"].any()]
+    parts = real or [{key: array[:1] for key, array in parts[0].items()}]
+    widths = _longest(spec, parts)
+    if form.least_widths:
+        for key, least in form.least_widths(widths).items():
+            widths[key] = max(widths[key], least)
+    batch = _join(spec, parts, widths)
+    del batch["example_mask"]
+    return batch
+
+
+def _real_rows(batch: Batch) -> Batch:
+    mask = batch["example_mask"]
+    return batch if mask.all() else {key: array[mask] for key, array in batch.items()}
+
+
+def _longest(spec: Spec, parts: Sequence[Batch]) -> dict[str, int]:
     """The width that each field needs on its padded axis, leaving out those that keep theirs.
 
-    Fields on one named axis get one width. A size stays if it is a number, an axis with a fixed
-    `width`, or a function for a field without lengths.
+    Fields on one named axis get one width. A field keeps its width if its size is a number, an
+    axis with a fixed `width`, or a function when the field has no `lengths`.
     """
     free = {name for name, axis in spec.axes.items() if axis.width is None}
     axes: dict[str, tuple[str, str]] = {}
@@ -31,7 +50,7 @@ def longest(spec: Spec, parts: Sequence[Batch]) -> dict[str, int]:
     return {key: widths[axis] for key, axis in axes.items()}
 
 
-def join(spec: Spec, parts: Sequence[Batch], widths: Mapping[str, int]) -> Batch:
+def _join(spec: Spec, parts: Sequence[Batch], widths: Mapping[str, int]) -> Batch:
     """The parts' rows in order, in contiguous arrays, with some fields at the given widths."""
     padded: dict[str, tuple[int, int | None, float]] = {}
     for key, field in spec.fields.items():
@@ -50,7 +69,7 @@ def join(spec: Spec, parts: Sequence[Batch], widths: Mapping[str, int]) -> Batch
                     edges = [(0, missing * (other == axis)) for other in range(array.ndim)]
                     array = np.pad(array, edges, constant_values=pad)
                 arrays[n] = array[(*(slice(None),) * axis, slice(width))]
-        # A copy also lets go of the padding's memory.
+        # Copying a trimmed array makes it contiguous, and frees the memory of its padding.
         whole = len(arrays) == 1 and arrays[0].shape == parts[0][key].shape
         batch[key] = arrays[0] if whole else np.concatenate(arrays)
     return batch

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
+import traceback
 
 import grain
 import psutil
@@ -16,6 +16,7 @@ import pytest
 import jaxtts_data as jd
 
 from ..support import assert_same, damage, ours, python, xtts
+from .support import threads_end
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,9 @@ def batches(corpus):
     return jd.Batches(corpus, xtts(), batch_size=4, epochs=1)
 
 
-@pytest.mark.parametrize("options", [{}, {"threads": 1}, {"threads": 5}, {"workers": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"threads": 1}, {"threads": 5}, {"workers": 2, "threads": 2}]
+)
 def test_the_loader_yields_the_steps_in_order(batches, options):
     loader = jd.loader(batches, start_step=3, **options)
     assert isinstance(loader, grain.DataLoader)
@@ -53,7 +56,7 @@ def test_a_state_counts_consumed_batches_and_restores_under_other_hosts_and_work
         next(before), next(before)
         state = before.get_state()
     with iter(jd.loader(batches, workers=1)) as after:
-        next(after)
+        after.start_prefetch()
         after.set_state(state)
         assert after.step == 3
         assert_same(next(after), batches[3])
@@ -70,7 +73,7 @@ def test_a_state_of_another_stream_or_format_is_refused(batches, corpus):
         other.set_state(b"{}")
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, 1])
 def test_an_error_names_the_record_and_is_permanent(batches, own_folder, workers):
     name = f"clip-{batches.record_ids(2)[0]}"
     damage(own_folder, name)
@@ -109,24 +112,30 @@ def test_a_killed_worker_is_an_error_not_a_gap(corpus):
     next(loading), next(loading)
     multiprocessing.active_children()[0].kill()
     for _ in range(2):
-        with pytest.raises(RuntimeError, match="terminated unexpectedly"):
+        with pytest.raises(RuntimeError, match=r"terminated unexpectedly \(Killed") as caught:
             list(zip(range(50), loading, strict=False))
+    assert "__main__" not in "".join(traceback.format_exception_only(caught.value))
+    assert multiprocessing.active_children() == []
 
 
 def test_closing_or_dropping_an_iterator_stops_its_threads(corpus):
     loader = jd.loader(jd.Batches(corpus, xtts(), batch_size=2))
-    before = set(threading.enumerate())
     closed, dropped = iter(loader), iter(loader)
-    next(closed), next(dropped)
-    started = set(threading.enumerate()) - before
-    closed.close()
-    del dropped
-    for thread in started:
-        thread.join(30)
-    assert started
-    assert not any(thread.is_alive() for thread in started)
+    with threads_end():
+        next(closed), next(dropped)
+        closed.close()
+        del dropped
     with pytest.raises(jd.OptionError, match="closed"):
         next(closed)
+
+
+def test_dropping_an_iterator_stops_its_workers(batches):
+    with threads_end():
+        loading = iter(jd.loader(batches, workers=1))
+        loading.start_prefetch()
+        (worker,) = multiprocessing.active_children()
+        del loading
+    assert not worker.is_alive()
 
 
 SCRIPT = """
@@ -153,14 +162,16 @@ if __name__ == "__main__":
 """
 
 
-def segments(process):
-    """The shared memory that a process has mapped."""
-    maps = Path(f"/proc/{process.pid}/maps")
-    return {w for w in maps.read_text().split() if "/psm_" in w} if maps.exists() else set()
+def is_running(process):
+    """A process whose parent was killed may stay a zombie, and one that is ending has no files."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE and process.num_fds() > 0
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.parametrize(
-    ("workers", "ending"), [(0, "exit"), (0, "ctrl-c"), (2, "exit"), (2, "ctrl-c"), (2, "kill")]
+    ("workers", "ending"), [(0, "exit"), (0, "ctrl-c"), (1, "exit"), (2, "ctrl-c"), (1, "kill")]
 )
 def test_nothing_hangs_or_leaks_when_a_script_ends(speech_folder, tmp_path, workers, ending):
     (tmp_path / "train.py").write_text(SCRIPT)
@@ -169,18 +180,19 @@ def test_nothing_hangs_or_leaks_when_a_script_ends(speech_folder, tmp_path, work
     with subprocess.Popen(line, **pipes, text=True, start_new_session=True) as process:
         try:
             assert process.stdout.readline() == "running\n"
-            children, mapped = psutil.Process(process.pid).children(), segments(process)
+            children = psutil.Process(process.pid).children()
+            workers_seen = [c for c in children if "spawn_main" in " ".join(c.cmdline())]
             if ending == "ctrl-c":
                 os.killpg(process.pid, signal.SIGINT)
             elif ending == "kill":
                 process.kill()
             # The pipes close only when every worker has ended too.
             errors = ours(process.communicate("\n", timeout=60)[1])
+            left = [worker for worker in workers_seen if is_running(worker)]
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    assert len(children) >= workers
-    assert not [path for path in mapped if Path(path).exists()]
+    assert (len(workers_seen), left) == (workers, [])
     if ending == "exit":
         assert (process.returncode, errors) == (0, "")
     if ending == "ctrl-c":
@@ -193,3 +205,17 @@ def test_a_script_without_a_main_guard_is_told_so(speech_folder, tmp_path):
     result = python(tmp_path / "train.py", speech_folder, 1, "exit")
     assert result.returncode == 1
     assert 'needs `if __name__ == "__main__":`' in result.stderr
+
+
+def test_a_worker_that_exits_while_loading_is_not_blamed_on_the_guard(corpus):
+    @dataclasses.dataclass(frozen=True)
+    class Exiting:
+        inner: object
+
+        def spec(self, corpus):
+            return dataclasses.replace(self.inner.spec(corpus), example=lambda *_: sys.exit())
+
+    loader = jd.loader(jd.Batches(corpus, Exiting(xtts()), batch_size=2), workers=1)
+    with pytest.raises(jd.Error, match="exit status 1") as caught:
+        next(iter(loader))
+    assert "__main__" not in "".join(traceback.format_exception_only(caught.value))

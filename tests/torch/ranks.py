@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
+import jax
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
-from jax._src import xla_bridge
 from torch.nn.parallel import DistributedDataParallel
 
 import jaxtts_data as jd
@@ -67,6 +67,15 @@ def with_schedule(batches, *, sized_from_loader=True, prepare_loader=True, **opt
     return rates
 
 
+def has_backend():
+    """JAX refuses to change its number of devices once a backend has started."""
+    try:
+        jax.config.update("jax_num_cpu_devices", 7)
+    except RuntimeError:
+        return True
+    return False
+
+
 def main(corpus, folder):
     corpus = jd.Corpus(corpus).split(3)[0]
     recipe = jd.recipes.TextToSpeech(mel=jd.features.Mel.coqui())
@@ -88,7 +97,7 @@ def main(corpus, folder):
         iter(too_early)
     except jd.OptionError as error:
         result["too_early"] = str(error)
-    result["backends"] = xla_bridge.backends_are_initialized()
+    result["backends"] = has_backend()
     (folder / f"{rank}.json").write_text(json.dumps(result))
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -8,7 +8,7 @@ import torch
 from torch import float32, int32, int64
 
 import jaxtts_data as jd
-from jaxtts_data.recipes import Axis, Field, Spec
+from jaxtts_data.recipes import Axis, Field, Spec, TorchForm
 
 from ..recipes.cases import CASES
 from ..support import Lengths, clip, first, write, xtts
@@ -176,6 +176,8 @@ def test_xtts_never_gives_a_span_in_another_clip(tmp_path, prompt):
         assert [key for key, value in batch.items() if value is None] == ["cond_idxs"]
     with pytest.raises(jd.OptionError, match=f'prompt="{prompt}" that span is in another clip'):
         jd.torch.loader(batches, set_to_none="cond_lens")
+    with pytest.raises(jd.OptionError, match="set_to_none must be"):
+        jd.torch.loader(batches, set_to_none="wav")
 
 
 @pytest.mark.parametrize("only_paired", [False, True])
@@ -256,6 +258,45 @@ def test_a_users_recipe_is_trimmed_by_its_fields(labels):
         "row_flags": (torch.uint8, ()),
         **dict.fromkeys(["x_lengths", "w_lengths", "record_id"], LENGTHS),
     }
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnWithForm(Own):
+    form: object = dataclasses.field(compare=False)
+
+    def torch_form(self, corpus):
+        return self.form
+
+
+def test_a_users_recipe_has_a_form_of_its_own(labels):
+    def load(form, **options):
+        batches = jd.Batches(first(labels, 3), OwnWithForm(form), batch_size=4, epochs=1)
+        return jd.torch.loader(batches, **options)
+
+    form = TorchForm(
+        keep_int32=["w"],
+        strings={"names": "id"},
+        extras=lambda batch: {"total": [batch["y"].sum(axis=1, dtype="float32")]},
+        least_widths=lambda longest: {"x": longest["x"] + 2, "y": 1},
+        key_set_to_none=lambda asked: asked,
+        test_samples=lambda count: [[np.arange(count)]],
+    )
+    loader = load(form, set_to_none="z")
+    (batch,) = loader
+    assert (batch["w"].dtype, batch["w_lengths"].dtype, batch["z"]) == (int32, int64, None)
+    assert batch["names"] == [f"r{n}" for n in batch["record_id"]]
+    assert (batch["x"].shape, batch["x_mask"].shape, batch["y"].shape) == (
+        (3, 5, 2),
+        (3, 5),
+        (3, 3),
+    )
+    assert_equal(batch["total"], [batch["y"].sum(1).float()])
+    assert_equal(loader.dataset.load_test_samples(2), [[torch.arange(2)]])
+    assert_equal(list(load(TorchForm(as_tuple=["y", "w"]))), [(batch["y"], batch["w"].long())])
+    with pytest.raises(jd.OptionError, match=r"as_tuple names \['v'\], but its batches have \['"):
+        list(load(TorchForm(as_tuple=["y", "v"])))
+    with pytest.raises(jd.OptionError, match="must return a TorchForm"):
+        load({})
 
 
 def test_rows_merged_from_two_buckets_are_padded_to_one_width(labels):

@@ -8,6 +8,7 @@ import torch
 
 import jaxtts_data as jd
 
+from ..feed.support import threads_end
 from ..support import damage, python, xtts
 from .support import assert_equal, counted, flat, ids, ranks
 
@@ -22,23 +23,18 @@ def damaged(folder, steps, **options):
     return batches, names
 
 
-def assert_threads_end():
-    for thread in threading.enumerate():
-        if thread.name.startswith("jaxtts_data.torch"):
-            thread.join(60)
-            assert not thread.is_alive()
-
-
 def test_an_error_names_its_record_and_is_never_skipped(own_folder):
     batches, (name,) = damaged(own_folder, [(2, 1)])
     loader = jd.torch.loader(batches)
     iterator = iter(loader)
-    assert ids([next(iterator), next(iterator)]) == [batches.record_ids(n).tolist() for n in (0, 1)]
-    for again in (lambda: iterator, lambda: iterator, lambda: iter(loader)):
-        with pytest.raises(jd.DamageError, match=name):
-            next(again())
+    with threads_end():
+        assert ids([next(iterator), next(iterator)]) == [
+            list(batches.record_ids(n)) for n in (0, 1)
+        ]
+        for again in (lambda: iterator, lambda: iterator, lambda: iter(loader)):
+            with pytest.raises(jd.DamageError, match=name):
+                next(again())
     assert loader.state_dict()["step"] == 2
-    assert_threads_end()
 
 
 def test_masked_rows_are_dropped_but_never_leave_a_rank_empty(own_folder, caplog):
@@ -61,9 +57,11 @@ def test_workers_go_on_from_the_state_of_threads_and_stop_at_an_error(own_folder
     next(iterator)
     workers.load_state_dict(threads.state_dict())
     assert_equal(list(workers), list(iterator))
+    (worker,) = set(multiprocessing.active_children()) - others
     assert_equal(next(iter(workers)), next(iter(threads)))
     assert_equal(list(workers), list(threads))
     assert workers.state_dict() == threads.state_dict()
+    assert set(multiprocessing.active_children()) - others == {worker}
 
     damage(own_folder, "clip-7")
     iterator = iter(workers)
@@ -77,14 +75,14 @@ def test_workers_go_on_from_the_state_of_threads_and_stop_at_an_error(own_folder
 def test_an_unfinished_iterator_leaves_no_thread(labels, how):
     loader = jd.torch.loader(counted(labels, 99))
     iterator = iter(loader)
-    next(iterator)
-    if how == "drop":
-        del iterator
-    else:
-        loader.close() if how == "close" else iter(loader)
-        with pytest.raises(jd.OptionError, match="was closed"):
-            next(iterator)
-    assert_threads_end()
+    with threads_end():
+        next(iterator)
+        if how == "drop":
+            del iterator
+        else:
+            loader.close() if how == "close" else iter(loader)
+            with pytest.raises(jd.OptionError, match="was closed"):
+                next(iterator)
 
 
 def test_set_epoch_counts_until_the_first_batch_and_is_refused_after(labels):

@@ -1,0 +1,22 @@
+"""Ways to see what a loader leaves running."""
+
+import contextlib
+import threading
+from unittest import mock
+
+
+@contextlib.contextmanager
+def threads_end():
+    """Checks that the block starts threads, and that every one of them ends."""
+    started, start = [], threading.Thread.start
+
+    def note(thread):
+        started.append(thread)
+        start(thread)
+
+    with mock.patch.object(threading.Thread, "start", note):
+        yield
+    assert started, "No thread was started."
+    for thread in started:
+        thread.join(10)
+        assert not thread.is_alive(), thread.name
