@@ -4,6 +4,7 @@ import shutil
 import socket
 from pathlib import Path
 
+import filelock
 import pytest
 from hypothesis import settings
 
@@ -70,6 +71,18 @@ def reference():
     return Path(folder).resolve()
 
 
+@pytest.fixture
+def src(tmp_path):
+    """An empty folder for the files to convert."""
+    (tmp_path / "src").mkdir()
+    return tmp_path / "src"
+
+
+@pytest.fixture
+def dst(tmp_path):
+    return tmp_path / "dst"
+
+
 @pytest.fixture(scope="session")
 def speech_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("speech") / "corpus"
@@ -97,7 +110,12 @@ def labels(tmp_path_factory):
         jd.converters.Utterance(f"r{n}", text="x", speaker=f"s{n % 37}", language=languages[n % 16])
         for n in range(65_537)
     )
-    return support.write(tmp_path_factory.mktemp("labels") / "corpus", utterances)
+    own = tmp_path_factory.getbasetemp()
+    # Under xdist, the first worker that needs them writes them for all.
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "labels"
+    with filelock.FileLock(f"{folder}.lock"):
+        is_written = (folder / "manifest.json").exists()
+        return jd.Corpus(folder) if is_written else support.write(folder, utterances)
 
 
 @pytest.fixture(scope="session")

@@ -126,6 +126,17 @@ def damage(folder, id_):
     return flip_bit(folder, f'"id":"{id_}"'.encode())
 
 
+@contextlib.contextmanager
+def as_a_large_job():
+    """Inside this, work that picks its workers by its size gets processes, and must use them."""
+    with (
+        mock.patch("jaxtts_data.jobs.workers_for", return_value=2),
+        mock.patch("subprocess.Popen", wraps=subprocess.Popen) as started,
+    ):
+        yield
+    assert started.called
+
+
 def command(*arguments, cwd="."):
     """Runs `jaxtts-data` in this process. An error that would print a traceback is raised here."""
     line = ["jaxtts-data", *map(str, arguments)]

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from .converters.corpora import contents
 from .support import python
 
 ROOT = Path(__file__).parent.parent
+NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,7 @@ def checkout(tmp_path_factory):
     """A git repository of the working tree's package, without what builds left in it."""
     folder = tmp_path_factory.mktemp("checkout")
     for name in ("jaxtts_data", "converters"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=NO_BYTECODE)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
@@ -34,31 +36,29 @@ def succeed(*arguments, **options):
     return result.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_copy(checkout, tmp_path, source):
-    requirement = f"git+{checkout.as_uri()}"
-    if source == "wheel":
-        succeed("-m", "build", "--no-isolation", "--outdir", tmp_path, checkout)
-        (requirement,) = tmp_path.glob("*.whl")
-    site = tmp_path / "site"
-    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+def install(requirement, site):
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
     succeed("-m", "pip", "install", *offline, "--target", site, requirement)
+    names = {path.name for path in site.iterdir() if "dist-info" not in path.name}
+    assert names == {"bin", "jaxtts_data"}
+    return site
 
-    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {
-        "bin",
-        "jaxtts_data",
-    }
-    # An editable install beside this one would hide a module that was left out.
-    installed = {
-        path.relative_to(site / "jaxtts_data") for path in site.glob("jaxtts_data/**/*.py")
-    }
-    library = {
-        p.relative_to(checkout / "jaxtts_data") for p in checkout.glob("jaxtts_data/**/*.py")
-    }
-    assert installed == library | {
-        p.relative_to(checkout) for p in checkout.glob("converters/**/*.py")
-    }
-    assert (site / "jaxtts_data/py.typed").exists()
+
+def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(checkout, tmp_path):
+    # Through the link, this is the layout that is installed.
+    expected = contents(shutil.copytree(checkout / "jaxtts_data", tmp_path / "expected"))
+    assert {"py.typed", "converters/__init__.py"} < expected.keys()
+    succeed("-m", "build", "--no-isolation", "--outdir", tmp_path, checkout)
+    (wheel,) = tmp_path.glob("*.whl")
+    site = install(wheel, tmp_path / "site")
+    from_git = install(f"git+{checkout.as_uri()}", tmp_path / "from_git")
+    assert contents(from_git / "bin") == contents(site / "bin")
+    # An editable install beside these would hide a module that was left out.
+    for installed in (site, from_git):
+        found = contents(installed / "jaxtts_data")
+        assert {name for name in expected if name.endswith((".py", ".pyi"))} < found.keys()
+        assert "py.typed" in found
+        assert found.items() <= expected.items()
 
     elsewhere = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
     where = succeed("-c", "import jaxtts_data.converters as c; print(c.__file__)", **elsewhere)

@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
 
 from ..support import MAIN, command
 
@@ -62,6 +63,26 @@ CLIPS = (
     Clip(4, "26", "Ça a l'air naïf; très bien."),
     Clip(5, "26", 'And here it ends."'),
 )
+IDS = ["a", "A", "dir/b.1", "../up", "con:?", "é"]
+
+
+def varied_rows():
+    """`CLIPS` with awkward ids, and with and without text, audio and arrays."""
+    for id, clip in zip(IDS, CLIPS, strict=True):
+        yield Utterance(
+            id,
+            text=clip.text if clip.number else "",
+            speaker=clip.speaker,
+            audio=clip.audio if clip.number < 5 else None,
+            sample_rate=RATE,
+            arrays={"pitch": np.array([np.nan, clip.number])} if clip.number % 2 else {},
+            fields={"start": [1, "x", 2.5, None, {"k": [1]}, True][clip.number], "file_name": "f"},
+        )
+
+
+def write_varied(dst):
+    write(varied_rows(), dst, metadata={"phones": ["a"]}, shared={"tags/a b": np.eye(2)})
+    return dst
 
 
 def convert(src, dst=None, **options):

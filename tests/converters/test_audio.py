@@ -13,6 +13,7 @@ import soxr
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
+from .. import support
 from .corpora import RATE, column, encoded, noise, pcm, put, write
 
 TONE = (0.5 * np.sin(np.arange(3 * RATE) * 0.1)).astype(np.float32)
@@ -183,3 +184,64 @@ def test_long_recordings_are_cut_into_equal_pieces(format, tmp_path):
     assert summary.notes == {"cut_into_pieces": 1, "not_cut_because_of_text_or_arrays": 1}
     with pytest.raises(jd.InputError, match="2 duplicate_id"):
         write(rows, tmp_path / "cut", piece_seconds=20, append=True)
+
+
+def test_no_decoder_calls_back_into_python_where_ctrl_c_would_be_dropped(tmp_path):
+    samples, called = noise(0, 9000), []
+    headerless = bytearray(encoded(samples, "WAV"))
+    headerless[40:44] = bytes(4)
+    sources = [encoded(samples, "flac"), encoded(samples, "wav"), bytes(headerless)]
+    utterances = [Utterance(str(n), audio=data) for n, data in enumerate(sources)]
+    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
+    try:
+        corpus = support.write(tmp_path / "c", utterances, codec="flac")
+        stored = [record["audio"] * 32768 for record in corpus]
+        jd.converters.export(corpus, tmp_path / "wav")
+        jd.converters.export(corpus, tmp_path / "flac", audio_format="flac")
+        jd.converters.preview(corpus)
+        ours = len(called)
+        encoded(samples, "wav")
+    finally:
+        sys.setprofile(None)
+    callbacks = [n for n, name in enumerate(called) if name.startswith("vio_")]
+    assert min(callbacks) >= ours
+    np.testing.assert_array_equal(stored, [samples] * 3)
+
+
+def test_float32_keeps_loud_and_fine_samples_and_16_bits_say_what_they_lose(tmp_path):
+    samples = np.array([1.5, -2, 1e-7, 0.25], np.float32)
+    loud = [Utterance("a", audio=encoded(samples, "wav", "FLOAT"))]
+    assert not jd.converters.write(loud, tmp_path / "a", codec="float32", workers=0).notes
+    np.testing.assert_array_equal(jd.Corpus(tmp_path / "a")[0]["audio"], samples)
+    notes = jd.converters.write(loud, tmp_path / "b", workers=0).notes
+    assert list(notes) == ["clipped", "rounded_to_16_bits"]
+
+
+def test_advice_for_long_audio_fits_the_case(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxtts_data.converters.limits.CLIP_SAMPLES", 20_000)
+    src = tmp_path / "src"
+    src.mkdir()
+    soundfile.write(src / "long.wav", noise(0, 48_000), 16_000)
+    (src / "long.txt").write_text("A whole chapter.")
+    with pytest.raises(jd.InputError, match=r"--format audio --transcripts ignore$"):
+        jd.converters.convert(src, tmp_path / "a", piece_seconds=1, workers=0)
+    options = {"format": "audio", "transcripts": "ignore", "workers": 0}
+    with pytest.raises(jd.InputError, match="Pieces of 2 s are still too long"):
+        jd.converters.convert(src, tmp_path / "a", piece_seconds=2, **options)
+    assert jd.converters.convert(src, tmp_path / "a", piece_seconds=1, **options).records == 3
+
+
+@pytest.mark.parametrize("appending", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_piece_never_gets_the_id_of_another_record(order, appending, tmp_path):
+    first, second = [support.clip(0, 3, id="a", text=""), support.clip(1, 0.5, id="a#0001")][
+        ::order
+    ]
+    if appending:
+        support.write(tmp_path, [first], piece_seconds=1)
+    utterances = [second, support.clip(2)] if appending else [first, second]
+    corpus = support.write(tmp_path, utterances, piece_seconds=1, append=appending)
+    assert corpus.column("id").to_pylist().count("a#0001") == 1
+    assert [(entry["id"], entry["reason"]) for entry in corpus.rejected()] == [
+        (second.id, "duplicate_id")
+    ]

@@ -19,7 +19,8 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
 from ..files.conftest import gcs  # noqa: F401
-from .corpora import COMMAND, column, contents, convert, noise, put, put_lines, run
+from ..support import command
+from .corpora import COMMAND, column, contents, convert, noise, put, put_lines
 
 # The `dask` command, unable to listen on or call anything but 127.0.0.1.
 DASK = """
@@ -38,7 +39,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 class Cluster(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
-        self.folder = folder
+        self.folder, self.workers = folder, []
         file = folder / "scheduler.json"
         self.scheduler = self._start("", "scheduler", "--port", 0, "--scheduler-file", file)
         wait_for(lambda: file.exists() and file.read_text().endswith("}"), self.scheduler)
@@ -46,7 +47,7 @@ class Cluster(contextlib.ExitStack):
 
     def worker(self, setup=""):
         options = ["--no-nanny", "--nthreads", 1, "--local-directory", self.folder]
-        return self._start(setup, "worker", self.address, *options)
+        self.workers.append(self._start(setup, "worker", self.address, *options))
 
     def _start(self, setup, *arguments):
         line = [sys.executable, "-c", DASK % setup, *map(str, arguments), *LOOPBACK]
@@ -81,8 +82,9 @@ def rows():
     return [Utterance("a", text="x")]
 
 
-def test_a_killed_worker_changes_no_byte(cluster, src, dst, tmp_path):
-    workers = [cluster.worker(), cluster.worker()]
+def test_a_killed_worker_changes_no_byte(shared_cluster, src, dst, tmp_path):
+    cluster = shared_cluster
+    cluster.worker()  # One of the two is left for the other tests.
     put(src / "clip.wav", noise(0, 2_200_000))
     wait = (
         f"echo $$ > {src}/pid; while [ -e {src}/hold ]; do sleep 0.05; done; cat {src}/clip.wav |"
@@ -99,7 +101,7 @@ def test_a_killed_worker_changes_no_byte(cluster, src, dst, tmp_path):
             above = {
                 parent.pid for parent in psutil.Process(int((src / "pid").read_text())).parents()
             }
-            (busy,) = (worker for worker in workers if worker.pid in above)
+            (busy,) = (worker for worker in cluster.workers if worker.pid in above)
             busy.kill()
             busy.wait()
         finally:
@@ -164,7 +166,7 @@ def test_no_worker_one_without_the_package_and_a_lost_scheduler(cluster, dst):
         jd.converters.write(losing(), dst, scheduler=cluster.address)
 
 
-def test_workers_upload_to_a_bucket(gcs, cluster, tmp_path):  # noqa: F811
+def test_workers_upload_to_an_object_store(gcs, cluster, tmp_path):  # noqa: F811
     cluster.worker()
     jd.converters.write(rows(), "gs://my-bucket/c", scheduler=cluster.address)
     jd.converters.write(rows(), tmp_path / "local")
@@ -176,7 +178,7 @@ def test_an_unreachable_scheduler_and_wrong_options(src, dst):
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        failed = run("convert", src, dst, "--scheduler", address)
+        failed = command("convert", src, dst, "--scheduler", address)
     assert (failed.returncode, "Traceback" in failed.stderr) == (1, False)
     assert f"No Dask scheduler answered at {address}" in failed.stderr
     assert not dst.exists()

@@ -32,7 +32,10 @@ from .corpora import (
 DIE_AT_EACH_RENAME = """
 import itertools, os, shutil, signal, sys
 from jaxtts_data.cli import main
-from jaxtts_data.converters import attach, convert  # Imported once, and not in every child.
+# Imported once, and not in every child. pyarrow imports pandas, where it can, at its first array.
+from jaxtts_data.converters import attach, convert
+import pyarrow
+pyarrow.array([0])
 
 before = sys.argv.pop(1)
 for last in itertools.count(1):

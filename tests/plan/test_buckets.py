@@ -1,5 +1,6 @@
 import itertools
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
 
-from ..support import Lengths, clip, drawn, first, write
+from ..support import Lengths, drawn, first, write
 
 
 def plan(labels, frames, tokens=None, multiple=1, **options):
@@ -213,15 +215,20 @@ def test_real_lengths_without_limits_pad_near_the_optimum(
 def real_corpora(real_lengths, tmp_path_factory):
     """Real durations, as silence at 1,000 Hz in FLAC: small files. Plans need lengths alone."""
 
-    def clips(rows):
-        for n, row in enumerate(rows):
-            silence = np.zeros(round(float(row[0]) * 1000), np.int16)
-            yield clip(n, 0, audio=silence, sample_rate=1000, text=row[2] if row[2:] else "a")
+    def corpus(name, lines):
+        counts = Counter((round(float(x[0]) * 1000), x[2] if x[2:] else "a") for x in lines)
+        silences = (
+            Utterance(str(n), text=text, audio=np.zeros(samples, np.int16), sample_rate=1000)
+            for n, (samples, text) in enumerate(counts)
+        )
+        # Most of LibriTTS's durations recur. Each is written once, and joined as often as it does.
+        once = write(tmp_path_factory.mktemp(name), silences, codec="flac", language="en")
+        times = np.array(list(counts.values()))
+        joined = jd.Corpus.concat([once.select(times > n) for n in range(times.max())])
+        assert len(joined) == len(lines)
+        return joined
 
-    folder = tmp_path_factory.mktemp("real")
-    return {
-        name: write(folder / name, clips(rows), codec="flac") for name, rows in real_lengths.items()
-    }
+    return {name: corpus(name, lines) for name, lines in real_lengths.items()}
 
 
 @pytest.mark.parametrize(
