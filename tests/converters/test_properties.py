@@ -1,6 +1,7 @@
 """Mutated manifests and audio give a right corpus or a clear message, and lose no row."""
 
 import csv
+import re
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ JUNK = st.sampled_from(
     [b'"', b"|", b"\t", b",", b"\n", b"\0", b"\xff", b"{", b"]", b"-", b"/", b" ", b"e999", b""]
 )
 EDITS = st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 12), JUNK), min_size=1, max_size=3)
+WITH_HEADERS = (layouts.coqui, layouts.table, layouts.audiofolder, layouts.commonvoice)
 WORDS = st.text("ab \"',;\\#é\u2028", min_size=1, max_size=8).map(str.strip).filter(bool)
 
 
@@ -36,33 +38,54 @@ def edited(data, edits):
     return data
 
 
-@pytest.mark.parametrize("layout", layouts.ALL)
+@pytest.mark.parametrize("layout", layouts.WITH_FILES)
 @settings(max_examples=8)
-@given(edits=EDITS, which=st.integers(0, 9))
-def test_mutated_manifests(layout, edits, which):
+@given(edits=EDITS, which=st.integers(0, 9), place=st.integers(0, 9))
+def test_one_mutated_line_costs_no_other_clip(layout, edits, which, place):
     with scratch() as src:
         layout(src, CLIPS)
         files = layouts.text_files(src)
         file = files[which % len(files)]
-        put(file, edited(file.read_bytes(), edits))
+        lines = file.read_bytes().splitlines()
+        place %= len(lines)
+        is_header = place == 0 and layout in WITH_HEADERS
+        lines[place] = edited(lines[place], edits)
+        put(file, b"\n".join(lines) + b"\n")
+        summary = message = None
         try:
             corpus, summary = convert(src, format=layout.__name__)
         except jd.InputError as error:
             message = str(error)
-        else:
-            message = None
-    if message is not None:
-        assert len(message.split()) > 5
-        return
-    if "damaged_archive" in summary.rejected:
-        return  # It stands for all the rows that follow it.
-    # An edit reaches two rows at most. The others must come through, and the rest be accounted for.
-    texts = column(corpus, "text")
-    intact = sum(clip.text in texts for clip in CLIPS)
-    assert summary.rejected or intact >= len(CLIPS) - 2 * len(edits)
-    assert len(corpus) + sum(summary.rejected.values()) + sum(summary.notes.values()) >= len(
-        CLIPS
-    ) - len(edits)
+        if is_header and message is not None:
+            assert file.name in message or f"is not in the format {layout.__name__}" in message
+            return
+        if is_header:
+            assert len(corpus) + sum(summary.rejected.values()) >= len(CLIPS)
+            return
+        if message is not None:
+            # Only bytes or quotes that could be read in two ways may stop the whole conversion.
+            assert re.search(rf"{re.escape(file.name)}.*--(encoding|quoting)", message)
+            return
+        stored = {(record["text"], pcm(record).tobytes()) for record in corpus}
+        assert sum((clip.text, clip.audio.tobytes()) not in stored for clip in CLIPS) <= 1
+        if len(corpus) < len(CLIPS):
+            assert summary.rejected or summary.notes or summary.warnings
+
+
+@settings(max_examples=16)
+@given(edits=EDITS)
+def test_a_mutated_tar_loses_nothing_in_silence(edits):
+    with scratch() as src:
+        layouts.webdataset(src, CLIPS)
+        (tar,) = layouts.text_files(src)
+        # The first clip's two members lie before this offset, and must always come through.
+        data, spared = tar.read_bytes(), 4096
+        put(tar, data[:spared] + edited(data[spared:], edits))
+        corpus, summary = convert(src, format="webdataset")
+        assert corpus[0]["text"] == CLIPS[0].text
+        np.testing.assert_array_equal(pcm(corpus[0]), CLIPS[0].audio)
+        if "damaged_archive" not in summary.rejected:  # It stands for all the clips after it.
+            assert len(corpus) + sum(summary.rejected.values()) >= len(CLIPS)
 
 
 @given(
