@@ -1,4 +1,4 @@
-"""One host of a small pod, as a script: host.py JOB CORPUS FOLDER INDEX COUNT PORT."""
+"""One host of a small pod, as a script: host.py CORPUS FOLDER INDEX COUNT PORT."""
 
 import functools
 import hashlib
@@ -52,11 +52,12 @@ def row_hashes(batch):
     return {place: state.hexdigest() for place, state in hashes.items()}
 
 
-def train(corpus, folder, workers=0, die_at=None):
+def train(corpus, folder, say, workers=0, die_at=None):
     import train_flax
 
     def on_step(step, batch, loss):
-        say(step=step, rows=row_hashes(batch), loss=float(loss))
+        rows = {str(place): digest for place, digest in row_hashes(batch).items()}
+        say(step=step, rows=rows, loss=float(loss))
         if step == die_at:
             while not (folder / "4").is_dir():
                 time.sleep(0.05)
@@ -66,7 +67,7 @@ def train(corpus, folder, workers=0, die_at=None):
     say(evaluation=train_flax.train(corpus, folder, **sizes, workers=workers, on_step=on_step))
 
 
-def meshes(corpus, folder):
+def meshes(corpus):
     batches = jd.Batches(corpus, RECIPE, batch_size=8)
     devices = np.array(jax.devices()).reshape(2, 2)
     layouts = {
@@ -102,15 +103,9 @@ def meshes(corpus, folder):
         say(mismatch="state", error=str(error))
 
 
-JOBS = {
-    "train": train,
-    "train until killed": functools.partial(train, die_at=6),
-    "train with a worker": functools.partial(train, workers=1),
-    "meshes": meshes,
-}
-
 if __name__ == "__main__":
-    job, corpus, folder, index, count, port = sys.argv[1:]
-    if int(count) > 1:
-        join(int(index), int(count), port)
-    JOBS[job](jd.Corpus(corpus), Path(folder))
+    corpus, folder, index, count, port = sys.argv[1:]
+    jax.config.update("jax_disable_most_optimizations", True)
+    join(int(index), int(count), port)
+    meshes(jd.Corpus(corpus))
+    train(jd.Corpus(corpus), Path(folder), say, die_at=6)

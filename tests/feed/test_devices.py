@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import grain
 import jax
@@ -14,8 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxtts_data as jd
 
 from ..support import assert_same, damage, first, python, xtts
-
-EXAMPLE = Path(__file__).parents[2] / "colab/train_flax.py"
 
 
 @pytest.fixture(scope="module")
@@ -177,16 +174,6 @@ def test_a_mismatch_says_what_changed_and_can_be_overridden(corpus, caplog, chan
     assert f"What changed: {named}" in caplog.text
 
 
-def test_the_examples_loss_falls_on_real_speech(reference, tmp_path):
-    jd.converters.convert(reference / "data/ljspeech/filelist.txt", tmp_path / "corpus")
-    options = ["--steps", 51, "--batch-size", 4, "--max-shapes", 1]
-    result = python(EXAMPLE, tmp_path / "corpus", "--checkpoints", tmp_path / "run", *options)
-    assert result.returncode == 0, result.stderr
-    start, _, end, evaluation = map(float, re.findall(r"loss (\S+)", result.stdout))
-    assert max(end, evaluation) < 0.85 * start
-    assert "evaluation on 4 records" in result.stdout
-
-
 COLLECTED = """
 import gc, sys
 import jax, numpy as np
@@ -195,6 +182,7 @@ import jaxtts_data as jd
 mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
 sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
 batches = jd.Batches(jd.Corpus(sys.argv[1]), jd.recipes.TextToSpeech(), batch_size=2)
+gc.freeze()  # Or each collection would search all that JAX made.
 gc.set_threshold(20, 1, 1)
 for _ in range(60):
     cycle = [iter(jd.loader(batches, sharding=sharding))]

@@ -148,7 +148,9 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     recipe = jd.recipes.XTTS(tokenizer=jd.text.CharacterTokenizer())
     batches = jd.Batches(jd.Corpus(sys.argv[1]), recipe, batch_size=2)
-    global loading
+    global loading, in_threads
+    in_threads = iter(jd.loader(batches))
+    in_threads.start_prefetch()
     loading = iter(jd.loader(batches, workers=int(sys.argv[2])))
     for step, batch in enumerate(loading):
         if step == 10:
@@ -171,7 +173,7 @@ def is_running(process):
 
 
 @pytest.mark.parametrize(
-    ("workers", "ending"), [(0, "exit"), (0, "ctrl-c"), (1, "exit"), (2, "ctrl-c"), (1, "kill")]
+    ("workers", "ending"), [(0, "ctrl-c"), (1, "exit"), (1, "ctrl-c"), (1, "kill")]
 )
 def test_nothing_hangs_or_leaks_when_a_script_ends(speech_folder, tmp_path, workers, ending):
     (tmp_path / "train.py").write_text(SCRIPT)

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import pytest
@@ -15,13 +14,19 @@ import jaxtts_data as jd
 from . import host
 
 
-def run(job, corpus, folder, count, status=0):
-    """Returns what each host said."""
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    return tmp_path_factory.mktemp("pod") / "checkpoints"
+
+
+@pytest.fixture(scope="module")
+def said(speech_folder, checkpoints):
+    """What each of two hosts said. They try several meshes, and then train until killed."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     lines = [
-        [sys.executable, host.__file__, job, corpus, folder, n, count, port] for n in range(count)
+        [sys.executable, host.__file__, speech_folder, checkpoints, n, 2, port] for n in (0, 1)
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     hosts = [subprocess.Popen(list(map(str, line)), **pipes) for line in lines]
@@ -30,33 +35,32 @@ def run(job, corpus, folder, count, status=0):
     finally:
         for process in hosts:
             process.kill()
-    assert status in [process.returncode for process in hosts], outputs
-    assert status or not any(process.returncode for process in hosts), outputs
+    assert -signal.SIGKILL in [process.returncode for process in hosts], outputs
     return [[json.loads(x[2:]) for x in out.splitlines() if x.startswith("@ ")] for out in outputs]
 
 
-def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(speech_folder, tmp_path):
-    ((*whole, evaluation),) = run("train", speech_folder, tmp_path / "whole", 1)
-    first, second = run("train until killed", speech_folder, tmp_path / "pod", 2, -signal.SIGKILL)
-    ((*resumed, resumed_evaluation),) = run(
-        "train with a worker", speech_folder, tmp_path / "pod", 1
-    )
+def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(
+    said, checkpoints, corpus, tmp_path, quick_compiling
+):
+    def train_here(folder, workers):
+        lines = []
+        host.train(corpus, folder, lambda **line: lines.append(line), workers)
+        return lines
+
+    first, second = ([line for line in lines if "loss" in line] for lines in said)
+    *whole, evaluation = train_here(tmp_path, workers=0)
+    *resumed, resumed_evaluation = train_here(checkpoints, workers=1)
 
     assert (set(first[0]["rows"]), set(second[0]["rows"])) == ({"0", "1"}, {"2", "3"})
     pod = [{**a, "rows": a["rows"] | b["rows"]} for a, b in zip(first, second, strict=False)]
     assert len(pod) >= 6
-    assert [said["step"] for said in resumed] == list(range(4, 10))
-    for said in pod + resumed:
-        assert said["rows"] == whole[said["step"]]["rows"]
-        assert said["loss"] == pytest.approx(whole[said["step"]]["loss"], rel=1e-4)
+    assert [line["step"] for line in resumed] == list(range(4, 10))
+    for line in pod + resumed:
+        assert line["rows"] == whole[line["step"]]["rows"]
+        assert line["loss"] == pytest.approx(whole[line["step"]]["loss"], rel=1e-4)
     assert resumed_evaluation["evaluation"] == pytest.approx(evaluation["evaluation"], rel=1e-4)
     assert evaluation["evaluation"]["records"] == 7
     assert whole[-1]["loss"] < whole[0]["loss"]
-
-
-@pytest.fixture(scope="module")
-def said(speech_folder):
-    return run("meshes", speech_folder, Path(), 2)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """One rank of a real run: `python ranks.py CORPUS FOLDER`, with torchrun's variables set."""
 
+import gc
 import json
 import os
 import sys
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import jax
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
 from torch.nn.parallel import DistributedDataParallel
 
 import jaxtts_data as jd
@@ -29,7 +29,7 @@ def with_ddp(batches):
 
 
 def with_accelerate(batches, folder):
-    accelerator = Accelerator(cpu=True)
+    accelerator = accelerate.Accelerator(cpu=True)
     model = torch.nn.Linear(8, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     loader = jd.torch.loader(batches, device=accelerator.device)
@@ -47,7 +47,7 @@ def with_accelerate(batches, folder):
 
 def with_schedule(batches, *, sized_from_loader=True, prepare_loader=True, **options):
     """The learning rate after each step of an epoch, or the refusal."""
-    accelerator = Accelerator(cpu=True, **options)
+    accelerator = accelerate.Accelerator(cpu=True, **options)
     model = torch.nn.Linear(8, 1)
     optimizer = torch.optim.SGD(model.parameters(), 1.0)
     loader = jd.torch.loader(batches)
@@ -85,13 +85,14 @@ def main(corpus, folder):
     store = torch.distributed.FileStore(str(folder / "store"), 2)
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
     result = {"ddp": with_ddp(batches), "accelerate": with_accelerate(batches, folder)}
-    split = DataLoaderConfiguration(split_batches=True)
+    plain = jd.Batches(corpus, jd.recipes.TextToSpeech(), batch_size=8, max_shapes=1, epochs=1)
+    split = accelerate.DataLoaderConfiguration(split_batches=True)
     result["schedules"] = {
-        "default": with_schedule(batches),
-        "loader not prepared": with_schedule(batches, prepare_loader=False),
-        "split": with_schedule(batches, dataloader_config=split),
-        "unlinked": with_schedule(batches, step_scheduler_with_optimizer=False),
-        "fixed length": with_schedule(batches, sized_from_loader=False),
+        "default": with_schedule(plain),
+        "loader not prepared": with_schedule(plain, prepare_loader=False),
+        "split": with_schedule(plain, dataloader_config=split),
+        "unlinked": with_schedule(plain, step_scheduler_with_optimizer=False),
+        "fixed length": with_schedule(plain, sized_from_loader=False),
     }
     try:
         iter(too_early)
@@ -105,6 +106,9 @@ def main(corpus, folder):
 
 
 if __name__ == "__main__":
+    import accelerate  # Here, so that a worker does not wait for it.
+
+    gc.freeze()
     # The script ends in the middle of an epoch: of threads on rank 0, and of a worker on rank 1.
     unfinished = main(sys.argv[1], Path(sys.argv[2]))
     next(unfinished)
