@@ -15,6 +15,11 @@ from jaxtts_data.feed.prefetching import Prefetcher
 from jaxtts_data.feed.workers import Workers
 from jaxtts_data.stream.batches import Batches
 
+# Taking a batch starts the placing of another, which holds the GIL just when the training loop
+# wants it to start its step. On two busy cores, `step(next(stream))` with 16 rows of XTTS took
+# about 6 ms to return without this pause, and under 1 ms with it.
+_PLACING_PAUSE_SECONDS = 0.002
+
 
 def loader(
     batches: Batches,
@@ -144,7 +149,9 @@ class LoaderIterator(grain.DataLoaderIterator):
         self._running.callback(loaded.close)
         if place := settings.placer:
             # One more thread takes the loaded batches in order, and keeps two on the devices.
-            self._prefetcher = Prefetcher(lambda _: place(next(loaded)), steps, threads=1)
+            self._prefetcher = Prefetcher(
+                lambda _: place(next(loaded)), steps, threads=1, pause=_PLACING_PAUSE_SECONDS
+            )
             self._running.callback(self._prefetcher.close)
         if workers:
             # The last callback runs first, so no thread is left waiting for a worker.
