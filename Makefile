@@ -8,8 +8,13 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
 
+# Or each process that the tests start compiles this package again, and in .venv-colab JAX too.
+export PYTHONDONTWRITEBYTECODE :=
+# Two processes fill two cores, so the threads of NumPy and torch would only wait for each other.
+PYTEST = OMP_NUM_THREADS=1 $(1)/bin/pytest -n 2 --dist worksteal
+
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope $(ARGS)
+	$(call PYTEST,$(VENV)) $(ARGS)
 
 # Checks against the real thing, each in an environment of its own.
 test-real: test-colab test-trainers
@@ -19,8 +24,6 @@ NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
 LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/feed/test_example.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
-# The environments are installed uncompiled, so Python must keep the modules that it compiles.
-test-colab: export PYTHONDONTWRITEBYTECODE :=
 # The recipes notebook needs torch, so it runs on the Python and the torch that the other tests use.
 test-colab:
 	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
@@ -30,24 +33,28 @@ test-colab:
 	bash tests/real/colab/setup.sh $(PYTHON) .venv-colab-torch torch==2.13.0
 	.venv-colab-torch/bin/python $(COLAB_TESTS) -k recipes
 
+# This environment has tokenizers 0.x. The cases that need 1.x are left to `make test`.
 test-trainers:
 	bash tests/real/trainers/setup.sh .venv-trainers
-	.venv-trainers/bin/pytest tests/real/trainers tests/text/test_other_libraries.py
+	.venv-trainers/bin/pytest tests/real/trainers tests/text/test_other_libraries.py \
+		-k "not (test_other_libraries.py and compiled)"
 
-# These two make their environments anew, and leave out what needs torch.
+# These two make their environments anew, and leave out what needs torch. They lack the other
+# packages of the dev extra too, so their tests may skip.
+test-newest test-oldest: export CI :=
 WITHOUT_TORCH := -k "not torch" --ignore tests/torch --ignore tests/converters/test_libraries.py
 
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python -m pip install --quiet -e ".[test]"
-	.venv-newest/bin/pytest -n 2 --dist loadscope $(WITHOUT_TORCH) $(ARGS)
+	$(call PYTEST,.venv-newest) $(WITHOUT_TORCH) $(ARGS)
 
 # Every core dependency is held at its lower bound, which takes in the 0.x line of tokenizers.
 test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
 	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/bounds.txt -e ".[test]"
-	.venv-oldest/bin/pytest -n 2 --dist loadscope $(WITHOUT_TORCH) $(ARGS)
+	$(call PYTEST,.venv-oldest) $(WITHOUT_TORCH) $(ARGS)
 
 notebooks: $(VENV)/.dev
 	$(BIN)/python colab/run_notebooks.py $(ARGS)

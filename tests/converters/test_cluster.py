@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import dask
+import distributed  # noqa: F401 (its settings must be there before a test changes one)
 import psutil
 import pytest
 

@@ -196,10 +196,7 @@ def test_credentials_sign_each_request(gcs, url, monkeypatch):
             raise exceptions.DefaultCredentialsError("None here")
         return types.SimpleNamespace(before_request=sign), None
 
-    def importing(name, real=client._import):
-        return types.SimpleNamespace(default=default) if name == "google.auth" else real(name)
-
-    monkeypatch.setattr(client, "_import", importing)
+    monkeypatch.setattr("google.auth.default", default)
     monkeypatch.setattr(client, "_ENDPOINT", gcs.url)
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")
     monkeypatch.delenv("JAXTTS_GCS_ANONYMOUS")

@@ -1,10 +1,8 @@
-"""Converting into a bucket gives the files of a local conversion, however it is interrupted."""
+"""Converting into an object store gives the files of a local conversion, even if interrupted."""
 
 import itertools
-import os
 import re
 import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,7 +13,7 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
 from ..converters.corpora import COMMAND, column, contents, noise, put, put_lines, write
-from ..support import python
+from ..support import command, ours
 from .emulator import BUCKET, Object
 
 URL = f"gs://{BUCKET}/c"
@@ -150,15 +148,15 @@ def test_what_is_there_is_never_harmed(gcs):
         assert {name: stored.data for name, stored in gcs.objects.items()} == before
 
 
-def test_the_examples_of_the_manual(gcs, tmp_path):
+def test_the_examples_of_the_manual(gcs, tmp_path, monkeypatch, capfd, caplog):
     page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
-    jd.converters.synthesize(tmp_path / "LJSpeech-1.1", 40)
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for line in re.findall(r"^jaxtts-data .*", page, re.MULTILINE):
-        subprocess.run(line.split(), cwd=tmp_path, env=env, check=True, capture_output=True)
-    script = "\n".join(re.findall(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
-    result = python("-W", "error", "-c", script, cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
+    monkeypatch.chdir(tmp_path)
+    jd.converters.synthesize("LJSpeech-1.1", 40)
+    for line in re.findall(r"^jaxtts-data (.*)", page, re.MULTILINE):
+        result = command(*line.split())
+        assert result.returncode == 0, result.stderr
+    exec("\n".join(re.findall(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)), {})
+    assert (ours(capfd.readouterr().err), caplog.messages) == ("", [])
     assert (tmp_path / "exported/metadata.jsonl").exists()
 
 
