@@ -31,11 +31,11 @@ def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
     `unknown` marks the records with id 0 or 1, for a recipe whose original keeps those for padding
     and "unknown". It does not apply to a Hugging Face tokenizer: T5 ends every text with 1.
     """
-    corpus, adapter = tokens._corpus, tokens._adapter
+    corpus, adapter = tokens.corpus, tokens.adapter
     mask, reserved = tokens.reserved, adapter.reserved_ids
     if unknown is not None and not adapter.is_hugging_face:
         mask, reserved = mask | (unknown & (tokens.lengths > 0)), reserved | {0, 1}
-    first = tokens.error(int(tokens.failed.argmax())) if tokens.failed.any() else ""
+    first_error = tokens.error(int(tokens.failed.argmax())) if tokens.failed.any() else ""
     return [
         Rule(
             "blank_text", tokens.blank, "without text", "Convert the corpus with its transcripts."
@@ -44,7 +44,7 @@ def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
             "untokenizable",
             tokens.failed,
             "with text that the tokenizer refuses",
-            first or "",
+            first_error or "",
             detail=functools.partial(refused_characters, corpus, adapter),
         ),
         Rule(
@@ -58,6 +58,7 @@ def text_rules(tokens: Tokens, unknown: Array | None = None) -> list[Rule]:
 
 
 def lacking(corpus: Corpus, array: str) -> Rule:
+    """The records that do not have this array."""
     return Rule(f"no_{array}", ~corpus.view.has(array), f"without the array {array!r}")
 
 
@@ -71,15 +72,18 @@ def eligible(corpus: Corpus, arrays: Sequence[str], rules: Sequence[Rule]) -> Ar
 
 
 def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:
-    """Returns which records no rule applies to, and the rules cut down to their first matches."""
+    """Returns a mask of the records that no rule applies to, and the rules that apply to some.
+
+    A record that several rules apply to stays in the mask of the first alone, to be counted once.
+    """
     left = np.ones(size, bool)
-    firsts = []
+    applied = []
     for rule in rules:
         mask = left & rule.mask
         if mask.any():
-            firsts.append(replace(rule, mask=mask))
+            applied.append(replace(rule, mask=mask))
             left &= ~mask
-    return left, firsts
+    return left, applied
 
 
 def nothing_fits(what: str, rules: Sequence[Rule]) -> str:

@@ -62,14 +62,14 @@ class Tokens:
     """
 
     def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer) -> None:
-        self._adapter = Adapter(tokenizer)
-        self._corpus = corpus
+        self.adapter = Adapter(tokenizer)
+        self.corpus = corpus
         fingerprint, tables = fingerprint_of(tokenizer), {}
         for folder in {part.folder for part in corpus.view.parts}:
             wanted = np.zeros(len(folder), bool)
             for part in (part for part in corpus.view.parts if part.folder is folder):
                 wanted[slice(None) if part.positions is None else part.positions] = True
-            tables[folder] = _Table(folder, self._adapter, fingerprint, wanted)
+            tables[folder] = _Table(folder, self.adapter, fingerprint, wanted)
         self._tables = tables
 
         def column(name: str) -> Array:
@@ -85,14 +85,14 @@ class Tokens:
         self.fingerprint = digest(self.lengths, column("crc"))
 
     def __len__(self) -> int:
-        return len(self._corpus)
+        return len(self.corpus)
 
     def __getitem__(self, position: int) -> Array:
-        folder, row = self._corpus.view.locate(position)
+        folder, row = self.corpus.view.locate(position)
         return self._tables[folder].ids(row)
 
     def error(self, position: int) -> str | None:
-        folder, row = self._corpus.view.locate(position)
+        folder, row = self.corpus.view.locate(position)
         message: str | None = self._tables[folder].table["error"][row].as_py()
         return message
 

@@ -52,6 +52,11 @@ class DLASTokenizer:
         object.__setattr__(self, "form", form)
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        """The step after `clean`, which turns cleaned text into ids."""
+        return self._vocabulary
+
+    @property
     def vocab_size(self) -> int:
         """The largest id plus one. The model's start token is not counted."""
         return self._vocabulary.size

@@ -43,8 +43,14 @@ def too_long() -> UnsupportedTextError:
     )
 
 
+def has_abbreviation(text: str, words: Mapping[str, str], ending: str) -> bool:
+    """Whether a key of `words` starts a word of the text, and the pattern `ending` follows it."""
+    return bool(words and re.search(rf"\b(?:{'|'.join(words)}){ending}", text, re.IGNORECASE))
+
+
 def expand_abbreviations(text: str, words: Mapping[str, str], ending: str = r"\.") -> str:
-    if words and re.search(rf"\b(?:{'|'.join(words)}){ending}", text, re.IGNORECASE):
+    """With `{"dr": "doctor"}`, "dr. lane" becomes "doctor lane"."""
+    if has_abbreviation(text, words, ending):
         for short, word in words.items():
             text = re.sub(rf"\b{short}{ending}", word, text, flags=re.IGNORECASE)
     return text

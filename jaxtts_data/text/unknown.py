@@ -14,7 +14,7 @@ from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 _SAMPLE_RECORDS = 200
-_PIECE_RECORDS = 65_536
+_RECORDS_AT_ONCE = 65_536
 _MOST_NAMED = 40
 
 
@@ -31,7 +31,7 @@ def unknown_characters(
     @functools.cache
     def is_unknown(text: str, language: str) -> bool:
         if isinstance(tokenizer, DLASTokenizer | XTTSTokenizer):  # It is cleaned already.
-            return not reserved.isdisjoint(tokenizer._vocabulary.encode(text))
+            return not reserved.isdisjoint(tokenizer.vocabulary.encode(text))
         return not reserved.isdisjoint(adapter.attempt(text, language)[0].tolist())
 
     found = Counter[str]()
@@ -66,14 +66,15 @@ def _texts(corpus: Corpus, positions: Array) -> Iterator[tuple[str, str]]:
     """The first few records' texts and languages, without holding a whole column."""
     wanted = defaultdict(list)
     for position in positions[:_SAMPLE_RECORDS]:
-        folder, row = corpus.view.locate(int(position))
-        wanted[folder].append(row)
-    for folder, rows in wanted.items():
+        folder, place = corpus.view.locate(int(position))
+        wanted[folder].append(place)
+    for folder, places in wanted.items():
         start = 0
-        for piece in folder.index.in_batches(["text", "language"], _PIECE_RECORDS):
-            for row in rows:
-                if start <= row < start + len(piece):
-                    yield piece["text"][row - start].as_py(), piece["language"][row - start].as_py()
-            start += len(piece)
-            if start > max(rows):
+        for cells in folder.index.in_batches(["text", "language"], _RECORDS_AT_ONCE):
+            for place in places:
+                if start <= place < start + len(cells):
+                    text, language = (column[place - start].as_py() for column in cells.columns)
+                    yield text, language
+            start += len(cells)
+            if start > max(places):
                 break

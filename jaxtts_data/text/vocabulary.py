@@ -63,7 +63,7 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[SupportsInt], *, separator: str = "") -> str:
         """Joins tokens, with `separator` before each that starts a word. Padding is dropped."""
-        pieces = []
+        parts = []
         for i in map(int, ids):
             token = self._tokens.get(i)
             if token is None:
@@ -72,10 +72,10 @@ class Vocabulary:
                     "Decode with the tokenizer that made the ids."
                 )
             if self._continuation and token.startswith(self._continuation):
-                pieces.append(token.removeprefix(self._continuation))
+                parts.append(token.removeprefix(self._continuation))
             elif token != _STOP:
-                pieces.append(separator + token)
-        return "".join(pieces).removeprefix(separator).replace(SPACE, " ")
+                parts.append(separator + token)
+        return "".join(parts).removeprefix(separator).replace(SPACE, " ")
 
     def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
         return type(self), (self._packed,)

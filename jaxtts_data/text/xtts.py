@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from typing import ClassVar, SupportsInt
 
 from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.options import one_of
 from jaxtts_data.text import chinese, romanisers, spelling
 from jaxtts_data.text.protocol import UnsupportedTextError
 from jaxtts_data.text.readings import READINGS, SYMBOLS
 from jaxtts_data.text.vocabulary import SPACE, Vocabulary
 
-# Raise this whenever a text's ids change. Stored runs hold it, so for a text that only gets another
-# error, or is no longer refused, raise the version in cache.py instead.
+# Raise this whenever a text's ids change. It is part of the fingerprint that stored runs hold, so
+# if only an error's wording changes, raise the version in cache.py instead. Accepting more texts
+# changes which records a run has: a stored run needs an option such as `legacy_refusals` then.
 _CLEANING_VERSION = 1
 
 _TAGS = {code: f"[{code}]" for code in sorted({*READINGS, "hi", "ja"})} | {"zh": "[zh-cn]"}
@@ -32,15 +34,20 @@ class XTTSTokenizer:
 
     Args:
         path: The checkpoint's `vocab.json`. It is read once, and held by content.
+        legacy_refusals: Also refuse the texts that the first release refused: all Chinese, Japanese
+            and Korean, and digits, symbols and abbreviations outside English and Hindi. A run that
+            was started with that release then has the same records, and can resume.
     """
 
     _vocabulary: Vocabulary
     _languages: frozenset[str] = field(compare=False)
+    legacy_refusals: bool = False
 
     reserved_ids: ClassVar[frozenset[int]] = frozenset({0, 1})
     """`[STOP]`, which is also padding, and `[UNK]`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, legacy_refusals: bool = False) -> None:
+        legacy_refusals = one_of("legacy_refusals", legacy_refusals, (True, False))
         vocabulary = Vocabulary.load(path)
         languages = frozenset(code for code, tag in _TAGS.items() if vocabulary.has(tag))
         if not languages or not vocabulary.has(SPACE):
@@ -51,6 +58,12 @@ class XTTSTokenizer:
             )
         object.__setattr__(self, "_vocabulary", vocabulary)
         object.__setattr__(self, "_languages", languages)
+        object.__setattr__(self, "legacy_refusals", legacy_refusals)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The step after `clean`, which turns cleaned text into ids."""
+        return self._vocabulary
 
     @property
     def vocab_size(self) -> int:
@@ -59,11 +72,18 @@ class XTTSTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        return f"xtts-{_CLEANING_VERSION}-{spelling.version()}-{self._vocabulary.digest}"
+        name = "xtts-legacy" if self.legacy_refusals else "xtts"
+        return f"{name}-{_CLEANING_VERSION}-{spelling.version()}-{self._vocabulary.digest}"
 
     def clean(self, text: str, language: str, /) -> str:
         """Returns the text as the vocabulary sees it: lower case, with numbers in words."""
-        return _clean(text, _base_language(language))
+        language = _base_language(language)
+        if self.legacy_refusals and _first_release_refused(text, language):
+            raise UnsupportedTextError(
+                "legacy_refusals=True refuses Chinese, Japanese and Korean, and digits, symbols "
+                "and abbreviations outside English and Hindi. Leave it out when you start a run."
+            )
+        return _clean(text, language)
 
     def encode(self, text: str, language: str, /) -> list[int]:
         """Returns the language's tag and then the text's ids. A region ("pt-br") is ignored."""
@@ -73,7 +93,7 @@ class XTTSTokenizer:
                 f"The vocabulary has no {_TAGS[language]} tag. Use the vocab.json of a checkpoint "
                 "that knows this language, or leave it out with corpus.select."
             )
-        tagged = _TAGS[language] + _clean(text, language)
+        tagged = _TAGS[language] + self.clean(text, language)
         return self._vocabulary.encode(tagged.replace(" ", SPACE))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
@@ -81,7 +101,8 @@ class XTTSTokenizer:
         return self._vocabulary.decode(ids)
 
     def __repr__(self) -> str:
-        return f"XTTSTokenizer({self._vocabulary!r})"
+        option = ", legacy_refusals=True" if self.legacy_refusals else ""
+        return f"XTTSTokenizer({self._vocabulary!r}{option})"
 
 
 def _base_language(language: str) -> str:
@@ -99,14 +120,29 @@ def _base_language(language: str) -> str:
     )
 
 
+def _first_release_refused(text: str, language: str) -> bool:
+    if language in ("en", "hi"):
+        return False
+    if language in ("ja", "ko", "zh"):
+        return True
+    text, reading = _lower_without_quotes(text, language), READINGS[language]
+    return bool(re.search(rf"[\d{SYMBOLS}]", text)) or spelling.has_abbreviation(
+        text, reading.abbreviations, reading.abbreviation_ending
+    )
+
+
+def _lower_without_quotes(text: str, language: str) -> str:
+    if language == "tr":  # Python would make it an i and a separate dot.
+        text = text.replace("İ", "i")
+    return text.replace('"', "").lower()
+
+
 def _clean(text: str, language: str) -> str:
     if language == "hi":  # Coqui keeps quotes, digits and the spaces at the ends.
         return re.sub(r"\s+", " ", text.lower())
     if language == "ja":
         return romanisers.japanese(text).lower()
-    if language == "tr":
-        text = text.replace("İ", "i")
-    text = text.replace('"', "").lower()
+    text = _lower_without_quotes(text, language)
     text = chinese.expand_numbers(text) if language == "zh" else _expand_numbers(text, language)
     reading = READINGS[language]
     text = spelling.expand_abbreviations(text, reading.abbreviations, reading.abbreviation_ending)

@@ -52,14 +52,10 @@ def compiled():
     return padded_and_truncated().compile()
 
 
-def fast():
-    transformers = pytest.importorskip("transformers")
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=padded_and_truncated(), unk_token="[UNK]", eos_token="</s>"
-    )
-
-
-EVERY = pytest.mark.parametrize("make", [pipeline, padded_and_truncated, compiled, fast])
+@pytest.fixture(params=[pipeline, padded_and_truncated, compiled])
+def make(request):
+    """tests/real/trainers/test_transformers_tokenizer.py runs the tests of this with one more."""
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +75,6 @@ def tokenize(tokenizer):
     return jd.transforms.Tokenize(tokenizer).map(RECORD)["tokens"].tolist()
 
 
-@EVERY
 def test_the_ids_are_those_of_the_text_alone(make):
     transform = pickle.loads(pickle.dumps(jd.transforms.Tokenize(make())))
     assert transform.map(RECORD)["tokens"].tolist() == tokenize(make()) == IDS
@@ -91,7 +86,6 @@ def test_the_users_object_keeps_its_settings():
     assert tokenizer.to_str() == padded_and_truncated().to_str()
 
 
-@EVERY
 @pytest.mark.parametrize(
     ("recipe", "key", "lengths"),
     [
@@ -111,7 +105,6 @@ def test_every_recipe_takes_them(make, recipe, key, lengths, small):
     assert pickle.loads(pickle.dumps(batches)).fingerprint == batches.fingerprint
 
 
-@EVERY
 def test_the_cache_follows_the_content(make, small, cache):
     used = make()
     for tokenizer in (used, used, make(), pickle.loads(pickle.dumps(used))):
