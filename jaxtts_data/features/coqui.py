@@ -2,27 +2,23 @@
 
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
-
-import numpy as np
+from typing import Any, Self
 
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import one_of, positive
-from jaxtts_data.features import checks, coqui_files
+from jaxtts_data.features import coqui_files
+from jaxtts_data.features.coqui_options import CoquiOptions
 from jaxtts_data.features.mel import Mel
 
 # Coqui lets these differ between a config and its statistics.
 _FREE_OF_STATISTICS = frozenset({"do_trim_silence", "ref_level_db", "sample_rate", "trim_db"})
-_LOG_BASES = {"np.log10": 10.0, "np.log": math.e}
 
 
 @dataclass(frozen=True, kw_only=True)
-class CoquiAudio:
+class CoquiAudio(CoquiOptions):
     """How Coqui TTS prepares a clip and its mel, with the names and defaults of its audio config.
 
     Attributes:
@@ -40,64 +36,9 @@ class CoquiAudio:
         mel_mean: With `mel_std`, the content of a statistics file. `load` fills them.
     """
 
-    sample_rate: int = 22050
-    do_trim_silence: bool = True
-    trim_db: float = 45.0
-    do_sound_norm: bool = False
-    do_rms_norm: bool = False
-    db_level: float | None = None
-
-    fft_size: int = 1024
-    win_length: int = 1024
-    hop_length: int = 256
-    stft_pad_mode: Literal["reflect", "constant"] = "reflect"
-    preemphasis: float = 0.0
-    num_mels: int = 80
-    mel_fmin: float = 0.0
-    mel_fmax: float | None = None
-
-    do_amp_to_db_mel: bool = True
-    log_func: Literal["np.log10", "np.log"] = "np.log10"
-    spec_gain: float = 20.0
-    mel_floor: float = 1e-8
-
-    signal_norm: bool = True
-    ref_level_db: float = 20.0
-    min_level_db: float = -100.0
-    symmetric_norm: bool = True
-    max_norm: float = 4.0
-    clip_norm: bool = True
-    mel_mean: tuple[float, ...] | None = None
-    mel_std: tuple[float, ...] | None = None
-
     def __post_init__(self) -> None:
-        by_type: dict[object, Any] = {int: checks.count, bool: checks.flag, float: checks.number}
-        for field in dataclasses.fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if field.type in by_type:
-                value = by_type[field.type](name, value)
-            elif name in ("db_level", "mel_fmax") and value is not None:
-                value = checks.number(name, value)
-            object.__setattr__(self, name, value)
-        for name in ("mel_mean", "mel_std"):
-            if (values := getattr(self, name)) is not None:
-                object.__setattr__(self, name, checks.per_band(name, values, self.num_mels))
-
-        for name in ("trim_db", "mel_floor", "max_norm"):
-            positive(name, getattr(self, name))
-        one_of("log_func", self.log_func, list(_LOG_BASES))
-        one_of("stft_pad_mode", self.stft_pad_mode, ("reflect", "constant"))
-        if self.min_level_db >= 0:
-            raise OptionError(f"min_level_db must be below 0, not {self.min_level_db:g}.")
-        if self.do_rms_norm and (self.db_level is None or not -99 <= self.db_level <= 0):
-            raise OptionError(
-                f"do_rms_norm needs a db_level from -99 to 0, such as -27, not {self.db_level}."
-            )
-        if (self.mel_mean is None) != (self.mel_std is None):
-            raise OptionError("mel_mean and mel_std go together. Give both or neither.")
-        if self.mel_std is not None:
-            positive("Each of mel_std", min(self.mel_std))
-        _ = self.mel  # Checks the sizes against each other.
+        super().__post_init__()
+        _ = self.mel  # Making it checks the sizes against each other.
 
     @classmethod
     def load(cls, config: str | os.PathLike[str] | Mapping[str, Any], /, **overrides: Any) -> Self:
@@ -129,33 +70,7 @@ class CoquiAudio:
     @functools.cached_property
     def mel(self) -> Mel:
         """The spectrogram that these options describe."""
-        gain: Any = 1.0
-        offset: Any = 0.0
-        clip = None
-        if self.do_amp_to_db_mel:
-            gain = self.spec_gain / math.log(_LOG_BASES[self.log_func])
-        if self.signal_norm and self.mel_mean and self.mel_std:
-            gain, offset = gain / np.array(self.mel_std), -np.divide(self.mel_mean, self.mel_std)
-        elif self.signal_norm:
-            low = -self.max_norm if self.symmetric_norm else 0.0
-            per_db = (self.max_norm - low) / -self.min_level_db
-            gain, offset = gain * per_db, self.max_norm - self.ref_level_db * per_db
-            clip = (low, self.max_norm) if self.clip_norm else None
-        return Mel(
-            sample_rate=self.sample_rate,
-            fft_size=self.fft_size,
-            win_length=self.win_length,
-            hop_length=self.hop_length,
-            num_mels=self.num_mels,
-            fmin=self.mel_fmin,
-            fmax=self.mel_fmax,
-            pad_mode=self.stft_pad_mode,
-            preemphasis=self.preemphasis,
-            log_floor=self.mel_floor if self.do_amp_to_db_mel else None,
-            gain=gain,
-            offset=offset,
-            clip=clip,
-        )
+        return Mel(**self.mel_options())
 
     def _with_statistics(self, path: Path, names: set[str]) -> Self:
         mean, std, config = coqui_files.read_statistics(path)

@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.features import checks, spectrogram
+from jaxtts_data.features.coqui_options import CoquiOptions
 
 if TYPE_CHECKING:
     import jax
 
 Samples = TypeVar("Samples", int, np.ndarray, "jax.Array")
 
-# fft_size, win_length, hop_length
-_XTTS_SIZES = {
-    "dvae": (1024, 1024, 256),
-    "conditioning": (2048, 1024, 256),
-    "conditioning_no_perceiver": (4096, 4096, 1024),
+_XTTS_SIZES: dict[str, dict[str, Any]] = {
+    "dvae": {"fft_size": 1024, "win_length": 1024, "hop_length": 256},
+    "conditioning": {"fft_size": 2048, "win_length": 1024, "hop_length": 256},
+    "conditioning_no_perceiver": {"fft_size": 4096, "win_length": 4096, "hop_length": 1024},
 }
 
 
@@ -94,9 +94,7 @@ class Mel:
     @staticmethod
     def coqui(**options: Any) -> Mel:
         """Coqui's `AudioProcessor.melspectrogram`. The options are those of `CoquiAudio`."""
-        from jaxtts_data.features.coqui import CoquiAudio  # It imports this module.
-
-        return CoquiAudio(**options).mel
+        return Mel(**CoquiOptions(**options).mel_options())
 
     @staticmethod
     def xtts(
@@ -110,14 +108,12 @@ class Mel:
             use: Which input of the model. XTTS v2 has the perceiver, so it takes "conditioning".
             norms: The 80 divisors in the checkpoint's `mel_stats.pth`.
         """
-        fft_size, win_length, hop_length = _XTTS_SIZES[one_of("use", use, list(_XTTS_SIZES))]
+        sizes = _XTTS_SIZES[one_of("use", use, list(_XTTS_SIZES))]
         divisors = None if norms is None else checks.per_band("norms", norms, 80)
         if divisors and 0 in divisors:
             raise OptionError("norms holds a 0, and the bands are divided by it. Check the file.")
         return Mel(
-            fft_size=fft_size,
-            win_length=win_length,
-            hop_length=hop_length,
+            **sizes,
             fmax=8000,
             scale="htk",
             power=2,

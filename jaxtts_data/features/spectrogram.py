@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # NumPy transforms this many windowed samples at a time, so that they stay in the cache.
 _BLOCK_SAMPLES = 1 << 17
-# The FFT takes frames in SIMD lanes, and any left over by other code, which may round otherwise.
+# SciPy transforms several frames at once, and any that are left over with other code, which may
+# round differently. So it always gets a multiple of this many frames.
 _LANES = 16
 
 
@@ -41,7 +42,7 @@ def margin(mel: Mel) -> int:
 
 
 def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-    """Works without BLAS, so neither the batch nor threads can change a bit of a row."""
+    """Uses no BLAS, whose rounding would depend on the batch's size and the threads."""
     rows, width = audio.shape[:-1], audio.shape[-1]
     if lengths is None:
         bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width))
@@ -178,19 +179,22 @@ def _jax_pad(mel: Mel, signal: Any, lengths: Any, width: int) -> Any:
     import jax.numpy as jnp
 
     pad = margin(mel)
-    ring = max(pad, 1)
-    turns = max(width, signal.shape[-1]) // ring + 1
-    signal = jnp.pad(signal, [(0, 0)] * (signal.ndim - 1) + [(0, turns * ring - signal.shape[-1])])
+    tile = max(pad, 1)
+    repeats = max(width, signal.shape[-1]) // tile + 1
+    signal = jnp.pad(
+        signal, [(0, 0)] * (signal.ndim - 1) + [(0, repeats * tile - signal.shape[-1])]
+    )
 
     def outside(positions: Any) -> Any:
+        """The samples at positions before or after a clip: its mirror image, or zeros."""
         period = jnp.maximum(2 * (lengths - 1), 1)
         phase = positions % period
         values = jnp.take_along_axis(signal, jnp.minimum(phase, period - phase), axis=-1)
         return jnp.where((lengths > 0) & (mel.pad_mode == "reflect"), values, 0)
 
-    tail = outside(lengths + (jnp.arange(ring) - lengths) % ring)
+    tail = outside(lengths + (jnp.arange(tile) - lengths) % tile)
     # Not `jnp.tile`, which older JAX cannot shard over explicit axes.
-    tiled = jnp.broadcast_to(tail[..., None, :], (*tail.shape[:-1], turns, ring))
-    body = jnp.where(jnp.arange(turns * ring) < lengths, signal, tiled.reshape(signal.shape))
-    head = outside(jnp.arange(-ring, 0))[..., :pad]
+    tiled = jnp.broadcast_to(tail[..., None, :], (*tail.shape[:-1], repeats, tile))
+    body = jnp.where(jnp.arange(repeats * tile) < lengths, signal, tiled.reshape(signal.shape))
+    head = outside(jnp.arange(-tile, 0))[..., :pad]
     return jnp.concatenate([head, body], axis=-1)[..., :width]
