@@ -46,6 +46,7 @@ def path_or_array(value: Any) -> Path | Array:
 
 
 def check_size(name: str, size: int) -> None:
+    """Rejects a record whose arrays, up to the one called `name`, are over the limit."""
     if size > limits.ARRAY_BYTES:
         raise RejectedError(
             "array_too_large",

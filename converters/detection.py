@@ -31,8 +31,8 @@ _MANIFEST_NAME = re.compile(
     r".*\.[ct]sv|(metadata|manifest|transcript|filelist|train).*\.(txt|jsonl?|xlsx?|list)(\.gz)?",
     re.IGNORECASE,
 )
-# A reader that gives this many rows is taken to be the right one. Anything it leaves is reported.
-_PLENTY_OF_ROWS = 10_000
+# A reader that gives this many entries is taken to be right. Anything it leaves is reported.
+_PLENTY_OF_ENTRIES = 10_000
 _ARCHIVES = (".zip", ".tar.bz2", ".tar.gz", ".tgz", ".7z", ".rar", ".tar.xz")
 
 
@@ -58,7 +58,7 @@ class Choice:
 
     @property
     def warnings(self) -> list[str]:
-        """What was not read, said again at the end, where it is seen."""
+        """A warning that names what was not read, for the end of the summary."""
         if not self.others:
             return []
         advice = "If they hold transcripts that you want, pass one as SRC"
@@ -80,6 +80,7 @@ class Choice:
 
 
 def reader(format: str) -> ModuleType:
+    """The module that reads a format. `readers/__init__.py` says what it provides."""
     return importlib.import_module(f"{__package__}.readers.{format}")
 
 
@@ -114,7 +115,8 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
         if not choices:
             raise InputError(_unrecognised(source, format, columns, texts))
     able = [choice for choice in choices if own <= reader_options(choice.format).keys()]
-    # An option may choose between two readings of a source, but not drop its text.
+    # A reader's own option may settle a tie. It must not lead from a manifest to the bare audio,
+    # which would lose the text, so that is reported as an option of the wrong format.
     if not able or (able[0].match.rank == GUESS < choices[0].match.rank):
         _check_names(choices[0].format, own)
     best = able[0]
@@ -131,7 +133,8 @@ def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> li
     choices = []
     for name in [format] if format else FORMATS:
         kind = getattr(reader(name), "Options", None)
-        # One reader's rules for a shared name must not stop another's.
+        # A reader that does not take all the options gets none, so that it cannot refuse a value
+        # which was meant for another reader.
         values = build(kind, given if own <= reader_options(name).keys() else {}) if kind else None
         if match := reader(name).find(source, values):
             choices.append(Choice(name, source, values, match))
@@ -149,6 +152,7 @@ def _mostly_pairs(source: Source) -> bool:
 
 
 def _check_names(format: str | None, names: Iterable[str]) -> None:
+    """Refuses an unknown format, an unknown option, or an option of another format."""
     if format is not None and format not in FORMATS:
         raise OptionError(f"--format must be one of {', '.join(sorted(FORMATS))}, not {format!r}.")
     for name in sorted(names):
@@ -228,12 +232,15 @@ def _advice(manifest: Path, source: Source, columns: ListOptions) -> str:
 
 
 def _unless_outnumbered(best: Choice, able: list[Choice]) -> Choice:
-    """A layout in some corner of the folder must not hide the audio and text pairs around it."""
+    """Returns `best`, unless it reads fewer than half of the clips that have a transcript file.
+
+    A small LibriSpeech in one subfolder, for example, must not hide the clips around it.
+    """
     source, plain = best.source, able[-1]
     listed = any(path.parent == source.path and path.is_file() for path in best.match.inputs)
     if plain is best or plain.format != "audio" or listed or not source.survey.pairs:
         return best
-    enough = min(source.survey.pairs // 2 + 1, _PLENTY_OF_ROWS)
+    enough = min(source.survey.pairs // 2 + 1, _PLENTY_OF_ENTRIES)
     trial = dataclasses.replace(best, source=Source(source.path, source.intake))
     clips = [
         item.audio if isinstance(item, Utterance) and isinstance(item.audio, Path) else None
@@ -253,6 +260,7 @@ def _unless_outnumbered(best: Choice, able: list[Choice]) -> Choice:
 
 
 def _others(best: Choice, choices: list[Choice], texts: TextFiles) -> tuple[str, ...]:
+    """The names of manifests and text files that `best` will not read."""
     seen = dict.fromkeys(best.match.inputs, "")
     for choice in choices:
         if choice.match.rank > GUESS and choice.match.inputs != (best.source.path,):
@@ -268,6 +276,7 @@ def _others(best: Choice, choices: list[Choice], texts: TextFiles) -> tuple[str,
 def _unrecognised(
     source: Source, format: str | None, columns: ListOptions, texts: TextFiles
 ) -> str:
+    """The message for a source that no reader takes."""
     if format:
         flags = [how_to_read(path, source, columns) for path in texts.manifests[:1]]
         said = f"{source.path} is not in the format {format}, which is: {summary_line(format)}"

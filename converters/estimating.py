@@ -24,12 +24,15 @@ _SAMPLE = 48
 
 @dataclass(frozen=True)
 class Estimate:
-    """Attributes:
-    rows: How many rows would be decoded.
-    first: The first few of them.
-    rejected: Rows that are known to be rejected without decoding them, by reason.
-    examples: The first rejection for each reason, those met in the sample included.
-    seconds, bytes: The expected audio and size, scaled up from a sample that was converted.
+    """The outcome of `dry_run`.
+
+    Attributes:
+        reading: A sentence that names the format and the files.
+        rows: How many utterances would be decoded.
+        first: The first few of them.
+        rejected: How many are known to be rejected without decoding them, by reason.
+        examples: The first rejection for each reason, those met in the sample included.
+        seconds, bytes: The expected audio and size, scaled up from a sample that was converted.
     """
 
     format: str
@@ -47,13 +50,11 @@ class Estimate:
         for row in self.first:
             labels = (f"{name}={getattr(row, name)}" for name in ("speaker", "language", "split"))
             known = [label for label in labels if not label.endswith("=")]
-            more = [*row.fields, *row.arrays]
-            lines.append(
-                "  ".join([row.id, *known, *([f"with {', '.join(more)}"] if more else [])])
-            )
-            lines += (
-                [f"    {textwrap.shorten(row.text, 92, placeholder='...')}"] if row.text else []
-            )
+            if more := [*row.fields, *row.arrays]:
+                known.append(f"with {', '.join(more)}")
+            lines.append("  ".join([row.id, *known]))
+            if row.text:
+                lines.append(f"    {textwrap.shorten(row.text, 92, placeholder='...')}")
         size = f"{self.bytes / 1e9:,.1f} GB" if self.bytes >= 1e9 else f"{self.bytes / 1e6:.1f} MB"
         audio = f"{duration(self.seconds)} of audio and " if self.seconds else ""
         lines += ["", f"{counted(self.rows, 'row')} to convert: about {audio}{size}."]
@@ -83,7 +84,7 @@ def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estim
             continue
         rows, weight = rows + 1, weight + entry.weight + 1
         first += [entry.item] if rows <= _SHOWN else []
-        if rows <= _SAMPLE:
+        if rows <= _SAMPLE:  # Reservoir sampling: each entry is equally likely to be kept.
             sample.append(entry)
         elif (place := draws.randrange(rows)) < _SAMPLE:
             sample[place] = entry
@@ -105,7 +106,7 @@ def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estim
 def _convert_sample(
     sample: list[Admitted], settings: Settings, examples: dict[str, Rejection]
 ) -> tuple[float, int, int]:
-    """The sample's seconds, stored bytes, and weight. Long recordings make it a smaller one."""
+    """The sample's seconds, stored bytes, and weight. It stops after an hour of audio."""
     seconds, size, weight = 0.0, 0, 0
     with closing(RecordMaker(settings, None)) as maker:
         for entry in sample:

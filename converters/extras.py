@@ -14,13 +14,14 @@ from jaxtts_data.store import blob
 
 @dataclass
 class Extras:
-    """A reader may fill these until the last item has been yielded."""
+    """A corpus's metadata, shared arrays and notes. A reader may add to them while it reads."""
 
     metadata: dict[str, Any] = field(default_factory=dict)
     shared: dict[str, Array] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
 
     def check(self) -> None:
+        """Puts the values in their stored form, or raises `InputError` if they have none."""
         try:
             self.metadata = json.loads(json.dumps(self.metadata))
         except (TypeError, ValueError) as error:

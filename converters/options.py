@@ -25,6 +25,8 @@ def option(default: _T, help: str) -> _T:
 
 @dataclass(frozen=True)
 class Described:
+    """One option. `kind` is the type of one value, without `| None` or the tuple round it."""
+
     name: str
     kind: Any
     repeated: bool
@@ -37,10 +39,12 @@ class Described:
 
 
 def flag(name: str) -> str:
+    """For example "--audio-root" for "audio_root"."""
     return "--" + name.replace("_", "-")
 
 
 def describe(options: type) -> dict[str, Described]:
+    """The options of a dataclass, by name."""
     described = {}
     hints = typing.get_type_hints(options)
     for field in dataclasses.fields(options):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import is_language
@@ -22,6 +22,8 @@ from .options import option
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
 GUESS, GENERIC, MANIFEST, LAYOUT = 0, 10, 20, 40
+# What a manifest gains by the name `metadata`. It beats a format of the next rank, but no layout.
+_METADATA_BONUS = 15
 
 _SPLITS = re.compile(
     r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])", re.IGNORECASE
@@ -63,11 +65,14 @@ class Intake:
 
 @dataclass(frozen=True)
 class Match:
-    """Attributes:
-    inputs: The manifests or folders to read.
-    others: Files of the same format that will not be read.
-    undecided: The inputs are alternatives, and the user must choose.
-    codec: How to store the audio, unless the user says.
+    """A reader's answer that a source is in its format.
+
+    Attributes:
+        inputs: The manifests or folders to read.
+        rank: How sure the reader is, from `GUESS` to `LAYOUT`.
+        others: Files of the same format that will not be read.
+        undecided: The inputs are alternatives, and the user must choose.
+        codec: How to store the audio, unless the user says.
     """
 
     inputs: tuple[Path, ...]
@@ -77,14 +82,23 @@ class Match:
     codec: Codec = "pcm16"
 
 
+class Listing(NamedTuple):
+    """What lies directly in a folder, sorted."""
+
+    files: list[Path]
+    folders: list[Path]
+
+
 @dataclass(frozen=True)
 class Source:
-    """Attributes:
-    path: SRC, as an absolute path.
-    named: The user named the format, so a doubtful source is to be read and not passed over.
-    extras: Takes the corpus's `metadata` and `shared` arrays.
-    lenient: Bytes that cannot be decoded are replaced, and raise no error.
-    candidates: The files to try as manifests, whatever their suffixes.
+    """What the user asked to convert.
+
+    Attributes:
+        path: SRC, as an absolute path.
+        named: The user named the format, so a doubtful source is to be read and not passed over.
+        extras: Takes the corpus's `metadata` and `shared` arrays.
+        lenient: Bytes that cannot be decoded are replaced, and raise no error.
+        candidates: The files to try as manifests, whatever their suffixes.
     """
 
     path: Path
@@ -106,11 +120,11 @@ class Source:
     @cached_property
     def files(self) -> list[Path]:
         """SRC if it is a file, or else the visible files directly in it that are not audio."""
-        return self.listing(self.path)[0] if self.path.is_dir() else [self.path]
+        return self.listing(self.path).files if self.path.is_dir() else [self.path]
 
     @cached_property
-    def listing(self) -> Callable[[Path], tuple[list[Path], list[Path]]]:
-        """Gives a folder's files that are not audio, and its folders. Every `find` needs them."""
+    def listing(self) -> Callable[[Path], Listing]:
+        """Gives a folder's files that are not audio, and its folders. The result is cached."""
         return lru_cache(1024)(_without_clips)
 
     @cached_property
@@ -177,23 +191,26 @@ class Source:
         found = list(filter(fits, self.candidates or itertools.islice(by_suffix, _MOST_CANDIDATES)))
         main = [file for file in found if stem(file).lower() == "metadata"]
         if len(main) == 1:
-            return Match(tuple(main), rank + 15, tuple(f for f in found if f not in main))
+            return Match(
+                tuple(main), rank + _METADATA_BONUS, tuple(f for f in found if f not in main)
+            )
         splits = {split_of(file) for file in found}
         undecided = len(found) > 1 and (len(splits) < len(found) or "" in splits)
         return Match(tuple(found), rank, undecided=undecided) if found else None
 
 
-def listing(folder: Path) -> tuple[list[Path], list[Path]]:
+def listing(folder: Path) -> Listing:
     """A folder's files and its folders, sorted, without hidden ones and what macOS leaves."""
     with os.scandir(folder) as entries:
         names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
     files = [folder / name for name, is_folder in names if not is_folder]
-    return files, [folder / name for name, is_folder in names if is_folder and name not in JUNK]
+    folders = [folder / name for name, is_folder in names if is_folder and name not in JUNK]
+    return Listing(files, folders)
 
 
-def _without_clips(folder: Path) -> tuple[list[Path], list[Path]]:
-    contents = Contents.of(folder)
-    return [folder / name for name in contents.files], [folder / name for name in contents.folders]
+def _without_clips(folder: Path) -> Listing:
+    found = Contents.of(folder)
+    return Listing([folder / n for n in found.files], [folder / n for n in found.folders])
 
 
 def stem(path: Path) -> str:

@@ -42,7 +42,7 @@ class Tracks:
 
 @dataclass(frozen=True)
 class Utterance:
-    """One record to be, before its audio is decoded. A label that is not known is "".
+    """A future record, with its audio not yet decoded. A label that is not known is "".
 
     Attributes:
         id: Unique in the corpus. Splits and evaluation draws hash it.

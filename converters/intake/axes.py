@@ -14,13 +14,13 @@ Pattern = tuple[int | None, ...]
 
 
 def usual_pattern(files: Iterable[Path]) -> Pattern | None:
-    """What most of a sample of files agree on."""
+    """The shape that most of these `.npy` files share, or None if too few can be read."""
     shapes = []
     for file in files:
         try:
             shapes.append(load_arrays({"": file})[""].shape)
         except RejectedError:
-            continue  # It is rejected when its row is converted.
+            continue  # It is rejected when its entry is converted.
     if len(shapes) < 3:
         return None
     rank = Counter(map(len, shapes)).most_common(1)[0][0]
@@ -30,10 +30,11 @@ def usual_pattern(files: Iterable[Path]) -> Pattern | None:
 
 
 def check_axes(patterns: Mapping[str, Pattern], utterance: Utterance) -> Utterance:
-    for name, pattern in patterns.items():
-        shape = np.shape(utterance.arrays[name]) if name in utterance.arrays else None  # type: ignore[arg-type]
-        if shape is None or _fits(shape, pattern):
+    """Rejects an array that has another number of axes than usual, or fits better transposed."""
+    for name, array in utterance.arrays.items():
+        if (pattern := patterns.get(name)) is None:
             continue
+        shape = np.shape(array)  # type: ignore[arg-type]
         if len(shape) != len(pattern) or _misses(shape[::-1], pattern) < _misses(shape, pattern):
             usual = ", ".join("n" if size is None else str(size) for size in pattern)
             raise RejectedError(
@@ -43,9 +44,6 @@ def check_axes(patterns: Mapping[str, Pattern], utterance: Utterance) -> Utteran
     return utterance
 
 
-def _fits(shape: tuple[int, ...], pattern: Pattern) -> bool:
-    return len(shape) == len(pattern) and not _misses(shape, pattern)
-
-
 def _misses(shape: tuple[int, ...], pattern: Pattern) -> int:
+    """How many axes differ from their usual size."""
     return sum(usual not in (None, size) for size, usual in zip(shape, pattern, strict=True))

@@ -12,7 +12,7 @@ NONE = "none"
 
 @dataclass(frozen=True)
 class Columns:
-    """By default the usual names are tried."""
+    """The options that name columns. For a role that has none, `names.ROLES` is tried."""
 
     audio_column: str | None = option(None, "The column of audio, or 'none'.")
     text_column: str | None = option(None, "The column of text, or 'none'.")
@@ -31,7 +31,7 @@ class Columns:
         return {role: column_key(name) for role, name in given.items() if name}
 
     def unless_named(self, **keys: str) -> "Columns":
-        """With a format's own choices, by role, where the user made none."""
+        """A copy with a format's defaults, such as `audio="wav"`. The user's choices win."""
         own = {f"{role}_column": key for role, key in keys.items() if role not in self.named}
         return dataclasses.replace(self, **own)
 
@@ -42,10 +42,11 @@ class Columns:
         return {role: key for role, key in (usual | self.named).items() if key != NONE}
 
     def fit(self, keys: Iterable[str]) -> bool:
-        """Whether rows with these keys have what the user named, and audio and text."""
+        """Whether entries with these keys have what the user named, and audio and text."""
         return self.lacking(keys) is None
 
     def lacking(self, keys: Iterable[str]) -> str | None:
+        """The first role that is needed and that none of `keys` can play, or None."""
         keys = set(keys)
         roles = self.roles(keys)
         needed = (role for role in ("audio", "text", *self.named) if self.named.get(role) != NONE)

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays as rows, in bounded memory."""
+"""JSON Lines and JSON arrays as entries, in bounded memory."""
 
 import itertools
 import json
@@ -19,15 +19,15 @@ from .tables import Row
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DECODER = json.JSONDecoder(strict=False)
-# What may stand between two values: spaces, commas, comments, and stray marks of an editor.
-_BETWEEN = re.compile(r"(?:[\s,\ufeff\0\x1a]++|(?:#|//)[^\n]*+\n)*+")
-_COMMENT = ("#", "//")
+# What may stand between two values: spaces, commas, a BOM, comments, Markdown's fence.
+_BETWEEN = re.compile(r"(?:[\s,\ufeff\0\x1a]++|(?:#|//)[^\n]*+\n|```(?:json\w?)?)*+")
+_COMMENT = ("#", "//", "```")
 
 
 def json_rows(path: Path, source: Source) -> Generator[Row | Rejection]:
     """Yields each object of a file, with its keys as `column_key` gives them.
 
-    A bad line of JSON Lines is rejected. A bad array is an error, since its rows cannot be told.
+    A bad line of JSON Lines is rejected. A bad array is an error, since its entries cannot be told.
     """
     name = source.name(path)
     for number, value in _values(path, source):
@@ -40,7 +40,7 @@ def json_rows(path: Path, source: Source) -> Generator[Row | Rejection]:
 
 
 def first_objects(path: Path, source: Source) -> list[dict[str, Any]]:
-    """The first rows' cells, to recognise a file by. Empty if it is not JSON."""
+    """The first entries' cells, to recognise a file by. Empty if it is not JSON."""
     return [row.cells for row in text.glance(path, source, json_rows, 20) if isinstance(row, Row)]
 
 

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxtts_data.base.errors import CorpusError
 
@@ -11,15 +12,23 @@ from ..utterance import RejectedError
 from . import text
 
 
-def keyed_lines(path: Path, source: Source) -> Iterator[tuple[str, str, str]]:
-    """Yields each line's first word, the rest of it (which may be empty), and its place."""
+class KeyedLine(NamedTuple):
+    """A line's first word, the rest of it (which may be empty), and its place for messages."""
+
+    key: str
+    value: str
+    where: str
+
+
+def keyed_lines(path: Path, source: Source) -> Iterator[KeyedLine]:
+    """Yields the lines of a file such as Kaldi's `text`, without comments."""
     name = source.name(path)
     for number, line in text.lines(path, source):
         key, *rest = line.split(None, 1)
         if key.startswith("#"):
             source.notes["comment_line"] += 1
         else:
-            yield key, rest[0].strip() if rest else "", f"{name}, line {number}"
+            yield KeyedLine(key, rest[0].strip() if rest else "", f"{name}, line {number}")
 
 
 class Lookup:

@@ -16,9 +16,11 @@ _DESCRIPTIONS = (
 
 @dataclass
 class Values:
-    """Attributes:
-    fields: What to store beside the text.
-    unstored: The names of what cannot be stored, such as features in Lhotse's own files.
+    """What is kept of one supervision.
+
+    Attributes:
+        fields: What to store beside the text.
+        unstored: The names of what cannot be stored, such as features in Lhotse's own files.
     """
 
     text: Any

@@ -1,4 +1,4 @@
-"""Tables without a header, whose columns are told by their contents."""
+"""Reading any table or JSON manifest. Without a header, the cells decide the columns' roles."""
 
 import re
 import shlex
@@ -17,12 +17,14 @@ from .columns import Columns
 from .names import column_key, is_audio_name
 from .tables import Row, Table, filled_width
 
-# Enough lines for each of a few thousand speakers to come up more than once.
+# Roles are judged from this many lines, so that each of a few thousand speakers can repeat.
 _EVIDENCE_LINES = 20_000
 
 
 @dataclass(frozen=True)
 class ListOptions(Columns):
+    """The options of a format whose tables may lack a header."""
+
     columns: str | None = option(
         None, "Names for a table's columns, in order, such as audio,speaker,language,text."
     )
@@ -35,11 +37,12 @@ class ListOptions(Columns):
 
 
 def sniff(path: Path, source: Source, options: ListOptions) -> Table | None:
+    """The file as a table, or None. Names that the user gave also mark a line as its header."""
     return Table.sniff(path, source, {*options.named.values(), *(options.names or ())})
 
 
 def audio_place(table: Table) -> int | None:
-    """The first column that holds mostly names of audio files."""
+    """The index of the first column that holds mostly names of audio files."""
     for place, cells in enumerate(zip(*table.sample, strict=True)):
         if 2 * sum(map(is_audio_name, cells)) >= len(cells):
             return place
@@ -65,7 +68,7 @@ def first_rows(path: Path, source: Source, options: ListOptions) -> list[dict[st
 
 
 def any_rows(path: Path, source: Source, options: ListOptions) -> Iterator[Row | Rejection]:
-    """The rows of JSON or of a table, whichever the file holds."""
+    """The entries of JSON or of a table, whichever the file holds."""
     if jsons.first_objects(path, source):
         return jsons.json_rows(path, source)
     return table_rows([path], source, options)
@@ -74,7 +77,10 @@ def any_rows(path: Path, source: Source, options: ListOptions) -> Iterator[Row |
 def table_rows(
     paths: Sequence[Path], source: Source, options: ListOptions, *, id_is_audio: bool = False
 ) -> Iterator[Row | Rejection]:
-    """The rows of tables, under the names that the user, the header or the contents give."""
+    """The entries of tables, under the names that the user, the header or the contents give.
+
+    With `id_is_audio`, a table without a column of audio names its files by id, as LJSpeech does.
+    """
     for path in paths:
         table = sniff(path, source, options)
         if table is None:
@@ -84,8 +90,7 @@ def table_rows(
             )
         if options.names and table.header and len(options.names) != len(table.header):
             raise OptionError(f"--columns must name all {len(table.header)} columns of {path}.")
-        if options.names or table.header:
-            names = options.names or table.header or []
+        if names := options.names or table.header:
             _check_count(table, names)
             by_role = options.roles(names)
             if id_is_audio and "audio" not in by_role:
@@ -112,15 +117,15 @@ def _rows_without_header(table: Table) -> Iterator[Row | Rejection]:
     separator = table.splitter.separator
     if separator not in ",;" and audio == 0 and _third_cell_is_optional(lines):
         rows = table.rows(["audio", "raw_text", "normalized_text"], optional_last=True)
-        return map(_with_true_third_cell, rows)
+        return map(_check_third_cell, rows)
     columns = _columns(table, lines)
     names, sure = roles.name_columns(columns, audio)
     quote = ""
     if separator in ",;" and len(columns) > 2:
         # "a.wav,Well, hello" is one text with a comma in it, and not the speaker "Well".
         speakers = columns[names.index("speaker")] if "speaker" in names else []
-        words = 2 * len(set(speakers)) > len(speakers) and any(map(str.isalpha, speakers))
-        sure = sure and not words and len({len(cells) for cells in lines}) == 1
+        look_spoken = 2 * len(set(speakers)) > len(speakers) and any(map(str.isalpha, speakers))
+        sure = sure and not look_spoken and len({len(cells) for cells in lines}) == 1
         quote = f" If the text holds {separator!r}, put it in double quotes instead."
     if not sure:
         raise InputError(
@@ -131,20 +136,19 @@ def _rows_without_header(table: Table) -> Iterator[Row | Rejection]:
 
 
 def _evidence(table: Table) -> list[list[str]]:
-    """The cells of the first lines, and of later lines that fill more columns than those."""
+    """The lines to judge roles by: the first ones, and later ones that fill more columns."""
     lines: list[list[str]] = []
     for cells in table.cells():
         wider = len(cells) > table.splitter.width and any(cells[table.splitter.width :])
         if len(lines) < _EVIDENCE_LINES * (2 if wider else 1):
             lines.append(cells)
-    # A header that is not known, or a comment, says nothing of the columns.
-    audio = audio_place(table)
-    clips = [] if audio is None else [c for c in lines if any(map(is_audio_name, c))]
+    # Lines that name no clip may be an unknown header or comments, and would mislead.
+    clips = [] if audio_place(table) is None else [c for c in lines if any(map(is_audio_name, c))]
     return clips or [cells for cells in lines if not cells[0].startswith("# ")] or lines
 
 
 def _columns(table: Table, lines: list[list[str]]) -> list[list[str]]:
-    """The cells, by column, of those lines that have the usual number."""
+    """Each column's cells. Lines with an unusual number of cells are left out."""
     usual = [cells for cells in lines if len(cells) == table.padded]
     width = max([table.splitter.width, *map(filled_width, usual)])
     fitting = [
@@ -174,8 +178,8 @@ def _third_cell_is_optional(lines: list[list[str]]) -> bool:
     )
 
 
-def _with_true_third_cell(row: Row | Rejection) -> Row | Rejection:
-    """Where lines have two or three cells, only its words tell a third cell from a cut text."""
+def _check_third_cell(row: Row | Rejection) -> Row | Rejection:
+    """Rejects `id|Rain came|early`: a text with a separator in it, and no normalised form."""
     if isinstance(row, Rejection) or not (third := row.cells["normalized_text"]):
         return row
     if roles.spells_out(row.cells["raw_text"], third):

@@ -33,6 +33,7 @@ ROLES = {
     "end": ("end", "end_time"),
 }
 KNOWN = frozenset({"duration"}.union(*ROLES.values()))
+_WITHOUT_UNDERSCORES = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -40,7 +41,7 @@ def column_key(name: str) -> str:
     """The form in which names are compared: "Audio File", "audioFile" and "audio-file" agree."""
     name = unicodedata.normalize("NFC", name).lstrip("#\ufeff")
     key = re.sub(r"[\s._-]+", "_", name.lower()).strip("_")
-    return key if key in KNOWN else _JOINED.get(key.replace("_", ""), key)
+    return key if key in KNOWN else _WITHOUT_UNDERSCORES.get(key.replace("_", ""), key)
 
 
 def field_name(key: str) -> str:
@@ -55,7 +56,5 @@ def is_audio_name(text: str) -> bool:
 
 
 def without_suffix(name: str) -> str:
+    """Drops only an audio extension: "take.2.wav" gives "take.2", and "take.2" stays."""
     return name.rpartition(".")[0] if is_audio_name(name) else name
-
-
-_JOINED = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files as rows, with what Hugging Face's `datasets` puts in them."""
+"""Parquet and Arrow files as entries, with what Hugging Face's `datasets` puts in them."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def schema_of(path: Path) -> pa.Schema | None:
-    """None if the file is not Parquet or Arrow."""
+    """The file's schema, or None if it is not Parquet or Arrow."""
     try:
         if _is_parquet(path):
             return pq.read_schema(path)
@@ -31,12 +31,13 @@ def schema_of(path: Path) -> pa.Schema | None:
 
 
 def holds_audio(kind: pa.DataType) -> bool:
+    """Whether a column is an `Audio` feature of `datasets`, encoded or decoded."""
     names = {field.name for field in kind} if pa.types.is_struct(kind) else set()
     return names >= {"bytes", "path"} or names >= {"array", "sampling_rate"}
 
 
 def parquet_rows(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterator[Row]:
-    """Yields rows in which lists of numbers are arrays, and class labels are names.
+    """Yields entries in which lists of numbers are arrays, and class labels are names.
 
     Columns of bytes are left out and noted, apart from those whose keys are in `keep`.
     """
@@ -83,12 +84,14 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _is_opaque(kind: pa.DataType) -> bool:
+    """Whether a type holds bytes, at any depth."""
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return True
     return any(_is_opaque(kind.field(n).type) for n in range(kind.num_fields))
 
 
 def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each `ClassLabel` column's classes, which `datasets` stores as integers."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: about["names"] for name, about in features.items() if "names" in about}

@@ -44,14 +44,14 @@ class Locator:
             near: The manifest's folder, if that is not one of the bases.
         """
         path = self.find(written, near, "missing_audio", AUDIO_SUFFIXES)
-        self._used.add(_clip(path.parent, path.name))
+        self._used.add(_clip_key(path.parent, path.name))
         self._used_folders.add(path.parent)
         return path
 
     def find(
         self, written: str, near: Path | None, reason: str, suffixes: Sequence[str] = ()
     ) -> Path:
-        """Finds any file. A name that has none of `suffixes` may get one."""
+        """Finds any file, trying each of `suffixes` too, or raises a rejection for `reason`."""
         written = written.strip()
         if (
             not written
@@ -65,7 +65,7 @@ class Locator:
         places = self._folders(folder or slash, near)
         bare = without_suffix(name) if suffixes else name
         others = [bare + suffix for suffix in suffixes]
-        # A name without an extension is rarely a file's own, and missing it costs a listing.
+        # A name without an extension is tried last: it rarely exists, and a miss lists the folder.
         for candidate in [*others, name] if bare == name else [name, *others]:
             for place in places:
                 if actual := self._spelling(place, candidate, os.path.isfile):
@@ -86,15 +86,17 @@ class Locator:
         for folder in self._used_folders.union(folders):
             with os.scandir(folder) as entries:
                 names = (e.name for e in entries if is_audio_name(e.name) and e.name[0] != ".")
-                unused = sum(self._used.add(_clip(folder, name)) for name in names)
+                unused = sum(self._used.add(_clip_key(folder, name)) for name in names)
             self._source.notes[note] += unused
         self._used_folders.clear()
 
     def _folders_for(self, written: str, near: Path | None) -> list[Path]:
+        """The folders here that a manifest's folder could mean, the likeliest first."""
         parts = [part for part in written.split("/") if part not in ("", ".")]
         places = []
         if self._root:
-            # The longest tail that exists, so that a file is never taken from another folder.
+            # For "a/b/c", try ROOT/a/b/c, ROOT/b/c, ROOT/c and ROOT. Only the first that exists is
+            # used, so that a missing file is never replaced by its namesake in another folder.
             tails = (self._descend(self._root, parts[n:]) for n in range(len(parts) + 1))
             places.append(next((tail for tail in tails if os.path.isdir(tail)), self._root))  # noqa: PTH112
         if written.startswith(("/", "~/")) or written == "~":
@@ -121,9 +123,10 @@ class Locator:
         return found[0] if len(found) == 1 else None
 
     def _id_prefix(self, folder: Path) -> str:
+        """What the ids of a folder's files start with, such as "train/19/"."""
         root = self._root_of(folder) or self._shared_folder or folder
         parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
-        # So that "wavs/a.wav" and LJSpeech's "a" are one clip.
+        # A leading "wavs/" is dropped, so that "wavs/a.wav" gets the id "a", as in LJSpeech.
         parts = parts[1:] if parts and parts[0].lower() in AUDIO_FOLDERS else parts
         return "".join(f"{part}/" for part in parts)
 
@@ -133,6 +136,7 @@ class Locator:
 
     @functools.cached_property
     def _shared_folder(self) -> Path | None:
+        """The deepest folder that holds all the audio outside SRC and `--audio-root`."""
         files = self._every_file() if self._every_file else ()
         outside = [f for f in {file.parent for file in files} if not self._root_of(f)]
         return Path(os.path.commonpath(outside)) if outside else None
@@ -163,12 +167,12 @@ def clean_id(text: str) -> str:
     return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
 
 
-def _clip(folder: Path, name: str) -> str:
+def _clip_key(folder: Path, name: str) -> str:
     return f"{folder}/{folded(without_suffix(name))}"
 
 
 def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
-    """Those of a folder's names that folding changes."""
+    """A folder's names by their `folded` form. Names already in that form are left out."""
     names: dict[str, tuple[str, ...]] = {}
     if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
         with os.scandir(folder) as entries:

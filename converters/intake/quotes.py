@@ -1,8 +1,8 @@
 """Telling CSV's quotes from quotes that are spoken, so that the csv module can split the cells.
 
 Left to itself, the csv module drops the quotes of `"Yes," she said`, and after one quote that never
-closes it swallows the lines that follow. So it is given one row at a time, in which every cell with
-spoken quotes has been quoted as a CSV writer would have done it.
+closes it swallows the lines that follow. So it is given one entry at a time, in which every cell
+with spoken quotes has been quoted as a CSV writer would have done it.
 """
 
 import csv
@@ -69,7 +69,7 @@ class Splitter:
         return self._trimmed(next(csv.reader([row], delimiter=self.separator)))
 
     def joined(self, lines: Iterable[Line]) -> Iterator[Line]:
-        """Joins the lines of a quoted cell, unless one of them looks like a row of its own."""
+        """Joins the lines of a quoted cell, unless one of them looks like an entry of its own."""
         rest, put_back = iter(lines), deque[Line]()
 
         def take() -> Line | None:
@@ -116,7 +116,7 @@ class Splitter:
         return any('"' in text or "\n" in text or is_audio_name(text) for text in texts)
 
     def _is_row(self, line: Line) -> bool:
-        """Whether a line is a new row, and not the rest of a cell that began above it."""
+        """Whether a line is a new entry, and not the rest of a cell that began above it."""
         inside = self._rest_of_cell.match(line.text)
         if inside is None:
             return True

@@ -19,7 +19,7 @@ _FILE = re.compile(
     r".*\.(np[yz]|pth?|pkl|txt|lab|json|textgrid|png|bin|mel|f0)|\S*[/\\]\S*\.[a-z]\w{0,7}",
     re.IGNORECASE,
 )
-# Columns that lists often have where a speaker could be, by a name for each and its cells' form.
+# Columns that could be mistaken for speakers: a name for each, and a pattern for its cells.
 _LOOKALIKES = {
     "duration": r"[-+]?[\d:]*\d[.,]\d+ ?s?|\d+:\d\d|\d+ ?m?s",
     "rate": r"8000|11025|16000|22050|24000|32000|44100|48000|96000",
@@ -29,7 +29,7 @@ _LOOKALIKES = {
     "flag": r"true|false",
     "folder": r"([/\\]|[a-z]:[/\\]|\.\.?/).*[^/]|[^/].*[/\\]",
 }
-# What may stand beside the audio in a list that is read without asking, in any order.
+# A list is read without asking only if its columns, besides the audio, are one of these sets.
 _USUAL_LISTS = (
     ["text"],
     ["normalized_text", "raw_text"],
@@ -46,24 +46,20 @@ def name_columns(columns: Sequence[Cells], audio: int) -> tuple[list[str], bool]
     Returns:
         The likeliest names, and whether the evidence is good enough to use them without asking.
     """
+    if audio == 0 and (usual := _sovits_names(columns)):
+        return usual, True
     filled = [n for n, cells in enumerate(columns) if n != audio and any(cells)]
     names = {audio: "audio"}
-    if audio == 0 and (usual := _trainers_list(columns)):
-        return usual, True
     if len(columns) == 2 and not (filled and _kind(columns[filled[0]]) in ("file", "duration")):
         return [names.get(n, "text") for n in range(2)], True
     kinds = {n: kind for n in filled if (kind := _kind(columns[n]))}
     if free := [n for n in filled if n not in kinds]:
         text = max(free, key=lambda n: _text_likeness(columns[n]))
         names[text] = "text"
-        for n in free:
-            first, second = sorted((n, text))
-            if (
-                n != text
-                and names[text] == "text"
-                and is_normalised(columns[first], columns[second])
-            ):
+        for first, second in (sorted((n, text)) for n in free if n != text):
+            if is_normalised(columns[first], columns[second]):
                 names |= {first: "raw_text", second: "normalized_text"}
+                break
         speakers = [
             n
             for n in free
@@ -84,7 +80,7 @@ def column_flags(
     columns: Columns,
     is_clip: Callable[[str], bool] = is_audio_name,
 ) -> str:
-    """The flags that would name the audio and text columns which these rows seem to have."""
+    """The flags that would name the audio and text columns which these entries seem to have."""
     keys = dict.fromkeys(key for row in rows for key in row)
     roles = {role: key for role, key in columns.roles(keys).items() if key in keys}
     texts = {
@@ -112,7 +108,7 @@ def is_normalised(raw: Cells, normalised: Cells) -> bool:
     """Whether the second column is the first with its numbers and abbreviations spelled out."""
     pairs = [(a, b) for a, b in zip(raw, normalised, strict=True) if a and b]
     is_text = _are_sentences(raw) or _most(raw, lambda cell: " " in cell)
-    if is_text and len(pairs) < len(raw):  # It is filled only where it is needed.
+    if is_text and len(pairs) < len(raw):  # Only lines that need it have a second text.
         alike = sum(spells_out(a, b) for a, b in pairs)
     else:
         alike = sum(_overlap(a, b) for a, b in pairs)
@@ -127,8 +123,11 @@ def spells_out(raw: str, normalised: str) -> bool:
     return _overlap(raw, normalised) or (grows and (loses_digits or keeps_words))
 
 
-def _trainers_list(columns: Sequence[Cells]) -> list[str] | None:
-    """The list of GPT-SoVITS, Bert-VITS2 and MeloTTS, as it is typed or as they clean it."""
+def _sovits_names(columns: Sequence[Cells]) -> list[str] | None:
+    """Names the columns if they are `path|speaker|language|text`, or else returns None.
+
+    GPT-SoVITS, Bert-VITS2 and MeloTTS use this list. Their cleaning step adds three more columns.
+    """
     cleaned = len(columns) == 7 and _all(columns[5], r"[\d ]+") and _all(columns[6], r"[\d ]+")
     if (len(columns) != 4 and not cleaned) or not _most(columns[2], is_language):
         return None
@@ -136,7 +135,7 @@ def _trainers_list(columns: Sequence[Cells]) -> list[str] | None:
     if (
         _kind(speakers) in ("file", "duration", "rate", "folder")
         or _kind(texts)
-        or _measure(speakers, texts)
+        or _counts_something(speakers, texts)
     ):
         return None
     if _text_likeness(speakers) > _text_likeness(texts):
@@ -156,11 +155,11 @@ def _kind(cells: Cells) -> str:
 
 
 def _text_likeness(cells: Cells) -> tuple[bool, ...]:
-    """Orders columns by how likely each is to be the transcript."""
+    """A sort key: the column with the greatest is the likeliest to be the transcript."""
     varied = not _repeats(cells)
     return (
         _are_sentences(cells) and varied and not _most(cells, _PHONES.search),
-        varied and _most(cells, _CHINESE.search),  # It comes before its pinyin.
+        varied and _most(cells, _CHINESE.search),  # Chinese wins over its pinyin.
         _are_sentences(cells),
         not _all(cells, r"[\d ]+"),
         varied,
@@ -168,7 +167,8 @@ def _text_likeness(cells: Cells) -> tuple[bool, ...]:
 
 
 def _are_speakers(cells: Cells, texts: Cells, paths: Cells) -> bool:
-    if _are_sentences(cells) or _measure(cells, texts):
+    """Whether a column plainly holds speakers, given the columns of text and of audio."""
+    if _are_sentences(cells) or _counts_something(cells, texts):
         return False
     one_for_each_text = len(set(texts)) <= len(set(cells))
     if one_for_each_text and (not _are_sentences(texts) or _most(texts, _PHONES.search)):
@@ -188,7 +188,7 @@ def _are_speakers(cells: Cells, texts: Cells, paths: Cells) -> bool:
     return len(cells) <= 6 and all(names)
 
 
-def _measure(cells: Cells, texts: Cells) -> bool:
+def _counts_something(cells: Cells, texts: Cells) -> bool:
     """Whether a column counts something of its clip, such as characters, words or frames."""
     if not _all(cells, r"[0-9]{1,12}"):
         return False
@@ -218,11 +218,13 @@ def _words(text: str) -> set[str]:
 
 
 def _repeats(cells: Cells) -> bool:
+    """Whether at least a third of the cells repeat an earlier one."""
     filled = [cell for cell in cells if cell]
     return 3 * len(set(filled)) <= 2 * len(filled)
 
 
 def _are_sentences(cells: Cells) -> bool:
+    """Whether over a quarter of the cells have punctuation, four words, or great length."""
     filled = [cell for cell in cells if cell]
     return 4 * sum(bool(_SENTENCE.search(cell)) for cell in filled) > len(filled)
 

@@ -1,4 +1,4 @@
-"""Rows with named cells to utterances: the part that every kind of manifest shares."""
+"""Entries with named cells to utterances: the part that every kind of manifest shares."""
 
 import contextlib
 import decimal
@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,17 +31,27 @@ Rows = Callable[[], Iterable[Row | Rejection]]
 _SAMPLE_ROWS = 32
 
 
+class _Audio(NamedTuple):
+    """What a cell of audio holds. `name` becomes the utterance's id if no column gives one."""
+
+    content: Any
+    name: str
+    sample_rate: int | None = None
+
+
 class RowReader:
-    """Turns rows into utterances. Other columns become fields, or arrays if they name `.npy` files.
+    """Turns entries into utterances.
+
+    Columns without a role become fields, or arrays if they name `.npy` files.
 
     Args:
-        rows: Yields the rows. It is called again if there are reference clips to resolve.
+        rows: Yields the entries. It is called again if there are reference clips to resolve.
         bases: Where relative paths start, after the manifest's own folder.
-        split: Gives the split for the rows of a file that have none.
-        unused: The note that counts audio files which no row names.
+        split: Gives the split for the entries of a file that have none.
+        unused: The note that counts audio files which no entry names.
 
     A cell of audio is a path, bytes, or a dict: `bytes`, `array` with `sampling_rate`, or `path`.
-    The dict may suggest an `id`, and say that it is `uncut`, so that the row's times apply to it.
+    The dict may suggest an `id`, and say that it is `uncut`, so that the entry's times apply to it.
     """
 
     def __init__(
@@ -58,7 +68,7 @@ class RowReader:
         bases = (*bases, source.folder, *audio_folders(source), source.folder.parent)
         self._locator = Locator(source, bases, self._files)
         self._named = columns.named
-        self._roles = functools.lru_cache(256)(columns.roles)
+        self._roles_for_keys = functools.lru_cache(256)(columns.roles)
         self._split = functools.lru_cache(256)(
             lambda file: split(file) or source.split_by_place(file)
         )
@@ -97,7 +107,7 @@ class RowReader:
         for row in sample:
             for key, value in row.cells.items():
                 if _names_an_array(value):
-                    with contextlib.suppress(RejectedError):  # Its row is rejected in turn.
+                    with contextlib.suppress(RejectedError):  # Its entry is rejected later.
                         files.setdefault(field_name(key), []).append(self._array(value, row))
         patterns: dict[str, Pattern] = {
             name: pattern for name, paths in files.items() if (pattern := usual_pattern(paths))
@@ -105,10 +115,10 @@ class RowReader:
         return functools.partial(check_axes, patterns) if patterns else None
 
     def _items(self, rows: Iterable[Row | Rejection]) -> Iterator[tuple[Row | Rejection, Item]]:
-        """Yields each row with its item.
+        """Yields each entry with its item.
 
         A column of ids that the user did not choose may number something else, as FLEURS's numbers
-        the sentences. A row that repeats an id with other audio gets its audio's name added.
+        the sentences. An entry that repeats an id with other audio gets its audio's name added.
         """
         ids, clips = IdSet(), IdSet()
         for row in rows:
@@ -121,27 +131,30 @@ class RowReader:
                     item = item.replace(id=id, notes=(*item.notes, "repeated_id_extended"))
             yield row, item
 
+    def _roles(self, row: Row) -> dict[str, str]:
+        """The key of the entry's cell for each role. JSON objects may differ in their keys."""
+        return self._roles_for_keys(tuple(row.cells))
+
+    def _cell(self, row: Row, role: str) -> Any:
+        return row.cells.get(self._roles(row).get(role, ""))
+
     def _has_guessed_id(self, row: Row) -> bool:
-        return "id" not in self._named and "id" in self._roles(tuple(row.cells))
+        return "id" not in self._named and "id" in self._roles(row)
 
     def _clip_name(self, utterance: Utterance, row: Row) -> str:
-        cell = row.cells.get(self._roles(tuple(row.cells)).get("audio", ""))
-        name = self._audio({"audio": cell}, row, "")[1]
+        name = self._audio(row, "").name
         return f"{name}_{round(utterance.start * 1000):08d}" if utterance.start else name
 
     def _item(self, row: Row) -> Item:
-        roles = self._roles(tuple(row.cells))
+        roles = self._roles(row)
         cells = {role: row.cells.get(key) for role, key in roles.items()}
-        id = ""
+        id, cell = "", cells.get("audio")
         try:
             id = clean_id(label(cells.get("id"), "id"))
-            values, name = self._audio(cells, row, id)
-            cell = cells.get("audio")
-            uncut = isinstance(values["audio"], Path) or (
-                isinstance(cell, dict) and "uncut" in cell
-            )
+            audio = self._audio(row, id)
+            uncut = isinstance(audio.content, Path) or (isinstance(cell, dict) and "uncut" in cell)
             if not uncut and "start" not in self._named:
-                # Beside embedded audio, times tell where a clip was cut from.
+                # Embedded audio is cut already. Its times only say from where, and become fields.
                 roles = {role: key for role, key in roles.items() if role not in ("start", "end")}
                 cells = {role: cells[role] for role in roles}
             # A recording's first segment may leave out its start of 0.
@@ -149,55 +162,54 @@ class RowReader:
             if self._has_segments and blank and isinstance(cell, str) and cell in self._segmented:
                 cells["start"] = 0
             start, end = _segment(cells, row)
-            if start is not None:
-                name += f"_{round(start * 1000):08d}"
-            id = id or name
-            text = self._text(cells, roles, row)
+            id = id or audio.name + ("" if start is None else f"_{round(start * 1000):08d}")
             utterance = Utterance(
                 id,
-                text=text,
+                text=self._text(row),
                 speaker=label(cells.get("speaker"), "speaker"),
                 language=label(cells.get("language"), "language"),
                 split=label(cells.get("split"), "split") or self._split(row.file),
                 start=start or 0.0,
                 end=end,
                 where=row.where,
-                **values,
+                audio=audio.content,
+                sample_rate=audio.sample_rate,
                 **self._others(row, roles),
             )
         except RejectedError as error:
-            return error.at(id or name_of(cells.get("audio")), row.where)
+            return error.at(id or name_of(cell), row.where)
         return utterance if self._named.get("text") == NONE else transcribed(utterance)
 
-    def _audio(self, cells: dict[str, Any], row: Row, id: str) -> tuple[dict[str, Any], str]:
-        """The utterance's audio arguments, and an id for it."""
-        cell = cells.get("audio")
-        place = row.where.replace(", ", "/").replace(" ", "_")
+    def _audio(self, row: Row, id: str) -> _Audio:
+        cell = self._cell(row, "audio")
+        place = row.where.replace(", ", "/").replace(" ", "_")  # Such as "train.jsonl/line_7".
         if self._named.get("audio") == NONE:
-            return {"audio": None}, place
+            return _Audio(None, place)
         if isinstance(cell, bytes | Span):
-            return {"audio": cell}, place
+            return _Audio(cell, place)
         if isinstance(cell, dict):
             name = name_of(cell.get("id")) or place
             if isinstance(cell.get("bytes"), bytes | Span):
-                return {"audio": cell["bytes"]}, name
+                return _Audio(cell["bytes"], name)
             if isinstance(cell.get("array"), list | np.ndarray):
                 rate = cell.get("sampling_rate") or row.cells.get("sampling_rate")
                 if not isinstance(rate, int) or rate <= 0:
                     raise RejectedError("bad_cell", "The audio has samples but no sampling_rate.")
-                return {"audio": cell["array"], "sample_rate": rate}, name
+                return _Audio(cell["array"], name, rate)
             cell = cell.get("path")
         path = self._locator.audio(label(cell, "audio path"), row.file.parent)
-        return {"audio": path}, id or self._locator.id_of(path)
+        return _Audio(path, id or self._locator.id_of(path))
 
-    def _text(self, cells: dict[str, Any], roles: dict[str, str], row: Row) -> str:
-        text = label(cells.get("text"), "text")
-        if not text and "normali" in roles.get("text", "") and "text" not in self._named:
+    def _text(self, row: Row) -> str:
+        """The entry's text. Where a column of normalised text is empty, the raw text is used."""
+        text = label(self._cell(row, "text"), "text")
+        if not text and "normali" in self._roles(row).get("text", "") and "text" not in self._named:
             text = label(row.cells.get("text") or row.cells.get("raw_text"), "text")
             self._source.notes["raw_text_used"] += bool(text)
         return text
 
     def _others(self, row: Row, roles: dict[str, str]) -> dict[str, Any]:
+        """The utterance's `arrays` and `fields`: the reference, and all cells without a role."""
         arrays: dict[str, Any] = {}
         fields: dict[str, Any] = {}
         for key, value in row.cells.items():
@@ -222,9 +234,10 @@ class RowReader:
         return self._locator.find(written, row.file.parent, "missing_array")
 
     def _with_reference(self, utterance: Utterance, row: Row) -> Iterator[Item]:
-        """Puts an id in place of the row's reference. A clip that is no row becomes a record."""
+        """Puts an id in place of the reference. A clip that no entry lists becomes a record."""
         written = utterance.fields["reference"]
-        clip = utterance.replace(text="", start=0.0, end=None, arrays={}, fields={}, notes=_ADDED)
+        notes = ("reference_clip_added",)
+        clip = utterance.replace(text="", start=0.0, end=None, arrays={}, fields={}, notes=notes)
         if isinstance(written, bytes):
             id = f"reference/{digest(written)[:16]}"
             if self._embedded_references.add(id):
@@ -237,18 +250,18 @@ class RowReader:
                 return
             if not (id := self._reference_ids.get(path, "")):
                 id = self._locator.id_of(path)
-                if id in self._row_ids:  # Another file's row has it, under an id of its own.
+                if id in self._row_ids:  # An entry with other audio has this id already.
                     id = f"reference/{id}{path.suffix.lower()}"
                 self._extra_references.setdefault(id, clip.replace(id=id, audio=path))
         yield utterance.replace(fields={**utterance.fields, "reference": id})
 
     @functools.cached_property
     def _reference_ids(self) -> dict[str | Path, str]:
-        """The ids of the rows that other rows refer to, by id and by file."""
+        """The ids of the entries that other entries refer to, by id and by file."""
         wanted: set[str | Path] = set()
         for row in self._again():
-            cell = row.cells.get(self._roles(tuple(row.cells)).get("reference", ""))
-            with contextlib.suppress(RejectedError):  # It is an id, or its row will be rejected.
+            cell = self._cell(row, "reference")
+            with contextlib.suppress(RejectedError):  # It is an id, or its entry will be rejected.
                 wanted.add(clean_id(label(cell, "reference")))
                 wanted.add(self._locator.audio(label(cell, "reference"), row.file.parent))
         ids: dict[str | Path, str] = {}
@@ -260,40 +273,38 @@ class RowReader:
         return ids
 
     def _segmented_file(self, row: Row) -> str:
-        """The row's audio path as it is written, if the row gives a start in it."""
-        roles = self._roles(tuple(row.cells))
-        path, start = (row.cells.get(roles.get(role, "")) for role in ("audio", "start"))
+        """The entry's audio path as it is written, if the entry gives a start in it."""
+        path, start = self._cell(row, "audio"), self._cell(row, "start")
         starts = isinstance(start, str | float | int) and bool(start)
         return path if starts and isinstance(path, str) else ""
 
     @functools.cached_property
     def _segmented(self) -> IdSet:
+        """The audio paths, as they are written, of which some entry takes a segment."""
         paths = IdSet()
         for path in filter(None, map(self._segmented_file, self._again())):
             paths.add(path)
         return paths
 
     def _files(self) -> Iterator[Path]:
+        """Every audio file that the entries name."""
         for row in self._again():
-            roles = self._roles(tuple(row.cells))
-            for role in roles.keys() & {"audio", "reference"}:
-                cell = row.cells.get(roles[role])
+            for role in self._roles(row).keys() & {"audio", "reference"}:
+                cell = self._cell(row, role)
                 cell = cell.get("path") if isinstance(cell, dict) else cell
                 with contextlib.suppress(RejectedError):  # A missing file needs no id.
                     yield self._locator.audio(label(cell, role), row.file.parent)
 
     def _again(self) -> Iterator[Row]:
-        """Another pass over the rows, whose notes are not counted twice."""
+        """Another pass over the entries, whose notes are not counted twice."""
         notes = Counter(self._source.notes)
         yield from (row for row in self._rows() if isinstance(row, Row))
         self._source.notes.clear()
         self._source.notes.update(notes)
 
 
-_ADDED = ("reference_clip_added",)
-
-
 def _segment(cells: dict[str, Any], row: Row) -> tuple[float | None, float | None]:
+    """The start and the end in seconds. Without an end, a `duration` gives one."""
     start, end = seconds(cells.get("start"), "start"), seconds(cells.get("end"), "end")
     if start is not None and abs(start) > 1e9:
         raise RejectedError("segment_out_of_range", f"The segment starts at {start:g} s.")

@@ -54,7 +54,7 @@ class Shard:
                     self._values.append(self._values_by_cut(path, source))
 
     def take(self, cut_id: str) -> Attached:
-        """Call it once for each cut, in order: cuts that share an id are told apart by that."""
+        """What belongs to the next cut with this id. Call it in order, since ids may repeat."""
         key = tars.member_name(cut_id)
         data = {name: spans[key].pop(0) for name, spans in self._tars.items() if spans.get(key)}
         rows = [by_cut[cut_id].pop(0) for by_cut in self._values if by_cut.get(cut_id)]
@@ -74,7 +74,7 @@ class Shard:
 
 def field_names(source: Source, folder: Path) -> list[str]:
     """The fields that a folder may have files for."""
-    files = source.listing(folder)[0]
+    files = source.listing(folder).files
     names = {stem(file) for file in files if file.name.endswith((".tar", ".jsonl", ".jsonl.gz"))}
     return sorted(names - {"cuts"})
 

@@ -1,4 +1,4 @@
-"""One look at every name below a folder, however wide or deep the tree is."""
+"""Listing everything below a folder once, for the readers to recognise their layouts in."""
 
 import contextlib
 import os
@@ -53,16 +53,19 @@ class Contents:
 
 @dataclass
 class Survey:
-    """Attributes:
-    clips: How many audio files there are.
-    pairs: How many of them have a transcript beside them.
-    files: The names of all other files, by folder.
+    """What a folder holds, at any depth.
+
+    Attributes:
+        clips: How many audio files there are.
+        pairs: How many of them have a transcript beside them.
+        files: The names of all other files, by folder.
+        clip_names: The `folded` names of the audio files, without their extensions.
     """
 
     clips: int = 0
     pairs: int = 0
     files: dict[Path, list[str]] = field(default_factory=dict)
-    _stems: IdSet = field(default_factory=IdSet)
+    clip_names: IdSet = field(default_factory=IdSet)
 
     @staticmethod
     def of(path: Path) -> "Survey":
@@ -73,12 +76,12 @@ class Survey:
             if folder.files:
                 survey.files[folder.path] = folder.files
             for clip in folder.clips:
-                survey._stems.add(folded(without_suffix(clip)))
+                survey.clip_names.add(folded(without_suffix(clip)))
         return survey
 
     def has_clip(self, written: str) -> bool:
         """Whether some audio file has this name, whatever its folder and its extension."""
-        return folded(without_suffix(re.split(r"[/\\]", written)[-1])) in self._stems
+        return folded(without_suffix(re.split(r"[/\\]", written)[-1])) in self.clip_names
 
 
 def every_folder(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Contents]:

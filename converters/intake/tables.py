@@ -1,4 +1,4 @@
-"""Delimited text as rows, with its separator, header, width and quoting found from its content."""
+"""Delimited text as entries, with its separator, header and quoting found from its content."""
 
 import itertools
 import re
@@ -24,7 +24,12 @@ _MOST_TITLE_LINES = 20
 
 @dataclass(frozen=True)
 class Row:
-    """Cells by `column_key`, the file that they are from, and the place for messages."""
+    """One entry of a manifest: a line of a table, a JSON object, or a record of a Parquet file.
+
+    Attributes:
+        cells: Its values, by `column_key`.
+        where: Its place for messages, such as "metadata.csv, line 212".
+    """
 
     cells: dict[str, Any]
     file: Path
@@ -33,12 +38,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Attributes:
-    header: The columns' keys, or None if the file has no header.
-    sample: The first rows that have the usual number of cells.
-    padded: How many cells a line usually has, with any empty ones after the last column.
-    first_line: Where the rows begin.
-    above: The lines above that which are neither blank nor the header.
+    """The form of one delimited file. `sniff` finds it, and `rows` reads the file.
+
+    Attributes:
+        header: The columns' keys, or None if the file has no header.
+        sample: The first entries that have the usual number of cells.
+        padded: How many cells a line usually has, with any empty ones after the last column.
+        first_line: The number of the line where the entries begin.
+        above: The lines above that which are neither blank nor the header, such as a title.
     """
 
     path: Path
@@ -67,7 +74,7 @@ class Table:
         if not head or head[0].text.lstrip().startswith(("{", "[{")):
             return None
         for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
-            # Beside a bar or a tab, commas are a sentence's: "a|Ready, start, end" is no header.
+            # In a line with a bar or a tab, commas are text: "a|Ready, start, end" is no header.
             cells = re.split(f"[{COMMON_IN_TEXT}]", line)
             rare = any(mark in cell.strip() for cell in cells for mark in RARE_IN_TEXT)
             for candidate in stated or (RARE_IN_TEXT if rare else COMMON_IN_TEXT):
@@ -105,7 +112,7 @@ class Table:
         quoting: str | None = None,
         optional_last: bool = False,
     ) -> Iterator[Row | Rejection]:
-        """Yields each row, or its rejection if it has the wrong number of cells.
+        """Yields each entry, or its rejection if it has the wrong number of cells.
 
         Args:
             names: The columns' keys, in place of the header's. A column named "" is left out.
@@ -115,7 +122,8 @@ class Table:
         keys = list(names or self.header or ())
         if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
             raise InputError(f"{self._name} has two columns named {repeated[0]!r}. Rename one.")
-        # After a table's only text, a separator too many can shift nothing.
+        # If the only text is the last cell, a spare separator after it cannot have shifted a cell,
+        # so empty cells at the end are dropped from every line.
         ends_in_text = [key for key in keys if key in ROLES["text"]] == keys[-1:]
         padded = None if ends_in_text else self.padded
         splitter = Splitter(self.splitter.separator, len(keys), padded)
@@ -142,7 +150,8 @@ class Table:
             elif line.startswith("#"):
                 self.source.notes["comment_line"] += 1
             else:
-                yield Rejection("", "wrong_cell_count", where, _misfit(line, cells, splitter))
+                message = _wrong_count_message(line, cells, splitter)
+                yield Rejection("", "wrong_cell_count", where, message)
 
     @property
     def _name(self) -> str:
@@ -184,6 +193,7 @@ class Table:
 
 
 def _is_header(keys: list[str], names: Collection[str]) -> bool:
+    """Two usual names make a header. Beside a sentence or an audio file's name, it takes three."""
     known = {key for key in keys if key in KNOWN or key in names}
     if any(len(key) > 64 or re.search(r"_(wav|flac|mp3)$", key) for key in set(keys) - known):
         return len(known) >= 3
@@ -191,7 +201,7 @@ def _is_header(keys: list[str], names: Collection[str]) -> bool:
 
 
 def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
-    """Whether this is a header with one name that is known, above the audio files that it means."""
+    """Whether a line has a name such as "path", with an audio file's name right below it."""
     if len(keys) < 2 or not below or not (known := set(keys) & set(ROLES["audio"])):
         return False
     cells = Splitter(separator, len(keys)).csv(below[0].text)
@@ -199,7 +209,7 @@ def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str | None:
-    """A bar or a tab if most lines have one. Commas are everywhere, so else the first to appear."""
+    """A bar or a tab if most lines have one. Otherwise the mark that most often comes first."""
     for separator in RARE_IN_TEXT:
         if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
             return separator
@@ -222,7 +232,7 @@ def _padded(header: str, below: list[Line], splitter: Splitter) -> int:
 
 
 def _is_title(line: str, splitter: Splitter) -> bool:
-    """A line above the rows, as opposed to a first row that has lost a cell."""
+    """Whether a line at the top is a title or a comment, and not an entry that has lost a cell."""
     cells = [cell for cell in splitter.csv(line) if cell]
     if not cells or re.match(r"#(?!\d)", line) or line.lower().lstrip('"').startswith("sep="):
         return len(cells) != splitter.width or not any(map(is_audio_name, cells))
@@ -232,7 +242,7 @@ def _is_title(line: str, splitter: Splitter) -> bool:
 
 
 def _is_row(line: str, splitter: Splitter) -> bool:
-    """Whether a line above the header is a row, as when two files were joined."""
+    """Whether a line above the header is an entry, as when two files were joined."""
     cells = splitter.csv(line)
     if line.startswith("#") or len(cells) < 2:
         return False
@@ -240,7 +250,7 @@ def _is_row(line: str, splitter: Splitter) -> bool:
     return any(map(is_audio_name, cells)) or (full and bool(re.fullmatch(r"\S*\d\S*", cells[0])))
 
 
-def _misfit(line: str, cells: list[str], splitter: Splitter) -> str:
+def _wrong_count_message(line: str, cells: list[str], splitter: Splitter) -> str:
     said = (
         f"The row has {counted(len(cells), 'cell')} separated by {splitter.separator!r}, "
         f"not {splitter.width}: {line[:80]!r}."

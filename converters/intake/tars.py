@@ -81,7 +81,7 @@ def member_name(written: str) -> str:
 def spans(path: Path) -> Iterator[Span]:
     """Where the members of an uncompressed tar lie, in order. A missing tar has none.
 
-    It stops at damage without an error, since each row whose member is lost gets its own rejection.
+    It stops at damage without an error, since each entry whose member is lost is rejected later.
     """
     if path.is_file():
         with suppress(RejectedError):

@@ -21,7 +21,7 @@ def folders_with(source: Source, holds: Callable[[Path], bool], depth: int) -> l
         if holds(folder):
             yield folder
         elif left:
-            for path in source.listing(folder)[1]:
+            for path in source.listing(folder).folders:
                 yield from search(path, left - 1)
 
     return list(search(source.folder, depth if source.path.is_dir() else 0))

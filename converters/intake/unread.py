@@ -50,7 +50,8 @@ class TextFiles:
                 if _NO_TRANSCRIPTS.fullmatch(name) or stems & own:
                     continue
                 path = folder.path / name
-                # Where many files are named after a clip, each is about its one clip.
+                # A file such as a.json beside a.wav is about that clip alone. Once there are many
+                # of them, they are no longer opened.
                 is_namesake = any(map(source.survey.has_clip, stems))
                 namesakes += is_namesake
                 if name.lower().endswith(_DOCUMENTS) or (is_namesake and namesakes > 20):
@@ -69,6 +70,7 @@ class TextFiles:
 
 
 def _names_clips(lines: list[str], source: Source) -> bool:
+    """Whether lines name the folder's clips, by file or by a leading id, with words beside them."""
     has_clip = source.survey.has_clip
     by_file = by_id = 0
     for line in (line[:2000] for line in lines):
@@ -154,6 +156,8 @@ class Coverage:
 
 @dataclass
 class _Tally:
+    """A number of files, and the first of them as an example."""
+
     count: int = 0
     first: Path | None = None
 

@@ -123,6 +123,8 @@ def test_ways_of_saving_json(src):
         "array": lambda _: "// made on Monday\n" + json.dumps(rows),
         "indented array": lambda _: json.dumps(rows, indent=2).encode("utf-16"),
         "indented objects": lambda _: "\n".join(json.dumps(row, indent=1) for row in rows),
+        "array from Markdown": lambda _: f"```json\n{json.dumps(rows, indent=2)}\n```",
+        "lines from Markdown": lambda text: f"```jsonl\n{text}```\n",
         "trailing commas": lambda text: text.replace("}\n", "},\n"),
         "upper case": lambda text: text.replace('"text"', '"Text"'),
     }
