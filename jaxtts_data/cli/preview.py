@@ -8,7 +8,8 @@ from typer import Option
 
 import jaxtts_data as jd
 from jaxtts_data.base.wording import one_line
-from jaxtts_data.cli.stream_options import CorpusArgument, Stream, with_stream_options
+from jaxtts_data.cli.stream_options import CorpusArgument, with_stream_options
+from jaxtts_data.commands.choosing import StreamChoice
 
 
 @with_stream_options
@@ -16,7 +17,7 @@ def preview(
     corpus: CorpusArgument,
     out: Annotated[Path, typer.Argument(help="The page to write.")] = Path("preview.html"),
     *,
-    stream: Stream,
+    stream: StreamChoice,
     step: Annotated[int, Option(help="Show this step's rows.")] = 0,
     rows: Annotated[int, Option(help="The most rows to show.")] = 6,
     sample: Annotated[
@@ -27,10 +28,10 @@ def preview(
 
     With a recipe or any size option, it also shows the stream that `plan` describes.
     """
-    source = stream.batches([corpus]) if stream.is_asked_for else stream.corpus([corpus])
+    source = stream.batches([corpus]) if stream.asks_for_batches else stream.corpus([corpus])
     page = jd.converters.preview(source, out, step=step, rows=rows, sample=sample)
     print(f"{page}\nWrote {one_line(out)} ({out.expanduser().stat().st_size / 1e6:.1f} MB).")
     if isinstance(source, jd.Corpus):
         typer.echo("Pass --recipe to see buckets, padding and a step's rows too.", err=True)
     else:
-        stream.warn_of_characters(source)
+        typer.echo(stream.advice(source), nl=False, err=True)
