@@ -14,23 +14,23 @@ a flag of the command (see `options.option`). Readers may share a name if they a
 
 `find` says whether the source is in this format, from a quick look at its content, and how surely
 (see `source.Match` and `Source.manifests`). Every reader's `find` sees every source, so it must not
-raise on what is not its own. A format that cannot be told by content answers only if
-`source.named`. `Match.inputs` comes back as `inputs`.
+raise on what is not its own. A format that its content does not give away answers only if the user
+chose it with `--format`, which `source.named` tells. `read` gets `Match.inputs` as `inputs`.
 
-`read` yields an `Utterance` or a `Rejection` for each row, in order, holding little in memory. It
-opens no audio: the pipeline checks that files exist and ids are unique, decodes, and writes. It
-raises `InputError` only if the whole source is unreadable. It has these to work with:
+`read` yields an `Utterance` or a `Rejection` for each line or entry, in order, holding little in
+memory. It opens no audio: the pipeline checks that files exist and ids are unique, decodes, and
+writes. It raises `InputError` only if the whole source is unreadable. It has these to work with:
 
 - `intake.text.lines`, `intake.tables.Table` and `intake.jsons.json_rows` read every text file, so
   that encodings, separators and quotes are handled once. `intake.paths.Locator` finds files and
-  makes ids. `intake.rows.RowReader` does all the rest for rows with named cells.
+  makes ids. `intake.rows.RowReader` does all the rest for lines with named cells.
 - `utterance.transcribed` rejects blank text, in formats that should have text.
 - `Utterance.arrays` may name `.npy` files, and `Utterance.prepare` may load, check and align
   anything else. Both happen in a worker. `prepare` is a module's function or a `functools.partial`
   of one, and raises `RejectedError(reason, message)`. List what it opens in `Utterance.files`.
 - `source.extras.metadata` and `source.extras.shared` take what belongs to the whole corpus.
 - `source.notes[name] += 1` and `Utterance.notes`, which `prepare` may extend, are counted in the
-  summary. Use them for whatever is repaired or passed over without being a row.
+  summary. Use them for whatever is repaired or passed over without being rejected.
 """
 
 FORMATS = (

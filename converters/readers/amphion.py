@@ -56,11 +56,12 @@ def find(source: Source, options: Options) -> Match | None:
     keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
     own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]
     if not own:
-        # With the features there, reading says what is wrong with the JSON.
+        # If the features' folders are there, claim it, so that `read` reports the JSON's fault.
         names = (options.code_dir, options.duration_dir)
         has_features = any(all(source.child(f.parent, name) for name in names) for f in files)
         return Match(tuple(files), GUESS + 1) if files and (source.named or has_features) else None
-    # Amphion's other models have these files too, with paths and text that a table's reader takes.
+    # Amphion's other models use the same file names, for paths and text. The `table` reader should
+    # get those, so this one is sure only if there are phones or codes.
     sure = any(
         "phones" in keys[file] or source.child(file.parent, options.code_dir) for file in own
     )
@@ -76,11 +77,11 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     items = (reader.item(row) if isinstance(row, Row) else row for row in rows)
     codes = Codes(options.code_axes == "frames_first", options.codebook_size)
     shapes, again = sample(items, functools.partial(code_shape, codes))
-    swapped = [shape for shape, is_swapped in shapes if is_swapped]
+    swapped = [found.shape for found in shapes if found.is_swapped]
     if 2 * len(swapped) > len(shapes):
         raise InputError(f"{source.path}: {codes.swapped(swapped[0])}")
     if shapes:
-        counts = (shape[is_swapped] for shape, is_swapped in shapes)
+        counts = (found.codebooks for found in shapes)
         codes = dataclasses.replace(codes, codebooks=statistics.mode(counts))
     work = functools.partial(prepare, codes)
     for item in again:
@@ -123,7 +124,8 @@ class _Reader:
             phones = self._phones(row.cells.get("phones"), folder, uid, notes)
         except RejectedError as error:
             return error.at(uid, row.where)
-        # Each dataset names its own clips and speakers, so a later one's may need its name too.
+        # Two datasets may use the same name for a clip or a speaker. The later one's then gets the
+        # dataset's name in front, as in "vctk/p225".
         if self._qualified_uids.add(f"{dataset}/{uid}") and not self._uids.add(uid):
             uid = f"{dataset}/{uid}"
             notes.append("id_prefixed_with_dataset")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..utterance import RejectedError, Utterance
 from .features import as_float, numbers
 
 FEATURES = {"code": "code", "pitch": "pitch", "duration": "durations"}
-"""Amphion's names, and ours: `duration` is a record's length in seconds."""
+"""Our name for each of Amphion's. We cannot use `duration`, which is a record's seconds."""
 ZERO_PITCH = 'zero_pitch (train with zero_pitch="interpolate")'
 _MOST_CODEBOOKS = 64
 _MOST_FRAMES = 2**31 - 1
@@ -41,11 +41,20 @@ class Codes:
         )
 
 
-def code_shape(codes: Codes, utterance: Utterance) -> tuple[tuple[int, ...], bool]:
-    """The shape of an utterance's codes, and whether its durations show that to be swapped."""
+class CodeShape(NamedTuple):
+    shape: tuple[int, ...]
+    is_swapped: bool
+
+    @property
+    def codebooks(self) -> int:
+        return self.shape[1 if self.is_swapped else 0]
+
+
+def code_shape(codes: Codes, utterance: Utterance) -> CodeShape:
+    """The axes are swapped if the first is nearer than the second to the durations' sum."""
     code, _, durations = _load(codes, utterance)
-    rows, columns = (abs(size - float(durations.sum(dtype=np.float64))) for size in code.shape)
-    return code.shape, rows < columns and code.shape[1] <= _MOST_CODEBOOKS
+    first, second = (abs(size - float(durations.sum(dtype=np.float64))) for size in code.shape)
+    return CodeShape(code.shape, first < second and code.shape[1] <= _MOST_CODEBOOKS)
 
 
 def prepare(codes: Codes, utterance: Utterance) -> Utterance:

@@ -91,6 +91,8 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
 
 
 class _Folder:
+    """One folder's files, listed once. A clip's sidecar is the text file of the same name."""
+
     def __init__(self, endings: tuple[str, ...], path: Path) -> None:
         files = listing(path)[0]
         self._by_name = {clean_id(file.name).lower(): file for file in files}

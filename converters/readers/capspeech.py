@@ -111,7 +111,11 @@ def _clap_folder(source: Source, root: Path, options: Options) -> Path:
 
 
 def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterator[tuple[str, str]]:
-    """Each entry's audio path under "/id", and the whole entry under "split/id"."""
+    """Keys and values for a `Lookup`: two for each entry of the JSON files.
+
+    "train/abc" gives what train.json says of the clip abc. "/abc" gives only its audio path, so
+    that looking it up fails if two splits use the id abc for different clips.
+    """
     for manifest in manifests:
         path = source.child(folder, f"{manifest.stem}.json")
         if path is None:
@@ -119,18 +123,18 @@ def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterato
                 f"{folder / manifest.stem}.json does not exist, so {manifest.name} has no audio "
                 "paths. Restore it, or pass another manifest as SRC."
             )
-        sound, problem = False, ""
+        any_usable, problem = False, ""
         for row in jsons.json_rows(path, source):
             id = row.cells.get("segment_id") if isinstance(row, Row) else None
             if isinstance(row, Row) and isinstance(id, str | int):
-                id, sound = clean_id(str(id).strip()), True
+                id, any_usable = clean_id(str(id).strip()), True
                 yield f"/{id}", json.dumps(row.cells.get("audio_path"))
                 yield f"{manifest.stem}/{id}", json.dumps([row.cells.get(key) for key in _KEPT])
             else:
                 source.notes["json_entry_without_segment_id"] += 1
                 lacks = f"{row.where}: The entry has no segment_id."
                 problem = problem or (lacks if isinstance(row, Row) else str(row))
-        if problem and not sound:
+        if problem and not any_usable:
             raise InputError(f"{problem} {path} must be one array of objects, as CapSpeech's is.")
 
 

@@ -23,7 +23,7 @@ _SAMPLE_TAGS = 15
 
 
 def read_vocabulary(path: Path, source: Source) -> dict[str, int]:
-    """Each symbol's id, as the file has it: a checkpoint knows no others."""
+    """Each symbol's id, exactly as the file has it, since a checkpoint was trained with those."""
     ids: dict[str, int] = {}
     for number, line in text.lines(path, source):
         where = text.where(path, source, number)
@@ -95,13 +95,13 @@ def load_t5(utterance: Utterance) -> Array:
 
 
 class Tags:
-    """A folder of CLAP vectors. Each that is asked for goes into the corpus once."""
+    """A folder of CLAP vectors. `store` puts a tag's vector in the corpus, once."""
 
     def __init__(self, folder: Path, source: Source) -> None:
         self._folder, self._shared, self._files = folder, source.extras.shared, FeatureFiles(source)
         widths = []
         for path in [f for f in listing(folder)[0] if f.suffix.lower() == ".npz"][:_SAMPLE_TAGS]:
-            with contextlib.suppress(RejectedError):  # Rows with this tag are rejected in turn.
+            with contextlib.suppress(RejectedError):  # `store` rejects the clips with this tag.
                 widths.append(len(_vector(path)))
         self._width = statistics.mode(widths) if widths else None
 

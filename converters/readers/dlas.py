@@ -29,7 +29,7 @@ class Options(audio.Options, lists.ListOptions):
 
 
 def find(source: Source, options: Options) -> Match | None:
-    mode, match = _settle(source, options)
+    mode, match = _mode_and_match(source, options)
     if match is None and options.fetcher_mode:
         raise InputError(
             f"{source.path} holds nothing for the mode {mode}. Pass the manifest as SRC, or "
@@ -39,14 +39,15 @@ def find(source: Source, options: Options) -> Match | None:
         return None
     if source.named or options.fetcher_mode or mode == "voxpopuli":
         return dataclasses.replace(match, rank=LAYOUT)
-    # Other readers take the rest. This one steps ahead only where they would lose something.
+    # Other readers know these layouts too. This one outranks them only if there is a
+    # similarities.pth, which they would not read.
     if _has_similarities(source, options, mode, match):
         return dataclasses.replace(match, rank=match.rank + 1)
     return None
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    mode, _ = _settle(source, options)
+    mode, _ = _mode_and_match(source, options)
     kinds = {"unpaired": audio.Options, "mozilla_cv": commonvoice.Options}
     own = {*describe(kinds.get(mode, lists.ListOptions)), "fetcher_mode", "similarities"}
     for name, spec in describe(Options).items():
@@ -67,7 +68,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
     return similarities.with_similar(source, items) if options.similarities else items(source)
 
 
-def _settle(source: Source, options: Options) -> tuple[Mode, Match | None]:
+def _mode_and_match(source: Source, options: Options) -> tuple[Mode, Match | None]:
     """The mode that the user or the content gives, and what there is to read in it."""
     if options.fetcher_mode:
         named = dataclasses.replace(source, named=True)
@@ -97,7 +98,7 @@ def _match(source: Source, options: Options, mode: Mode) -> Match | None:
 
 
 def _has_similarities(source: Source, options: Options, mode: Mode, match: Match) -> bool:
-    """Whether the first clips' folder has the file."""
+    """Whether the folder of the first clips has a similarities.pth."""
     if mode == "unpaired":
         # What may be transcripts in an unknown format must be reported, not passed over.
         endings = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
@@ -110,7 +111,7 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
     elif table := lists.sniff(match.inputs[0], source, options):
         locator = Locator(source, (source.folder,))
         for row in table.sample[:5]:
-            with contextlib.suppress(RejectedError):  # The next row's clip may be there.
+            with contextlib.suppress(RejectedError):  # The next line's clip may be there.
                 clip = locator.audio(row[lists.audio_place(table) or 0])
                 return (clip.parent / similarities.NAME).is_file()
     return False
@@ -119,7 +120,7 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
 def _voxpopuli_rows(
     inputs: Sequence[Path], source: Source, options: Options
 ) -> Iterator[tables.Row | Rejection]:
-    """The rows, with the path that each id implies."""
+    """The table's lines, each with the audio path that its id implies."""
     locator = Locator(source, (source.folder,))
     for row in lists.table_rows(inputs, source, options):
         if isinstance(row, Rejection):

@@ -1,15 +1,14 @@
 """Emilia, unpacked: `EN_B00000.jsonl` beside `EN_B00000/`. Its tars are read as webdataset."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import jsons, trees
 from ..intake.columns import Columns
 from ..intake.rows import RowReader
-from ..intake.tables import Row
 from ..source import LAYOUT, Match, Source
-from ..utterance import Item, Rejection
+from ..utterance import Item
 
 Options = Columns
 _MANIFEST = re.compile(r"[A-Z]{2}[_-]B\d+\.jsonl(\.gz)?")
@@ -21,8 +20,8 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    def rows() -> Iterator[Row | Rejection]:
-        for path in inputs:
-            yield from jsons.json_rows(path, source)
-
-    return RowReader(source, rows, options.unless_named(audio="wav"))
+    return RowReader(
+        source,
+        lambda: (row for path in inputs for row in jsons.json_rows(path, source)),
+        options.unless_named(audio="wav"),
+    )

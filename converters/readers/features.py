@@ -18,7 +18,7 @@ from ..source import Source
 from ..utterance import Item, RejectedError, Utterance
 
 _T = TypeVar("_T")
-_SAMPLE_RECORDS, _SAMPLE_ROWS = 15, 10_000
+_SAMPLE_RECORDS, _SAMPLE_LINES = 15, 10_000
 
 
 class FeatureFiles:
@@ -39,9 +39,12 @@ class FeatureFiles:
 def sample(
     items: Iterator[Item], measure: Callable[[Utterance], _T]
 ) -> tuple[list[_T], Iterator[Item]]:
-    """Measures the first sound utterances, to learn what is usual. Returns all the items again."""
+    """Measures the first utterances that can be read, to learn what is usual in the corpus.
+
+    Returns the measures, and an iterator over all the items, those that were measured included.
+    """
     seen, measures = [], []
-    for item in itertools.islice(items, _SAMPLE_ROWS):
+    for item in itertools.islice(items, _SAMPLE_LINES):
         seen.append(item)
         if isinstance(item, Utterance):
             with contextlib.suppress(RejectedError):  # It is rejected when it is converted.
@@ -71,7 +74,10 @@ def load_npz(path: Path) -> Array:
 
 
 def numbers(value: object, name: str, rank: int) -> Array:
-    """An array of finite real numbers, less any outer axes of size 1 that put it above `rank`."""
+    """Checks that an array holds finite real numbers, and gives it `rank` axes.
+
+    Axes of size 1 are dropped from either end or added in front: at rank 2, (1, 8, 50) is (8, 50).
+    """
     try:
         array = np.asarray(value)
     except ValueError:

@@ -25,9 +25,10 @@ Options = CommandOptions
 _SUFFIXES = tuple(suffix + gz for suffix in jsons.SUFFIXES for gz in ("", ".gz"))
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
-# A folder may hold a million other JSON files, so the search ends if these many are not Lhotse's.
+# A folder may hold a million other JSON files, so the search ends if this many are not Lhotse's.
 _FILES_TO_TRY = 200
-# Times are often rounded to 10 or 20 ms. An overhang that is longer may be a part of a word.
+# Times are often rounded to 10 or 20 ms. A supervision that runs further than this past its audio
+# may have lost part of a word.
 _ROUNDING_SECONDS = 0.025
 
 
@@ -164,7 +165,7 @@ def _cut(context: _Context) -> Iterator[Item]:
 
 
 def _item(supervision: Any, context: _Context) -> Item:
-    """Audio with no supervision gets a stand-in with no `recording_id`, and needs no text."""
+    """For audio without a supervision, callers make one up. It lacks `recording_id` and text."""
     id, row = "", context.row
     try:
         id = label(supervision["id"], "id")

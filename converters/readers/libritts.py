@@ -1,15 +1,14 @@
 """LibriTTS and LibriTTS-R: `<subset>/<speaker>/<chapter>/`, with a `.trans.tsv` or text files."""
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..intake import text, trees
-from ..intake.paths import Locator, walk
 from ..intake.tables import Table
 from ..source import LAYOUT, Match, Source, stem
 from ..utterance import Item, RejectedError, Rejection, Utterance
+from .librivox import read_chapters
 
 _TABLE = re.compile(r".+\.trans\.tsv", re.IGNORECASE)
 _TEXT = re.compile(r"\d+_\d+_\d+_\d+\.normalized\.txt", re.IGNORECASE)
@@ -22,31 +21,15 @@ def find(source: Source, options: None) -> Match | None:
 
 
 def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item]:
-    locator = Locator(source)
-    genders = functools.cache(lambda subset: trees.genders(source, subset, "SPEAKERS.txt"))
-    for chapter, files in walk(source.path):
-        for row in _transcripts(files, source):
-            if isinstance(row, Rejection):
-                yield row
-                continue
-            id, raw, normalised, where = row
-            speaker = id.partition("_")[0]
-            fields = genders(chapter.parent.parent).get(speaker, {})
-            utterance = Utterance(
-                id,
-                text=normalised,
-                speaker=speaker,
-                split=trees.librivox_subset(chapter),
-                fields={**fields, "raw_text": raw} if raw else fields,
-                where=where,
-            )
-            yield trees.located(locator, id, chapter, utterance)
-        locator.count_unused(chapter)
+    return read_chapters(source, _transcripts, "SPEAKERS.txt")
 
 
-def _transcripts(
-    files: list[Path], source: Source
-) -> Iterator[tuple[str, str, str, str] | Rejection]:
+def _utterance(id: str, raw: str, text: str, where: str) -> Utterance:
+    fields = {"raw_text": raw} if raw else {}
+    return Utterance(id, text=text, speaker=id.partition("_")[0], fields=fields, where=where)
+
+
+def _transcripts(files: list[Path], source: Source) -> Iterator[Item]:
     """The chapter's table, and then the text files of clips that it lacks."""
     listed = set()
     for file in filter(lambda file: _TABLE.fullmatch(file.name), files):
@@ -56,13 +39,13 @@ def _transcripts(
                 yield row
             else:
                 listed.add(row.cells["id"])
-                yield row.cells["id"], row.cells["raw"], row.cells["text"], row.where
+                yield _utterance(row.cells["id"], row.cells["raw"], row.cells["text"], row.where)
     by_name = {file.name.lower(): file for file in files}
     for file in files:
         if _TEXT.fullmatch(file.name) and (id := stem(file)) not in listed:
             original = by_name.get(f"{id}.original.txt")
             try:
                 raw = text.transcript(original, source) if original else ""
-                yield id, raw, text.transcript(file, source), source.name(file)
+                yield _utterance(id, raw, text.transcript(file, source), source.name(file))
             except RejectedError as error:
                 yield error.at(id, source.name(file))

@@ -1,7 +1,8 @@
 """NeMo manifests: JSON Lines with `audio_filepath`, `text` and maybe `offset`; also tarred.
 
-NeMo's tar script writes `audio_<n>.tar` files, a manifest of all their rows, and one manifest for
-each tar in `sharded_manifests/`. With buckets, it writes all that once in each `bucket<n>/`.
+NeMo's tar script writes `audio_<n>.tar` files, a manifest of all their clips, and one manifest for
+each tar in `sharded_manifests/`. If it groups the clips by length, it writes all that once for each
+group, in `bucket1/`, `bucket2/` and so on.
 """
 
 import dataclasses
@@ -78,8 +79,8 @@ def _find_below(source: Source) -> Match | None:
 
 
 def _tarred_manifests(source: Source, folder: Path) -> tuple[Path, ...]:
-    """The manifests that together list each row of a tarred set once."""
-    # When a set is extended, the manifest with the next version repeats all the earlier rows.
+    """The manifests that together list each clip of a tarred set once."""
+    # When a set is extended, the manifest with the next version repeats all the earlier lines.
     if versions := _by_number(source, folder, _WHOLE_MANIFEST):
         return versions[-1:]
     named = [f for f in (folder, *source.listing(folder)[1]) if f.name == _SHARD_MANIFESTS_FOLDER]
@@ -96,7 +97,7 @@ def _is_from_tar_script(path: Path) -> bool:
 
 
 class _Manifests:
-    """The rows of manifests. A row with a `shard_id` gets its audio from that tar."""
+    """The lines of manifests. A line with a `shard_id` gets its audio from that tar."""
 
     def __init__(self, source: Source, paths: Sequence[Path]) -> None:
         self._source, self._paths = source, paths
@@ -124,7 +125,7 @@ class _Manifests:
         self._source.notes["audio_without_transcript"] += unlisted
 
     def _json_rows(self, source: Source) -> Iterator[Row | Rejection]:
-        """If SRC is one tar, the rows of the other tars are left out."""
+        """If SRC is one tar, the lines for the other tars are left out."""
         only = _TAR.fullmatch(source.path.name)
         for path in self._paths:
             for row in jsons.json_rows(path, source):
@@ -132,7 +133,7 @@ class _Manifests:
                     yield row
 
     def _attach_audio(self, row: Row) -> Span | None:
-        """Puts the row's tar member in place of its name, and returns it. None if it has no tar."""
+        """Replaces the line's audio path with its tar member, and returns that, if it has one."""
         cells = row.cells
         if not isinstance(cells.get("shard_id"), int):
             return None
@@ -187,7 +188,7 @@ class _Manifests:
 
     @functools.cached_property
     def _segmented(self) -> IdSet:
-        """The recordings in which some row starts after 0. It takes a second pass over the rows."""
+        """The recordings with a segment that starts after 0. This reads the manifests again."""
         keys = IdSet()
         uncounted = dataclasses.replace(self._source, extras=Extras())
         for path in self._paths:

@@ -39,7 +39,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
         names = IdSet()
         for path in inputs:
             for row in parquet.parquet_rows(path, source, (audio, roles.get("reference", ""))):
-                # Only the last part of a path is kept with the bytes, and that may well repeat.
+                # Hugging Face stores a file's name without its folder, so two clips may share it.
                 if isinstance(cell := row.cells.get(audio), dict):
                     name = name_of(cell.get("path"))
                     cell["id"] = name if names.add(name) else ""

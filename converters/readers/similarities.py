@@ -54,7 +54,7 @@ def with_similar(source: Source, read: Callable[[Source], Iterable[Item]]) -> It
 
 
 def _ids(items: Iterable[Item]) -> Iterator[tuple[str, str]]:
-    """The id of the first row for each file."""
+    """The id of the first utterance for each audio file."""
     seen = IdSet()
     for item in items:
         clip = item.audio if isinstance(item, Utterance) else None

@@ -1,12 +1,12 @@
 """Any CSV, TSV, JSON Lines or JSON array with a column of audio files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import jsons, lists, tables
 from ..intake.rows import RowReader
 from ..source import GENERIC, Match, Source
-from ..utterance import Item, Rejection
+from ..utterance import Item
 
 Options = lists.ListOptions
 
@@ -22,8 +22,8 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    def rows() -> Iterator[tables.Row | Rejection]:
-        for path in inputs:
-            yield from lists.any_rows(path, source, options)
-
-    return RowReader(source, rows, options)
+    return RowReader(
+        source,
+        lambda: (row for path in inputs for row in lists.any_rows(path, source, options)),
+        options,
+    )

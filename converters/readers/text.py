@@ -28,7 +28,10 @@ class Options:
 
 
 def find(source: Source, options: Options) -> Match | None:
-    """Unless it is named, only for rows of text alone: any other column might lead to audio."""
+    """Without `--format text`, this claims only a table whose one column is text.
+
+    Any other column might lead to audio, which this reader would lose.
+    """
     match = Match((source.path,), GUESS + 1)
     if source.named:
         return match

@@ -19,7 +19,7 @@ _DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 
 @dataclass(frozen=True)
 class Part:
-    """Files whose rows are numbered together. `name` starts their ids."""
+    """Files whose texts are numbered together. With the name "book", the first id is "book:1"."""
 
     name: str
     files: tuple[Path, ...]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from ..utterance import Item, RejectedError, Rejection
 
 Options = Columns
 _TEXT_FIELDS = {"txt": "text", "lab": "text", "normalized": "normalized_text", "original": "text"}
-_SIDECAR_KINDS = (
+_SIDECAR_EXTENSIONS = (
     "txt",
     "text",
     "lab",
@@ -53,6 +53,17 @@ class _Sidecar:
     name: str
     offset: int
     size: int
+
+
+class _Members(NamedTuple):
+    audio_names: list[str]
+    sidecars: list[_Sidecar]
+    damage: RejectedError | None  # What ended the pass early, if anything did.
+
+
+class _Samples(NamedTuple):
+    sidecars_by_key: dict[str, list[_Sidecar]]
+    key_by_audio_name: dict[str, str]
 
 
 def find(source: Source, options: Options) -> Match | None:
@@ -120,17 +131,14 @@ class _Shard:
         if damage:
             yield damage.at("", self._name)
 
-    def _first_pass(
-        self, store: IO[bytes], *, copy: bool
-    ) -> tuple[list[str], list[_Sidecar], RejectedError | None]:
-        """The audio members' names, the sidecars, and the damage that ended the pass, if any."""
+    def _first_pass(self, store: IO[bytes], *, copy: bool) -> _Members:
         audio: list[str] = []
         sidecars: list[_Sidecar] = []
         try:
             for member in tars.members(self._path):
                 if is_audio_name(member.name):
                     audio.append(member.name)
-                elif member.name.rpartition(".")[2].lower() not in _SIDECAR_KINDS:
+                elif member.name.rpartition(".")[2].lower() not in _SIDECAR_EXTENSIONS:
                     self._source.notes["unread_member"] += 1
                 elif copy and member.size <= limits.ARRAY_BYTES:
                     sidecars.append(_Sidecar(member.name, store.tell(), member.size))
@@ -139,8 +147,8 @@ class _Shard:
                     offset = member.span.offset if member.span else 0
                     sidecars.append(_Sidecar(member.name, offset, member.size))
         except RejectedError as error:
-            return audio, sidecars, error
-        return audio, sidecars, None
+            return _Members(audio, sidecars, error)
+        return _Members(audio, sidecars, None)
 
     def _is_chosen(self, name: str, key: str, count: int) -> bool:
         """Whether this member is the audio to store, of the `count` that its sample has."""
@@ -212,10 +220,8 @@ def _possible_keys(name: str) -> list[str]:
     return [name[:n] for n in range(len(name) - 1, start, -1) if name[n] == "."] or [name]
 
 
-def _group(
-    audio: list[str], sidecars: list[_Sidecar]
-) -> tuple[dict[str, list[_Sidecar]], dict[str, str]]:
-    """Each key's sidecars, and each audio member's key.
+def _group(audio: list[str], sidecars: list[_Sidecar]) -> _Samples:
+    """Sorts a tar's members into samples.
 
     In WebDataset a key ends at the first dot, but hand-made tars have names such as `a.1.wav` and
     `a.1.txt`. So an audio member gets the longest of its possible keys that a sidecar has too.
@@ -229,10 +235,9 @@ def _group(
     samples = defaultdict(list)
     for sidecar in sidecars:
         options = _possible_keys(sidecar.name)
-        samples[next((prefix for prefix in options if prefix in known), options[-1])].append(
-            sidecar
-        )
-    return dict(samples), keys
+        key = next((prefix for prefix in options if prefix in known), options[-1])
+        samples[key].append(sidecar)
+    return _Samples(dict(samples), keys)
 
 
 def _of_copy(sidecars: list[_Sidecar], number: int) -> list[_Sidecar]:
