@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
 
-# Or each process that the tests start compiles this package again, and in .venv-colab JAX too.
+# Python must keep its bytecode, or each process that a test starts compiles its imports again.
 export PYTHONDONTWRITEBYTECODE :=
 # Two processes fill two cores, so the threads of NumPy and torch would only wait for each other.
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/pytest -n 2 --dist worksteal
