@@ -32,7 +32,7 @@ def digest_all(parts: Iterable[Any]) -> str:
 def digest64(*parts: Any) -> int:
     """The first 64 bits of `digest`."""
     if len(parts) == 1 and type(parts[0]) is str:
-        # The same hash by a shorter way, since every read checks its record's id.
+        # This gives the same hash more quickly, which matters since every read hashes an id.
         data = encode_basestring_ascii(parts[0]).encode()
         return int.from_bytes(hashlib.sha256(b"%d:%b" % (len(data), data)).digest()[:8])
     return int(digest_all(parts)[:16], 16)

@@ -33,7 +33,10 @@ def one_of(name: str, value: object, choices: Sequence[Any]) -> Any:
 def check_types(
     options: Any, may_be_zero: Collection[str] = (), may_be_negative: Collection[str] = ()
 ) -> None:
-    """Checks a dataclass's bool, int and float fields. An int is at least 1, and a float 0."""
+    """Checks a dataclass's bool, int and float fields.
+
+    An int must be at least 1 and a float at least 0, except in the fields that the arguments name.
+    """
     for field in dataclasses.fields(options):
         name, value = field.name, getattr(options, field.name)
         kinds = typing.get_args(field.type) or (field.type,)

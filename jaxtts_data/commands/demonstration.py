@@ -85,13 +85,13 @@ def _run(corpus: jd.Corpus, source: str, steps: int) -> Demo:
         shapes.append((batch["wav"].shape, batch["padded_text"].shape))  # Runs only when tracing.
         return jnp.sqrt(jnp.sum(batch["wav"] ** 2) / jnp.sum(batch["wav_lengths"]))
 
-    real = room = clips = 0
+    real_samples = padded_samples = clips = 0
     longest = set()
     with iter(jd.loader(batches)) as stream:
         for _, batch in zip(range(steps), stream, strict=False):
             step(batch).block_until_ready()
-            real += int(batch["wav_lengths"].sum())
-            room += batch["wav"].size
+            real_samples += int(batch["wav_lengths"].sum())
+            padded_samples += batch["wav"].size
             clips += len(batch["wav"])
             longest.add((batch["wav_lengths"].max(), batch["text_lengths"].max()))
     with iter(jd.loader(batches)) as stream:
@@ -107,7 +107,7 @@ def _run(corpus: jd.Corpus, source: str, steps: int) -> Demo:
         shapes=sorted(shapes),
         compilations=len(shapes),
         dynamic_shapes=len(longest),
-        padding=1 - real / room,
+        padding=1 - real_samples / padded_samples,
         clips_per_second=clips / seconds,
-        audio_seconds_per_second=real / recipe.sample_rate / seconds,
+        audio_seconds_per_second=real_samples / recipe.sample_rate / seconds,
     )

@@ -1,8 +1,6 @@
 """A corpus as tables and plots, from its index alone."""
 
-import operator
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,18 +26,20 @@ from jaxtts_data.display.markup import (
 
 _MOST_NAMES = 10
 _FIRST_RECORDS = 5
-_cells = operator.itemgetter("name", "records", "seconds")
 
 
 def corpus_html(corpus: View) -> Html:
     if not len(corpus):
         return tiles({"records": "0"})
     seconds = corpus.column("duration").to_numpy()
-    heard = seconds[seconds > 0]
+    with_audio = seconds[seconds > 0]
     figures = {"records": f"{len(corpus):,}"}
-    if len(heard):
-        figures |= {"of audio": _duration(heard.sum()), "median clip": _duration(np.median(heard))}
-        lengths = charts.histogram(heard, "seconds")
+    if len(with_audio):
+        figures |= {
+            "of audio": _duration(with_audio.sum()),
+            "median clip": _duration(np.median(with_audio)),
+        }
+        lengths = charts.histogram(with_audio, "seconds")
     else:
         lengths = charts.histogram(pc.utf8_length(corpus.column("text")).to_numpy(), "characters")
     groups = []
@@ -65,15 +65,20 @@ def corpus_html(corpus: View) -> Html:
 
 
 def _groups(noun: str, totals: pa.Table) -> Html:
-    """The largest groups, and the others in one row."""
-    shown: list[tuple[Any, ...]] = [_cells(row) for row in totals[:_MOST_NAMES].to_pylist()]
+    """The largest groups, and one entry for all the others."""
+    shown = totals[:_MOST_NAMES].to_pylist()
     if len(others := totals[_MOST_NAMES:]):
-        sums = (pc.sum(others[column]).as_py() for column in ("records", "seconds"))
-        shown.append((f"{len(others):,} more", *sums))
+        sums = {column: pc.sum(others[column]).as_py() for column in ("records", "seconds")}
+        shown.append({"name": f"{len(others):,} more", **sums})
     every = pc.sum(totals["records"]).as_py()
     rows = [
-        (text(str(name or "(none)")), f"{n:,}", _duration(heard), bar(n / every))
-        for name, n, heard in shown
+        (
+            text(str(group["name"] or "(none)")),
+            f"{group['records']:,}",
+            _duration(group["seconds"]),
+            bar(group["records"] / every),
+        )
+        for group in shown
     ]
     return table((noun, "records", "audio", ""), rows, [1, 2])
 

@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import re
 
@@ -168,13 +169,33 @@ def test_long_records_are_cut_and_say_so(tmp_path):
     assert "more characters" in card.text
 
 
-def test_a_notebook_shows_what_the_page_does(corpus):
-    batches = jd.Batches(corpus, xtts(), batch_size=4)
-    parts = jd.converters.preview(batches, rows=1, sample=0).parts
-    assert corpus._repr_html_() == parts["corpus"]._repr_html_()
-    assert batches.report((1, 2, 4, 8, 16, 32))._repr_html_() == parts["report"]._repr_html_()
-    assert len(parse(batches.report()._repr_html_()).all("svg")) == 1
+def test_a_notebook_shows_a_corpus_as_the_page_does(corpus):
+    shown = parse(corpus._repr_html_())
+    tiles = shown.one("tiles").text
+    assert tiles.startswith(f"{len(corpus)}records")
+    assert "4speakers2languages" in tiles
+    cells = [[cell.text for cell in line.all("td")] for line in shown.all("tr")]
+    counts = collections.Counter(corpus.column("language").to_pylist())
+    assert [line[:2] for line in cells if line and line[0] in counts] == [
+        [language, str(count)] for language, count in counts.most_common()
+    ]
+    assert [line[0] for line in cells[-5:]] == corpus.column("id").to_pylist()[:5]
+    assert shown.text.endswith(page(corpus).one("corpus").text.removeprefix("Corpus"))
     assert parse(first(corpus, 0)._repr_html_()).one("tiles").text == "0records"
+
+
+def test_a_notebook_shows_a_report_as_the_page_does(corpus):
+    batches = jd.Batches(corpus, xtts(), batch_size=4)
+    preview = jd.converters.preview(batches, rows=1, sample=0)
+    compared = batches.report((1, 2, 4, 8, 16, 32))._repr_html_()
+    assert compared == preview.parts["report"]._repr_html_()
+    assert corpus._repr_html_() == preview.parts["corpus"]._repr_html_()
+    assert len(parse(compared).all("svg")) == 2
+    assert parse(preview._repr_html_()).one("report").text == parse(preview.html).one("report").text
+    plain = parse(batches.report()._repr_html_())
+    assert len(plain.all("svg")) == 1
+    assert len(plain.all("edge")) == len(batches.buckets) > 1
+    assert all(f"{bucket['tokens']:,}" in plain.text for bucket in batches.buckets)
 
 
 def test_a_corpus_is_drawn_without_jax(speech_folder):

@@ -20,7 +20,7 @@ def card(
     place: str = "",
     flags: Sequence[str] = (),
 ) -> Html:
-    """A record's labels, from the index, above its tracks. Filler, at -1, has none."""
+    """A record's labels above its tracks. A filler row has position -1, and so no labels."""
     labels = dict.fromkeys(("id", "text", "speaker", "language", "split"), "")
     if position >= 0:
         labels = {name: str(corpus.view.cell(name, position)) for name in labels}

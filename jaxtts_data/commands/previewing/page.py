@@ -103,7 +103,7 @@ def preview(
     if isinstance(source, Corpus):
         corpus, parts = source, {"rows": _records(source, step, rows)}
     elif isinstance(source, jd.Batches):
-        # These load JAX, which a corpus alone does not need.
+        # These are imported late because they load JAX, which a corpus alone does not need.
         from jaxtts_data.commands.previewing.rows import rows_html
         from jaxtts_data.stream.report import COMPARED_SHAPES
 

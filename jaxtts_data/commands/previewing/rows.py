@@ -1,7 +1,7 @@
 """A step's rows, drawn from what any recipe says of its fields."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,12 @@ _PROMPTS = ("conditioning", "ref_code")
 # How far a sample may be from its source: noise augmentation adds about a 16-bit step.
 _TOLERANCE = 1e-3
 _FEW_VALUES = 4
+
+
+class _Clip(NamedTuple):
+    name: str
+    samples: Array  # Without padding.
+    padded_length: int
 
 
 def rows_html(batches: Batches, step: int, most: int) -> Html:
@@ -85,14 +91,17 @@ def _sounds(
     record: Mapping[str, Any],
     rate: int,
 ) -> list[Html]:
-    """Parts of the record are marked on the field that holds all of it, or else on the record."""
-    clips = []  # Each one's name, real samples and padded width.
+    """A player for each audio field, with marks that show where prompts and segments were cut.
+
+    The marks go on the field that holds the whole recording. If none does, the recording is added.
+    """
+    clips = []
     for key in keys:
         several = real[key].reshape(row[key].size // row[key].shape[-1], -1)
         lengths = np.ravel(row.get(f"{key}_lengths", [several.shape[1]] * len(several)))
         for n, (samples, length) in enumerate(zip(several, lengths, strict=False)):
             name = key if len(several) == 1 else f"{key}[{n}]"
-            clips.append((name, to_float(samples[:length]), row[key].shape[-1]))
+            clips.append(_Clip(name, to_float(samples[:length]), row[key].shape[-1]))
     whole = to_float(record.get("audio", np.zeros(0, np.float32)))
     holder, marks = None, []
     for name, samples, _ in clips:
@@ -106,8 +115,8 @@ def _sounds(
                 marks += found
     if marks and holder is None:
         holder = "record"
-        clips.insert(0, (holder, whole, len(whole)))
-    widest = max(padded for _, _, padded in clips)
+        clips.insert(0, _Clip(holder, whole, len(whole)))
+    widest = max(clip.padded_length for clip in clips)
     return [
         sound(name, samples, rate, padded, marks if name == holder else (), padded / widest)
         for name, samples, padded in clips
@@ -137,7 +146,7 @@ def _marks(key: str, part: Array, whole: Array) -> list[media.Mark]:
 
 
 def _unpadded(key: str, fields: Mapping[str, Field], row: Mapping[str, Array]) -> Array:
-    """A field without its padding. One without lengths takes those of another on its axis."""
+    """A field without its padding. If it has no lengths, another field on its axis gives them."""
     field, value = fields[key], np.asarray(row[key])
     if not field.shape:
         return value

@@ -14,7 +14,8 @@ from jaxtts_data.store import columns
 
 _FULL_SCALE, _CLIPPED_SHARE = 0.999, 0.001
 _SILENT_DECIBELS = -60
-# A sample of N records stops at N times this, so that long recordings cannot make it slow.
+# A sample of N records reads about N times this many seconds at most, so that long recordings
+# cannot make the page slow.
 _SECONDS_A_RECORD = 30
 
 
@@ -23,7 +24,8 @@ class Finding:
     """Records that look wrong for one reason, the worst first.
 
     Attributes:
-        caption: A format for each record's entry in `values`.
+        values: A measure for each record, such as its level.
+        caption: How to show a value, such as "{:.0f} dBFS".
     """
 
     reason: str
@@ -36,16 +38,18 @@ class Finding:
 def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
     """Returns the findings that have records, and a sentence on what was checked."""
     seconds = corpus.column("duration").to_numpy()
-    heard = np.flatnonzero(seconds)
-    if not len(heard):
+    with_audio = np.flatnonzero(seconds)
+    if not len(with_audio):
         return [], "There is no audio, so there is nothing to check."
-    chosen = heard[np.argsort(mix(corpus.view.id_hashes()[heard]), kind="stable")[:sample]]
+    chosen = with_audio[
+        np.argsort(mix(corpus.view.id_hashes()[with_audio]), kind="stable")[:sample]
+    ]
     before = np.cumsum(seconds[chosen]) - seconds[chosen]
-    chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(heard))])
-    findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, heard)]
-    everything = counted(len(heard), "record") + " with audio"
+    chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(with_audio))])
+    findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, with_audio)]
+    everything = counted(len(with_audio), "record") + " with audio"
     scope = f"Checked all {everything}."
-    if len(chosen) < len(heard):
+    if len(chosen) < len(with_audio):
         scope = (
             f"Checked the text lengths and splits of all {everything}. Clipping, silence and "
             f"damage were checked in a sample of {len(chosen):,}."
@@ -109,17 +113,17 @@ def _pace(corpus: Corpus, seconds: Array) -> list[Finding]:
     ]
 
 
-def _leaks(corpus: Corpus, heard: Array) -> Finding:
+def _leaks(corpus: Corpus, with_audio: Array) -> Finding:
     """Records whose audio is also in another split, with the copies next to one another."""
     splits = corpus.column("split")
-    split_of = pc.index_in(splits, splits.unique()).to_numpy()[heard]
-    hashes = corpus.column(columns.hash_column("audio")).fill_null(0).to_numpy()[heard]
+    split_of = pc.index_in(splits, splits.unique()).to_numpy()[with_audio]
+    hashes = corpus.column(columns.hash_column("audio")).fill_null(0).to_numpy()[with_audio]
     _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
     found = np.flatnonzero(np.isin(group, group[split_of != split_of[first][group]]))
     found = found[np.argsort(first[group[found]], kind="stable")]
     numbers = np.unique(first[group[found]], return_inverse=True)[1] + 1
     why = "The same samples are in more than one split, so evaluation has heard them."
-    return Finding("in_two_splits", why, heard[found], numbers, "recording {}")
+    return Finding("in_two_splits", why, with_audio[found], numbers, "recording {}")
 
 
 def _worst(mask: Array, badness: Array) -> Array:
