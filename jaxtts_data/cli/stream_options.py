@@ -1,6 +1,5 @@
 """The options with which commands name a corpus, a recipe and a stream."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -18,60 +17,51 @@ CorporaArgument = Annotated[
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
-
-@dataclasses.dataclass(frozen=True)
-class _StreamFlags:
-    """The flag for each field of `StreamChoice`."""
-
-    recipe: Annotated[
-        str | None,
-        Option(metavar="NAME", help=f"One of: {', '.join(RECIPES)}. The first is the default."),
-    ] = None
-    vocab: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."),
-    ] = None
-    settings: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="NAME=VALUE",
-            help="An option of the recipe, such as max_wav_length=330750. Can be repeated.",
-        ),
-    ] = None
-    split: Annotated[str | None, Option(metavar="NAME", help="Use this split alone.")] = None
-    batch_size: Annotated[
-        int | None, Option(help="Rows a batch; 32 if no other option sets them.")
-    ] = None
-    batch_seconds: Annotated[float | None, Option(help="Padded seconds a batch.")] = None
-    batch_multiple: Annotated[int, Option(help="Make every bucket's rows a multiple of this.")] = 1
-    max_shapes: Annotated[int | None, Option(help="The most buckets; 8 by default.")] = None
-    buckets: Annotated[Path | None, Option(metavar="FILE", help="Use saved buckets.")] = None
-    weights: Annotated[
-        str, Option(metavar="BY", help="Balance by language, speaker or corpus; or none, or auto.")
-    ] = "auto"
-    temperature: Annotated[
-        float | None, Option(help="With --weights: 1 keeps natural shares, and more evens them.")
-    ] = None
-    epochs: Annotated[int | None, Option(help="A finite run of this many passes.")] = None
-    seed: Annotated[int, Option(help="Decides the order and the draws, but no shape.")] = 0
+# The flag for each field of `StreamChoice`, which gives its type and its default.
+_FLAGS = {
+    "recipe": Option(
+        metavar="NAME", help=f"One of: {', '.join(RECIPES)}. The first is the default."
+    ),
+    "vocab": Option(
+        metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."
+    ),
+    "settings": Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="An option of the recipe, such as max_wav_length=330750. Can be repeated.",
+    ),
+    "split": Option(metavar="NAME", help="Use this split alone."),
+    "batch_size": Option(help="Rows a batch; 32 if no other option sets them."),
+    "batch_seconds": Option(help="Padded seconds a batch."),
+    "batch_multiple": Option(help="Make every bucket's rows a multiple of this."),
+    "max_shapes": Option(help="The most buckets; 8 by default."),
+    "buckets": Option(metavar="FILE", help="Use saved buckets."),
+    "weights": Option(
+        metavar="BY", help="Balance by language, speaker or corpus; or none, or auto."
+    ),
+    "temperature": Option(help="With --weights: 1 keeps natural shares, and more evens them."),
+    "epochs": Option(help="A finite run of this many passes."),
+    "seed": Option(help="Decides the order and the draws, but no shape."),
+}
 
 
 def with_stream_options(command: Callable[..., None]) -> Callable[..., None]:
     """Lets `plan` and `preview` share their flags, which Typer has no way to do.
 
-    Typer sees all of `_StreamFlags` in place of the command's keyword `stream`. The command gets
+    Typer sees all of `_FLAGS` in place of the command's keyword `stream`. The command gets
     their values there, as one `StreamChoice`.
     """
-    shared = inspect.signature(_StreamFlags).parameters
+    flags = [
+        field.replace(kind=field.KEYWORD_ONLY, annotation=Annotated[field.annotation, _FLAGS[name]])
+        for name, field in inspect.signature(StreamChoice).parameters.items()
+    ]
     parameters = []
     for own in inspect.signature(command).parameters.values():
-        spread = [option.replace(kind=own.kind) for option in shared.values()]
-        parameters += spread if own.name == "stream" else [own]
+        parameters += flags if own.name == "stream" else [own]
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        command(stream=StreamChoice(**{name: options.pop(name) for name in shared}), **options)
+        command(stream=StreamChoice(**{name: options.pop(name) for name in _FLAGS}), **options)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

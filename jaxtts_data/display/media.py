@@ -23,7 +23,7 @@ _COLOURS = np.array([(8, 8, 28), (62, 24, 110), (170, 52, 112), (244, 128, 70), 
 
 
 class Mark(NamedTuple):
-    """A part of a strip, in shares of the strip's real length."""
+    """A labelled part of a strip. From 0 to 0.5 is the first half of what is not padding."""
 
     label: str
     start: float
@@ -77,7 +77,7 @@ def levels(array: Array) -> Array:
 
 
 def strip(picture: Array, real: float = 1, marks: Sequence[Mark] = (), width: float = 1) -> Html:
-    """A picture that fills the share `real` of a strip. The rest is hatched, as padding."""
+    """A picture along time. It fills the share `real`, and the rest is hatched as padding."""
     style = f"width:{real:.2%}" + ";image-rendering:pixelated" * (min(picture.shape) < _BANDS)
     parts = [tag("img", src=_address("image/png", _png(picture[::-1])), alt="", style=style)]
     for label, start, end in marks:

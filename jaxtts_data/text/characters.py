@@ -106,15 +106,15 @@ class CharacterTokenizer:
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """Returns the cleaned text. Padding is dropped, and an unknown character is `[UNK]`."""
         tokens = ["", "[UNK]", *self.alphabet]
-        pieces = []
+        characters = []
         for i in map(int, ids):
             if not 0 <= i < len(tokens):
                 raise InputError(
                     f"Id {i} is not in the vocabulary, whose ids end at {len(tokens) - 1}. "
                     "Decode with the tokenizer that made the ids."
                 )
-            pieces.append(tokens[i])
-        return "".join(pieces)
+            characters.append(tokens[i])
+        return "".join(characters)
 
     def __repr__(self) -> str:
         alphabet = "" if self.alphabet == _DEFAULT_ALPHABET else f"{self.alphabet!r}, "
