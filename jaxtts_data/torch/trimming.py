@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.spec.contract import Spec
 from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.stream.filling import Batch
@@ -16,6 +17,8 @@ def trim(spec: Spec, parts: Sequence[Batch], form: TorchForm) -> Batch:
     widths = _longest(spec, parts)
     if form.least_widths:
         for key, least in form.least_widths(widths).items():
+            if key not in widths:
+                raise OptionError(f"least_widths names {key!r}, but only {[*widths]} are trimmed.")
             widths[key] = max(widths[key], least)
     batch = _join(spec, parts, widths)
     del batch["example_mask"]

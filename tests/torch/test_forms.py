@@ -295,6 +295,8 @@ def test_a_users_recipe_has_a_form_of_its_own(labels):
     assert_equal(list(load(TorchForm(as_tuple=["y", "w"]))), [(batch["y"], batch["w"].long())])
     with pytest.raises(jd.OptionError, match=r"as_tuple names \['v'\], but its batches have \['"):
         list(load(TorchForm(as_tuple=["y", "v"])))
+    with pytest.raises(jd.OptionError, match=r"names 'w', but only \['x', 'y'\] are trimmed"):
+        list(load(TorchForm(least_widths=lambda longest: {"w": 20})))
     with pytest.raises(jd.OptionError, match="must return a TorchForm"):
         load({})
 
