@@ -15,6 +15,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "commands.inspection": ["inspect"],
         "commands.previewing.page": ["preview"],
         "commands.synthetic": ["synthesize"],
+        "commands.upgrading": ["upgrade"],
         "commands.verification": ["verify"],
         "converters.attaching": ["attach"],
         "converters.conversion": ["convert"],

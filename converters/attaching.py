@@ -1,6 +1,5 @@
 """`attach`: arrays that were computed later, added to a corpus by id."""
 
-import dataclasses
 import functools
 import itertools
 import os
@@ -21,12 +20,12 @@ from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate, on_disk
 from jaxtts_data.files.location import Claim, Location
 from jaxtts_data.store import columns
-from jaxtts_data.store.attaching import attached_entry, commit_attached
-from jaxtts_data.store.committing import JOB, abandon, claimed
+from jaxtts_data.store.attaching import commit_attached, encode_attached
+from jaxtts_data.store.committing import abandon, claimed, refuse_interrupted_conversion
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
+from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
 from jaxtts_data.store.record import check_name
-from jaxtts_data.store.writer import Entry, NewShard, write_entries
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk
@@ -166,7 +165,7 @@ def _write(
     shards, owners = [], []
     with jobs.run(
         itertools.chain(first, tasks),
-        functools.partial(_write_shard, claim.folder, claim.scratch, name),
+        functools.partial(_write_arrays, claim.folder, claim.scratch, name),
         workers=jobs.workers_for(sum(task.held_bytes for task in files)),
         receipts=jobs.Receipts(
             claim.folder / UNFINISHED, functools.partial(shards_are_in, claim.folder)
@@ -180,19 +179,19 @@ def _write(
     return shards, owners
 
 
-def _write_shard(folder: Location, scratch: Path, name: str, task: _ShardTask) -> dict[str, Any]:
+def _write_arrays(folder: Location, scratch: Path, name: str, task: _ShardTask) -> dict[str, Any]:
     owners, rejections = [], []
 
-    def entries() -> Iterator[Entry]:
+    def entries() -> Iterator[Encoded]:
         for position, id, array in task.items:
             try:
-                yield attached_entry(name, id, load_arrays({name: array})[name])
+                yield encode_attached(name, id, load_arrays({name: array})[name])
                 owners.append(position)
             except RejectedError as error:
                 rejections.append(vars(error.at(id, "")))
 
-    shard = write_entries(folder, scratch, task.stem, entries())
-    return {"shards": [dataclasses.asdict(shard)], "owners": owners, "rejections": rejections}
+    shard = write_shard(folder, scratch, task.stem, entries())
+    return {"shards": [shard.to_json()], "owners": owners, "rejections": rejections}
 
 
 def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> None:
@@ -202,12 +201,7 @@ def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> No
         check_name(name)
     except InputError as error:
         raise OptionError(str(error)) from None
-    unfinished = (base.location / UNFINISHED).list()
-    if JOB in unfinished and any(name.endswith(".receipt") for name in unfinished):
-        raise CorpusError(
-            f"A conversion into {base.location} was interrupted. Run it again to finish it, or "
-            f"remove {base.location / UNFINISHED} to give it up."
-        )
+    refuse_interrupted_conversion(base.location)
     if name in base.manifest.attached:
         if not (overwrite or append):
             raise CorpusError(

@@ -115,7 +115,7 @@ def _convert_sample(
             try:
                 for record in maker.records(entry.item):
                     arrays = stored_arrays(record, settings.codec)
-                    size += len(encode(record, arrays, settings.codec))
+                    size += sum(map(len, encode(record, arrays, settings.codec)))
                     seconds += len(arrays.get("audio", ())) / (record.sample_rate or 1)
             except RejectedError as error:
                 examples.setdefault(error.reason, error.at(entry.item.id, entry.item.where))

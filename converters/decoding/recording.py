@@ -16,7 +16,7 @@ import numpy as np
 import soundfile
 
 from jaxtts_data.base.audio import Array, to_float
-from jaxtts_data.base.soundfiles import memory_file
+from jaxtts_data.base.soundfiles import ForwardOnly, memory_file
 
 from .. import limits
 from ..utterance import Command, Encoded, RejectedError, Span, Tracks
@@ -124,13 +124,6 @@ class TooLongError(RejectedError):
         super().__init__("audio_too_long", f"is too long for one record ({length}; {limit}).")
 
 
-class _Sound(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read, which garbles MP3 and fails in a FLAC of unknown length."""
-
-    def seekable(self) -> bool:
-        return False
-
-
 def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
     if isinstance(audio, bytes):
         return Window(io.BytesIO(audio), 0, len(audio))  # It survives a header's wild offsets.
@@ -176,8 +169,7 @@ def _open_sound(file: io.FileIO, head: bytes) -> Any:
     file.seek(0)
     try:
         # By content and never by name, which for ".raw" or ".au" would make noise of anything.
-        # libsndfile closes the descriptor of a file that it refuses, so it gets one of its own.
-        sound = _Sound(os.dup(file.fileno()))
+        sound = ForwardOnly(os.dup(file.fileno()))
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNISED:
             raise RejectedError("not_audio", f"is not audio: it starts {head[:16]!r}.") from error

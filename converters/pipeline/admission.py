@@ -39,6 +39,7 @@ class Admitted:
 def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Iterator[Admitted]:
     """Yields one entry for each item. `base` is the corpus that is appended to."""
     ids = UniqueIds(base, cutting=settings.piece_seconds is not None)
+    languages = base.index.distinct("language").values.to_pylist() if base else []
     defaults = {name: getattr(settings, name) for name in ("language", "speaker", "split")}
     defaults = {name: value for name, value in defaults.items() if value}
     for number, item in enumerate(items, 1):
@@ -55,8 +56,8 @@ def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Ite
             item = item.replace(notes=(*item.notes, *(f"kept_own_{name}" for name in overruled)))
         try:
             item = normalised(item, where=where, **defaults)
-            if base and item.language not in base.manifest.languages:
-                item = item.replace(language=as_stored(item.language, base.manifest.languages))
+            if base and item.language not in languages:
+                item = item.replace(language=as_stored(item.language, languages))
             entry = _measured(item)
             ids.take(item.id, may_be_cut=bool(item.prepare) or not (item.text or item.arrays))
         except RejectedError as error:

@@ -26,7 +26,7 @@ from jaxtts_data.store.manifest import (
 
 _OWN_NAMES = {MANIFEST, INDEX, REJECTED, SHARDS, UNFINISHED, LOCK, "lost+found", ".DS_Store"}
 _OWN_FILE = re.compile(
-    r".*-[0-9a-f]{12}\.(arrayrecord|parquet)|[0-9a-f]{12}-.*|\d+-[0-9a-f]{24}\.\w+"
+    r".*-[0-9a-f]{12}\.(arrayrecord|table|parquet)|[0-9a-f]{12}-.*|\d+-[0-9a-f]{24}\.\w+"
     rf"|{JOB}|{SCRATCH}|{INDEX}|{REJECTED}|shared\.safetensors|{TEMPORARY.pattern}"
 )
 

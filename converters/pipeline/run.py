@@ -20,7 +20,8 @@ from jaxtts_data.files.location import Claim, Location
 from jaxtts_data.store.committing import abandon
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
-from jaxtts_data.store.writer import NewShard, commit
+from jaxtts_data.store.new_shard import NewShard
+from jaxtts_data.store.writer import commit
 
 from ..extras import Extras
 from ..summary import Summary, by_name

@@ -12,8 +12,8 @@ from typing import Any
 
 from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.files.location import Location
+from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
 from jaxtts_data.store.record import Codec, Record
-from jaxtts_data.store.writer import Entry, NewShard, write_entries
 
 from ..utterance import Command, RejectedError, Rejection, Span, Tracks, Utterance
 from .records import RecordMaker
@@ -53,10 +53,10 @@ def convert_items(task: ShardTask) -> dict[str, Any]:
     with closing(maker), _marker(task).open("wb") as marker:
         numbered = _by_shard(records(marker.fileno()), codec)
         for _, group in itertools.groupby(numbered, key=lambda pair: pair[0]):
-            entries = (Entry.of_record(record, codec) for _, record in group)
-            shards.append(write_entries(task.folder, task.items.parent, task.stem, entries))
+            entries = (Encoded.of_record(record, codec) for _, record in group)
+            shards.append(write_shard(task.folder, task.items.parent, task.stem, entries))
     return {
-        "shards": [dataclasses.asdict(shard) for shard in shards],
+        "shards": [shard.to_json() for shard in shards],
         "seconds": seconds,
         "notes": dict(maker.notes),
         "rejections": [vars(rejection) for rejection in rejections],

@@ -1,6 +1,8 @@
 """Conversions between the two forms of audio: int16 samples, and float32 samples in [-1, 1]."""
 
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -10,6 +12,25 @@ Array = npt.NDArray[Any]
 _Count = TypeVar("_Count", int, Array)
 
 PCM_SCALE = np.float32(1 / 32768)
+PART_SAMPLES = 1 << 23
+
+
+@dataclass(frozen=True)
+class LongAudio:
+    """Mono samples that are too many for memory, and wait in a file with nothing else in it."""
+
+    file: IO[bytes]
+    dtype: np.dtype[Any]
+    samples: int
+
+    def __len__(self) -> int:
+        return self.samples
+
+    def parts(self) -> Iterator[Array]:
+        """The samples in order, a few minutes at a time."""
+        self.file.seek(0)
+        while data := self.file.read(PART_SAMPLES * self.dtype.itemsize):
+            yield np.frombuffer(data, self.dtype)
 
 
 def to_float(audio: Array) -> Array:

@@ -29,11 +29,11 @@ def encode_audio(samples: Array, rate: int, format: str, subtype: str | None = N
         return file.readall()
 
 
-def decode_pcm16(data: bytes | memoryview) -> Array:
-    """The int16 samples of an audio file's bytes."""
-    with memory_file() as file:
-        file.write(data)
-        file.seek(0)
-        # libsndfile closes the descriptor of a file that it refuses, so it gets one of its own.
-        samples: Array = soundfile.read(os.dup(file.fileno()), dtype="int16")[0]
-        return samples
+class ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after each read, which garbles MP3 and fails in a FLAC of unknown length.
+
+    Give it a descriptor of its own: libsndfile closes that of a file that it refuses.
+    """
+
+    def seekable(self) -> bool:
+        return False

@@ -16,9 +16,10 @@ from jaxtts_data.files.locating import locate
 from jaxtts_data.files.location import Location
 from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store import columns
-from jaxtts_data.store.folder import Folder, RecordDamageError
+from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
+from jaxtts_data.store.shards import RecordDamageError
 
 
 @dataclass(frozen=True)
@@ -97,12 +98,12 @@ class _Damage(NamedTuple):
 
 def _file_fault(folder: Location, file: File) -> str:
     try:
-        size, sha256 = (folder / file.path).measure()
+        size, checksum = (folder / file.path).measure(file.checksum)
     except FileNotFoundError:
         return "is missing"
     if size != file.bytes:
         return f"has {size:,} bytes instead of {file.bytes:,}"
-    return "" if sha256 == file.sha256 else "has a wrong checksum"
+    return "" if checksum == file.checksum else "has a wrong checksum"
 
 
 def _manifest_faults(folder: Folder) -> list[str]:
@@ -125,7 +126,7 @@ def _damage_in_section(folder: Folder, section: int) -> list[_Damage]:
         try:
             column = _differing_column(folder.read(position), cells, folder.manifest.arrays)
         except RecordDamageError as error:
-            return _Damage(cells["id"], f"Cannot be read from {error.shard} ({error.cause})")
+            return _Damage(cells["id"], f"Cannot be read from {error.file} ({error.cause})")
         except (InputError, TypeError, KeyError):
             return _Damage(cells["id"], "Not a valid record")
         return (

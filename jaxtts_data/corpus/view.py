@@ -167,11 +167,11 @@ class View:
 
     @cached_property
     def speakers(self) -> tuple[str, ...]:
-        return _union(part.folder.manifest.speakers for part in self.parts)
+        return tuple(self._names("speaker").to_pylist())
 
     @cached_property
     def languages(self) -> tuple[str, ...]:
-        return _union(part.folder.manifest.languages for part in self.parts)
+        return tuple(self._names("language").to_pylist())
 
     @cached_property
     def arrays(self) -> dict[str, np.dtype[Any]]:
@@ -202,15 +202,15 @@ class View:
         tables = (columns.conform(part.folder.index.table(names), schema) for part in self.parts)
         return pa.concat_tables(map(Part.take, self.parts, tables))
 
+    def _names(self, label: str) -> pa.Array:
+        """The speakers or the languages of all the folders, in the order of their ids."""
+        lists = [part.folder.index.distinct(label).values for part in self.parts]
+        return lists[0] if len(lists) == 1 else pa.chunked_array(lists).unique()
+
     def _ids(self, part: Part, label: str) -> Array:
         """A part's speaker or language ids. The first folder's own ids are also the view's."""
-        own = getattr(part.folder.manifest, f"{label}s")
-        ids: Array = part.take(part.folder.index.numbered(label, own))
+        own = part.folder.index.distinct(label)
+        ids: Array = part.take(own.numbers)
         if part.folder is self.parts[0].folder:
             return ids
-        merged = pa.array(getattr(self, f"{label}s"), pa.string())
-        return np.asarray(pc.index_in(pa.array(own, pa.string()), merged).to_numpy()[ids])
-
-
-def _union(lists: Iterable[list[str]]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(itertools.chain.from_iterable(lists)))
+        return np.asarray(pc.index_in(own.values, self._names(label)).to_numpy()[ids])

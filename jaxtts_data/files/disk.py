@@ -8,17 +8,19 @@ import resource
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from jaxtts_data.base.digest import file_hasher
 from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.files.local import TEMPORARY, load, publish, replacing
 from jaxtts_data.files.location import Content, Location, Measure
 
 LOCK = ".lock"
+_MOST_BUFFERS = 1024  # What one system call takes.
 
 # Files that are read all the time stay open, but only up to a quarter of the process's limit.
 _may_stay_open = threading.Semaphore(
@@ -69,25 +71,26 @@ class Disk(Location):
     def read_bytes(self) -> bytes:
         return self.path.read_bytes()
 
-    def read_checked(self, sha256: str) -> Content:
-        with self.path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                raise DamageError("its checksum is wrong")
-            return load(file)
+    def read_checked(self, checksum: str) -> Content:
+        content, state = load(self.path), file_hasher(checksum)
+        state.update(content)
+        if state.hexdigest() != checksum:
+            raise DamageError("its checksum is wrong")
+        return content
 
     def open(self, size: int) -> "_OpenFile":
         return _OpenFile(self.path, size)
 
-    def measure(self, copy: IO[bytes] | None = None) -> Measure:
+    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
         with self.path.open("rb") as file:
             if copy:
                 shutil.copyfileobj(file, copy)
                 file.seek(0)
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            return Measure(file.tell(), sha256)
+            checksum = hashlib.file_digest(file, lambda: file_hasher(like)).hexdigest()
+            return Measure(file.tell(), checksum)
 
     def still_holds(self, written: Measure) -> bool:
-        return self.exists() and self.measure() == written
+        return self.exists() and self.measure(written.checksum) == written
 
     def write(self, content: Content) -> None:
         self.path.parent.mkdir(exist_ok=True)
@@ -123,16 +126,14 @@ class _OpenFile:
         else:
             os.close(descriptor)
 
-    def read(self, start: int, stop: int) -> bytes:
+    def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
         descriptor = self._open() if self._kept is None else self._kept
         try:
-            data = os.pread(descriptor, stop - start, start)
+            if len(buffers) > _MOST_BUFFERS or os.preadv(descriptor, buffers, start) < stop - start:
+                _read_patiently(descriptor, buffers, start)
         finally:
             if self._kept is None:
                 os.close(descriptor)
-        if len(data) != stop - start:
-            raise DamageError("the file is cut short")
-        return data
 
     def _open(self) -> int:
         descriptor = os.open(self._path, os.O_RDONLY)
@@ -140,6 +141,15 @@ class _OpenFile:
             os.close(descriptor)
             raise DamageError(f"the file has {size:,} bytes instead of {self._size:,}")
         return descriptor
+
+
+def _read_patiently(descriptor: int, buffers: Sequence[memoryview], position: int) -> None:
+    """A network file system may give fewer bytes than were asked for, and the rest later."""
+    for buffer in buffers:
+        while buffer:
+            if not (count := os.preadv(descriptor, [buffer], position)):
+                raise DamageError("the file is cut short")
+            buffer, position = buffer[count:], position + count
 
 
 def _close_kept(descriptor: int) -> None:

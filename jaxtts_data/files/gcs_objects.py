@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, urlencode
 
+from jaxtts_data.base.digest import file_hasher
 from jaxtts_data.files.gcs import ConflictError, PassingError, request
 
 _CHUNK_BYTES = 1 << 20
@@ -84,11 +85,11 @@ class GcsObject:
         headers = {"Range": f"bytes={start}-{stop - 1}"}
         return request("GET", self._target(alt="media"), str(self), receive, headers=headers)
 
-    def download(self, file: IO[bytes] | None) -> tuple[int, str]:
-        """Writes the object over the start of `file`, if any. Returns its size and SHA-256."""
+    def download(self, like: str, file: IO[bytes] | None) -> tuple[int, str]:
+        """Writes the object over the start of `file`, if any. Returns its size and checksum."""
 
         def receive(response: Any) -> tuple[int, str]:
-            state, size = hashlib.sha256(), 0
+            state, size = file_hasher(like), 0
             if file:
                 file.seek(0)
             for chunk in response.stream(_CHUNK_BYTES):

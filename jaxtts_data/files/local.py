@@ -1,28 +1,36 @@
 """Files on this machine. They are written so that a crash leaves the old one or the new one."""
 
-import mmap
 import os
 import re
+import threading
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+
+import numpy as np
+import pyarrow as pa
 
 StrPath = str | os.PathLike[str]
 
 TEMPORARY = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
 """Matches what `temporary_name` gives."""
 
-_LARGE_BYTES = 16 << 20
+_LARGE_BYTES = 64 << 10
+# Linux allows a process 65,530 mappings, and its own memory needs some of them.
+_may_be_mapped = threading.Semaphore(40_000)
 
 
-def load(file: IO[bytes]) -> bytes | memoryview:
-    """An open file's content. A large one is mapped, so that it takes no memory of our own."""
-    if file.seek(0, os.SEEK_END) > _LARGE_BYTES:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    file.seek(0)
-    return file.read()
+def load(path: Path) -> bytes | memoryview:
+    """A file's content. A large one is mapped, so that processes share one copy in memory."""
+    if path.stat().st_size < _LARGE_BYTES or not _may_be_mapped.acquire(blocking=False):
+        return path.read_bytes()
+    # Python's own mmap would keep a descriptor open for as long as the mapping lives.
+    with pa.memory_map(os.fsencode(path)) as file:
+        content = np.frombuffer(file.read_buffer(), np.uint8)
+    weakref.finalize(content, _may_be_mapped.release).atexit = False
+    return content.data
 
 
 def temporary_name(path: Path) -> Path:

@@ -5,7 +5,7 @@ kind of storage, implement these three interfaces, and add the kind to `locate`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, ClassVar, NamedTuple, Protocol, Self
@@ -15,14 +15,18 @@ Content = bytes | memoryview
 
 class Measure(NamedTuple):
     bytes: int
-    sha256: str
+    checksum: str
 
 
 class OpenFile(Protocol):
     """A file to read parts of. Threads can share it, and it needs no closing."""
 
-    def read(self, start: int, stop: int) -> bytes:
-        """Exactly those bytes. If the file is not of the size that was expected, `DamageError`."""
+    def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
+        """Fills the buffers in turn with the bytes from `start` to `stop`, in one read.
+
+        Raises:
+            DamageError: if the file is not of the size that was expected.
+        """
 
 
 class Claim(Protocol):
@@ -94,7 +98,7 @@ class Location(ABC):
     def read_bytes(self) -> bytes: ...
 
     @abstractmethod
-    def read_checked(self, sha256: str) -> Content:
+    def read_checked(self, checksum: str) -> Content:
         """The whole of a file that may be large, which stays readable if the file is replaced.
 
         Raises:
@@ -106,8 +110,12 @@ class Location(ABC):
         """Opens a file that should have this size."""
 
     @abstractmethod
-    def measure(self, copy: IO[bytes] | None = None) -> Measure:
-        """Reads the whole file, and writes it to `copy` if that is given."""
+    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
+        """Reads the whole file, and writes it to `copy` if that is given.
+
+        Args:
+            like: A checksum of the kind that is wanted: see `file_hasher`.
+        """
 
     @abstractmethod
     def still_holds(self, written: Measure) -> bool:

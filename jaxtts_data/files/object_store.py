@@ -5,7 +5,7 @@ import itertools
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -71,16 +71,16 @@ class ObjectStore(Location):
     def read_bytes(self) -> bytes:
         return self.object.read_bytes()
 
-    def read_checked(self, sha256: str) -> Content:
+    def read_checked(self, checksum: str) -> Content:
         """The processes of a machine fetch it once between them, and keep it in the cache."""
 
         def fetch(file: IO[bytes]) -> None:
-            if self.measure(file).sha256 != sha256:
+            if self.measure(checksum, file).checksum != checksum:
                 raise DamageError("its checksum is wrong")
 
         def read_copy(path: Path) -> Content | None:
             with suppress(OSError, DamageError):
-                return Disk(path).read_checked(sha256)
+                return Disk(path).read_checked(checksum)
             return None
 
         def write_copy(path: Path) -> None:
@@ -89,9 +89,9 @@ class ObjectStore(Location):
 
         folder = cache_folder() / "indexes"
         try:
-            return cached(folder / sha256, read_copy, write_copy)
+            return cached(folder / checksum, read_copy, write_copy)
         except OSError as error:
-            with tempfile.TemporaryFile() as file:
+            with tempfile.NamedTemporaryFile() as file:
                 fetch(file)  # If it is the object that is missing, this raises that again.
                 log.warning(
                     "%s cannot be kept in %s (%s), so every start will fetch it. "
@@ -103,8 +103,8 @@ class ObjectStore(Location):
     def open(self, size: int) -> "_OpenObject":
         return _OpenObject(self.object, size)
 
-    def measure(self, copy: IO[bytes] | None = None) -> Measure:
-        return Measure(*self.object.download(copy))
+    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
+        return Measure(*self.object.download(like, copy))
 
     def still_holds(self, written: Measure) -> bool:
         # An upload is checked, and is whole or absent, so there is no need to fetch it.
@@ -149,11 +149,13 @@ class _OpenObject:
     object: GcsObject
     size: int
 
-    def read(self, start: int, stop: int) -> bytes:
+    def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
         data, size = self.object.read_range(start, stop)
         if size != self.size:
             raise DamageError(f"the file has {size:,} bytes instead of {self.size:,}")
-        return data
+        rest = memoryview(data)
+        for buffer in buffers:
+            buffer[:], rest = rest[: len(buffer)], rest[len(buffer) :]
 
 
 @dataclass

@@ -11,19 +11,20 @@ from jaxtts_data.files.location import Claim
 from jaxtts_data.store import blob, columns
 from jaxtts_data.store.committing import switch
 from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.writer import Entry, NewShard, widen, write_index
+from jaxtts_data.store.new_shard import Encoded, NewShard, widen
+from jaxtts_data.store.writer import write_index
 
 
-def attached_entry(name: str, id: str, array: Array) -> Entry:
-    """What to give `write_entries` for one record's array."""
-    arrays = {name: array}
-    return Entry(blob.pack(arrays, {"id": id}), arrays, columns.describe_array(name, array))
+def encode_attached(name: str, id: str, array: Array) -> Encoded:
+    """What to give `write_shard` for one record's array."""
+    entry = blob.pack({name: array}, {"id": id})
+    return Encoded([entry], {name: array.dtype.name}, columns.describe_array(name, array))
 
 
 def commit_attached(
     claim: Claim, base: Folder, name: str, shards: Sequence[NewShard], owners: Array, *, keep: bool
 ) -> None:
-    """Makes shards of `attached_entry`s part of the corpus. Until then the corpus is as it was.
+    """Makes shards of `encode_attached` arrays part of the corpus. Until then the corpus is as it was.
 
     Args:
         owners: For each entry of the shards in turn, the position of its record.

@@ -7,6 +7,7 @@ must not copy and writing must be reproducible, so the few lines of the format a
 import json
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -41,16 +42,21 @@ def pack(arrays: Mapping[str, Array], strings: Mapping[str, str]) -> bytes:
     return b"".join([len(text).to_bytes(8, "little"), text, *chunks])
 
 
+def read_header(blob: bytes | memoryview) -> tuple[dict[str, Any], int]:
+    """The JSON at the start of a blob, and where the arrays' bytes start."""
+    start = 8 + int.from_bytes(blob[:8], "little")
+    return _parse(str(blob[8:start], "utf-8"))[0], start
+
+
 def unpack(
-    blob: bytes, names: Collection[str] | None = None
+    blob: bytes | memoryview, names: Collection[str] | None = None
 ) -> tuple[dict[str, Array], dict[str, str]]:
     """Returns read-only views of the arrays (all, or those in `names`), and the strings.
 
     Raises:
         ValueError, KeyError: if the bytes are not such a blob.
     """
-    start = 8 + int.from_bytes(blob[:8], "little")
-    header = _parse(blob[8:start].decode())[0]
+    header, start = read_header(blob)
     strings = header.pop("__metadata__")
     arrays = {}
     for name, entry in header.items():

@@ -16,6 +16,8 @@ from jaxtts_data.store.record import LABELS, Record
 
 ID_HASH = "_id_hash"
 LABEL_HASH = "_label_hash"
+EDITS = "_edits"
+"""A JSON object of the labels and fields that were changed since the record was stored."""
 
 _FIXED = {
     **dict.fromkeys(LABELS, pa.string()),

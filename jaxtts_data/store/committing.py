@@ -64,6 +64,16 @@ def abandon(claim: Claim) -> None:
         _discard_all_but(claim, set())
 
 
+def refuse_interrupted_conversion(folder: Location) -> None:
+    """Any other change to the corpus would discard that conversion's finished shards."""
+    unfinished = (folder / UNFINISHED).list()
+    if JOB in unfinished and any(name.endswith(".receipt") for name in unfinished):
+        raise CorpusError(
+            f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
+            f"{folder / UNFINISHED} to give it up."
+        )
+
+
 def holds_corpus(folder: Location) -> bool:
     """Whether there is a corpus, or what is left of one."""
     return (folder / MANIFEST).exists() or (folder / INDEX).exists()

@@ -4,41 +4,61 @@ import bisect
 import functools
 import itertools
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError, InputError, OptionError
 from jaxtts_data.files.location import Location
 from jaxtts_data.store import blob, columns
 from jaxtts_data.store.index import Index
-from jaxtts_data.store.manifest import RESTORE, File, Manifest, ReplacedError
+from jaxtts_data.store.manifest import File, Manifest
 from jaxtts_data.store.record import LABELS
 from jaxtts_data.store.shard_cache import ShardCache
 from jaxtts_data.store.shards import Shard
+from jaxtts_data.store.stored_array import StoredArray, read_whole
+from jaxtts_data.store.table import TableMaker
 
-
-class RecordDamageError(DamageError):
-    """One record is damaged. `shard` is the file's path within the corpus."""
-
-    shard = ""
-    cause = ""
+# A smaller index is copied into memory, where not even writing over its file can change it.
+_LARGE_INDEX_BYTES = 16 << 20
 
 
 class _Series:
-    """Shards whose records are numbered on from one shard to the next."""
+    """Shards whose records are numbered on from one shard to the next.
 
-    def __init__(self, folder: Location, files: list[File], cache: ShardCache | None) -> None:
-        self._shards = [Shard(folder, file, cache) for file in files]
-        self._starts = [0, *itertools.accumulate(file.records for file in files)]
+    Args:
+        id_of: Gives a record's id by that number.
+    """
+
+    def __init__(
+        self,
+        folder: Location,
+        files: list[File],
+        cache: ShardCache | None,
+        id_of: Callable[[int], str],
+    ) -> None:
+        self.starts = [0, *itertools.accumulate(file.records for file in files)]
+        self.shards = [
+            Shard(folder, file, cache, functools.partial(_id_from, id_of, start))
+            for file, start in zip(files, self.starts, strict=False)
+        ]
 
     def locate(self, number: int) -> tuple[Shard, int]:
         """A record's shard, and its number in that shard."""
-        place = bisect.bisect_right(self._starts, number) - 1
-        return self._shards[place], number - self._starts[place]
+        place = bisect.bisect_right(self.starts, number) - 1
+        return self.shards[place], number - self.starts[place]
+
+
+def _id_from(id_of: Callable[[int], str], start: int, number: int) -> str:
+    return id_of(start + number)
+
+
+def _id_of_attached(index: Index, name: str, number: int) -> str:
+    return str(index.cell("id", pc.index(index.column(columns.row_column(name)), number).as_py()))
 
 
 class Folder:
@@ -59,16 +79,20 @@ class Folder:
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
         self.index = self._open_index()
         cache = ShardCache(self.location, cache_bytes) if cache_bytes else None
-        self._records = _Series(self.location, self.manifest.shards, cache)
+        id_of = functools.partial(self.index.cell, "id")
+        self._records = _Series(self.location, self.manifest.shards, cache, id_of)
         self._attached = {
-            name: _Series(self.location, files, cache)
+            name: _Series(
+                self.location, files, cache, functools.partial(_id_of_attached, self.index, name)
+            )
             for name, files in self.manifest.attached.items()
         }
 
     def _open_index(self) -> Index:
         while True:
             try:
-                return Index(self.manifest.index.read(self.location))
+                content = self.manifest.index.read(self.location)
+                return Index(content if len(content) > _LARGE_INDEX_BYTES else bytes(content))
             except DamageError:
                 # A writer may have committed since the manifest was read.
                 known, self.manifest = self.manifest, Manifest.read(self.location)
@@ -97,18 +121,67 @@ class Folder:
         return {} if file is None else blob.unpack(bytes(file.read(self.location)))[0]
 
     def read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
-        """A record as `record.decode` gives it, with all of its arrays or the named ones.
+        """A record's labels and fields, and all of its arrays or the named ones, read-only.
 
-        If all of those were attached, the shard with the record's audio is not touched.
+        Audio is int16 unless it was stored as float32. If all the named arrays were attached, the
+        shard with the record's audio is not touched.
         """
         attached = self._attached_numbers(position, arrays)
         if arrays is None or len(attached) < len(arrays):
-            record = self._read(position, arrays, None, position)
+            shard, number = self._records.locate(position)
+            record = shard.record(number, arrays, functools.partial(self._check, position, None))
+            if columns.EDITS in self.index.names:
+                record |= json.loads(self.index.cell(columns.EDITS, position) or "{}")
         else:
             record = self._from_index(position)
-        for name, number in attached.items():
-            record[name] = self._read(position, None, name, number)[name]
-        return record
+        return record | {name: read_whole(self.find(position, name)) for name in attached}
+
+    def read_arrays(self, position: int, arrays: Collection[str]) -> dict[str, Array]:
+        """As `read`, but it may leave out the labels and fields, which is quicker."""
+        shard, number = self._records.locate(position)
+        if shard.file.table is None:
+            return self.read(position, arrays)
+        if self._attached.keys().isdisjoint(arrays):
+            return shard.arrays(number, arrays)
+        return {name: read_whole(self.find(position, name)) for name in arrays}
+
+    def find(self, position: int, name: str) -> StoredArray | Array:
+        """One array of a record, unread. If its shard has no table, it is read whole instead."""
+        attached = self._attached_numbers(position, [name]) if name in self._attached else None
+        if attached:
+            shard, number = self._attached[name].locate(attached[name])
+        else:
+            shard, number = self._records.locate(position)
+        if shard.file.table:
+            found = shard.find(number, name)
+        else:
+            check = functools.partial(self._check, position, name if attached else None)
+            found = shard.record(number, [name], check).get(name)
+        if found is None:
+            raise InputError(f"Record {self.index.cell('id', position)!r} has no array {name!r}.")
+        return found
+
+    def make_table(self, file: File) -> bytes:
+        """The table for one of the shards that have none. Each record is checked first."""
+        series = {None: self._records} | self._attached
+        name, shard, start = next(
+            (name, shard, start)
+            for name, shards in series.items()
+            for shard, start in zip(shards.shards, shards.starts, strict=False)
+            if shard.file == file
+        )
+        if name is None:
+            positions = np.arange(start, start + file.records)
+        else:
+            numbers = self.index.column(columns.row_column(name))
+            wanted = np.arange(start, start + file.records)
+            positions = pc.index_in(wanted, numbers.combine_chunks()).to_numpy()
+        maker, offsets = TableMaker(), []
+        for number, position in enumerate(positions.tolist()):
+            offset, entry = shard.entry(number, functools.partial(self._check, position, name))
+            maker.add(entry)
+            offsets.append(offset)
+        return maker.finish(offsets)
 
     def _attached_numbers(self, position: int, arrays: Collection[str] | None) -> dict[str, int]:
         """For each of these arrays that was attached to a record, its number in its own shards."""
@@ -116,31 +189,8 @@ class Folder:
         numbers = {name: self.index.cell(columns.row_column(name), position) for name in names}
         return {name: number for name, number in numbers.items() if number is not None}
 
-    def _read(
-        self, position: int, arrays: Collection[str] | None, attached: str | None, number: int
-    ) -> dict[str, Any]:
-        """Reads from the records' own shards, or from those of the array `attached`."""
-        shard, number = (self._attached[attached] if attached else self._records).locate(number)
-        try:
-            return shard.record(number, arrays, functools.partial(self._check, position, attached))
-        except CorpusError as error:
-            raise self._naming(error, shard, number, position) from None
-
-    def _naming(self, error: CorpusError, shard: Shard, number: int, position: int) -> CorpusError:
-        """A shard's error, completed with the file, the record and what to do."""
-        cause = str(error).removesuffix(".")
-        record = f"record {number} ({self.index.cell('id', position)!r})"
-        message = f"{self.location / shard.file.path}: {record} cannot be read: {cause}."
-        if isinstance(error, DamageError):
-            damage = RecordDamageError(f"{message} {RESTORE}")
-            damage.shard, damage.cause = shard.file.path, cause
-            return damage
-        if isinstance(error, ReplacedError):
-            return ReplacedError(f"{message} Open it again.")
-        return CorpusError(f"{message} Check the drive or the connection, and try again.")
-
     def _check(self, position: int, attached: str | None, record: dict[str, Any]) -> None:
-        """Compares all that a shard holds of a record with the hashes in the index."""
+        """For a shard without a table: compares what it holds of a record with the index."""
         cell = functools.partial(self.index.cell, position=position)
         if record.get("id") != cell("id"):
             raise DamageError(f"it holds the record {record.get('id')!r} there")

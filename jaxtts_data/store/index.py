@@ -1,15 +1,22 @@
 """`Index`: what is known of a folder's records without reading them. `columns` lists what."""
 
+import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.files.location import Content
+
+
+class Distinct(NamedTuple):
+    """A column's values in the order of their first appearance, and each record's place in them."""
+
+    values: pa.Array
+    numbers: Array
 
 
 class Index:
@@ -25,6 +32,7 @@ class Index:
         self.schema: pa.Schema = self._open().schema_arrow
         self.names = frozenset(self.schema.names)
         self._kept: dict[str, pa.Array] = {}
+        self._distinct: dict[str, Distinct] = {}
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.table([name])[name]
@@ -43,17 +51,18 @@ class Index:
             ).combine_chunks()
         return self._kept[name][position].as_py()
 
-    def numbered(self, name: str, values: list[str]) -> Array:
-        """A column of text as int32: the place of each cell among `values`."""
-        if len(values) == 1:
-            return np.zeros(self._metadata.num_rows, np.int32)
-        # Parquet keeps each part's distinct values. Looking up only those is much quicker.
-        parts = self._open(read_dictionary=[name]).read([name])[name].chunks
-        distinct = pa.chunked_array([part.dictionary for part in parts], pa.string())
-        places = pc.index_in(distinct, pa.array(values, pa.string())).to_numpy()
-        starts = np.cumulative_sum([len(part.dictionary) for part in parts], include_initial=True)
-        pairs = zip(starts, parts, strict=False)
-        return np.concatenate([places[start:][part.indices.to_numpy()] for start, part in pairs])
+    def distinct(self, name: str) -> Distinct:
+        """A column of labels as numbers. It is then kept in memory."""
+        if name not in self._distinct:
+            # Parquet lists each section's distinct values. Going through only those is quicker.
+            parts = self._open(read_dictionary=[name]).read([name])[name].chunks
+            listed = pa.chunked_array([part.dictionary for part in parts], pa.string())
+            merged = listed.combine_chunks().dictionary_encode()
+            ids = merged.indices.to_numpy()
+            starts = itertools.accumulate((len(part.dictionary) for part in parts), initial=0)
+            numbers = [ids[at:][p.indices.to_numpy()] for at, p in zip(starts, parts, strict=False)]
+            self._distinct[name] = Distinct(merged.dictionary, np.concatenate(numbers))
+        return self._distinct[name]
 
     @property
     def section_sizes(self) -> list[int]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.files.location import Content, Location, Measure
 
 FORMAT = "jaxtts_data corpus"
-VERSION = 1
+VERSION = 2
 
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
@@ -29,21 +30,38 @@ class ReplacedError(CorpusError):
 
 @dataclass(frozen=True)
 class File:
-    """A file of the corpus. `path` is relative to its folder; `records` counts rows or lines."""
+    """A file of the corpus. `path` is relative to its folder; `records` counts what it holds.
+
+    A shard has a `table` of its arrays, unless it was written in format 1 and never upgraded.
+    """
 
     path: str
     bytes: int
-    sha256: str
+    checksum: str
     records: int
+    table: "File | None" = None
+
+    @staticmethod
+    def from_json(values: Mapping[str, Any]) -> "File":
+        checksum = values.get("xxh128") or values["sha256"]
+        table = File.from_json(values["table"]) if "table" in values else None
+        return File(values["path"], values["bytes"], checksum, values["records"], table)
+
+    def to_json(self) -> dict[str, Any]:
+        kind = "sha256" if len(self.checksum) == 64 else "xxh128"
+        values = {"path": self.path, "bytes": self.bytes, kind: self.checksum}
+        table = {"table": self.table.to_json()} if self.table else {}
+        return {**values, "records": self.records, **table}
 
     def is_in(self, folder: Location) -> bool:
-        return (folder / self.path).still_holds(Measure(self.bytes, self.sha256))
+        there = (folder / self.path).still_holds(Measure(self.bytes, self.checksum))
+        return there and (self.table is None or self.table.is_in(folder))
 
     def read(self, folder: Location) -> Content:
         """The whole file, checked."""
         place = folder / self.path
         try:
-            return place.read_checked(self.sha256)
+            return place.read_checked(self.checksum)
         except FileNotFoundError:
             raise DamageError(f"{place} is missing. {RESTORE}") from None
         except OSError as error:
@@ -61,9 +79,10 @@ class Manifest:
         shards: The records, in order.
         arrays: Each array's name, and a dtype that holds all of its values.
         attached: For each array that was added later, the shards that hold it.
-        speakers, languages: Names in order of first appearance. A name's place is its id.
         shared: A safetensors file of arrays that belong to the corpus and not to one record.
         metadata: JSON values that belong to the corpus, such as a phone vocabulary.
+        computed: For each array or field that an extractor made, JSON values that say how.
+        version: The format that it was read in. It is always written in the newest.
     """
 
     fingerprint: str
@@ -72,16 +91,21 @@ class Manifest:
     shards: list[File]
     arrays: dict[str, str]
     attached: dict[str, list[File]]
-    speakers: list[str]
-    languages: list[str]
     shared: File | None
     metadata: dict[str, Any]
+    computed: dict[str, Any]
+    version: int = VERSION
+
+    @property
+    def all_shards(self) -> list[File]:
+        return [*self.shards, *(shard for shards in self.attached.values() for shard in shards)]
 
     @property
     def files(self) -> list[File]:
-        attached = [shard for shards in self.attached.values() for shard in shards]
-        shared = [self.shared] if self.shared else []
-        return [self.index, self.rejected, *self.shards, *attached, *shared]
+        tables = (shard.table for shard in self.all_shards)
+        return list(
+            filter(None, [self.index, self.rejected, *self.all_shards, *tables, self.shared])
+        )
 
     def with_fixed_names(self) -> "Manifest":
         """This manifest, naming `index.parquet` and `rejected.jsonl`: see `committing.switch`."""
@@ -92,7 +116,8 @@ class Manifest:
         )
 
     def encode(self) -> bytes:
-        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content = {"format": FORMAT, "version": VERSION, **vars(self)} | {"version": VERSION}
+        content = json.loads(json.dumps(content, default=File.to_json))
         content["checksum"] = digest(content)
         return (json.dumps(content, indent=1) + "\n").encode()
 
@@ -114,20 +139,26 @@ class Manifest:
         version, checksum = content.pop("version", None), content.pop("checksum", None)
         if isinstance(version, int) and version > VERSION:
             raise CorpusError(
-                f"{folder} has corpus format {version}, but this release of jaxtts_data reads "
+                f"{path} says corpus format {version}, but this release of jaxtts_data reads "
                 f"formats up to {VERSION}. Upgrade jaxtts_data."
             )
         if checksum != digest({"format": FORMAT, "version": version, **content}):
             raise DamageError(f"{path} was changed or damaged: its checksum is wrong. {RESTORE}")
-        content["index"] = File(**content["index"])
-        content["rejected"] = File(**content["rejected"])
-        content["shared"] = content["shared"] and File(**content["shared"])
-        content["shards"] = [File(**shard) for shard in content["shards"]]
-        content["attached"] = {
-            name: [File(**shard) for shard in shards]
-            for name, shards in content["attached"].items()
-        }
-        return Manifest(**content)
+        return Manifest(
+            fingerprint=content["fingerprint"],
+            index=File.from_json(content["index"]),
+            rejected=File.from_json(content["rejected"]),
+            shards=list(map(File.from_json, content["shards"])),
+            arrays=content["arrays"],
+            attached={
+                name: list(map(File.from_json, shards))
+                for name, shards in content["attached"].items()
+            },
+            shared=content["shared"] and File.from_json(content["shared"]),
+            metadata=content["metadata"],
+            computed=content.get("computed", {}),
+            version=version,
+        )
 
 
 def readable_manifest(folder: Location) -> Manifest | None:
@@ -140,7 +171,9 @@ def readable_manifest(folder: Location) -> Manifest | None:
 def is_ours(name: str) -> bool:
     """Whether a writer could have given this name to a file in `shards/`. Others are left alone."""
     return bool(
-        re.fullmatch(r"[^/]*-[0-9a-f]{12}\.arrayrecord|[0-9a-f]{12}-[^/]*|\.[^/]*\.tmp", name)
+        re.fullmatch(
+            r"[^/]*-[0-9a-f]{12}\.(arrayrecord|table)|[0-9a-f]{12}-[^/]*|\.[^/]*\.tmp", name
+        )
     )
 
 

@@ -1,16 +1,15 @@
 """The record codec: one utterance to bytes, and back."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from jaxtts_data.base.audio import Array, to_float, to_pcm16
+from jaxtts_data.base.audio import Array, LongAudio, to_float, to_pcm16
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.base.soundfiles import decode_pcm16, encode_audio
-from jaxtts_data.store import blob
+from jaxtts_data.store import blob, flac
 
 Codec = Literal["pcm16", "flac", "float32"]
 CODECS: tuple[Codec, ...] = get_args(Codec)
@@ -20,9 +19,8 @@ RESERVED_NAMES = frozenset(
     {*LABELS, "audio", "sample_rate", "num_samples", "duration"}
     | {"speaker_id", "language_id", "codec", "fields", "row_flags"}
 )
-# The stream's own rate is never read: the record's holds, so any rate can be stored as FLAC.
-_FLAC_FALLBACK_RATE = 48_000
-_FLAC_MAX_RATE = 65_535
+# No entry holds more. A damaged header that claims otherwise must not exhaust the memory.
+_MOST_ENTRY_SAMPLES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,8 @@ class Record:
     """One decoded utterance, ready to store. A label that is not known is the empty string.
 
     Attributes:
-        audio: Mono samples of shape `(n,)`, int16 or float in [-1, 1]; or None.
+        audio: Mono samples of shape `(n,)`, int16 or float in [-1, 1]; or None. `LongAudio`
+            must be checked already, and of the dtype that the codec stores.
         arrays: Further numeric arrays, by name.
         fields: Further JSON values, by name. Each becomes a column of the index.
     """
@@ -40,7 +39,7 @@ class Record:
     speaker: str = ""
     language: str = ""
     split: str = ""
-    audio: Array | None = None
+    audio: Array | LongAudio | None = None
     sample_rate: int = 0
     arrays: Mapping[str, Array] = field(default_factory=dict)
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -52,7 +51,7 @@ class Record:
                 raise InputError(f"{where}: {label} must be a str, not {getattr(self, label)!r}.")
         if not self.id:
             raise InputError("A record's id must not be empty.")
-        if self.audio is not None:
+        if isinstance(self.audio, np.ndarray):
             _check_audio(where, self.audio, self.sample_rate)
         for name in (*self.arrays, *self.fields):
             check_name(name)
@@ -101,44 +100,59 @@ def _check_audio(where: str, audio: Array, sample_rate: int) -> None:
         raise InputError(f"{where}: audio needs a sample_rate in Hz, not {sample_rate!r}.")
 
 
-def stored_arrays(record: Record, codec: Codec) -> dict[str, Array]:
-    """The record's arrays as `decode` will return them."""
-    arrays = dict(record.arrays)
-    if record.audio is not None:
+def stored_arrays(record: Record, codec: Codec) -> dict[str, Any]:
+    """The record's arrays as they will be read back."""
+    arrays: dict[str, Array | LongAudio] = dict(record.arrays)
+    if isinstance(record.audio, np.ndarray):
         arrays["audio"] = to_float(record.audio) if codec == "float32" else to_pcm16(record.audio)
+    elif record.audio is not None:
+        arrays["audio"] = record.audio
     return arrays
 
 
-def encode(record: Record, arrays: Mapping[str, Array], codec: Codec) -> bytes:
-    """Encodes a record, given its `stored_arrays`."""
-    strings = record.labels
-    if "audio" in arrays:
-        strings |= {"sample_rate": str(record.sample_rate), "codec": codec}
-        if codec == "flac":
-            rate = record.sample_rate
-            stream_rate = rate if rate <= _FLAC_MAX_RATE else _FLAC_FALLBACK_RATE
-            flac = encode_audio(arrays["audio"], stream_rate, "FLAC", "PCM_16")
-            arrays = {**arrays, "audio": np.frombuffer(flac, np.uint8)}
+def encode(record: Record, arrays: Mapping[str, Any], codec: Codec) -> Iterator[bytes]:
+    """A record's entries in a shard, given its `stored_arrays`.
+
+    That is one entry, unless its audio is `LongAudio`. Then the first entry has the first part of
+    that, and each further part has an entry with the record's `id` and the `part`'s number.
+    """
+    strings, audio = record.labels, arrays.get("audio")
+    about = {} if audio is None else {"sample_rate": str(record.sample_rate), "codec": codec}
+    strings |= about
     if record.fields:
         strings["fields"] = json.dumps(dict(record.fields), ensure_ascii=False, sort_keys=True)
-    return blob.pack(arrays, strings)
+    if audio is None:
+        yield blob.pack(arrays, strings)
+        return
+    for number, samples in enumerate(audio.parts() if isinstance(audio, LongAudio) else [audio]):
+        if codec == "flac":
+            samples = np.frombuffer(flac.encode(samples, record.sample_rate), np.uint8)
+        if number:
+            yield blob.pack({"audio": samples}, {"id": record.id, "part": str(number), **about})
+        else:
+            yield blob.pack({**arrays, "audio": samples}, strings)
 
 
-def decode(data: bytes, names: Collection[str] | None = None) -> dict[str, Any]:
-    """Returns the labels, the fields, and read-only views of the arrays (all, or `names`).
-
-    Audio is int16 unless it was stored as float32.
-
-    Raises:
-        ValueError, KeyError, RuntimeError: if the bytes are not a record.
-    """
-    arrays, strings = blob.unpack(data, names)
-    record: dict[str, Any] = strings
+def decode_labels(strings: dict[str, str]) -> dict[str, Any]:
+    """A record's labels, fields and sample rate, from the metadata of its blob."""
+    record: dict[str, Any] = {name: value for name, value in strings.items() if name != "codec"}
     if "fields" in record:
         record.update(json.loads(record.pop("fields")))
     if "sample_rate" in record:
         record["sample_rate"] = int(record["sample_rate"])
-    if record.pop("codec", None) == "flac" and "audio" in arrays:
-        arrays["audio"] = decode_pcm16(arrays["audio"].data)
-    record.update(arrays)
     return record
+
+
+def decode(entry: bytes | memoryview, names: Collection[str] | None = None) -> dict[str, Any]:
+    """A record of one entry: its labels and fields, and read-only views of its arrays.
+
+    Audio is int16 unless it was stored as float32.
+
+    Raises:
+        ValueError, KeyError, DamageError: if the bytes are not a record.
+    """
+    arrays, strings = blob.unpack(entry, names)
+    if strings.get("codec") == "flac" and "audio" in arrays:
+        stream = arrays["audio"].data
+        arrays["audio"] = flac.decode(stream, min(flac.length(stream), _MOST_ENTRY_SAMPLES))
+    return decode_labels(strings) | arrays

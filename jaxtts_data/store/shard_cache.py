@@ -47,9 +47,9 @@ class ShardCache:
 
     def copy_of(self, shard: File) -> OpenFile | None:
         """The shard's copy, or None if there is none yet."""
-        now, copy = time.monotonic(), self._held.get(shard.sha256)
+        now, copy = time.monotonic(), self._held.get(shard.checksum)
         if copy is None or now - copy.opened_at > _LOOK_AGAIN_SECONDS:
-            self._held.pop(shard.sha256, None)
+            self._held.pop(shard.checksum, None)
             try:
                 os.utime(self._path(shard))  # It tells other processes that the copy is in use.
                 file = Disk(self._path(shard)).open(shard.bytes)
@@ -59,33 +59,36 @@ class ShardCache:
             except DamageError as error:
                 self.drop(shard, error)
                 return None
-            copy = self._held[shard.sha256] = _Copy(file, now)
+            copy = self._held[shard.checksum] = _Copy(file, now)
         return copy.file
 
     def drop(self, shard: File, why: Exception) -> None:
         log.warning("Dropping the cached copy of %s: %s", self._source / shard.path, why)
-        self._held.pop(shard.sha256, None)
+        self._held.pop(shard.checksum, None)
         with contextlib.suppress(OSError):
             self._path(shard).unlink()
 
     def _path(self, shard: File) -> Path:
-        return self._folder / f"{shard.sha256}.arrayrecord"
+        return self._folder / f"{shard.checksum}.arrayrecord"
 
     def _start(self, shard: File, now: float) -> None:
-        due = max(self._full_until, self._tried.get(shard.sha256, 0.0))
+        due = max(self._full_until, self._tried.get(shard.checksum, 0.0))
         if now >= due and self._downloads.acquire(blocking=False):
-            self._tried[shard.sha256] = now + _LOOK_AGAIN_SECONDS
+            self._tried[shard.checksum] = now + _LOOK_AGAIN_SECONDS
             threading.Thread(None, self._fill, "jaxtts-cache", (shard,), daemon=True).start()
 
     def _fill(self, shard: File) -> None:
-        part = self._folder / f"{shard.sha256}.part"
+        part = self._folder / f"{shard.checksum}.part"
         try:
             if (file := self._reserve(part, shard.bytes)) is None:
                 return
             with file:
                 try:
-                    if (self._source / shard.path).measure(file) != (shard.bytes, shard.sha256):
-                        self._tried[shard.sha256] = float("inf")
+                    if (self._source / shard.path).measure(shard.checksum, file) != (
+                        shard.bytes,
+                        shard.checksum,
+                    ):
+                        self._tried[shard.checksum] = float("inf")
                         raise CorpusError("its checksum is wrong. Run `jaxtts-data verify`")
                     publish(part, part.with_suffix(".arrayrecord"))
                 except BaseException:

@@ -1,127 +1,160 @@
-"""One shard: an ArrayRecord file, written by that library and read by byte ranges."""
+"""One shard, opened: an ArrayRecord file that is read by byte ranges, with the help of its table."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
-from array_record.python.array_record_module import ArrayRecordWriter
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest as checksum
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError
-from jaxtts_data.files.disk import Disk
-from jaxtts_data.files.local import temporary_name
-from jaxtts_data.files.location import Location, OpenFile
-from jaxtts_data.store import ranges
-from jaxtts_data.store.manifest import SHARDS, File, why_missing
-from jaxtts_data.store.record import decode
+from jaxtts_data.files.location import Location
+from jaxtts_data.store import blob, riegeli
+from jaxtts_data.store.manifest import RESTORE, File, ReplacedError, why_missing
+from jaxtts_data.store.record import decode, decode_labels
+from jaxtts_data.store.riegeli import Fill
 from jaxtts_data.store.shard_cache import ShardCache
+from jaxtts_data.store.stored_array import StoredArray
+from jaxtts_data.store.table import HEADER, Table
 
-_Result = TypeVar("_Result")
+Check = Callable[[dict[str, Any]], None]
+"""Raises `DamageError` unless a whole record is what the index says."""
 
-# By default ArrayRecord compresses records in groups, and then no record can be read alone.
-_WRITE_OPTIONS = "group_size:1,uncompressed"
-
-
-def write_shard(folder: Location, scratch: Path, stem: str, blobs: Iterable[bytes]) -> File:
-    """Writes a shard into a corpus's folder, under a name that ends with its hash.
-
-    Such a name never replaces different bytes, so writing does not harm a corpus that is there.
-    """
-    temporary = temporary_name(scratch / stem)
-    writer, count = _writing(ArrayRecordWriter, str(temporary), _WRITE_OPTIONS), 0
-    for data in blobs:
-        _writing(writer.write, data)
-        count += 1
-    _writing(writer.close)
-    size, sha256 = Disk(temporary).measure()
-    shard = File(f"{SHARDS}/{stem}-{sha256[:12]}.arrayrecord", size, sha256, count)
-    (folder / shard.path).move_in(temporary)
-    return shard
+# A record's arrays are read in one go, unless that means this many bytes that nobody wants.
+_MOST_UNWANTED_BYTES = 64 << 10
+# ... or so many bytes in all that holding them twice would matter.
+_MOST_BYTES_TOGETHER = 32 << 20
 
 
-def _writing(call: Any, *args: Any) -> Any:
-    """ArrayRecord reports a full disk as a RuntimeError."""
-    try:
-        return call(*args)
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
+class RecordDamageError(DamageError):
+    """One record is damaged. `file` is the damaged file's path within the corpus."""
+
+    file = ""
+    cause = ""
 
 
 class Shard:
-    """Reads a shard's records. Nothing is touched before the first read. Threads can share it.
+    """Nothing is touched before the first read. Threads can share it.
 
-    Errors give the cause alone, since the caller knows which record it wanted.
+    Args:
+        id_of: Gives the id of a record by its number in this shard, for messages.
     """
 
-    def __init__(self, folder: Location, file: File, cache: ShardCache | None) -> None:
+    def __init__(
+        self, folder: Location, file: File, cache: ShardCache | None, id_of: Callable[[int], str]
+    ) -> None:
         self.file = file
-        self._folder, self._cache = folder, cache
-        self._opened: OpenFile | None = None
-        self._offsets: Array | None = None
-        self._checksums = np.zeros(0, np.uint64)
+        self._folder, self._cache, self._id_of = folder, cache, id_of
         self._lock = threading.Lock()
+        self._fill: Fill | None = None
+        self._table: Table | None = None
+        # Without a table: where each entry is, and a checksum of those that have been checked.
+        self._chunks: Array | None = None
+        self._checked = np.zeros(0, np.uint64)
 
-    def record(
-        self, number: int, arrays: Collection[str] | None, check: Callable[[dict[str, Any]], None]
-    ) -> dict[str, Any]:
-        """A record as `decode` gives it.
+    def find(self, number: int, name: str) -> StoredArray | None:
+        """A record's array, unread, or None if it has none. The shard must have a table."""
+        table = self._table or self._load_table(number)
+        place = table.place(number, name)
+        return place and StoredArray(self, table, number, place)
 
-        Args:
-            check: Raises `DamageError` unless a whole record is what the index says. That is slow,
-                so bytes that have passed once are known by a quick checksum from then on.
+    def arrays(self, number: int, names: Collection[str] | None) -> dict[str, Array]:
+        """Reads those of the named arrays that a record has. The shard must have a table."""
+        table = self._table or self._load_table(number)
+        wanted = table.names if names is None else names
+        found = {name: array for name in wanted if (array := self.find(number, name))}
+        arrays: dict[str, Array] = self.reading(number, _read_together, found)
+        return arrays
+
+    def record(self, number: int, names: Collection[str] | None, check: Check) -> dict[str, Any]:
+        """A record's labels and fields, and all its arrays or the named ones."""
+        if self.file.table is None:
+            return decode(self.entry(number, check)[1], names)
+        table = self._table or self._load_table(number)
+        arrays = self.arrays(number, [HEADER, *(table.names if names is None else names)])
+        header, _ = blob.read_header(arrays.pop(HEADER).data)
+        return decode_labels(header["__metadata__"]) | arrays
+
+    def entry(self, number: int, check: Check) -> tuple[int, memoryview]:
+        """For a shard without a table: the offset of a record's entry, and all its bytes.
+
+        `check` is slow, so bytes that have passed it are known by a quick checksum from then on.
         """
 
-        def read(file: OpenFile) -> dict[str, Any]:
-            data = ranges.read_record(file.read, self._find_records(file), number)
-            checksum = xxh3_64_intdigest(data)
-            if checksum == self._checksums[number]:
-                return decode(data, arrays)
-            check(record := _decode_unchecked(data))
-            self._checksums[number] = checksum
-            return {
-                name: value
-                for name, value in record.items()
-                if arrays is None or name in arrays or not isinstance(value, np.ndarray)
-            }
+        def read(fill: Fill) -> tuple[int, memoryview]:
+            start, stop = self._find_chunks(fill)[number : number + 2].tolist()
+            entry = riegeli.entry_in(riegeli.read(fill, start, stop - start))
+            if (found := checksum(entry)) != self._checked[number]:
+                check(_decode_unchecked(entry))
+                self._checked[number] = found
+            return riegeli.entry_offset(start, len(entry)), entry
 
-        return self._reading(read)
+        found: tuple[int, memoryview] = self.reading(number, read)
+        return found
 
-    def _find_records(self, file: OpenFile) -> Array:
-        with self._lock:
-            if self._offsets is None:
-                self._offsets = ranges.read_offsets(file.read, self.file.bytes, self.file.records)
-                self._checksums = np.zeros(self.file.records, np.uint64)
-            return self._offsets
-
-    def _reading(self, read: Callable[[OpenFile], _Result]) -> _Result:
-        """Calls `read` with the cached copy of the shard if there is a sound one, or the shard."""
+    def reading(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `read(fill, *arguments)` on a sound copy in the cache, or else on the shard."""
         if self._cache and (copy := self._cache.copy_of(self.file)):
             try:
-                return read(copy)
+                return read(riegeli.filling(copy), *arguments)
             except (DamageError, OSError) as error:
                 self._cache.drop(self.file, error)
-                self._offsets = None
+                self._chunks = None
         try:
-            self._opened = self._opened or (self._folder / self.file.path).open(self.file.bytes)
-            return read(self._opened)
-        except FileNotFoundError:
-            raise why_missing(self._folder, self.file) from None
-        except OSError as error:
-            raise CorpusError(error.strerror) from error
+            if self._fill is None:
+                self._fill = riegeli.filling((self._folder / self.file.path).open(self.file.bytes))
+            return read(self._fill, *arguments)
+        except (CorpusError, OSError) as error:
+            raise self._explain(error, self.file, number) from None
+
+    def _load_table(self, number: int) -> Table:
+        file = self.file.table
+        assert file is not None
+        with self._lock:
+            try:
+                if self._table is None:
+                    self._table = Table((self._folder / file.path).read_checked(file.checksum))
+            except (CorpusError, OSError) as error:
+                raise self._explain(error, file, number) from None
+            return self._table
+
+    def _find_chunks(self, fill: Fill) -> Array:
+        with self._lock:
+            if self._chunks is None:
+                self._checked = np.zeros(self.file.records, np.uint64)
+                self._chunks = riegeli.find_chunks(fill, self.file.bytes, self.file.records)
+            return self._chunks
+
+    def _explain(self, error: Exception, file: File, number: int) -> CorpusError:
+        """An error that names the file and the record, and says what to do."""
+        if isinstance(error, FileNotFoundError):
+            error = why_missing(self._folder, file)
+        cause = str(getattr(error, "strerror", None) or error).removesuffix(".")
+        record = f"record {number} ({self._id_of(number)!r})"
+        message = f"{self._folder / file.path}: {record} cannot be read: {cause}."
+        if isinstance(error, DamageError):
+            damage = RecordDamageError(f"{message} {RESTORE}")
+            damage.file, damage.cause = file.path, cause
+            return damage
+        if isinstance(error, ReplacedError):
+            return ReplacedError(f"{message} Open it again.")
+        return CorpusError(f"{message} Check the drive or the connection, and try again.")
 
 
-def _decode_unchecked(data: bytes) -> dict[str, Any]:
+def _read_together(fill: Fill, arrays: dict[str, StoredArray]) -> dict[str, Array]:
+    """Reads arrays of one record, in a single read if they lie close together."""
+    if len(arrays) > 1:
+        starts, stops = zip(*(array.byte_range() for array in arrays.values()), strict=True)
+        start, size = min(starts), max(stops) - min(starts)
+        if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
+            data = riegeli.read(fill, start, size)
+            return {name: array.within(data, start) for name, array in arrays.items()}
+    return {name: array.read_from(fill) for name, array in arrays.items()}
+
+
+def _decode_unchecked(entry: memoryview) -> dict[str, Any]:
     try:
-        return decode(data)
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        OverflowError,
-    ) as error:
+        return decode(entry)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise DamageError(f"its bytes are not a record ({error})") from error

@@ -1,0 +1,178 @@
+"""A shard's table: where each array of each record lies, and the checksums of its blocks.
+
+With it, any part of any array can be read and checked without the rest. The file is a safetensors
+blob of uint64 arrays, which docs/format.md describes.
+"""
+
+import itertools
+import json
+import struct
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest as checksum
+
+from jaxtts_data.files.location import Content
+from jaxtts_data.store import blob, flac
+
+BLOCK_BYTES = 32 << 10
+HEADER = "_header"
+"""Stands for the bytes before a record's arrays, which hold its labels and fields."""
+
+
+class Kind(NamedTuple):
+    """How an array is stored.
+
+    Attributes:
+        layout: "plain" for values that lie together, "parts" for those of a long recording, which
+            lie in several entries, or "flac". The last two are described by extents.
+    """
+
+    dtype: np.dtype[Any]
+    rank: int
+    layout: str
+
+
+class Place(NamedTuple):
+    """Where one record's array lies.
+
+    Attributes:
+        offset, checksum: Of all its bytes, if it is plain.
+        first_block, blocks: Its share of the table's `checksums` if it is plain and longer than
+            one block, or else of the table's `extents`.
+    """
+
+    kind: Kind
+    offset: int
+    checksum: int
+    first_block: int
+    blocks: int
+    shape: tuple[int, ...]
+
+
+class Extent(NamedTuple):
+    """One block of an array that is not plain: its first value's number, and its bytes."""
+
+    start: int
+    offset: int
+    size: int
+    checksum: int
+
+
+class Table:
+    """Looks places up in a table's bytes, which may be mapped. Threads can share it."""
+
+    def __init__(self, content: Content) -> None:
+        arrays, strings = blob.unpack(content)
+        self.checksums, self.extents = arrays.pop("_checksums").data, arrays.pop("_extents")
+        self.names = [name for name in arrays if name != HEADER]
+        self._kinds = [
+            Kind(np.dtype(d), rank, how) for d, rank, how in json.loads(strings["kinds"])
+        ]
+        self._lines = {
+            name: (lines, struct.Struct(f"<{lines.shape[1]}Q")) for name, lines in arrays.items()
+        }
+
+    def place(self, number: int, name: str) -> Place | None:
+        """None if the record has no such array."""
+        if name not in self._lines:
+            return None
+        lines, layout = self._lines[name]
+        line = layout.unpack_from(lines, number * layout.size)
+        if not line[0]:
+            return None
+        kind = self._kinds[line[0] - 1]
+        return Place(kind, line[1], line[2], line[3], line[4], line[5 : 5 + kind.rank])
+
+
+class TableMaker:
+    """Is shown a shard's entries in order. Their offsets are known only once the shard is closed.
+
+    Attributes:
+        records: How many records the entries so far make.
+        sizes: The size of each entry.
+    """
+
+    def __init__(self) -> None:
+        self.records = 0
+        self.sizes: list[int] = []
+        # Until `finish`, each offset is within its entry, and comes with that entry's number.
+        self._places: dict[str, dict[int, tuple[int, Place]]] = defaultdict(dict)
+        self._extents: list[tuple[int, Extent]] = []
+        self._checksums: list[int] = []
+
+    def add(self, entry: Content) -> None:
+        header, start = blob.read_header(entry)
+        strings, view = header.pop("__metadata__"), memoryview(entry)
+        if "part" not in strings:
+            self.records += 1
+            self._add_plain(HEADER, np.dtype(np.uint8), (start,), view[:start], 0)
+        for name, about in header.items():
+            low, high = (start + edge for edge in about["data_offsets"])
+            dtype, data = blob.DTYPES[about["dtype"]], view[low:high]
+            if name == "audio" and strings.get("codec") == "flac":
+                runs = flac.runs(bytes(data))
+                self._add_extents(
+                    Kind(np.dtype("<i2"), 1, "flac"), flac.length(data), runs, data, low
+                )
+            elif "part" in strings:
+                starts = range(0, len(data), BLOCK_BYTES)
+                runs = [flac.Run(byte // dtype.itemsize, byte) for byte in starts]
+                self._add_extents(Kind(dtype, 1, "parts"), about["shape"][0], runs, data, low)
+            else:
+                self._add_plain(name, dtype, tuple(about["shape"]), data, low)
+        self.sizes.append(len(entry))
+
+    def _add_plain(
+        self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: memoryview, offset: int
+    ) -> None:
+        first, starts = len(self._checksums), range(0, len(data), BLOCK_BYTES)
+        if len(starts) > 1:
+            self._checksums += [checksum(data[start : start + BLOCK_BYTES]) for start in starts]
+        kind, blocks = Kind(dtype, len(shape), "plain"), len(self._checksums) - first
+        place = Place(kind, offset, checksum(data), first, blocks, shape)
+        self._places[name][self.records - 1] = len(self.sizes), place
+
+    def _add_extents(
+        self, kind: Kind, samples: int, runs: list[flac.Run], data: memoryview, offset: int
+    ) -> None:
+        """Adds to the audio of the latest record, which earlier entries may have begun."""
+        empty = Place(kind, 0, 0, len(self._extents), 0, (0,))
+        entry, place = self._places["audio"].get(self.records - 1, (0, empty))
+        if place.kind.layout == "plain":  # Only now does it turn out to be the first of many parts.
+            for n, known in enumerate(self._checksums[place.first_block :][: place.blocks]):
+                start, within = n * BLOCK_BYTES // kind.dtype.itemsize, n * BLOCK_BYTES
+                self._extents.append(
+                    (entry, Extent(start, place.offset + within, BLOCK_BYTES, known))
+                )
+            place = Place(kind, 0, 0, empty.first_block, place.blocks, place.shape)
+        for run, after in itertools.pairwise([*runs, flac.Run(samples, len(data))]):
+            block = data[run.byte : after.byte]
+            extent = Extent(
+                place.shape[0] + run.sample, offset + run.byte, len(block), checksum(block)
+            )
+            self._extents.append((len(self.sizes), extent))
+        place = Place(
+            kind, 0, 0, place.first_block, place.blocks + len(runs), (place.shape[0] + samples,)
+        )
+        self._places["audio"][self.records - 1] = 0, place
+
+    def finish(self, offsets: Sequence[int]) -> bytes:
+        """The table's bytes, given the offset of each entry."""
+        kinds: dict[Kind, int] = {}
+        extents = [(e.start, offsets[entry] + e.offset, *e[2:]) for entry, e in self._extents]
+        arrays = {
+            "_checksums": np.array(self._checksums, np.uint64),
+            "_extents": np.array(extents, np.uint64).reshape(-1, 4),
+        }
+        for name, places in self._places.items():
+            rank = max(place.kind.rank for _, place in places.values())
+            lines = arrays[name] = np.zeros((self.records, 5 + rank), np.uint64)
+            for number, (entry, (kind, offset, *rest, shape)) in places.items():
+                code = kinds.setdefault(kind, len(kinds) + 1)
+                offset += offsets[entry] if kind.layout == "plain" else 0
+                lines[number, : 5 + kind.rank] = [code, offset, *rest, *shape]
+        listed = json.dumps([[kind.dtype.name, kind.rank, kind.layout] for kind in kinds])
+        return blob.pack(arrays, {"kinds": listed})
