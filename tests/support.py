@@ -123,7 +123,17 @@ def flip_bit(folder, needle):
 
 
 def damage(folder, id_):
-    return flip_bit(folder, f'"id":"{id_}"'.encode())
+    """Flips a bit of a record's labels, and one at the start of each of its arrays."""
+    shard = flip_bit(folder, f'"id":"{id_}"'.encode())
+    data = bytearray(shard.read_bytes())
+    found = data.index(f'#id":"{id_}"'.encode())
+    start = data.rindex(b'{"__metadata__"', 0, found)
+    size = int.from_bytes(data[start - 8 : start], "little")
+    for offset in re.findall(rb'"data_offsets":\[(\d+),', data[start : start + size]):
+        first = start + size + int(offset)
+        data[first + 24 * (first // 65_536 - start // 65_536)] ^= 1  # Past ArrayRecord's headers.
+    shard.write_bytes(data)
+    return shard
 
 
 @contextlib.contextmanager

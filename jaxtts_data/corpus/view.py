@@ -18,6 +18,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder, merge
+from jaxtts_data.store.stored_array import StoredArray
 
 # Columns that are worked out from the stored ones.
 _DERIVED = ("duration", "speaker_id", "language_id")
@@ -83,6 +84,21 @@ class View:
         folder, there = self.locate(position)
         return folder.read(there, arrays)
 
+    def find(self, position: int, name: str) -> StoredArray | Array:
+        """One array of a record, to read parts of. Without `reads_parts`, it may be read whole."""
+        folder, there = self.locate(position)
+        return folder.find(there, name)
+
+    @cached_property
+    def reads_parts(self) -> bool:
+        """Whether every shard has a table, so that a crop costs less than its record."""
+        return all(s.table for part in self.parts for s in part.folder.manifest.all_shards)
+
+    @cached_property
+    def sample_rates(self) -> frozenset[int]:
+        """The rates of the records that have audio."""
+        return frozenset(self.column("sample_rate").unique().to_pylist()) - {0}
+
     def cell(self, name: str, position: int) -> Any:
         """One record's value in a stored column, such as its "id"."""
         folder, there = self.locate(position)
@@ -135,10 +151,9 @@ class View:
         """See `Corpus.lengths`."""
         if array == "audio":
             samples: Array = self.column("num_samples").to_numpy()
-            rates = self.column("sample_rate")
-            if not sample_rate or set(rates.unique().to_pylist()) <= {0, sample_rate}:
+            if not sample_rate or self.sample_rates <= {sample_rate}:
                 return samples
-            rates = np.maximum(rates.to_numpy(), 1).astype(np.int64)
+            rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
             return resampled_length(samples, rates, sample_rate)
         if array not in self.arrays:
             raise OptionError(f"The corpus has no array {array!r}. It has {some_of(self.arrays)}.")

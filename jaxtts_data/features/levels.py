@@ -5,6 +5,7 @@ for its value divided by 32768. Both forms of a clip give the same result.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +13,27 @@ from jaxtts_data.base.audio import PCM_SCALE
 from jaxtts_data.base.errors import InputError
 
 _QUIETEST_POWER = 1e-10  # librosa counts any quieter frame as this loud.
+_BLOCKS_AT_ONCE = 1 << 16
 _SILENCE = 1e-10  # A clip whose level is below this gets no gain.
 
 
-def trim_silence(
-    audio: np.ndarray, *, sample_rate: int, trim_db: float, frame_length: int, hop_length: int
-) -> np.ndarray:
-    """Returns a view of `audio` without its silent ends, by Coqui's rule.
+def trim_silence(audio: np.ndarray, **options: Any) -> np.ndarray:
+    """Returns a view of `audio` without its silent ends. The options are those of `sounding`."""
+    return audio[sounding(audio, **options)]
 
-    10 ms are always cut from each end. Of the rest, the view runs from the first to the last
+
+def sounding(
+    audio: np.ndarray, *, sample_rate: int, trim_db: float, frame_length: int, hop_length: int
+) -> slice:
+    """Returns the part of `audio` between its silent ends, by Coqui's rule.
+
+    10 ms are always cut from each end. Of the rest, the part runs from the first to the last
     centred frame whose RMS is within `trim_db` of the loudest. If nothing would be left, the whole
     clip is returned.
     """
     scale, margin = _scale(audio), int(0.01 * sample_rate)
     if len(audio) <= 2 * margin:
-        return audio
+        return slice(0, len(audio))
     inner, half = audio[margin : len(audio) - margin], frame_length // 2
 
     # Every frame starts and ends on a block's edge, so each sample is squared only once.
@@ -42,9 +49,9 @@ def trim_silence(
     threshold = frames.max(initial=quietest) * 10 ** (-trim_db / 10)
     (loud,) = (np.maximum(frames, quietest) > threshold).nonzero()
     if len(loud) == 0:
-        return audio
-    trimmed = inner[loud[0] * hop_length : (loud[-1] + 1) * hop_length]
-    return trimmed if len(trimmed) else audio
+        return slice(0, len(audio))
+    start, stop = int(loud[0]) * hop_length, min((int(loud[-1]) + 1) * hop_length, len(inner))
+    return slice(margin + start, margin + stop) if start < stop else slice(0, len(audio))
 
 
 def peak_gain(audio: np.ndarray, peak: float) -> float:
@@ -75,6 +82,12 @@ def _block_energies(audio: np.ndarray, block: int) -> np.ndarray:
 
     int16 is left unscaled. A power of two changes no rounding, so both forms agree exactly.
     """
+    step = block * _BLOCKS_AT_ONCE
+    if len(audio) > step:  # A long recording is not turned into floats all at once.
+        parts = [
+            _block_energies(audio[at : at + step], block) for at in range(0, len(audio) + 1, step)
+        ]
+        return np.concatenate([*(part[:-1] for part in parts), parts[-1][-1:]])
     samples = np.ascontiguousarray(audio, np.float32)
     whole = len(samples) // block
     blocks, rest = samples[: whole * block].reshape(whole, block), samples[whole * block :]

@@ -125,6 +125,10 @@ class Mel:
         """The 100-band mel at 24,000 Hz of CapSpeech and its BigVGAN vocoder."""
         return Mel(sample_rate=24000, num_mels=100, center=False)
 
+    def by_hop(self, audio: Any, lengths: Any = None) -> Any:
+        """As calling it, but with one frame for each whole hop of the audio, as vocoders want."""
+        return self(audio, lengths)[..., : audio.shape[-1] // self.hop_length]
+
     def frames(self, samples: Samples) -> Samples:
         """Returns how many frames a clip of `samples` has, for an int or an integer array."""
         spare = 2 * spectrogram.margin(self) - self.fft_size + self.hop_length

@@ -98,7 +98,7 @@ class ObjectStore(Location):
                     "Set JAXTTS_CACHE_DIR to a folder that you can write.",
                     *(self, folder, error),
                 )
-                return load(file)
+                return load(Path(file.name))
 
     def open(self, size: int) -> "_OpenObject":
         return _OpenObject(self.object, size)

@@ -14,7 +14,8 @@ def overlapped(
 ) -> Iterator[_Result]:
     """`map(read, items)`, with up to `at_once` calls under way in threads."""
     if at_once == 1:
-        yield from map(read, items)
+        for item in items:  # `map` would take a StopIteration from `read` for the end.
+            yield read(item)
         return
     pending: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(at_once, "jaxtts-read") as pool:

@@ -27,7 +27,7 @@ def mix(x: _Bits) -> _Bits:
     return mixed
 
 
-def at(key: int, counter: _Bits) -> _Bits:
+def at(key: int | _Bits, counter: _Bits) -> _Bits:
     """The 64 random bits at one position of a key's stream. They can serve as a key in turn."""
     state: _Bits = (key + (counter + 1) * _GOLDEN) & _MASK
     return mix(state)
@@ -78,11 +78,12 @@ class Random:
 
     __slots__ = ("_count", "_key")
 
-    def __init__(self, key: int) -> None:
+    def __init__(self, key: int, count: int = 0) -> None:
         self._key = key
-        self._count = 0
+        self._count = count
 
-    def _bits(self) -> int:
+    def bits(self) -> int:
+        """The next 64 random bits."""
         self._count += 1
         return at(self._key, self._count)
 
@@ -92,15 +93,67 @@ class Random:
         span = high - low + endpoint
         if span <= 0:
             raise ValueError(f"There is no integer from {low} up to {high}.")
-        return low + (self._bits() * span >> 64)
+        return low + (self.bits() * span >> 64)
 
     def random(self) -> float:
         """A uniform float in [0, 1)."""
-        return (self._bits() >> 11) / 2**53
+        return (self.bits() >> 11) / 2**53
 
     def standard_normal(self, size: int | tuple[int, ...], dtype: Any = np.float64) -> Any:
         return self.generator().standard_normal(size, dtype)
 
     def generator(self) -> np.random.Generator:
         """A seeded NumPy generator, for any other draw. NumPy releases may change its results."""
-        return np.random.Generator(np.random.PCG64(self._bits()))
+        return np.random.Generator(np.random.PCG64(self.bits()))
+
+
+class Randoms:
+    """The random streams of all of a batch's rows. Each row gets what its `Random` would give."""
+
+    def __init__(self, keys: npt.NDArray[Any]) -> None:
+        self._keys, self._counts = keys, np.zeros(len(keys), np.uint64)
+        self._each: list[Random] | None = None
+
+    @staticmethod
+    def of(streams: list[Random]) -> "Randoms":
+        """Streams that go on from where these are."""
+        together = Randoms(np.zeros(len(streams), np.uint64))
+        together._each = streams
+        return together
+
+    def each(self) -> list[Random]:
+        """The rows' streams one by one, from where they are, for draws of any other kind."""
+        if self._each is None:
+            self._each = list(map(Random, self._keys.tolist(), self._counts.tolist()))
+        return self._each
+
+    def integers(
+        self, low: Any, high: Any = None, *, endpoint: bool = False, where: Any = True
+    ) -> npt.NDArray[Any]:
+        """For each row a uniform integer from `low` up to `high`, or from 0 up to `low`.
+
+        Args:
+            low, high: A number, or one for each row.
+            where: The rows that draw. The others get `low`, and their streams do not move on.
+        """
+        low, high = (0, low) if high is None else (low, high)
+        spans = np.ones(len(self._keys), np.int64)
+        np.subtract(np.add(high, endpoint), low, out=spans, where=where)
+        widths = spans.tolist()
+        if min(widths) <= 0:
+            raise ValueError("A row has no integer to draw: its range is empty.")
+        # The products need 128 bits, which NumPy's integers do not have.
+        drawn = [bits * width >> 64 for bits, width in zip(self._bits(where), widths, strict=True)]
+        return np.asarray(np.add(drawn, low))
+
+    def random(self) -> npt.NDArray[Any]:
+        """For each row a uniform float in [0, 1)."""
+        return np.array([(bits >> 11) / 2**53 for bits in self._bits(True)])
+
+    def _bits(self, where: Any) -> list[int]:
+        if self._each is not None:
+            drawing = np.broadcast_to(where, len(self._each))
+            return [row.bits() if on else 0 for row, on in zip(self._each, drawing, strict=True)]
+        self._counts += where
+        bits: list[int] = at(self._keys, self._counts).tolist()
+        return bits

@@ -1,5 +1,6 @@
 """An endless sequence of permutations, in which no batch holds an element twice."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.plan.hashing import at, permute, permute_span
 
 _MOST_OPENINGS = 1024
+# NumPy works out this many draws in the time that Python takes for thirty.
+_RUN = 512
 _openings: dict[tuple["Passes", int], Array] = {}
 
 
@@ -32,10 +35,13 @@ class Passes(NamedTuple):
         """Whether there are too few elements to keep a batch free of repeats."""
         return self.size < smallest_without_repeats(self.window, self.aligned)
 
-    def draw(self, number: int) -> int:
+    def draw(self, number: int, *, ahead: bool = False) -> int:
+        """With `ahead`, the draws around this one are worked out too, and kept for a while."""
         pass_, offset = divmod(number, self.size)
         if offset < 2 * self.window and offset < sum(self._seam(pass_)):
             return int(self._opening(pass_)[offset])
+        if ahead:
+            return _run(self.key, self.size, pass_, offset // _RUN)[offset % _RUN]
         return permute(at(self.key, pass_), self.size, offset)
 
     def _seam(self, pass_: int) -> tuple[int, int]:
@@ -75,6 +81,13 @@ class Passes(NamedTuple):
         early = np.isin(opening, drawn, invert=True, kind="sort")
         early &= np.cumsum(early) <= after
         return np.concatenate([opening[early], opening[~early]])
+
+
+@functools.lru_cache(maxsize=256)
+def _run(key: int, size: int, pass_: int, number: int) -> list[int]:
+    start = number * _RUN
+    draws: list[int] = permute_span(at(key, pass_), size, start, min(size, start + _RUN)).tolist()
+    return draws
 
 
 def smallest_without_repeats(window: int, aligned: bool) -> int:

@@ -19,6 +19,9 @@ PLAN_VERSION = 1
 
 FILLER = -1
 
+# If a batch takes this many records from one group, they are worked out ahead, many at a time.
+_MANY_ROWS = 4
+
 
 class Deck:
     """One bucket's endless sequence of records, dealt from its weight groups.
@@ -41,7 +44,7 @@ class Deck:
         self.mass = int(masses.sum())
         self._aligned = len(sizes) == 1
         # The most rows that a group can get in one batch: see `interleave`.
-        slack = 2 * (len(sizes) - 1).bit_length()
+        self._slack = slack = 2 * (len(sizes) - 1).bit_length()
         windows = np.minimum(rows, np.ceil(rows * (masses / self.mass)).astype(np.int64) + slack)
         self.can_repeat = any(
             sizes[windows == window].min() < smallest_without_repeats(window, self._aligned)
@@ -54,13 +57,22 @@ class Deck:
         self._bounds = np.cumulative_sum(masses, include_initial=True).data
         self._deal_key, self._order_key = at(key, 0), at(key, 1)
 
-    def record(self, number: int) -> int:
-        group, draw = interleave(self._deal_key, self._bounds, number)
-        start, end = self._starts[group], self._starts[group + 1]
-        passes = Passes(
-            at(self._order_key, group), end - start, self._windows[group], self._aligned
-        )
-        return self._members[start + passes.draw(draw)]
+    def records(self, numbers: Sequence[int]) -> list[int]:
+        """The records at these places of the sequence."""
+        if self._aligned:
+            draw, ahead = self._passes(0).draw, len(numbers) >= _MANY_ROWS
+            return [self._members[draw(number, ahead=ahead)] for number in numbers]
+        records = []
+        for number in numbers:
+            group, number = interleave(self._deal_key, self._bounds, number)
+            passes = self._passes(group)
+            drawn = passes.draw(number, ahead=passes.window > self._slack + _MANY_ROWS)
+            records.append(self._members[self._starts[group] + drawn])
+        return records
+
+    def _passes(self, group: int) -> Passes:
+        size = self._starts[group + 1] - self._starts[group]
+        return Passes(at(self._order_key, group), size, self._windows[group], self._aligned)
 
 
 class Schedule:
@@ -116,4 +128,6 @@ class Schedule:
         deck = self.decks[bucket]
         first = batch * deck.rows
         end = math.inf if self.epochs is None else self.epochs * len(deck.members)
-        return [deck.record(first + row) if first + row < end else FILLER for row in rows]
+        numbers = [first + row for row in rows]
+        real = iter(deck.records([number for number in numbers if number < end]))
+        return [next(real) if number < end else FILLER for number in numbers]

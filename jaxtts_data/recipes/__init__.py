@@ -7,12 +7,15 @@ from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
 from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
+from jaxtts_data.spec.all_rows import AllRows, Rows
 from jaxtts_data.spec.contract import Axis, Recipe, Row, Rule, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.spans import Spans
 from jaxtts_data.spec.torch_form import TorchForm
 
 __all__ = [
     "XTTS",
+    "AllRows",
     "Axis",
     "CapSpeech",
     "Conjoined",
@@ -20,7 +23,9 @@ __all__ = [
     "NaturalSpeech2",
     "Recipe",
     "Row",
+    "Rows",
     "Rule",
+    "Spans",
     "Spec",
     "TextToSpeech",
     "TorchForm",

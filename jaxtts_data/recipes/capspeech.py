@@ -12,7 +12,8 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
 from jaxtts_data.spec.field import Field, Widths
 from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.transforms.audio import NormalizePeak
@@ -72,9 +73,14 @@ class CapSpeech:
 
         changed, halves = self.norm_audio or self.audio_pad_token, corpus.arrays["t5"] == np.float16
 
-        def example(record: Example, row: Row) -> Example:
-            seconds = len(record["audio"]) / self.sr
-            return {**record, "tag": tags[str(record["tag"])], "y_lens": seconds}
+        tag_of = pc.index_in(names, pa.array(tags, pa.string())).fill_null(0).to_numpy()
+        vectors = np.stack(list(tags.values()))
+
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            stored = {name: rows.spans(name) for name in _ARRAYS}
+            seconds = stored["audio"].lengths / self.sr
+            return {**stored, "tag": vectors[tag_of[rows.positions]], "y_lens": seconds}
 
         def text_width(widths: Widths) -> int:
             return min(widths["phones"], widths["samples"] // _HOP - 1)

@@ -15,8 +15,8 @@ Arrays = Mapping[str, Any]
 
 def pcm_dtype(corpus: Corpus, sample_rate: int) -> str | None:
     """A `Field.compact_dtype` for audio: int16 if every record has it, at this rate."""
-    rates = set(corpus.column("sample_rate").unique().to_pylist()) - {0}
-    return "int16" if corpus.arrays.get("audio") == np.int16 and rates == {sample_rate} else None
+    at_rate = corpus.view.sample_rates == {sample_rate}
+    return "int16" if corpus.arrays.get("audio") == np.int16 and at_rate else None
 
 
 def with_float_audio(batch: Arrays, *keys: str) -> dict[str, jax.Array]:

@@ -8,19 +8,21 @@ import jax
 import numpy as np
 
 from jaxtts_data.base.audio import Array, to_float
-from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.base.flags import RowFlag
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import Similar
 from jaxtts_data.spec import rules
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.spans import Spans
 from jaxtts_data.spec.torch_form import TorchForm, strings_at
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.audio import Clip
+from jaxtts_data.transforms.audio import clipped
 from jaxtts_data.transforms.segment import Crop
 
 _MOST_ATTEMPTS = 16
@@ -110,25 +112,33 @@ class Conjoined:
         candidates = self.num_conditioning_candidates
         similar = {"paired": Similar(corpus), "speech": Similar(speech)} if candidates else {}
 
-        def example(record: Example, row: Row) -> Example:
-            clip, line, solo = row.position, row.position, record
+        is_pcm = all(compact.pcm_dtype(c, self.sample_rate) for c in (corpus, speech))
+
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            clip = line = rows.positions
+            paired = solo = rows.spans("audio")
             if not self.only_paired:
-                clip, solo = _first_readable(speech, clips, row.pick("speech", len(clips)), row)
-                line = int(texts[row.pick("text", len(texts))])
-            cropped = crop.random_map(solo, row.random)["audio"]
-            made = {
-                "paired_audio": record["audio"],
-                "paired_text_tokens": tokens[row.position],
-                "speech_audio": cropped,
-                "speech_audio_lengths": len(cropped),
+                clip, solo = _readable(speech, clips, rows.pick("speech", len(clips)), rows)
+                line = texts[rows.pick("text", len(texts))]
+            audio = {"paired_audio": paired}
+            audio["speech_audio"] = solo.crop(crop.draw(solo.lengths, rows.random), crop.length)
+            made: Columns = {
+                "paired_text_tokens": tokens.take(rows.positions),
+                "speech_audio_lengths": audio["speech_audio"].lengths,
                 "speech_record_id": clip,
-                "text_tokens": lines[line][: self.max_solo_text_length],
+                "text_tokens": [ids[: self.max_solo_text_length] for ids in lines.take(line)],
                 "text_record_id": line,
-                "row_flags": RowFlag.TRUNCATED if truncated[line] else 0,
+                "row_flags": truncated[line] * RowFlag.TRUNCATED.value,
             }
-            for name, source in (("paired", record), ("speech", solo)) if similar else ():
-                made |= self._conditioning(name, similar[name], source, row)
-            return made
+            if similar:
+                sources = {
+                    "paired": (corpus, rows.positions, paired),
+                    "speech": (speech, clip, solo),
+                }
+                for name, source in sources.items():
+                    made |= self._conditioning(name, similar[name], *source, rows)
+            return made | {key: x if is_pcm else x.map(clipped) for key, x in audio.items()}
 
         fixed = not self.needs_collate
         return Spec(
@@ -151,7 +161,6 @@ class Conjoined:
             count=count,
             sample_rate=self.sample_rate,
             pcm=True,
-            prepare=Clip().map,
             depends_on={
                 "tokenizer": tokens.fingerprint,
                 "speech corpus": speech.view.digest(["audio"]),
@@ -164,16 +173,23 @@ class Conjoined:
         keys = ("paired_audio", "speech_audio")
         return compact.with_float_audio(batch, *keys, *(f"{key}_conditioning" for key in keys))
 
-    def _conditioning(self, name: str, similar: Similar, record: Example, row: Row) -> Example:
+    def _conditioning(
+        self, name: str, similar: Similar, corpus: Corpus, positions: Array, own: Spans, rows: Rows
+    ) -> Columns:
+        """Crops of the clips that are like those at `positions`, or else of those themselves."""
         count, crop = self.num_conditioning_candidates, Crop(self.conditioning_length)
-        crops = [crop.random_map(similar.read(record, row), row.random) for _ in range(count)]
-        pcm = all(made["audio"].dtype == np.int16 for made in crops)
-        stacked = np.zeros((count, 1, self.conditioning_length), np.int16 if pcm else np.float32)
-        for place, made in zip(stacked, crops, strict=True):
-            place[0, : len(made["audio"])] = made["audio"] if pcm else to_float(made["audio"])
-        lengths = np.array([len(made["audio"]) for made in crops], np.int32)
+        pcm = compact.pcm_dtype(corpus, self.sample_rate)
+        stacked = np.zeros((len(positions), count, 1, crop.length), pcm or np.float32)
+        lengths = np.zeros((len(positions), count), np.int32)
+        for candidate in range(count):
+            others, found = rows.others(similar.draw(positions, rows), corpus)
+            clips = others.where(found, own)
+            crops = clips.crop(crop.draw(clips.lengths, rows.random), crop.length)
+            lengths[:, candidate] = crops.lengths
+            for row, samples in zip(stacked, crops.map(clipped).read(), strict=True):
+                row[candidate, 0, : len(samples)] = samples if pcm else to_float(samples)
         key, kept = f"{name}_audio_conditioning", 0 if count == 1 else slice(None)
-        return {key: stacked[kept], f"{key}_lengths": lengths[kept]}
+        return {key: stacked[:, kept], f"{key}_lengths": lengths[:, kept]}
 
     def _fields(self, corpora: dict[str, Corpus]) -> dict[str, Field]:
         audio = {
@@ -217,13 +233,14 @@ class Conjoined:
         )
 
 
-def _first_readable(speech: Corpus, clips: Array, drawn: int, row: Row) -> tuple[int, Example]:
-    """The clip that was drawn. If that is damaged and masked, one from elsewhere in the corpus."""
-    for attempt in range(_MOST_ATTEMPTS):
-        clip = int(clips[(drawn + attempt * (len(clips) // _MOST_ATTEMPTS + 1)) % len(clips)])
-        if record := row.try_read(clip, speech):
-            return clip, record
-    return clip, row.read(clip, speech)
+def _readable(speech: Corpus, clips: Array, drawn: Array, rows: Rows) -> tuple[Array, Spans]:
+    """The clips that were drawn. If one is damaged and masked, one from elsewhere in the corpus."""
+    for _ in range(_MOST_ATTEMPTS):
+        spans, found = rows.others(clips[drawn], speech)
+        if found.all():
+            return clips[drawn], spans
+        drawn = np.where(found, drawn, (drawn + len(clips) // _MOST_ATTEMPTS + 1) % len(clips))
+    raise DamageError(f"None of {_MOST_ATTEMPTS} clips of unpaired speech could be read.")
 
 
 def _text_rules(tokens: Tokens) -> list[Rule]:

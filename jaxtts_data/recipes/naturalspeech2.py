@@ -14,9 +14,10 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.partners import SameSpeaker
 from jaxtts_data.spec import rules
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Example, Rule, Spec
 from jaxtts_data.spec.field import Field
-from jaxtts_data.transforms.pad import length_mask
+from jaxtts_data.transforms.canvas import length_mask
 from jaxtts_data.transforms.reference import (
     AlignFrames,
     InterpolatePitch,
@@ -93,13 +94,26 @@ class NaturalSpeech2:
         all_aligned = all((corpus.lengths(key) == frames).all() for key in ("code", "pitch"))
         shorten = functools.cache(ShortenPhones)
 
-        def example(record: Example, row: Row) -> Example:
-            record["spkid"] = speaker_ids[row.position]
-            record["reference_record"] = partner.read(row) if partner else None
-            widths = row.widths
-            made = split.random_map(record, row.random)
-            made = shorten(widths["frames"], widths["phones"]).map(made)
-            return shorten(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            records, widths = rows.arrays(), rows.widths
+            if partner:
+                for record, other in zip(
+                    records, rows.other_arrays(partner.draw(rows)), strict=True
+                ):
+                    record["reference_record"] = other
+            examples = []
+            for record, rng in zip(records, rows.random.each(), strict=True):
+                made = split.random_map(record, rng)
+                made = shorten(widths["frames"], widths["phones"]).map(made)
+                examples.append(
+                    shorten(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
+                )
+            keys = [ref + key for ref in ("", "ref_") for key in (*_ARRAYS, "phone_id_frame")]
+            return {key: [made[key] for made in examples] for key in keys} | {
+                "spkid": speaker_ids[rows.positions],
+                "row_flags": [made.get("row_flags", 0) for made in examples],
+            }
 
         def prepare(record: Example) -> Example:
             record = interpolate.map(record) if self.zero_pitch == "interpolate" else record
@@ -112,7 +126,7 @@ class NaturalSpeech2:
             arrays=_ARRAYS,
             exclude=exclude,
             count=count,
-            prepare=prepare,
+            prepare=None if all_aligned and self.zero_pitch != "interpolate" else prepare,
             depends_on={"speaker ids": digest(speaker_ids)} if self.return_ref_fields else {},
         )
 

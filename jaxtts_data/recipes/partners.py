@@ -11,7 +11,9 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
-from jaxtts_data.spec.contract import Example, Row, Rule
+from jaxtts_data.spec.all_rows import Rows
+from jaxtts_data.spec.contract import Rule
+from jaxtts_data.spec.spans import Spans
 from jaxtts_data.store import columns
 from jaxtts_data.store.record import piece_id
 
@@ -39,18 +41,17 @@ class SameSpeaker:
                 "Convert it with --speaker NAME, or with a column of speakers."
             )
 
-    def draw(self, row: Row) -> int | None:
-        """The position of the other record."""
-        if self.alone[row.position]:
-            return None
-        speaker = self._speakers[row.position]
-        start, last = self._starts[speaker], self._sizes[speaker] - 1
-        other = self._members[start + row.random.integers(last)]
-        return int(self._members[start + last] if other == row.position else other)
+    def draw(self, rows: Rows) -> Array:
+        """For each row the position of the other record, or -1."""
+        own, paired = rows.positions, ~self.alone[rows.positions]
+        starts, last = self._starts[self._speakers[own]], self._sizes[self._speakers[own]] - 1
+        drawn = self._members.take(starts + rows.random.integers(last, where=paired), mode="clip")
+        # The last of the speaker's records is never drawn, so it can stand in for the row's own.
+        others = np.where(drawn == own, self._members.take(starts + last, mode="clip"), drawn)
+        return np.where(paired, others, -1)
 
-    def read(self, row: Row) -> Example | None:
-        other = self.draw(row)
-        return None if other is None else row.try_read(other)
+    def spans(self, rows: Rows) -> tuple[Spans, Array]:
+        return rows.others(self.draw(rows))
 
 
 class NamedReference:
@@ -82,9 +83,8 @@ class NamedReference:
         hashes = self._whole.column(columns.hash_column("audio")).fill_null(0).to_numpy()
         self.fingerprint = digest(hashes[self._positions[named & ~absent]])
 
-    def read(self, row: Row) -> Example | None:
-        position = int(self._positions[row.position])
-        return None if position < 0 else row.try_read(position, self._whole)
+    def spans(self, rows: Rows) -> tuple[Spans, Array]:
+        return rows.others(self._positions[rows.positions], self._whole)
 
 
 class Similar:
@@ -97,12 +97,19 @@ class Similar:
         order = np.argsort(hashes, kind="stable")
         self._hashes, self._positions = hashes[order], usable[order]
 
-    def read(self, record: Example, row: Row) -> Example:
-        """The other record, or `record` itself if it names none."""
-        found = [position for name in record.get("similar") or () for position in self._find(name)]
-        if not found:
-            return record
-        return row.try_read(found[row.random.integers(len(found))], self._corpus) or record
+    def draw(self, positions: Array, rows: Rows) -> Array:
+        """For the record at each position, one that it names, or -1 if it names none."""
+        found = [self._named_by(position) for position in positions.tolist()]
+        counts = np.array([len(named) for named in found])
+        drawn = rows.random.integers(counts, where=counts > 0)
+        return np.array([named[n] if named else -1 for named, n in zip(found, drawn, strict=True)])
+
+    def _named_by(self, position: int) -> list[int]:
+        if not len(self._positions):
+            return []
+        folder, there = self._corpus.view.locate(position)
+        names = folder.read_own(there, ()).get("similar") or ()
+        return [found for name in names for found in self._find(name)]
 
     def _find(self, name: str) -> Iterator[int]:
         """The record with an id, or the pieces that conversion cut that recording into."""

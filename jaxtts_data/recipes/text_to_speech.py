@@ -12,16 +12,17 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec import rules
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
 from jaxtts_data.spec.field import Field, Size, holds
 from jaxtts_data.text.adapter import check_tokenizer
 from jaxtts_data.text.cache import Tokens
 from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.pad import length_mask
+from jaxtts_data.transforms.canvas import length_mask
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
 
@@ -119,18 +120,21 @@ class TextToSpeech:
         fields = {key: made for part in parts for key, made in part[1].items()}
         ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
 
-        def example(record: Example, row: Row) -> Example:
-            record |= {key: values[row.position] for key, values in ids.items()}
+        stored = [*(["audio"] if rate else []), *self.arrays]
+
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            columns: Columns = {name: rows.spans(name) for name in stored}
             if tokens is not None:
-                record["tokens"] = tokens[row.position]
-            return record
+                columns["tokens"] = tokens.take(rows.positions)
+            return columns | {key: values[rows.positions] for key, values in ids.items()}
 
         depends_on = {"speaker and language ids": digest(*ids.values())}
         return Spec(
             axes=axes,
             example=example,
             fields=fields | dict.fromkeys(ids, Field((), "int32")),
-            arrays=[*(["audio"] if rate else []), *self.arrays],
+            arrays=stored,
             exclude=[rule for part in parts for rule in part[2]] + self._limits(axes),
             sample_rate=rate,
             pcm=True,
@@ -151,9 +155,7 @@ class TextToSpeech:
     def _rate(self, corpus: Corpus) -> int:
         if rate := self.mel.sample_rate if self.mel else self.sample_rate:
             return rate
-        rates = sorted(
-            set(corpus_of(corpus.view.whole()).column("sample_rate").unique().to_pylist()) - {0}
-        )
+        rates = sorted(corpus.view.whole().sample_rates)
         if len(rates) != 1:
             found = f"audio at {some_of(rates)} Hz. Pass sample_rate" if rates else "no audio"
             raise OptionError(f"The corpus has {found}.")

@@ -1,5 +1,6 @@
 """Coqui's WaveGrad dataset."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,20 +12,25 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.measurements import Measurements
 from jaxtts_data.features.coqui import CoquiAudio
+from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import compact
-from jaxtts_data.spec.contract import Axis, Example, Row, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Example, Spec
 from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.spans import Spans
 from jaxtts_data.spec.torch_form import TorchForm
+from jaxtts_data.store.stored_array import StoredArray
 from jaxtts_data.transforms.audio import (
     AddNoise,
     NormalizePeak,
     NormalizeRMS,
     Resample,
     TrimSilence,
+    scaled,
 )
-from jaxtts_data.transforms.mel import MelSpectrogram
-from jaxtts_data.transforms.pad import length_mask
+from jaxtts_data.transforms.canvas import length_mask
 from jaxtts_data.transforms.segment import PadToHop, Segment, past_hop
 
 
@@ -38,17 +44,19 @@ class WaveGrad:
 
     Attributes:
         ap: The rate, trimming, levels and mel. `CoquiAudio.load` reads them from Coqui's config.
-        hop_len: It must be `ap.hop_length`, which is the default.
+        mel: Any other mel in the place of `ap`'s. Its rate and its hop then hold.
+        hop_len: It must be the mel's hop, which is the default.
         pad_short: Zeros beyond `seq_len` that a short clip gets before it is cropped.
         use_noise_augment: Whether training adds noise of one 16-bit step, before the mel.
         segments_per_record: How many rows one read of a record fills, each with its own crop.
-        use_cache: Whether each process keeps trimmed clips, up to `cache_bytes`. Batches are the
-            same either way.
+        use_cache: Whether each process keeps trimmed clips in memory, up to `cache_bytes`, where
+            that saves work. Batches are the same either way.
         frame_multiple: Whole clips' buckets are multiples of this many frames.
         train: False adds no noise, and makes each record's crop depend on its id alone.
     """
 
     ap: CoquiAudio = CoquiAudio()  # noqa: RUF009 - it is frozen
+    mel: Mel | None = None
     seq_len: int = 6144
     hop_len: int | None = None
     pad_short: int = 0
@@ -65,22 +73,29 @@ class WaveGrad:
             raise OptionError(
                 f'ap must be such as CoquiAudio.load("config.json"), not {self.ap!r}.'
             )
-        if self.hop_len not in (None, self.ap.hop_length):
+        if not isinstance(self.mel, Mel | None):
+            raise OptionError(f"mel must be such as features.Mel.capspeech(), not {self.mel!r}.")
+        if self.hop_len not in (None, self._mel.hop_length):
+            owner = "mel" if self.mel else "ap"
             raise OptionError(
-                f"hop_len={self.hop_len} differs from ap.hop_length={self.ap.hop_length}. "
-                "Leave hop_len out, and set the hop in ap."
+                f"hop_len={self.hop_len} differs from {owner}.hop_length={self._mel.hop_length}. "
+                f"Leave hop_len out, and set the hop in {owner}."
             )
         check_types(self, may_be_zero=("pad_short", "cache_bytes"))
         if self.return_segments:
-            Segment(self.seq_len, self.ap.hop_length, self.pad_short)
+            Segment(self.seq_len, self._mel.hop_length, self.pad_short)
         elif self.segments_per_record > 1:
             raise OptionError("segments_per_record needs return_segments=True. Drop one of them.")
 
+    @property
+    def _mel(self) -> Mel:
+        return self.mel or self.ap.mel
+
     def spec(self, corpus: Corpus) -> Spec:
-        hop, bands, rate = self.ap.hop_length, self.ap.num_mels, self.ap.sample_rate
+        mel = self._mel
+        hop, bands, rate = mel.hop_length, mel.num_mels, mel.sample_rate
         segment = Segment(self.seq_len, hop, self.pad_short) if self.return_segments else None
         noise = AddNoise() if self.use_noise_augment and self.train else None
-        pad, mel = PadToHop(hop), self.ap.mel
         changed = noise or self.ap.do_sound_norm or self.ap.do_rms_norm
         pcm = None if changed else compact.pcm_dtype(corpus, rate)
         if segment:
@@ -88,7 +103,7 @@ class WaveGrad:
             fields = {
                 "mel": Field(
                     (bands, self.seq_len // hop),
-                    batched=lambda batch: mel(batch["audio"])[..., :-1],
+                    batched=lambda batch: mel.by_hop(batch["audio"]),
                     derived=True,
                 ),
                 "audio": Field((self.seq_len,), audio=True, compact_dtype=pcm),
@@ -101,23 +116,37 @@ class WaveGrad:
                 "mel": Field(
                     (bands, lambda widths: widths["samples"] // hop),
                     lengths="mel_lengths",
-                    source=lambda example: mel(example["audio"])[:, :-1],
+                    source=lambda example: mel.by_hop(example["audio"]),
                     derived=True,
                 ),
                 "audio": Field(
                     ("samples",), lengths="audio_lengths", audio=True, compact_dtype=pcm
                 ),
             }
-        steps = self._preparation()
+        steps, view = self._preparation(), corpus.view
+        # Clips are read whole if they must be, or if they can all stay in memory afterwards.
+        fits = self.use_cache and 2 * int(corpus.lengths().sum()) <= self.cache_bytes
+        whole = fits or not view.reads_parts or view.sample_rates != {rate}
+        levelling = None if whole or not steps else _Levelling(corpus, steps, rate)
 
         def prepare(record: Example) -> Example:
             for step in steps:
                 record = step.map(record)
             return record
 
-        def example(record: Example, row: Row) -> Example:
-            record = segment.random_map(record, row.random) if segment else pad.map(record)
-            return noise.random_map(record, row.random) if noise else record
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            audio = rows.spans("audio")
+            if levelling:
+                audio = levelling.apply(audio, rows.positions)
+            if segment:
+                audio = audio.crop(segment.draw(audio.lengths, rows.random), self.seq_len, pad=True)
+            else:
+                audio = audio.crop(0, past_hop(audio.lengths, hop), pad=True)
+            if not noise:
+                return {"audio": audio}
+            pairs = zip(audio.read(), rows.random.each(), strict=True)
+            return {"audio": [noise.random_map({"audio": x}, rng)["audio"] for x, rng in pairs]}
 
         return Spec(
             axes={"samples": axis},
@@ -125,31 +154,31 @@ class WaveGrad:
             fields=fields,
             sample_rate=rate,
             pcm=True,
-            prepare=prepare,
-            cache_bytes=self.cache_bytes if self.use_cache else 0,
+            prepare=prepare if whole else None,
+            cache_bytes=self.cache_bytes if self.use_cache and whole else 0,
             examples_per_record=self.segments_per_record,
         )
 
     def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
         full = compact.with_float_audio(batch, "audio")
-        full["mel"] = self.ap.mel(full["audio"], full.get("audio_lengths"))[..., :-1]
+        full["mel"] = self._mel.by_hop(full["audio"], full.get("audio_lengths"))
         if not self.return_segments:
-            full["mel_lengths"] = full["audio_lengths"] // self.ap.hop_length
+            full["mel_lengths"] = full["audio_lengths"] // self._mel.hop_length
             mask = length_mask(full["mel_lengths"], full["mel"].shape[-1])
             full["mel"] = jnp.where(mask[:, None], full["mel"], 0)
         return full
 
     def load_test_samples(self, corpus: Corpus, num_samples: int) -> list[tuple[Array, Array]]:
         """The `(mel, audio)` of the corpus's first whole clips, without noise."""
-        steps = [Resample(self.ap.sample_rate), *self._preparation()]
-        steps += [PadToHop(self.ap.hop_length), MelSpectrogram(self.ap.mel, drop_last=True)]
+        mel = self._mel
+        steps = [Resample(mel.sample_rate), *self._preparation(), PadToHop(mel.hop_length)]
         samples = []
         for position in np.flatnonzero(corpus.lengths())[:num_samples].tolist():
             record = corpus[position]
             for step in steps:
                 record = step.map(record)
-            samples.append((np.ascontiguousarray(record["mel"]), record["audio"]))
+            samples.append((np.ascontiguousarray(mel.by_hop(record["audio"])), record["audio"]))
         return samples
 
     def _preparation(self) -> list[Any]:
@@ -168,3 +197,32 @@ class WaveGrad:
             as_tuple=["mel", "audio"],
             test_samples=lambda count: self.load_test_samples(corpus, count),
         )
+
+
+class _Levelling:
+    """Trims and levels spans as the steps would whole clips, without reading those clips again."""
+
+    def __init__(self, corpus: Corpus, steps: list[Any], rate: int) -> None:
+        self._trim = steps[0] if isinstance(steps[0], TrimSilence) else None
+        self._levels, self._rate = steps[bool(self._trim) :], rate
+        self._known = Measurements(corpus.view, list(map(repr, steps)), 2 + len(self._levels))
+
+    def apply(self, audio: Spans, positions: Array) -> Spans:
+        if isinstance(audio.arrays[0], StoredArray):
+            lines = self._known.of(positions, lambda row: self._measure(audio.read_row(row)))
+        else:  # Another recipe has read the clips for us, and may have changed them.
+            lines = np.array([self._measure(samples) for samples in audio.read()])
+        starts, stops = lines[:, :2].astype(np.int64).T
+        audio = audio.crop(starts, stops - starts)
+        if not self._levels:
+            return audio
+        return audio.map(lambda samples, row: functools.reduce(scaled, lines[row, 2:], samples))
+
+    def _measure(self, audio: Array) -> list[float]:
+        """Where the clip starts and stops, and then the gain of each level in turn."""
+        kept = self._trim.kept(audio, self._rate) if self._trim else slice(0, len(audio))
+        audio, gains = audio[kept], list[float]()
+        for level in self._levels:
+            audio = scaled(audio, gains[-1]) if gains else audio
+            gains.append(level.gain(audio))
+        return [kept.start, kept.stop, *gains]

@@ -7,6 +7,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
@@ -15,13 +16,14 @@ from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
 from jaxtts_data.spec import rules
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
 from jaxtts_data.spec.field import Field
 from jaxtts_data.spec.torch_form import TorchForm
 from jaxtts_data.text.cache import Tokens, check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.audio import Clip
-from jaxtts_data.transforms.pad import length_mask
+from jaxtts_data.transforms.audio import clipped
+from jaxtts_data.transforms.canvas import length_mask
 from jaxtts_data.transforms.prompt import SlicePrompt
 
 
@@ -106,14 +108,25 @@ class XTTS:
         if partner:
             fields["cond_is_target"] = Field((), "bool")
             count = [rules.own_prompt(partner.alone)]
-        clip, slice_prompt = Clip(), self._slice_prompt()
+        slice_prompt = self._slice_prompt()
+        is_pcm = compact.pcm_dtype(clips, self.sample_rate) is not None
 
-        def example(record: Example, row: Row) -> Example:
-            record.update(tokens=tokens[row.position], cond_is_target=True)
-            record.pop("reference_audio", None)  # A stored field of that name is not a clip.
-            if partner and (other := partner.read(row)):
-                record.update(reference_audio=other["audio"], cond_is_target=False)
-            return slice_prompt.random_map(record, row.random)
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            audio = source = rows.spans("audio")
+            from_other = np.zeros(len(rows.positions), bool)
+            if partner:
+                source, from_other = partner.spans(rows)
+            if not is_pcm:
+                audio, source = audio.map(clipped), source.map(clipped)
+            starts, lengths = slice_prompt.draw(source.lengths, rows.random)
+            return {
+                "tokens": tokens.take(rows.positions),
+                "audio": audio,
+                "conditioning": source.crop(starts, lengths),
+                "cond_idxs": np.array([starts, starts + lengths], np.int32).T,
+                "cond_is_target": ~from_other,
+            }
 
         return Spec(
             axes={
@@ -126,7 +139,6 @@ class XTTS:
             count=count,
             sample_rate=self.sample_rate,
             pcm=True,
-            prepare=clip.map,
             weights="language",
             depends_on=depends_on,
         )

@@ -89,7 +89,7 @@ class Spec:
         axes: The lengths that decide buckets. Edges are chosen on the first.
         example: Makes a dict with an entry for each field, from a record and its row. It must
             depend on nothing else, leave the record as it is, and use NumPy, not JAX. It may add
-            `row_flags`.
+            `row_flags`. An `AllRows` is the fast way to write it.
         fields: The batch's arrays, and how they are padded.
         arrays: The stored arrays that `example` gets. Records that lack one are excluded.
         exclude: Records that are not eligible. Each is counted under the first rule that applies.

@@ -24,7 +24,7 @@ def encode_attached(name: str, id: str, array: Array) -> Encoded:
 def commit_attached(
     claim: Claim, base: Folder, name: str, shards: Sequence[NewShard], owners: Array, *, keep: bool
 ) -> None:
-    """Makes shards of `encode_attached` arrays part of the corpus. Until then the corpus is as it was.
+    """Makes shards of attached arrays part of the corpus. Until then the corpus is as it was.
 
     Args:
         owners: For each entry of the shards in turn, the position of its record.

@@ -128,13 +128,18 @@ class Folder:
         """
         attached = self._attached_numbers(position, arrays)
         if arrays is None or len(attached) < len(arrays):
-            shard, number = self._records.locate(position)
-            record = shard.record(number, arrays, functools.partial(self._check, position, None))
-            if columns.EDITS in self.index.names:
-                record |= json.loads(self.index.cell(columns.EDITS, position) or "{}")
+            record = self.read_own(position, arrays)
         else:
             record = self._from_index(position)
         return record | {name: read_whole(self.find(position, name)) for name in attached}
+
+    def read_own(self, position: int, arrays: Collection[str] | None) -> dict[str, Any]:
+        """As `read`, without attached arrays. Its fields have their own types, even with none."""
+        shard, number = self._records.locate(position)
+        record = shard.record(number, arrays, functools.partial(self._check, position, None))
+        if columns.EDITS in self.index.names:
+            record |= json.loads(self.index.cell(columns.EDITS, position) or "{}")
+        return record
 
     def read_arrays(self, position: int, arrays: Collection[str]) -> dict[str, Array]:
         """As `read`, but it may leave out the labels and fields, which is quicker."""

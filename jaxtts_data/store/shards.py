@@ -1,4 +1,4 @@
-"""One shard, opened: an ArrayRecord file that is read by byte ranges, with the help of its table."""
+"""One shard, opened: an ArrayRecord file that is read by byte ranges, as its table directs."""
 
 import threading
 from collections.abc import Callable, Collection

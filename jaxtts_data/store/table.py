@@ -72,7 +72,8 @@ class Table:
             Kind(np.dtype(d), rank, how) for d, rank, how in json.loads(strings["kinds"])
         ]
         self._lines = {
-            name: (lines, struct.Struct(f"<{lines.shape[1]}Q")) for name, lines in arrays.items()
+            name: (lines.data, struct.Struct(f"<{lines.shape[1]}Q"))
+            for name, lines in arrays.items()
         }
 
     def place(self, number: int, name: str) -> Place | None:

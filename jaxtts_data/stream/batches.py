@@ -117,7 +117,7 @@ class Batches:
 
     def record_ids(self, step: int) -> Array:
         """The `record_id` that the plan gives a step, without reading anything."""
-        return np.array([slot.record for slot in self.stream.step(step).slots], np.int32)
+        return np.array(self.stream.step(step).records, np.int32)
 
     @property
     def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:

@@ -1,75 +1,39 @@
 """Making the rows of a batch from the records that the plan gives them."""
 
+import contextlib
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import DamageError, Error
+from jaxtts_data.base.errors import CorpusError, DamageError, Error
 from jaxtts_data.base.flags import RowFlag
 from jaxtts_data.base.wording import log
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.plan.buckets import fits
-from jaxtts_data.plan.hashing import Random, at, derive
-from jaxtts_data.plan.passes import Passes
+from jaxtts_data.plan.hashing import at, derive
 from jaxtts_data.plan.schedule import FILLER
-from jaxtts_data.spec.contract import Example
+from jaxtts_data.spec.all_rows import AllRows
 from jaxtts_data.stream.memory import Recycler
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Reader
+from jaxtts_data.stream.rows import SlotRows
 from jaxtts_data.stream.sizing import needed_widths
-from jaxtts_data.stream.slots import Slot, Step
-from jaxtts_data.transforms.pad import Canvas, Layout
+from jaxtts_data.stream.slots import Slots
+from jaxtts_data.transforms.canvas import Canvas, Layout
 
 Batch = dict[str, Array]
 ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
-
-
-@dataclass(slots=True)
-class _Row:
-    """See `spec.Row`.
-
-    Attributes:
-        number: The row's number in the whole stream, or None if its draws go by its record's id.
-    """
-
-    position: int
-    random: Random
-    widths: Mapping[str, int]
-    number: int | None
-    maker: "BatchMaker"
-    flags: int = 0
-
-    def read(self, position: int, corpus: Corpus | None = None) -> Example:
-        return self.maker.reader.read(position, corpus)
-
-    def try_read(self, position: int, corpus: Corpus | None = None) -> Example | None:
-        try:
-            return self.read(position, corpus)
-        except DamageError as error:
-            self.maker.on_damage(error, "A row goes without a record that it would have drawn on.")
-            self.flags |= RowFlag.STAND_IN
-            return None
-
-    def pick(self, stream: str, size: int) -> int:
-        if self.number is None:
-            return self.random.integers(size)
-        key = derive(derive(self.maker.seed, "examples"), stream)
-        return Passes(key, size).draw(self.number)
 
 
 class BatchMaker:
     """Reads the records of a step's slots, and pads their examples. Threads can share it."""
 
     def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
-        self.seed, self.reader = plan.seed, Reader(plan.corpus, plan.spec)
         self.layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
         self._plan, self._mask_damage = plan, mask_damage
-        self._filler: dict[int, tuple[int, Example]] = {}
+        self._reader = Reader(plan.corpus, plan.spec)
+        self._filler_records: dict[int, int] = {}
         self._logged: set[str] = set()
         self._recycler = Recycler(
             {
@@ -80,62 +44,80 @@ class BatchMaker:
             }
         )
 
-    def make(self, step: Step) -> Batch:
-        plan, repeats = self._plan, self._plan.spec.examples_per_record
-        # Adjacent slots that the recipe fills from one read of a record.
-        reads = [list(g) for _, g in itertools.groupby(step.slots, lambda s: s.row // repeats)]
-        examples = functools.partial(self._examples, step)
-        made = overlapped(examples, reads, plan.corpus.view.reads_at_once)
-        allocate = functools.partial(self._recycler, len(step.slots) / plan.rows(step.bucket))
-        canvas = Canvas(self.layouts[step.bucket], len(step.slots), allocate)
-        ids, flags = [], []
-        for place, (position, example) in enumerate(itertools.chain.from_iterable(made)):
-            flags.append(example.get("row_flags", 0))
-            ids.append(FILLER if flags[-1] & RowFlag.FILLER.value else position)
-            try:
-                canvas.write(place, example)
-            except Exception as error:
-                raise self._naming(position, error) from error
-        batch = canvas.finish()
-        batch["record_id"] = np.array(ids, np.int32)
-        batch["example_mask"] = batch["record_id"] != FILLER
-        batch["row_flags"] = np.array(flags, np.uint8)
-        return batch
+    def make(self, slots: Slots) -> Batch:
+        try:
+            return self._make(slots)
+        except Exception as error:
+            if isinstance(error, CorpusError) and not isinstance(error, DamageError):
+                raise  # The storage is out of reach, which is no record's fault.
+            # Making the rows one by one finds the record to name, or to mask.
+            rows = [self._make_row(slots.part(n, n + 1)) for n in range(len(slots.rows))]
+            if not isinstance(error, DamageError):
+                raise Error(f"{type(self._plan.recipe).__name__} failed: {error!r}") from error
+        return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
 
-    def _examples(self, step: Step, slots: list[Slot]) -> list[tuple[int, Example]]:
-        """For each of the slots that share a record: what fills it, and that one's position."""
-        position, flags = slots[0].record, RowFlag.FILLER
-        if position != FILLER:
-            try:
-                record = self.reader.read(position)
-                return [(position, self._example(step, slot, record)) for slot in slots]
-            except DamageError as error:
-                self.on_damage(error, "A row was replaced by filler.")
-                flags |= RowFlag.UNREADABLE
-            except Exception as error:
-                raise self._naming(position, error) from error
-        position, filler = self._make_filler(step)
-        return [(position, filler | {"row_flags": flags})] * len(slots)
-
-    def _example(self, step: Step, slot: Slot, record: Example) -> Example:
-        spec, widths = self._plan.spec, self._plan.buckets[step.bucket].widths
-        if slot.key is None:
-            key, number = at(derive(0, record["id"]), slot.row % spec.examples_per_record), None
+    def _make(self, slots: Slots, on_damage: Callable[[DamageError], None] | None = None) -> Batch:
+        plan, ids = self._plan, np.array(slots.records, np.int32)
+        rows = SlotRows(plan, self._reader, self._completed(slots), on_damage)
+        allocate = functools.partial(self._recycler, len(ids) / plan.rows(slots.bucket))
+        canvas = Canvas(self.layouts[slots.bucket], len(ids), allocate)
+        if isinstance(plan.spec.example, AllRows):
+            columns = plan.spec.example.make(rows)
+            canvas.write_all(columns)
+            flags = columns.get("row_flags", 0)
         else:
-            key, number = slot.key, step.earlier_rows + slot.row
-        row = _Row(slot.record, Random(key), widths, number, self)
-        example = spec.example(dict(record), row)
-        if row.flags:
-            example = example | {"row_flags": example.get("row_flags", 0) | row.flags}
-        return example
+            flags = []
+            for place, example in enumerate(rows.examples()):
+                canvas.write(place, example)
+                flags.append(example.get("row_flags", 0))
+        rows.flags |= np.asarray(flags, np.uint8)
+        for place in np.flatnonzero(ids == FILLER).tolist() if FILLER in slots.records else ():
+            canvas.write_filler_values(place)
+            rows.flags[place] = RowFlag.FILLER
+        return canvas.finish() | {
+            "record_id": ids,
+            "example_mask": ids != FILLER,
+            "row_flags": rows.flags,
+        }
 
-    def _make_filler(self, step: Step) -> tuple[int, Example]:
-        """A real example, the same on every host. Rows of zeros give NaN in most models."""
-        if step.bucket not in self._filler:
-            for position in self._filler_candidates(step.bucket):
+    def _make_row(self, slot: Slots) -> Batch:
+        """A batch of one row. With `on_error="mask"`, damage costs it as little as possible."""
+        try:
+            if self._mask_damage:
+                with contextlib.suppress(DamageError):
+                    return self._make(slot)
+                outcome = "A row goes without a record that it would have drawn on."
+                return self._make(slot, functools.partial(self._log_once, outcome))
+            return self._make(slot)
+        except DamageError as error:
+            if not self._mask_damage or slot.records == [FILLER]:
+                raise error from None
+            self._log_once("A row was replaced by filler.", error)
+        except Exception as error:
+            raise self._naming(slot, error) from error
+        filler = self._make(slot._replace(records=[FILLER]))
+        filler["row_flags"] |= RowFlag.UNREADABLE.value
+        return filler
+
+    def _completed(self, slots: Slots) -> Slots:
+        """The slots with a record in the place of `FILLER`, and a key for each."""
+        if FILLER not in slots.records and None not in slots.numbers:
+            return slots
+        records, numbers, keys = list(slots.records), list(slots.numbers), slots.keys.copy()
+        for place, row in enumerate(slots.rows):
+            if records[place] == FILLER:
+                records[place], numbers[place], row = self._filler_record(slots.bucket), None, 0
+            if numbers[place] is None:
+                id = self._plan.corpus.view.cell("id", records[place])
+                keys[place] = at(derive(0, id), row % self._plan.spec.examples_per_record)
+        return Slots(slots.bucket, records, slots.rows, numbers, keys)
+
+    def _filler_record(self, bucket: int) -> int:
+        """Filler is a real example, the same on every host: zeros give NaN in most models."""
+        if bucket not in self._filler_records:
+            for position in self._filler_candidates(bucket):
                 try:
-                    record = self.reader.read(position)
-                    example = self._example(step, Slot(position, 0, None), record)
+                    self._make(Slots(bucket, [position], [0], [None], np.zeros(1, np.uint64)))
                     break
                 except DamageError as error:
                     cause = error
@@ -144,10 +126,8 @@ class BatchMaker:
                     "No record that fits a bucket can be read, so there is nothing to make filler "
                     f"from. {cause}"
                 )
-            fields = self._plan.spec.fields.items()
-            fixed = {str(f.source or key): f.filler for key, f in fields if f.filler is not None}
-            self._filler[step.bucket] = position, example | fixed
-        return self._filler[step.bucket]
+            self._filler_records[bucket] = position
+        return self._filler_records[bucket]
 
     def _filler_candidates(self, bucket: int) -> Iterator[int]:
         """The bucket's own records, and then any others that fit it."""
@@ -157,16 +137,18 @@ class BatchMaker:
         fitting = fits(plan.buckets[bucket], needed_widths(plan.spec, others))
         yield from map(int, np.flatnonzero(others)[fitting])
 
-    def on_damage(self, error: DamageError, outcome: str) -> None:
-        """Raises the error, or with `on_error="mask"` logs it once."""
-        if not self._mask_damage:
-            raise error
+    def _log_once(self, outcome: str, error: DamageError) -> None:
         if str(error) not in self._logged:
             self._logged.add(str(error))
             log.warning("%s %s", outcome, error)
 
-    def _naming(self, position: int, error: Exception) -> Error:
+    def _naming(self, slot: Slots, error: Exception) -> Error:
         """An error that names the record. Grain would take a StopIteration for the stream's end."""
+        (position,) = slot.records
+        if position == FILLER:
+            position = self._filler_records.get(
+                slot.bucket, next(self._filler_candidates(slot.bucket))
+            )
         name = self._plan.corpus.view.cell("id", position)
         where = f"{type(self._plan.recipe).__name__} failed on record {position} ({name!r})"
         if isinstance(error, Error):

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.view import View
 from jaxtts_data.spec.contract import Example, Spec
 from jaxtts_data.transforms.audio import Resample
 
@@ -22,12 +23,31 @@ class Reader:
         self._room = spec.cache_bytes
         self._lock = threading.Lock()
 
-    def read(self, position: int, corpus: Corpus | None = None) -> Example:
+    def reads_parts(self, corpus: Corpus | None = None) -> bool:
+        """Whether a part of a stored array is just what the recipe would find in the record."""
+        view = (self._corpus if corpus is None else corpus).view
+        # Where each read is a slow request, it is better to make one for all of a record's arrays.
+        one_request = view.reads_at_once == 1 or len(self._arrays) == 1
+        return (
+            view.reads_parts and one_request and not (self._spec.prepare or self._resamples(view))
+        )
+
+    def _resamples(self, view: View) -> bool:
+        rate = self._spec.sample_rate
+        return bool(rate and "audio" in self._arrays and view.sample_rates - {rate})
+
+    def read(self, position: int, corpus: Corpus | None = None, labels: bool = True) -> Example:
+        """A whole record. Without `labels` it may have its arrays alone, which is quicker."""
         if corpus is None and (cached := self._cache.get(position)):
             return dict(cached)
-        record = (self._corpus if corpus is None else corpus).view.read(position, self._arrays)
+        view = (self._corpus if corpus is None else corpus).view
+        folder, there = view.locate(position)
+        if labels or self._spec.prepare or self._room or self._resamples(view):
+            record = folder.read(there, self._arrays)
+        else:
+            record = folder.read_arrays(there, self._arrays)
         if "audio" in record:
-            if self._resample:
+            if self._resample and "sample_rate" in record:
                 record = self._resample.map(record)
             if not self._spec.pcm:
                 record["audio"] = to_float(record["audio"])
@@ -52,4 +72,4 @@ def _bytes_held(array: Array) -> int:
     """The size of the memory that an array keeps alive, which is more than its own for a view."""
     while isinstance(array.base, np.ndarray):
         array = array.base
-    return len(array.base) if isinstance(array.base, bytes) else array.nbytes
+    return array.nbytes if array.base is None else memoryview(memoryview(array.base).obj).nbytes

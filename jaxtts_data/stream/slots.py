@@ -2,27 +2,29 @@
 
 from typing import NamedTuple
 
+from jaxtts_data.base.audio import Array
 
-class Slot(NamedTuple):
-    """The place of one example in a batch.
+
+class Slots(NamedTuple):
+    """The places of the examples in a batch, or in this host's part of it.
 
     Attributes:
-        record: The position of its record in the corpus, or `FILLER`.
-        row: Its row in the whole batch, of which this host may load only a part.
-        key: Seeds its draws. None in evaluation, where they are seeded by the record's id.
-    """
-
-    record: int
-    row: int
-    key: int | None
-
-
-class Step(NamedTuple):
-    """Attributes:
-    bucket: The number of the batch's shape.
-    earlier_rows: How many rows all the steps before it have, on all hosts.
+        bucket: The number of the batch's shape.
+        records: For each slot, the position of its record in the corpus, or `FILLER`.
+        rows: Its row in the whole batch.
+        numbers: Its row's number in the whole stream. None in evaluation, where a slot's draws go
+            by its record's id.
+        keys: What seeds its draws, as uint64. Without a number, it is still to be worked out.
     """
 
     bucket: int
-    slots: list[Slot]
-    earlier_rows: int
+    records: list[int]
+    rows: list[int]
+    numbers: list[int | None]
+    keys: Array
+
+    def part(self, start: int, stop: int) -> "Slots":
+        some = slice(start, stop)
+        return Slots(
+            self.bucket, self.records[some], self.rows[some], self.numbers[some], self.keys[some]
+        )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from jaxtts_data.base.cores import available_cores
@@ -20,7 +21,7 @@ from jaxtts_data.stream.filling import Batch, BatchMaker
 from jaxtts_data.stream.fingerprint import fingerprint_parts
 from jaxtts_data.stream.hosts import HostRows
 from jaxtts_data.stream.planning import Options, make_plan
-from jaxtts_data.stream.slots import Slot, Step
+from jaxtts_data.stream.slots import Slots
 
 _MOST_THREADS = 8
 
@@ -44,16 +45,18 @@ class Stream:
     def __len__(self) -> int:
         return self.plan.schedule.steps
 
-    def step(self, number: int, rows: Sequence[int] | None = None) -> Step:
+    def step(self, number: int, rows: Sequence[int] | None = None) -> Slots:
         """What a step holds, without reading anything: this host's rows, or any given ones."""
         plan, number = self.plan, self._from_start(operator.index(number))
         bucket, earlier_batches = plan.schedule.locate(number)
-        rows = self.host.rows(plan.rows(bucket)) if rows is None else rows
+        rows = self.host.rows(plan.rows(bucket)) if rows is None else list(rows)
         repeats = plan.spec.examples_per_record
         records = plan.schedule.records(bucket, earlier_batches, (row // repeats for row in rows))
+        if not plan.train:
+            return Slots(bucket, records, rows, [None] * len(rows), np.zeros(len(rows), np.uint64))
         first = self._earlier_rows + plan.schedule.rows_before(number) * repeats
-        keys = (at(self._key, first + row) if plan.train else None for row in rows)
-        return Step(bucket, list(map(Slot, records, rows, keys)), first)
+        keys = at(self._key, np.array(rows, np.uint64) + first % 2**64)
+        return Slots(bucket, records, rows, [first + row for row in rows], keys)
 
     def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
         return self.maker.make(self.step(number, rows))

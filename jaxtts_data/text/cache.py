@@ -91,6 +91,10 @@ class Tokens:
         folder, row = self.corpus.view.locate(position)
         return self._tables[folder].ids(row)
 
+    def take(self, positions: Array) -> list[Array]:
+        """The ids of several records."""
+        return [self[position] for position in positions.tolist()]
+
     def error(self, position: int) -> str | None:
         folder, row = self.corpus.view.locate(position)
         message: str | None = self._tables[folder].table["error"][row].as_py()

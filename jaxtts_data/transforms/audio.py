@@ -6,7 +6,7 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxtts_data.base.audio import PCM_SCALE, resample, to_float
+from jaxtts_data.base.audio import PCM_SCALE, Array, resample, to_float
 from jaxtts_data.features import levels
 from jaxtts_data.plan.hashing import Random
 
@@ -29,9 +29,12 @@ class Clip(grain.transforms.Map):
     """Limits `audio` to [-1, 1], which resampling and the float32 codec can exceed."""
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        if record["audio"].dtype == np.int16:
-            return record
-        return {**record, "audio": np.clip(record["audio"], -1, 1)}
+        return {**record, "audio": clipped(record["audio"])}
+
+
+def clipped(audio: Array, row: int = 0) -> Array:
+    """It takes a row, and ignores it, so that it can be given to `Spans.map`."""
+    return audio if audio.dtype == np.int16 else np.clip(audio, -1, 1)
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,17 @@ class TrimSilence(grain.transforms.Map):
     hop_length: int = 256
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        audio = levels.trim_silence(
-            record["audio"],
-            sample_rate=record["sample_rate"],
+        audio = record["audio"]
+        return {**record, "audio": audio[self.kept(audio, record["sample_rate"])]}
+
+    def kept(self, audio: Array, sample_rate: int) -> slice:
+        return levels.sounding(
+            audio,
+            sample_rate=sample_rate,
             trim_db=self.trim_db,
             frame_length=self.frame_length,
             hop_length=self.hop_length,
         )
-        return {**record, "audio": audio}
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,10 @@ class NormalizePeak(grain.transforms.Map):
     peak: float = 0.95
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        return _scaled(record, levels.peak_gain(record["audio"], self.peak))
+        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
+
+    def gain(self, audio: Array) -> float:
+        return levels.peak_gain(audio, self.peak)
 
 
 @dataclass(frozen=True)
@@ -70,13 +79,16 @@ class NormalizeRMS(grain.transforms.Map):
     db_level: float = -27.0
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        return _scaled(record, levels.rms_gain(record["audio"], self.db_level))
+        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
+
+    def gain(self, audio: Array) -> float:
+        return levels.rms_gain(audio, self.db_level)
 
 
-def _scaled(record: dict[str, Any], gain: float) -> dict[str, Any]:
-    audio = record["audio"]
+def scaled(audio: Array, gain: float) -> Array:
+    """Float32 samples, multiplied by a gain."""
     factor = np.float32(gain) * (PCM_SCALE if audio.dtype == np.int16 else np.float32(1))
-    return {**record, "audio": np.multiply(audio, factor, dtype=np.float32)}
+    return np.asarray(np.multiply(audio, factor, dtype=np.float32))
 
 
 @dataclass(frozen=True)

@@ -37,15 +37,17 @@ class SlicePrompt(grain.transforms.RandomMap):
         self, record: dict[str, Any], rng: Random | np.random.Generator
     ) -> dict[str, Any]:
         audio = record.get("reference_audio", record["audio"])
-        least, most = self.min_conditioning_length, self.max_conditioning_length
-        length = (
-            int(rng.integers(least, most, endpoint=True)) if self.train else (least + most) // 2
-        )
-        if len(audio) < length:
-            length = len(audio) // 2
-        start = rng.integers(0, len(audio) - length, endpoint=True) if self.train else 0
+        start, length = map(int, self.draw(len(audio), rng))
         return {
             **record,
             "conditioning": audio[start : start + length],
             "cond_idxs": np.array([start, start + length], np.int32),
         }
+
+    def draw(self, samples: Any, rng: Any) -> tuple[Any, Any]:
+        """The start and the length, for a clip of so many samples or for each of a batch's."""
+        least, most = self.min_conditioning_length, self.max_conditioning_length
+        length = rng.integers(least, most, endpoint=True) if self.train else (least + most) // 2
+        length = np.where(samples < length, samples // 2, length)
+        start = rng.integers(0, samples - length, endpoint=True) if self.train else 0 * length
+        return start, length

@@ -22,8 +22,12 @@ class Crop(grain.transforms.RandomMap):
         self, record: dict[str, Any], rng: Random | np.random.Generator
     ) -> dict[str, Any]:
         audio = record["audio"]
-        start = rng.integers(0, max(0, len(audio) - self.length), endpoint=True)
+        start = self.draw(len(audio), rng)
         return {**record, "audio": audio[start : start + self.length]}
+
+    def draw(self, samples: Any, rng: Any) -> Any:
+        """The start, for a clip of so many samples or for each of a batch's."""
+        return rng.integers(0, np.maximum(0, samples - self.length), endpoint=True)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,13 @@ class Segment(grain.transforms.RandomMap):
         self, record: dict[str, Any], rng: Random | np.random.Generator
     ) -> dict[str, Any]:
         audio = record["audio"]
-        padded = past_hop(max(len(audio), self.seq_len + self.pad_short), self.hop_len)
-        start = rng.integers(0, padded - self.seq_len, endpoint=True)
+        start = self.draw(len(audio), rng)
         return {**record, "audio": _extended(audio[start : start + self.seq_len], self.seq_len)}
+
+    def draw(self, samples: Any, rng: Any) -> Any:
+        """The start, for a clip of so many samples or for each of a batch's."""
+        padded = past_hop(np.maximum(samples, self.seq_len + self.pad_short), self.hop_len)
+        return rng.integers(0, padded - self.seq_len, endpoint=True)
 
 
 @dataclass(frozen=True)

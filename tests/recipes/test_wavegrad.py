@@ -96,8 +96,9 @@ def test_several_segments_come_from_one_read_in_any_shard(corpus):
     [({}, range(60, 61)), ({"cache_bytes": 500_000}, range(3, 20)), ({"use_cache": False}, [0])],
 )
 def test_the_cache_is_bounded_and_changes_nothing(corpus, own_folder, options, kept):
-    plain = jd.Batches(corpus, WaveGrad(use_cache=False), batch_size=1, epochs=1)
-    batches = jd.Batches(jd.Corpus(own_folder), WaveGrad(**options), batch_size=1, epochs=1)
+    ap = jd.features.CoquiAudio(sample_rate=16000)  # Clips that are resampled are read whole.
+    plain = jd.Batches(corpus, WaveGrad(ap=ap, use_cache=False), batch_size=1, epochs=1)
+    batches = jd.Batches(jd.Corpus(own_folder), WaveGrad(ap=ap, **options), batch_size=1, epochs=1)
     assert batches.fingerprint == plain.fingerprint
     list(batches)
     for n in range(60):

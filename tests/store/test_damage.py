@@ -51,7 +51,7 @@ def test_a_newer_format_is_refused(own_folder):
     ("name", "change"),
     [
         ("manifest.json", lambda data: data[:50]),
-        ("manifest.json", lambda data: data.replace(b"voice-1", b"voice-9")),
+        ("manifest.json", lambda data: data.replace(b"int16", b"int32")),
         ("index.parquet", lambda data: data[:-9]),
         ("index.parquet", lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:]),
     ],
@@ -89,7 +89,7 @@ def test_another_corpus_shard_is_not_taken_for_data(tmp_path):
     for name in "ab":
         write(tmp_path / name, [clip(0, id=name)])
     shutil.copy(*(next(tmp_path.glob(f"{name}/shards/*.arrayrecord")) for name in "ab"))
-    with pytest.raises(jd.DamageError, match="it holds the record 'a' there"):
+    with pytest.raises(jd.DamageError, match=r"record 0 .'b'. .* do not match their checksum"):
         jd.Corpus(tmp_path / "b")[0]
 
 

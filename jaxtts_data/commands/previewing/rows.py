@@ -19,7 +19,6 @@ from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import BatchMaker
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Reader
-from jaxtts_data.stream.slots import Step
 
 _PROMPTS = ("conditioning", "ref_code")
 # How far a sample may be from its source: noise augmentation adds about a 16-bit step.
@@ -37,12 +36,12 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
     if step >= len(batches):
         raise OptionError(f"There is no step {step}: the stream's last is {len(batches) - 1}.")
     plan = batches.stream.plan
-    bucket, slots, earlier_rows = batches.stream.step(step)
-    records, rows = [slot.record for slot in slots], [slot.row for slot in slots]
+    slots = batches.stream.step(step)
+    bucket, records, rows = slots.bucket, slots.records, slots.rows
     # Whatever the stream's own settings, the page shows ordinary rows, and damage as a flag.
     maker = BatchMaker(plan, mask_damage=True, compact=False)
     try:
-        batch = maker.make(Step(bucket, slots[:most], earlier_rows))
+        batch = maker.make(slots.part(0, most))
     except DamageError as error:
         return note(str(error))
     reader, cards = Reader(plan.corpus, plan.spec), []

@@ -1,0 +1,166 @@
+"""What a recipe's `example` is given: one `Row` at a time, or all the `Rows` of some slots."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.errors import DamageError
+from jaxtts_data.base.flags import RowFlag
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.files.overlap import overlapped
+from jaxtts_data.plan.hashing import Random, Randoms, derive
+from jaxtts_data.plan.passes import Passes
+from jaxtts_data.spec.contract import Example
+from jaxtts_data.spec.spans import Spans
+from jaxtts_data.stream.planning import Plan
+from jaxtts_data.stream.reading import Reader
+from jaxtts_data.stream.slots import Slots
+
+
+class SlotRows:
+    """`spec.Rows` for slots that all have a record and a key.
+
+    Args:
+        on_damage: Is told of a damaged record that a row can do without. By default that raises.
+
+    Attributes:
+        flags: The `RowFlag`s that each row has earned here.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        reader: Reader,
+        slots: Slots,
+        on_damage: Callable[[DamageError], None] | None = None,
+    ) -> None:
+        self._plan, self._reader, self._slots, self._on_damage = plan, reader, slots, on_damage
+        self.positions, self.random = np.array(slots.records), Randoms(slots.keys)
+        self.widths: Mapping[str, int] = plan.buckets[slots.bucket].widths
+        self.flags = np.zeros(len(slots.records), np.uint8)
+        self._own: list[Example] = []
+
+    def spans(self, name: str = "audio") -> Spans:
+        if self._reader.reads_parts():
+            return self._finding(name, None, self._slots.records)
+        return Spans.whole([record[name] for record in self._records()])
+
+    def arrays(self) -> list[Example]:
+        return [dict(record) for record in self._records()]
+
+    def other_arrays(self, positions: Array, corpus: Corpus | None = None) -> list[Example | None]:
+        def read(row: int) -> Example | None:
+            return self.try_read(row, int(positions[row]), corpus) if positions[row] >= 0 else None
+
+        return list(overlapped(read, range(len(positions)), self._at_once(corpus)))
+
+    def others(
+        self, positions: Array, corpus: Corpus | None = None, name: str = "audio"
+    ) -> tuple[Spans, Array]:
+        # Damage that is to be masked must be met now, and not when the spans are read.
+        if self._reader.reads_parts(corpus) and not self._on_damage:
+            found = np.asarray(positions) >= 0
+            others = self._finding(name, corpus, np.asarray(positions)[found].tolist())
+        else:
+            records = self.other_arrays(positions, corpus)
+            found = np.array([record is not None for record in records])
+            others = Spans.whole([record[name] for record in records if record is not None])
+        if found.all():
+            return others, found
+        own, rest = self.spans(name), iter(others.arrays)
+        arrays = [
+            next(rest) if has else array for has, array in zip(found, own.arrays, strict=True)
+        ]
+        return self._in_form(
+            name, Spans.whole(arrays, max(own.reads_at_once, others.reads_at_once))
+        ), found
+
+    def pick(self, stream: str, size: int) -> Array:
+        if None in self._slots.numbers:
+            return np.array([self.pick_one(row, stream, size) for row in range(len(self.flags))])
+        draw = self._passes(stream, size).draw
+        return np.array([draw(number or 0, ahead=True) for number in self._slots.numbers])
+
+    def pick_one(self, row: int, stream: str, size: int) -> int:
+        if (number := self._slots.numbers[row]) is None:
+            return self.random.each()[row].integers(size)
+        return self._passes(stream, size).draw(number)
+
+    def try_read(self, row: int, position: int, corpus: Corpus | None) -> Example | None:
+        try:
+            return self._reader.read(position, corpus)
+        except DamageError as error:
+            if not self._on_damage:
+                raise
+            self._on_damage(error)
+            self.flags[row] |= RowFlag.STAND_IN.value
+            return None
+
+    def examples(self) -> Iterator[Example]:
+        """The examples of a recipe that makes them one by one."""
+        slots, example, randoms = self._slots, self._plan.spec.example, self.random.each()
+
+        def from_one_read(rows: list[int]) -> list[Example]:
+            position = slots.records[rows[0]]
+            record = self._reader.read(position)
+            made = (_Row(position, randoms[n], self.widths, n, self, self._reader) for n in rows)
+            return [example(dict(record), row) for row in made]
+
+        groups = itertools.groupby(range(len(randoms)), slots.records.__getitem__)
+        reads = [list(rows) for _, rows in groups]
+        return itertools.chain.from_iterable(overlapped(from_one_read, reads, self._at_once(None)))
+
+    def _records(self) -> list[Example]:
+        """The rows' own records, each read once however many rows it fills."""
+        if self._own:
+            return self._own
+        positions = list(dict.fromkeys(self._slots.records))
+        read = overlapped(
+            lambda n: self._reader.read(n, labels=False), positions, self._at_once(None)
+        )
+        records = dict(zip(positions, read, strict=True))
+        self._own = [records[position] for position in self._slots.records]
+        return self._own
+
+    def _finding(self, name: str, corpus: Corpus | None, positions: list[int]) -> Spans:
+        view, at_once = (
+            (self._plan.corpus if corpus is None else corpus).view,
+            self._at_once(corpus),
+        )
+        # Finding an array is a request too, the first time that its shard is used.
+        arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
+        return self._in_form(name, Spans.whole(arrays, at_once))
+
+    def _in_form(self, name: str, spans: Spans) -> Spans:
+        floats = name == "audio" and not self._plan.spec.pcm
+        return spans.map(lambda samples, _: to_float(samples)) if floats else spans
+
+    def _at_once(self, corpus: Corpus | None) -> int:
+        return (self._plan.corpus if corpus is None else corpus).view.reads_at_once
+
+    def _passes(self, stream: str, size: int) -> Passes:
+        return Passes(derive(derive(self._plan.seed, "examples"), stream), size)
+
+
+@dataclass(slots=True)
+class _Row:
+    """`spec.Row` for one of some rows, which is at `place` among them."""
+
+    position: int
+    random: Random
+    widths: Mapping[str, int]
+    place: int
+    rows: SlotRows
+    reader: Reader
+
+    def read(self, position: int, corpus: Corpus | None = None) -> Example:
+        return self.reader.read(position, corpus)
+
+    def try_read(self, position: int, corpus: Corpus | None = None) -> Example | None:
+        return self.rows.try_read(self.place, position, corpus)
+
+    def pick(self, stream: str, size: int) -> int:
+        return self.rows.pick_one(self.place, stream, size)

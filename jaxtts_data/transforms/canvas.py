@@ -1,0 +1,228 @@
+"""Padding: the one copy between a stored record and its batch."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtts_data.base.audio import PCM_SCALE, Array
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.spec.all_rows import Columns, read_column
+from jaxtts_data.spec.field import Field, Widths, varies
+from jaxtts_data.spec.spans import Spans
+from jaxtts_data.transforms.span_writing import Target, write_spans
+
+Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
+
+# A row of this many bytes is padded as it is written. Smaller ones are cheaper to preset together.
+_LARGE_ROW_BYTES = 1 << 16
+_INT16 = np.dtype(np.int16)
+
+
+class _Column(NamedTuple):
+    """A field at one bucket's widths. `before` and `after` are the sizes around its padded axis."""
+
+    key: str
+    field: Field
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    large: bool
+
+
+class Layout:
+    """Fields at one bucket's widths.
+
+    Attributes:
+        leaves: The shape of a row, and the dtype, of every array of a batch.
+        large: The bytes in a row of each array that is worth recycling.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], widths: Widths, compact: bool = False) -> None:
+        self.compact = compact
+        self.columns: list[_Column] = []
+        self.leaves: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
+        self.large: dict[str, int] = {}
+        for key, spec in fields.items():
+            if compact and spec.derived:
+                continue
+            shape, axis = spec.resolve(widths), spec.axis
+            dtype = np.dtype((compact and spec.compact_dtype) or spec.dtype)
+            self.leaves[key] = (shape, dtype)
+            if spec.lengths:
+                self.leaves[spec.lengths] = ((), np.dtype(np.int32))
+            if spec.mask and not compact:
+                self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32))
+            if (size := math.prod(shape) * dtype.itemsize) >= _LARGE_ROW_BYTES and not spec.batched:
+                self.large[key] = size
+            around = (shape[:axis], shape[axis + 1 :])
+            self.columns.append(_Column(key, spec, dtype, shape, *around, key in self.large))
+
+
+class Canvas:
+    """One batch in the making. Every row must be written before `finish`."""
+
+    def __init__(self, layout: Layout, rows: int, allocate: Allocate | None = None) -> None:
+        self._layout, self._rows = layout, rows
+        self._columns = [column for column in layout.columns if not column.field.batched]
+        self._arrays: dict[str, Array] = {}
+        self._lengths: dict[str, list[int]] = {}
+        self._row_writers: list[tuple[Any, Callable[[int, Any], None]]] = []
+        for key, spec, dtype, shape, *_, large in self._columns:
+            if large and allocate:
+                self._arrays[key] = allocate(key, (rows, *shape), dtype)
+            elif spec.pad:
+                self._arrays[key] = np.full((rows, *shape), spec.pad, dtype)
+            else:
+                self._arrays[key] = np.zeros((rows, *shape), dtype)
+            self._lengths[key] = [0] * rows
+
+    def write(self, row: int, example: Mapping[str, Any]) -> None:
+        """Writes one row of every field."""
+        if not self._row_writers:
+            self._row_writers = [(c.field.source or c.key, self._writer(c)) for c in self._columns]
+        for source, write in self._row_writers:
+            write(row, source(example) if callable(source) else _value(example, source))
+
+    def write_all(self, columns: Columns) -> None:
+        """Writes every row. `Spans` are read now, as directly into their place as can be."""
+        if any(callable(column.field.source) for column in self._columns):
+            columns = {key: read_column(values) for key, values in columns.items()}
+            for row in range(self._rows):
+                self.write(row, {key: values[row] for key, values in columns.items()})
+            return
+        targets = []
+        for column in self._columns:
+            values = _value(columns, str(column.field.source or column.key))
+            if len(values.arrays if isinstance(values, Spans) else values) != self._rows:
+                raise InputError(f"{column.key!r} needs a value for each of the {self._rows} rows.")
+            if target := self._target(column, values):
+                targets.append(target)
+            elif not self._copied_whole(column, values):
+                write = self._writer(column)
+                for row, value in enumerate(read_column(values)):
+                    write(row, value)
+        write_spans(targets)
+
+    def write_filler_values(self, row: int) -> None:
+        """Gives a row that is written already the values that its fields want in filler."""
+        for column in self._columns:
+            if column.field.filler is not None:
+                self._writer(column)(row, column.field.filler)
+
+    def _writer(self, column: _Column) -> Callable[[int, Any], None]:
+        return _writer(column, self._arrays[column.key], self._lengths[column.key])
+
+    def _target(self, column: _Column, values: Any) -> Target | None:
+        """Where spans of samples go. None for anything that the general writer must check."""
+        if not (isinstance(values, Spans) and column.field.audio and column.shape):
+            return None
+        out, lengths = self._arrays[column.key], values.lengths.tolist()
+        width = column.shape[-1]
+        fit = _least_length(column) <= min(lengths) and max(lengths) <= width
+        if not fit or out.size != self._rows * width or column.after:
+            return None
+        self._lengths[column.key][:] = lengths
+        return Target(column.key, values, out.reshape(self._rows, width), column.field.pad)
+
+    def _copied_whole(self, column: _Column, values: Any) -> bool:
+        """Takes an array that has the field's full shape already, if its dtype loses nothing."""
+        out = self._arrays[column.key]
+        if not isinstance(values, np.ndarray) or values.shape != out.shape:
+            return False
+        if column.field.audio and values.dtype != out.dtype:
+            return False
+        out[...] = values
+        if column.shape:
+            self._lengths[column.key][:] = [column.shape[len(column.before)]] * self._rows
+        return out.dtype.kind == "f" or out.dtype == values.dtype or bool((out == values).all())
+
+    def finish(self) -> dict[str, Array]:
+        batch = self._arrays
+        for key, spec, _, shape, before, *_ in self._layout.columns:
+            if spec.lengths or spec.mask:
+                lengths = np.array(self._lengths[key], np.int32)
+                if spec.lengths:
+                    batch[spec.lengths] = lengths
+                if spec.mask and not self._layout.compact:
+                    batch[spec.mask] = length_mask(lengths, shape[len(before)]).astype(np.float32)
+        for column in self._layout.columns:
+            if column.field.batched:
+                made = np.ascontiguousarray(column.field.batched(batch), column.dtype)
+                if made.shape[1:] != column.shape:
+                    raise InputError(
+                        f"{column.key!r} has rows of {made.shape[1:]}: {column.shape}."
+                    )
+                batch[column.key] = made
+        return batch
+
+
+def length_mask(lengths: Any, width: int) -> Any:
+    """True for each row's first `lengths` of `width` places, on NumPy or JAX."""
+    return lengths[:, None] > np.arange(width, dtype=np.int32)[None]
+
+
+def _value(example: Mapping[str, Any], key: str) -> Any:
+    if key not in example:
+        raise InputError(f"The example has no {key!r}. It has {list(example)}.")
+    return example[key]
+
+
+def _least_length(column: _Column) -> int:
+    """A fixed size is padded only if something says by how much."""
+    spec, axis = column.field, len(column.before)
+    return 0 if spec.lengths or spec.mask or varies(spec.shape[axis]) else column.shape[axis]
+
+
+def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, Any], None]:
+    """A function that writes one row. It runs for every row of every field, so it does little."""
+    key, spec, dtype, shape, before, after, large = column
+    if not shape:
+        return out.__setitem__ if dtype.kind == "f" else functools.partial(_write_whole, key, out)
+    axis, rank, width, pad = len(before), len(shape), shape[len(before)], spec.pad
+    scales = spec.audio and dtype.kind == "f"
+    # With the padded axis first, one slice serves any rank. `order` does the same to a value.
+    order = (axis, *range(axis), *range(axis + 1, rank))
+    others = before + after
+    flat = math.prod(others) == 1
+    rows = out.reshape(len(out), width) if flat else np.moveaxis(out, axis + 1, 1)
+    safe = {dtype}
+    least = _least_length(column)
+
+    def write(row: int, value: Any) -> None:
+        value = given = np.asarray(value)
+        if not (flat and value.ndim == 1 and not after):
+            # Leading axes of size one may be left out.
+            value = value[(None,) * (rank - value.ndim)] if value.ndim < rank else value
+            if value.ndim == rank:
+                value = value.transpose(order)
+            if value.shape[1:] != others:
+                raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
+            value = value.reshape(-1) if flat else value
+        lengths[row] = length = len(value)
+        if not least <= length <= width:
+            raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
+        if scales and value.dtype == _INT16:
+            np.multiply(value, PCM_SCALE, out=rows[row, :length])
+        else:
+            rows[row, :length] = value
+            if value.dtype not in safe:
+                if dtype.kind == "f" or np.can_cast(value.dtype, dtype):
+                    safe.add(value.dtype)
+                elif not (rows[row, :length] == value).all():
+                    raise InputError(
+                        f"{key!r} holds {value.dtype} values that {dtype} cannot hold."
+                    )
+        if large:
+            rows[row, length:] = pad
+
+    return write
+
+
+def _write_whole(key: str, out: Array, row: int, value: Any) -> None:
+    out[row] = value
+    if out.item(row) != value:
+        raise InputError(f"{key!r} is {value}, which {out.dtype} cannot hold.")
