@@ -8,7 +8,6 @@ import numpy as np
 
 import jaxtts_data as jd
 from jaxtts_data.features.levels import trim_silence
-from jaxtts_data.store.shards import read_blob
 
 from .data import Data
 from .harness import BATCH, Scoreboard
@@ -23,16 +22,14 @@ def run(data: Data, board: Scoreboard) -> None:
         jd.Batches(corpus, data.xtts(), batch_size=BATCH, compact=c) for c in (False, True)
     )
     wavegrad = jd.Batches(corpus, jd.recipes.WaveGrad(use_cache=False), batch_size=BATCH)
-    folder, mel = corpus._parts[0].folder, jd.features.Mel.coqui()
-    places = [
-        [folder._records.locate(n) for n in xtts.record_ids(s).tolist()] for s in range(_STEPS)
-    ]
-    clip = corpus._read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
+    view, mel = corpus.view, jd.features.Mel.coqui()
+    records = [xtts.record_ids(step).tolist() for step in range(_STEPS)]
+    clip = view.read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
     crops, trim = wavegrad[0]["audio"], {"trim_db": 45, "frame_length": 1024, "hop_length": 256}
 
     def read(step: int) -> None:
-        for place in places[step]:
-            read_blob(folder._owner, path, *place)
+        for position in records[step]:
+            view.find(position, "audio").read()
 
     def trimming(step: int) -> None:
         for _ in range(BATCH):
@@ -40,7 +37,7 @@ def run(data: Data, board: Scoreboard) -> None:
 
     stages: dict[str, Callable[[int], object]] = {
         "Planning a step": xtts.record_ids,
-        "ArrayRecord's read and checksum": read,
+        "Reading and checking a clip": read,
         "All of XTTS, compact": compact.__getitem__,
         "All of XTTS": xtts.__getitem__,
         "Trimming": trimming,

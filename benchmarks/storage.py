@@ -1,12 +1,12 @@
 """XTTS batches from FLAC, through a resampler, from slow storage, and after a far seek."""
 
 import dataclasses
+import os
 import statistics
 import time
 from unittest import mock
 
 import jaxtts_data as jd
-from jaxtts_data.store import folder
 
 from .data import Data
 from .harness import BATCH, Scoreboard, Stream, ours, race
@@ -34,13 +34,14 @@ def run(data: Data, board: Scoreboard) -> None:
     board.at_least("FLAC: gain from the second core", two / one, 1.2)
     board.at_least("Resampling: gain from the second core", two_resampling / one_resampling, 1.2)
 
-    batches, read = jd.Batches(pcm, recipe, batch_size=BATCH), folder.read_blob
+    batches = jd.Batches(jd.Corpus(data.corpus(), reads_at_once=64), recipe, batch_size=BATCH)
+    read = os.preadv
 
-    def delayed(*arguments: object) -> bytes:
+    def delayed(*arguments: object) -> int:
         time.sleep(_DELAY_SECONDS)
         return read(*arguments)
 
-    with mock.patch.object(folder, "read_blob", delayed):
+    with mock.patch.object(os, "preadv", delayed):
         rates = race({"jaxtts_data": ours(batches)}, data.rounds, data.seconds)
     board.rates("With 20 ms added to every read", rates)
     board.at_least("Clips a second on slow storage", rates["jaxtts_data"].median, 1000)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import importlib.util
 
 import pytest
 
@@ -10,10 +9,10 @@ PUBLIC = {
     "": "Batches Corpus CorpusError DamageError Error InputError OptionError RowFlag Weights "
     "features loader precompile recipes resume_step text transforms",
     "converters": "RejectedError Rejection Summary Utterance attach convert demo dry_run export "
-    "from_dataset inspect preview synthesize verify write",
+    "from_dataset inspect preview synthesize upgrade verify write",
     "features": "CoquiAudio Mel",
-    "recipes": "Axis CapSpeech Conjoined Field NaturalSpeech2 Recipe Row Rule Spec TextToSpeech "
-    "TorchForm WaveGrad XTTS batch_by_size",
+    "recipes": "AllRows Axis CapSpeech Conjoined Field NaturalSpeech2 Recipe Row Rows Rule Spans "
+    "Spec TextToSpeech TorchForm WaveGrad XTTS batch_by_size",
     "text": "CharacterTokenizer DLASTokenizer Tokenizer Tokens UnsupportedTextError XTTSTokenizer",
     "torch": "Loader loader",
     "transforms": "AddNoise AlignFrames Clip Crop InterpolatePitch MelSpectrogram NormalizePeak "

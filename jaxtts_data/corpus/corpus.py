@@ -216,11 +216,14 @@ class Corpus:
         for name in self.arrays:
             if count := int((silent & self.view.has(name)).sum()):
                 rate = self.metadata.get("frame_rate", "FRAMES_A_SECOND")
+                # Time is usually the longer axis, whether the codebooks come first or last.
+                first, last = (self.lengths(name, axis=axis).sum() for axis in (0, -1))
+                frames = f"corpus.lengths({name!r}{', axis=0' if first > last else ''})"
                 raise OptionError(
                     f"min_seconds and max_seconds measure audio, but there is {name!r} and no "
                     f"audio in {counted(count, 'record')}. Select by frames, as in "
-                    f"corpus.select(corpus.lengths({name!r}) <= 5 * {rate}) for 5 s, or keep the "
-                    "records that have audio with corpus.select(corpus.lengths() > 0)."
+                    f"corpus.select({frames} <= 5 * {rate}) for 5 s, or keep the records that "
+                    "have audio with corpus.select(corpus.lengths() > 0)."
                 )
         if "audio" not in self.arrays:
             raise OptionError("min_seconds and max_seconds measure audio, and the corpus has none.")

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, ClassVar, NamedTuple, Protocol, Self
 
+from jaxtts_data.base.wording import one_line
+
 Content = bytes | memoryview
 
 
@@ -63,6 +65,10 @@ class Location(ABC):
 
     def __fspath__(self) -> str:
         return str(self)
+
+    def __format__(self, spec: str) -> str:
+        """In a message, a line break in a name is written out."""
+        return format(one_line(self), spec)
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...

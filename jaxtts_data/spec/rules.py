@@ -62,13 +62,18 @@ def lacking(corpus: Corpus, array: str) -> Rule:
     return Rule(f"no_{array}", ~corpus.view.has(array), f"without the array {array!r}")
 
 
+def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
+    """The rules that follow from a recipe's reading these arrays."""
+    return [lacking(corpus, array) for array in arrays]
+
+
 def own_prompt(alone: Array) -> Rule:
     return Rule("own_prompt", alone, "with no other clip to take a prompt from")
 
 
 def eligible(corpus: Corpus, arrays: Sequence[str], rules: Sequence[Rule]) -> Array:
     """The records that have the arrays, and that no rule applies to."""
-    return apply([*(lacking(corpus, array) for array in arrays), *rules], len(corpus))[0]
+    return apply([*unusable(corpus, arrays), *rules], len(corpus))[0]
 
 
 def apply(rules: Sequence[Rule], size: int) -> tuple[Array, list[Rule]]:

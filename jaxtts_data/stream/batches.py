@@ -20,7 +20,8 @@ from jaxtts_data.stream import bucket_file
 from jaxtts_data.stream.filling import ROW_LEAVES, Batch
 from jaxtts_data.stream.hosts import HostRows
 from jaxtts_data.stream.planning import Options, make_plan, warn_of_exclusions
-from jaxtts_data.stream.report import Report, make_report
+from jaxtts_data.stream.report import Report
+from jaxtts_data.stream.reporting import make_report
 from jaxtts_data.stream.sizing import BucketEntry, Sizing
 from jaxtts_data.stream.stream import Stream
 

@@ -93,7 +93,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
             shares[as_stored(language, corpus.languages)] += share
         weights = replace(weights, shares=shares)
 
-    exclude = [*(rules.lacking(corpus, array) for array in spec.arrays), *spec.exclude]
+    exclude = [*rules.unusable(corpus, spec.arrays), *spec.exclude]
     group_of, group_names = _groups(corpus, weights.by) if weights else (np.zeros(0, int), ())
     if weights and weights.shares is not None:
         zero = np.array([weights.shares.get(group) == 0 for group in group_names])

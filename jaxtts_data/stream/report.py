@@ -1,21 +1,17 @@
 """What is known of a stream before training: its buckets, padding and exclusions."""
 
 import dataclasses
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import as_lines, counted, some_of, table
-from jaxtts_data.plan.buckets import outliers
+from jaxtts_data.display.markup import styled
 from jaxtts_data.spec.contract import Axis, Rule
-from jaxtts_data.stream.planning import Plan, explain, explained
+from jaxtts_data.stream.planning import explain
+from jaxtts_data.stream.report_html import bucket_table, report_html
 
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
-_MOST_GROUPS = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,17 +45,18 @@ class Report:
     shares: dict[str, float]
     outliers: dict[str, list[str]]
     notes: list[str]
-    _rules: dict[str, Rule] = field(compare=False)
-    _reasons: list[str] = field(compare=False)
-    _main_axis: Axis = field(compare=False)
+    # What follows serves the methods below, and is no part of the public interface.
+    rules: dict[str, Rule] = field(compare=False)
+    reasons: list[str] = field(compare=False)
+    main_axis: Axis = field(compare=False)
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
-        if reason not in self._rules:
-            if reason in self._reasons:
+        if reason not in self.rules:
+            if reason in self.reasons:
                 return []
-            raise OptionError(f"There is no reason {reason!r}, only {some_of(self._reasons, 30)}.")
-        rule = self._rules[reason]
+            raise OptionError(f"There is no reason {reason!r}, only {some_of(self.reasons, 30)}.")
+        rule = self.rules[reason]
         assert rule.corpus is not None
         return list(rule.corpus.column("id").filter(rule.mask).to_pylist())
 
@@ -75,7 +72,7 @@ class Report:
             f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
             f"{counted(len(self.buckets), 'shape')}, {length}",
             "",
-            *table(self._bucket_rows()).splitlines(),
+            *table(bucket_table(self)).splitlines(),
         ]
         if self.padding_by_shapes:
             rows = [["shapes", *(f"{axis} padding" for axis in self.padding)]]
@@ -86,7 +83,7 @@ class Report:
             if counts:
                 lines += ["", f"{title}:"]
             for reason, count in counts.items():
-                rule = self._rules[reason]
+                rule = self.rules[reason]
                 lines.append(f"  {reason}: {explain(rule, count)}")
         if self.shares:
             shares = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in self.shares.items())
@@ -96,145 +93,4 @@ class Report:
         return as_lines(lines)
 
     def _repr_html_(self) -> str:
-        from jaxtts_data.stream.report_html import report_html
-
-        return report_html(self)._repr_html_()
-
-    def _bucket_rows(self) -> list[list[str]]:
-        """A header, a row for each bucket, and a total."""
-        axes = list(self.padding)
-        rows = [["rows", *axes, "records", "steps", *(f"{axis} padding" for axis in axes)]]
-        for bucket in self.buckets:
-            sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
-            shares = [bucket["share"], *bucket["padding"].values()]
-            rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
-        totals = (f"{x:.1%}" for x in (1, *self.padding.values()))
-        return [*rows, ["all", *("" for _ in axes), f"{self.eligible:,}", *totals]]
-
-
-def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> Report:
-    schedule, corpus = plan.schedule, plan.corpus
-    members = np.flatnonzero(plan.bucket_of >= 0)
-    bucket_of = plan.bucket_of[members]
-    mass, shares = np.ones(len(members)), {}
-    if plan.groups:
-        group_of = plan.groups.of_record[members]
-        mass = plan.groups.record_mass[group_of].astype(float)
-        totals = np.bincount(group_of, mass) / mass.sum()
-        largest = np.argsort(-totals, kind="stable")[:_MOST_GROUPS]
-        shares = {plan.group_names[g]: float(totals[g]) for g in largest if totals[g]}
-
-    real, room, far = {}, {}, {}
-    for name, axis in plan.spec.axes.items():
-        lengths = np.asarray(axis.lengths)[members]
-        widths = np.array([bucket.widths[name] for bucket in plan.buckets])
-        typical = lengths if axis.typical is None else axis.typical[members]
-        real[name] = np.bincount(bucket_of, mass * np.minimum(typical, widths[bucket_of]))
-        room[name] = np.bincount(bucket_of, mass) * widths
-        if axis.width is None and len(found := outliers(lengths, plan.buckets[-1].rows)):
-            far[name] = members[found]
-
-    main = next(iter(plan.spec.axes.values()))
-    ids = {axis: corpus.column("id").take(found).to_pylist() for axis, found in far.items()}
-    excluded = _by_reason(plan.excluded)
-    others = _by_reason(
-        rule if rule.corpus else dataclasses.replace(rule, mask=rule.mask & (plan.bucket_of >= 0))
-        for rule in plan.spec.count
-    )
-    rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
-    spare = 0 if schedule.epochs is None else rows - schedule.epochs * len(members)
-    return Report(
-        recipe=type(plan.recipe).__name__,
-        records=len(corpus),
-        eligible=len(members),
-        steps=None if schedule.epochs is None else schedule.steps,
-        filler_rows=spare * plan.spec.examples_per_record,
-        buckets=[
-            {
-                "rows": plan.rows(n),
-                "widths": dict(bucket.widths),
-                "records": len(schedule.decks[n].members),
-                "share": schedule.rates[n] / sum(schedule.rates),
-                "padding": {axis: float(1 - real[axis][n] / room[axis][n]) for axis in real},
-            }
-            for n, bucket in enumerate(plan.buckets)
-        ],
-        padding={axis: float(1 - real[axis].sum() / room[axis].sum()) for axis in real},
-        padding_by_shapes=padding_by_shapes,
-        excluded={reason: int(rule.mask.sum()) for reason, rule in excluded.items()},
-        counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
-        shares=shares,
-        outliers=ids,
-        notes=[
-            *_outlier_notes(plan, far, ids),
-            *_bucket_notes(plan),
-            *_resampling_notes(plan, members),
-        ],
-        _reasons=sorted(
-            {"no_bucket", *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
-        ),
-        _rules={
-            reason: dataclasses.replace(explained(rule), corpus=rule.corpus or corpus)
-            for reason, rule in (excluded | others).items()
-        },
-        _main_axis=Axis(np.asarray(main.lengths)[members], per_second=main.per_second),
-    )
-
-
-def _by_reason(rules: Iterable[Rule]) -> dict[str, Rule]:
-    """The rules that apply to any record, with those of one reason joined."""
-    joined: dict[str, Rule] = {}
-    for rule in rules:
-        if known := joined.get(rule.reason):
-            joined[rule.reason] = dataclasses.replace(known, mask=known.mask | rule.mask)
-        elif rule.mask.any():
-            joined[rule.reason] = rule
-    return joined
-
-
-def _outlier_notes(plan: Plan, far: dict[str, Array], ids: dict[str, list[str]]) -> list[str]:
-    notes = []
-    for axis, found in far.items():
-        notes.append(
-            f"Far more {axis} than in any other record, up to "
-            f"{plan.spec.axes[axis].lengths[found[0]]:,}: {some_of(ids[axis], 5)}. This widens "
-            "the last bucket. Check the data, or leave it out with corpus.select()."
-        )
-    return notes
-
-
-def _bucket_notes(plan: Plan) -> list[str]:
-    notes = [
-        f"The bucket {bucket.widths} holds no record, and is dropped." for bucket in plan.unused
-    ]
-    for bucket, deck in zip(plan.buckets, plan.schedule.decks, strict=True):
-        if len(deck.members) < deck.rows and plan.schedule.epochs != 1:
-            notes.append(
-                f"Records repeat within a batch: the bucket {bucket.widths} has "
-                f"{counted(len(deck.members), 'record')} for {deck.rows} rows. Use smaller batches."
-            )
-    few = [deck for deck in plan.schedule.decks if len(deck.members) < 2 * deck.rows]
-    if few and plan.schedule.epochs != 1:
-        notes.append(
-            f"The same few batches come again and again: {len(few)} of "
-            f"{counted(len(plan.buckets), 'bucket')} hold under two batches of records, so the "
-            "same records meet on every pass. Lower max_shapes or the batch size, or add records."
-        )
-    if plan.groups and any(deck.can_repeat for deck in plan.schedule.decks):
-        notes.append(
-            "A record can repeat within a batch, because some weight groups have few records in "
-            "a bucket for the rows that they get. Fewer shapes make that rarer."
-        )
-    return notes
-
-
-def _resampling_notes(plan: Plan, members: Array) -> list[str]:
-    rate = plan.spec.sample_rate
-    if rate is None or "audio" not in plan.spec.arrays:
-        return []
-    count = int((plan.corpus.column("sample_rate").to_numpy()[members] != rate).sum())
-    note = (
-        f"Resampled to {rate} Hz at every read: {counted(count, 'record')}. That costs about ten "
-        f"times as much as the read. To do it once, convert with --sample-rate {rate}."
-    )
-    return [note] if count else []
+        return styled(report_html(self))

@@ -29,7 +29,7 @@ def report_html(report: "Report") -> Html:
     if report.padding_by_shapes:
         curves = charts.padding_curves(report.padding_by_shapes | {shapes: report.padding}, shapes)
         plots.append(titled("Padding against the number of shapes", curves))
-    header, *rows = report._bucket_rows()
+    header, *rows = bucket_table(report)
     parts = [tiles(figures), columns(*plots)]
     parts.append(titled("Buckets", table(header, rows, range(len(header)))))
     for title, counts in (("Excluded", report.excluded), ("Also counted", report.counted)):
@@ -43,16 +43,28 @@ def report_html(report: "Report") -> Html:
 
 
 def _lengths(report: "Report") -> Html:
-    name, axis = next(iter(report.padding)), report._main_axis
+    name, axis = next(iter(report.padding)), report.main_axis
     edges = [bucket["widths"][name] / (axis.per_second or 1) for bucket in report.buckets]
     unit = "seconds" if axis.per_second else name
     return charts.histogram(axis.lengths / (axis.per_second or 1), unit, edges)
 
 
 def _reason(report: "Report", reason: str, count: int) -> tuple[str, ...]:
-    rule = report._rules[reason]
+    rule = report.rules[reason]
     assert rule.corpus is not None
     ids = [rule.corpus.view.cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
     more = f" and {count - len(ids):,} more" if count > len(ids) else ""
     why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
     return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)
+
+
+def bucket_table(report: "Report") -> list[list[str]]:
+    """A header, a row for each bucket, and a total."""
+    axes = list(report.padding)
+    rows = [["rows", *axes, "records", "steps", *(f"{axis} padding" for axis in axes)]]
+    for bucket in report.buckets:
+        sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
+        shares = [bucket["share"], *bucket["padding"].values()]
+        rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
+    totals = (f"{x:.1%}" for x in (1, *report.padding.values()))
+    return [*rows, ["all", *("" for _ in axes), f"{report.eligible:,}", *totals]]

@@ -112,7 +112,9 @@ class _Table:
         if fingerprint:
             # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
             # installing one must not keep a run in English from resuming.
-            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, romanisers.versions())
+            # Nor is `legacy_refusals`, which exists to keep a stored run's fingerprint.
+            outside = (romanisers.versions(), getattr(adapter.tokenizer, "legacy_refusals", False))
+            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside)
             self.path = cache_folder() / f"tokens-{name[:32]}.arrow"
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):

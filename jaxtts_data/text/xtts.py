@@ -72,8 +72,7 @@ class XTTSTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        name = "xtts-legacy" if self.legacy_refusals else "xtts"
-        return f"{name}-{_CLEANING_VERSION}-{spelling.version()}-{self._vocabulary.digest}"
+        return f"xtts-{_CLEANING_VERSION}-{spelling.version()}-{self._vocabulary.digest}"
 
     def clean(self, text: str, language: str, /) -> str:
         """Returns the text as the vocabulary sees it: lower case, with numbers in words."""

@@ -21,7 +21,7 @@ RECIPE = jd.recipes.TextToSpeech()
 
 
 def join(index, count, port):
-    from jax._src.lib import _jax
+    from jax._src.lib import _jax  # noqa: PLC2701 (nothing public keeps gloo on this machine)
 
     # JAX has no option for the address that gloo listens on.
     gloo = _jax.make_gloo_tcp_collectives

@@ -94,3 +94,7 @@ def test_it_refuses_what_the_first_release_did(path, language, text):
 def test_other_texts_keep_their_ids(path, language, text):
     ids = XTTSTokenizer(path, legacy_refusals=True).encode(text, language)
     assert ids == XTTSTokenizer(path).encode(text, language)
+
+
+def test_the_fingerprint_that_a_users_recipe_may_hold_is_kept(path):
+    assert XTTSTokenizer(path, legacy_refusals=True).fingerprint == XTTSTokenizer(path).fingerprint

@@ -1,0 +1,1 @@
+"""The built-in extractors, and the pieces to write your own with."""
