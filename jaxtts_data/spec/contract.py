@@ -99,7 +99,8 @@ class Spec:
         prepare: A step without draws between reading a record and `example`.
         cache_bytes: How many bytes of prepared records each process may keep.
         examples_per_record: How many adjacent rows one read of a record fills.
-        weights: What `weights="auto"` means on an endless training stream.
+        weights: What `weights="auto"` means on an endless training stream: a name such as
+            "language", or a number for each record, in proportion to which it is drawn.
         depends_on: Hashes of whatever else decides the examples, such as token ids, by name.
     """
 
@@ -114,7 +115,7 @@ class Spec:
     prepare: Callable[[Example], Example] | None = None
     cache_bytes: int = 0
     examples_per_record: int = 1
-    weights: str | None = None
+    weights: str | Array | None = None
     depends_on: Mapping[str, str] = field(default_factory=dict)
 
 

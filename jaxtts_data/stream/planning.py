@@ -12,6 +12,7 @@ from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.buckets import Bucket, assign, sizes
+from jaxtts_data.plan.masses import group_by_mass
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
 from jaxtts_data.spec import rules
@@ -83,8 +84,10 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     spec = spec or recipe.spec(corpus)
     _check_spec(name, spec, len(corpus))
     train = bool(getattr(recipe, "train", True))
+    masses = None
     if weights == "auto":
-        weights = spec.weights if train and epochs is None else None
+        own = spec.weights if train and epochs is None else None
+        masses, weights = (own, None) if isinstance(own, np.ndarray) else (None, own)
     if isinstance(weights, str):
         weights = Weights(weights)
     if weights and weights.by == "language" and weights.shares:
@@ -119,6 +122,8 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         if not used.any():
             raise OptionError(rules.nothing_fits(name, excluded))
         groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
+    if masses is not None:
+        groups, group_names = group_by_mass(masses, bucket_of >= 0)
 
     kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
     return Plan(
