@@ -52,9 +52,8 @@ class Choice:
 
     @property
     def may_leave_audio(self) -> bool:
-        """Whether SRC is a folder with audio, and the reader takes only what something lists."""
-        takes_all = self.match.inputs == (self.source.path,) and self.format in ("audio", "dlas")
-        return self.source.survey.clips > 0 and not takes_all
+        """Whether the reader takes only what something lists, and so may leave clips or text."""
+        return self.match.inputs != (self.source.path,) or self.format not in ("audio", "dlas")
 
     @property
     def warnings(self) -> list[str]:
@@ -63,7 +62,10 @@ class Choice:
             return []
         advice = "If they hold transcripts that you want, pass one as SRC"
         if self.match.rank == GUESS:
-            advice += ", or put each clip's text beside it, in a .txt of the same name"
+            advice = (
+                "If they hold transcripts, put each clip's words beside it as plain text (a.txt "
+                "beside a.wav). A list of lines such as wavs/a.wav|The text can be SRC itself"
+            )
         return [f"Not read: {', '.join(self.others)}. {advice}."]
 
     def read(self) -> Iterable[Item]:
@@ -199,7 +201,9 @@ def _check_no_manifest_is_left(source: Source, texts: TextFiles, columns: ListOp
     """Refuses to take the bare audio where a file's lines, or its name, promise transcripts."""
     near = (path for path in texts.all if len(path.parts) - len(source.path.parts) <= 4)
     by_name = [path for path in near if _MANIFEST_NAME.fullmatch(path.name)]
-    paths = list(dict.fromkeys([*(() if _mostly_pairs(source) else texts.manifests), *by_name]))
+    paths = list(dict.fromkeys([*texts.manifests, *by_name]))
+    if _mostly_pairs(source):  # The clips have their text, so it takes both signs.
+        paths = [path for path in by_name if path in texts.manifests]
     if not paths:
         return
     first = paths[0]

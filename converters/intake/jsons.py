@@ -15,7 +15,7 @@ from ..source import Source
 from ..utterance import Rejection
 from . import text
 from .names import column_key
-from .tables import Row
+from .tables import Entry
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DECODER = json.JSONDecoder(strict=False)
@@ -24,7 +24,7 @@ _BETWEEN = re.compile(r"(?:[\s,\ufeff\0\x1a]++|(?:#|//)[^\n]*+\n|```(?:json\w?)?
 _COMMENT = ("#", "//", "```")
 
 
-def json_rows(path: Path, source: Source) -> Generator[Row | Rejection]:
+def json_entries(path: Path, source: Source) -> Generator[Entry | Rejection]:
     """Yields each object of a file, with its keys as `column_key` gives them.
 
     A bad line of JSON Lines is rejected. A bad array is an error, since its entries cannot be told.
@@ -33,7 +33,7 @@ def json_rows(path: Path, source: Source) -> Generator[Row | Rejection]:
     for number, value in _values(path, source):
         where = f"{name}, line {number}"
         if isinstance(value, dict):
-            yield Row({column_key(key): cell for key, cell in value.items()}, path, where)
+            yield Entry({column_key(key): cell for key, cell in value.items()}, path, where)
         else:
             problem = value if isinstance(value, Exception) else f"it is {str(value)[:40]!r}"
             yield Rejection("", "bad_json", where, f"The row is not a JSON object: {problem}.")
@@ -41,7 +41,9 @@ def json_rows(path: Path, source: Source) -> Generator[Row | Rejection]:
 
 def first_objects(path: Path, source: Source) -> list[dict[str, Any]]:
     """The first entries' cells, to recognise a file by. Empty if it is not JSON."""
-    return [row.cells for row in text.glance(path, source, json_rows, 20) if isinstance(row, Row)]
+    return [
+        row.cells for row in text.glance(path, source, json_entries, 20) if isinstance(row, Entry)
+    ]
 
 
 def _values(path: Path, source: Source) -> Iterator[tuple[int, Any]]:

@@ -1,8 +1,9 @@
 """Reading any table or JSON manifest. Without a header, the cells decide the columns' roles."""
 
+import contextlib
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,14 @@ from jaxtts_data.base.errors import InputError, OptionError
 
 from ..options import option
 from ..source import Source
-from ..utterance import Rejection
-from . import jsons, roles
+from ..utterance import RejectedError, Rejection
+from . import jsons, misfits, roles
 from .columns import Columns
-from .names import column_key, is_audio_name
-from .tables import Row, Table, filled_width
+from .names import ROLES, column_key, is_audio_name
+from .paths import Locator, audio_folders
+from .tables import EVIDENCE_LINES, Entry, Table, filled_width
 
-# Roles are judged from this many lines, so that each of a few thousand speakers can repeat.
-_EVIDENCE_LINES = 20_000
+_MEASURED_CLIPS = 200
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def keys_of(path: Path, source: Source, options: ListOptions) -> list[str]:
     return (options.names or table.header or []) if table else []
 
 
-def first_rows(path: Path, source: Source, options: ListOptions) -> list[dict[str, Any]]:
+def first_entries(path: Path, source: Source, options: ListOptions) -> list[dict[str, Any]]:
     """The first JSON objects, or the first lines of a table with a header, as cells by name."""
     if objects := jsons.first_objects(path, source):
         return objects
@@ -67,16 +68,16 @@ def first_rows(path: Path, source: Source, options: ListOptions) -> list[dict[st
     return [dict(zip(table.header, cells, strict=True)) for cells in table.sample]
 
 
-def any_rows(path: Path, source: Source, options: ListOptions) -> Iterator[Row | Rejection]:
+def any_entries(path: Path, source: Source, options: ListOptions) -> Iterator[Entry | Rejection]:
     """The entries of JSON or of a table, whichever the file holds."""
     if jsons.first_objects(path, source):
-        return jsons.json_rows(path, source)
-    return table_rows([path], source, options)
+        return jsons.json_entries(path, source)
+    return table_entries([path], source, options)
 
 
-def table_rows(
+def table_entries(
     paths: Sequence[Path], source: Source, options: ListOptions, *, id_is_audio: bool = False
-) -> Iterator[Row | Rejection]:
+) -> Iterator[Entry | Rejection]:
     """The entries of tables, under the names that the user, the header or the contents give.
 
     With `id_is_audio`, a table without a column of audio names its files by id, as LJSpeech does.
@@ -105,21 +106,25 @@ def _check_count(table: Table, names: list[str]) -> None:
     if table.header or any(filled_width(c) <= len(names) <= len(c) for c in table.cells()):
         return
     columns = _columns(table, _evidence(table))
-    likeliest, _ = roles.name_columns(columns, audio_place(table) or 0)
+    likeliest = _naming(table, columns).names
     raise OptionError(
         f"--columns has {len(names)} names, but {table.source.name(table.path)} has "
         f"{len(columns)} columns. {_advice(columns, likeliest)}"
     )
 
 
-def _rows_without_header(table: Table) -> Iterator[Row | Rejection]:
+def _rows_without_header(table: Table) -> Iterator[Entry | Rejection]:
     lines, audio = _evidence(table), audio_place(table) or 0
     separator = table.splitter.separator
     if separator not in ",;" and audio == 0 and _third_cell_is_optional(lines):
         rows = table.rows(["audio", "raw_text", "normalized_text"], optional_last=True)
-        return map(_check_third_cell, rows)
+        return _rejecting(rows, _has_stray_third_cell)
     columns = _columns(table, lines)
-    names, sure = roles.name_columns(columns, audio)
+    names, sure = _naming(table, columns)
+    if not sure and separator not in ",;" and (narrower := _without_stray_cells(columns)):
+        fewer = _naming(table, narrower) if audio < len(narrower) else None
+        if fewer and fewer.sure and fewer.names[-1] == "text":
+            return table.rows(fewer.names)
     quote = ""
     if separator in ",;" and len(columns) > 2:
         # "a.wav,Well, hello" is one text with a comma in it, and not the speaker "Well".
@@ -132,7 +137,40 @@ def _rows_without_header(table: Table) -> Iterator[Row | Rejection]:
             f"{table.source.name(table.path)} has {len(columns)} columns and no header that is "
             f"known, so their roles are unclear. {_advice(columns, names)}{quote}"
         )
-    return table.rows(names)
+    by_name = dict(zip(names, columns, strict=True))
+    rows = table.rows(names)
+    if "speaker" in names:
+        is_odd = misfits.odd_name_test(by_name["speaker"])
+        return _rejecting(rows, lambda cells: is_odd(cells["speaker"]))
+    if "raw_text" in names:
+        cut = sum(map(misfits.is_cut, by_name["raw_text"], by_name["normalized_text"]))
+        if misfits.are_few(cut, len(columns[0])):
+            return _rejecting(rows, lambda c: misfits.is_cut(c["raw_text"], c["normalized_text"]))
+    return rows
+
+
+def _naming(table: Table, columns: list[list[str]]) -> roles.Naming:
+    """Names the columns, with the sizes of the first clips to tell lengths from speakers."""
+    source, audio = table.source.tolerant(), audio_place(table) or 0
+    locator = Locator(source, (source.folder, *audio_folders(source)))
+    sizes = [0] * _MEASURED_CLIPS
+    for n, written in enumerate(columns[audio][:_MEASURED_CLIPS]):
+        with contextlib.suppress(RejectedError):  # Its line is rejected later.
+            sizes[n] = locator.audio(written, table.path.parent).stat().st_size
+    return roles.name_columns(columns, audio, sizes)
+
+
+def _without_stray_cells(columns: list[list[str]]) -> list[list[str]]:
+    """The other lines' columns, if only a few lines fill the last one, and no two alike."""
+    *others, last = columns
+    stray = [cell for cell in last if cell]
+    if (
+        len(others) < 2
+        or len(set(stray)) < len(stray)
+        or not misfits.are_few(len(stray), len(last))
+    ):
+        return []
+    return [[cell for cell, end in zip(cells, last, strict=True) if not end] for cells in others]
 
 
 def _evidence(table: Table) -> list[list[str]]:
@@ -140,7 +178,7 @@ def _evidence(table: Table) -> list[list[str]]:
     lines: list[list[str]] = []
     for cells in table.cells():
         wider = len(cells) > table.splitter.width and any(cells[table.splitter.width :])
-        if len(lines) < _EVIDENCE_LINES * (2 if wider else 1):
+        if len(lines) < EVIDENCE_LINES * (2 if wider else 1):
             lines.append(cells)
     # Lines that name no clip may be an unknown header or comments, and would mislead.
     clips = [] if audio_place(table) is None else [c for c in lines if any(map(is_audio_name, c))]
@@ -158,14 +196,29 @@ def _columns(table: Table, lines: list[list[str]]) -> list[list[str]]:
 
 
 def _advice(columns: list[list[str]], names: list[str]) -> str:
+    """The flags for the likeliest names, and for the other reading of a doubtful column."""
     example = [next(filter(None, cells), "")[:30] for cells in columns]
-    flags = f"--columns {shlex.quote(','.join(names))}"
-    if "text" not in names and "raw_text" not in names:
-        flags += " --text-column none"
-    return (
-        f"Its cells are like {example}. Name them in order, as in {flags} (the roles are audio, "
-        "text, speaker and language; a column of another name is kept as a field)."
+    said = (
+        f"Its cells are like {example}. Name them in order, as in {_flags(names)} (the roles are "
+        "audio, text, speaker and language; a column of another name is kept as a field)."
     )
+    doubtful = [n for n, name in enumerate(names) if name not in ("", "audio", *ROLES["text"])]
+    if not doubtful:
+        return said
+    n = names.index("speaker") if "speaker" in names else doubtful[0]
+    if len(names) == 2:
+        holds, name = "what is spoken", "text"
+    elif "speaker" in names:
+        holds, name = "no speakers", f"column_{n + 1}"
+    else:
+        holds, name = "the speakers", "speaker"
+    other = _flags([*names[:n], name, *names[n + 1 :]])
+    return f"{said} If column {n + 1} holds {holds}, pass {other} instead."
+
+
+def _flags(names: list[str]) -> str:
+    flags = f"--columns {shlex.quote(','.join(names))}"
+    return flags if {"text", "raw_text"} & set(names) else f"{flags} --text-column none"
 
 
 def _third_cell_is_optional(lines: list[list[str]]) -> bool:
@@ -178,11 +231,22 @@ def _third_cell_is_optional(lines: list[list[str]]) -> bool:
     )
 
 
-def _check_third_cell(row: Row | Rejection) -> Row | Rejection:
-    """Rejects `id|Rain came|early`: a text with a separator in it, and no normalised form."""
-    if isinstance(row, Rejection) or not (third := row.cells["normalized_text"]):
-        return row
-    if roles.spells_out(row.cells["raw_text"], third):
-        return row
-    message = f"The row has a third cell that is not its text, normalised: {third[:80]!r}."
-    return Rejection("", "wrong_cell_count", row.where, message)
+def _has_stray_third_cell(cells: dict[str, str]) -> bool:
+    raw, third = cells["raw_text"], cells["normalized_text"]
+    return bool(third) and (not roles.spells_out(raw, third) or misfits.is_cut(raw, third))
+
+
+def _rejecting(
+    rows: Iterator[Entry | Rejection], is_cut: Callable[[dict[str, str]], bool]
+) -> Iterator[Entry | Rejection]:
+    """Rejects lines such as `id|Rain came|early`, whose text the separator has cut in two."""
+    for row in rows:
+        if isinstance(row, Entry) and is_cut(row.cells):
+            message = (
+                "The row's text seems to hold the separator, as its cells are unlike the other "
+                f"rows': {[cell[:40] for cell in row.cells.values()]}. If they are right, name the "
+                "columns with --columns."
+            )
+            yield Rejection("", "wrong_cell_count", row.where, message)
+        else:
+            yield row

@@ -13,7 +13,7 @@ from jaxtts_data.base.errors import InputError
 
 from ..source import Source
 from .names import column_key
-from .tables import Row
+from .tables import Entry
 
 _BATCH_BYTES = 16 << 20
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -36,7 +36,7 @@ def holds_audio(kind: pa.DataType) -> bool:
     return names >= {"bytes", "path"} or names >= {"array", "sampling_rate"}
 
 
-def parquet_rows(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterator[Row]:
+def parquet_entries(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterator[Entry]:
     """Yields entries in which lists of numbers are arrays, and class labels are names.
 
     Columns of bytes are left out and noted, apart from those whose keys are in `keep`.
@@ -58,7 +58,7 @@ def parquet_rows(path: Path, source: Source, keep: Sequence[str] = ()) -> Iterat
                     source.notes[f"unstored_column_{key}"] += len(column)
             for cells in zip(*columns.values(), strict=True):
                 number += 1
-                yield Row(dict(zip(columns, cells, strict=True)), path, f"{name}, row {number}")
+                yield Entry(dict(zip(columns, cells, strict=True)), path, f"{name}, row {number}")
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(
             f"{path} is damaged, cut short or not Parquet ({error}). Copy it again; if it came "

@@ -4,11 +4,12 @@ import re
 import shlex
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxtts_data.base.languages import is_language
 
 from .columns import Columns
+from .misfits import is_phrase, letter_pairs, odd_name_test
 from .names import is_audio_name, without_suffix
 
 Cells = Sequence[str]
@@ -37,22 +38,37 @@ _USUAL_LISTS = (
     ["language", "speaker", "text"],
 )
 _CHINESE = re.compile("[\u4e00-\u9fff]{2}")
-_SPEAKER_NAME = re.compile(r"[^\W\d_]+|(p|s|spk|speaker)[-_ ]?\d+", re.IGNORECASE)
+_LETTER = re.compile(r"[^\W\d_]")
+_NUMBERED_SPEAKER = r"(p|s|spk|speaker)[-_ ]?\d+"
+# A column that never repeats in this many lines holds no speakers.
+_LINES_TO_REPEAT = 50
 
 
-def name_columns(columns: Sequence[Cells], audio: int) -> tuple[list[str], bool]:
+class Naming(NamedTuple):
+    """The likeliest names of a list's columns, and whether to use them without asking."""
+
+    names: list[str]
+    sure: bool
+
+
+def name_columns(columns: Sequence[Cells], audio: int, sizes: Sequence[int] = ()) -> Naming:
     """Names the columns of a list that has no header. An empty column gets the name "".
 
-    Returns:
-        The likeliest names, and whether the evidence is good enough to use them without asking.
+    Args:
+        audio: The index of the column of audio.
+        sizes: The bytes of the first lines' audio files, or 0 for one that is missing.
     """
     if audio == 0 and (usual := _sovits_names(columns)):
-        return usual, True
+        return Naming(usual, True)
     filled = [n for n, cells in enumerate(columns) if n != audio and any(cells)]
+    if len(columns) == 2:
+        other = _only_column(columns[1 - audio]) or f"column_{2 - audio}"
+        return Naming(["audio" if n == audio else other for n in range(2)], other == "text")
     names = {audio: "audio"}
-    if len(columns) == 2 and not (filled and _kind(columns[filled[0]]) in ("file", "duration")):
-        return [names.get(n, "text") for n in range(2)], True
     kinds = {n: kind for n in filled if (kind := _kind(columns[n]))}
+    if len(filled) == 2 and kinds.get(filled[0]) == "gender":
+        del kinds[filled[0]]  # A corpus of two voices often calls them "male" and "female".
+    doubt = False
     if free := [n for n in filled if n not in kinds]:
         text = max(free, key=lambda n: _text_likeness(columns[n]))
         names[text] = "text"
@@ -60,19 +76,23 @@ def name_columns(columns: Sequence[Cells], audio: int) -> tuple[list[str], bool]
             if is_normalised(columns[first], columns[second]):
                 names |= {first: "raw_text", second: "normalized_text"}
                 break
-        speakers = [
-            n
-            for n in free
-            if n not in names and _are_speakers(columns[n], columns[text], columns[audio])
-        ]
-        names |= dict.fromkeys(speakers[:1], "speaker")
+        for n in (n for n in free if n not in names):
+            cells = columns[n]
+            if not _may_be_speakers(cells, columns[text], columns[audio], sizes):
+                continue
+            # Trainers put the speaker before the text. After it, people note anything.
+            mostly_filled = 2 * sum(map(bool, cells)) >= len(cells)
+            plain = (n < text and mostly_filled) or _show_speakers(cells, columns[audio])
+            if plain or (mostly_filled and _most(cells, _LETTER.search)):
+                names[n], doubt = "speaker", not plain
+                break
     # Without a column of speakers, "JP" or "de" could as well be a speaker's initials.
     sure = sorted(names.get(n) or kinds.get(n, "") for n in filled) in _USUAL_LISTS
     for n in filled:
         if n not in names:
             usable = kinds.get(n, "file") not in ("file", *names.values())
             names[n] = kinds[n] if usable else f"column_{n + 1}"
-    return [names.get(n, "") for n in range(len(columns))], sure
+    return Naming([names.get(n, "") for n in range(len(columns))], sure and not doubt)
 
 
 def column_flags(
@@ -166,41 +186,92 @@ def _text_likeness(cells: Cells) -> tuple[bool, ...]:
     )
 
 
-def _are_speakers(cells: Cells, texts: Cells, paths: Cells) -> bool:
-    """Whether a column plainly holds speakers, given the columns of text and of audio."""
-    if _are_sentences(cells) or _counts_something(cells, texts):
+def _only_column(cells: Cells) -> str:
+    """The name for the one column beside the audio, or "" for numbers and files."""
+    filled, kind = [cell for cell in cells if cell], _kind(cells)
+    if not filled:
+        return "text"
+    if kind in ("file", "duration") or _most(filled, str.isdecimal):
+        return kind if kind == "duration" else ""
+    are_names = not _are_sentences(filled) and not _most(filled, _is_spoken)
+    return (kind or "speaker") if are_names and len(filled) >= 3 and _repeats(filled) else "text"
+
+
+def _is_spoken(cell: str) -> bool:
+    """Whether a cell is several words, or is too long for a name in a script without spaces."""
+    return is_phrase(cell) or (len(cell) > 4 and _has_no_case(cell))
+
+
+def _has_no_case(cell: str) -> bool:
+    return not cell.isascii() and cell.lower() == cell.upper()
+
+
+def _may_be_speakers(cells: Cells, texts: Cells, paths: Cells, sizes: Sequence[int]) -> bool:
+    """Whether a column holds names, and nothing shows that they are not the speakers'."""
+    is_odd = odd_name_test(cells)
+    cells = ["" if is_odd(cell) else cell for cell in cells]
+    if _are_sentences(cells) or _counts_something(cells, texts) or _tracks(cells, sizes):
         return False
     one_for_each_text = len(set(texts)) <= len(set(cells))
     if one_for_each_text and (not _are_sentences(texts) or _most(texts, _PHONES.search)):
         return False  # Either column could be the text.
+    if _repeats(texts) and 2 < len(set(texts)) == len(set(cells)) == len(
+        set(zip(cells, texts, strict=True))
+    ):
+        return False  # It numbers the sentences, which several people read.
     if _repeats(cells) or all(map(_is_part_of_path, cells, paths)):
         return True
-    # A list of a few lines has no room to repeat a speaker, so the names must look like names.
-    if any(
-        cell.lower() in _words(text) | {_stem(path)}
+    # A short list has no room to repeat a speaker, so the names must look like names.
+    if _most(cells, _has_no_case):
+        return False  # Without letter case or spaces, a sentence in Chinese looks like one name.
+    echoes = sum(
+        cell.lower() == _stem(path) or bool(_words(cell) & _words(text))
         for cell, text, path in zip(cells, texts, paths, strict=True)
-    ):
+    )
+    return 2 * echoes < len(cells) and not _numbers_the_lines(cells)
+
+
+def _show_speakers(cells: Cells, paths: Cells) -> bool:
+    """Whether names are part of their clips' paths, or are small ids from 0, as StyleTTS's are."""
+    is_odd = odd_name_test(cells)
+    named = [(c, path) for c, path in zip(cells, paths, strict=True) if c and not is_odd(c)]
+    are_ids = "0" in cells and "" not in cells and _all([c for c, _ in named], r"\d{1,3}")
+    return are_ids or all(_is_part_of_path(cell, path) for cell, path in named)
+
+
+def _numbers_the_lines(cells: Cells) -> bool:
+    """Whether each line has a cell of its own: 1, 2, 3, or utt0, utt1, utt2, or very many."""
+    if len(set(cells)) < len(cells) or len(cells) <= 2:
         return False
-    if len(cells) <= 2 and _all(cells, r"\d"):
+    if len(cells) >= _LINES_TO_REPEAT:
         return True
-    # Without letter case or spaces, a sentence in Chinese looks like one name.
-    names = (_SPEAKER_NAME.fullmatch(cell) and cell.lower() != cell.upper() for cell in cells)
-    return len(cells) <= 6 and all(names)
+    digits = [re.sub(r"[^0-9]", "", cell)[-12:] for cell in cells]
+    steps = {int(number or -9) - place for place, number in enumerate(digits)}
+    return steps in ({0}, {1}) and not _all(cells, _NUMBERED_SPEAKER)
 
 
 def _counts_something(cells: Cells, texts: Cells) -> bool:
-    """Whether a column counts something of its clip, such as characters, words or frames."""
+    """Whether a column counts its texts' characters or words, or grows with them."""
     if not _all(cells, r"[0-9]{1,12}"):
         return False
     pairs = [(int(cell), text) for cell, text in zip(cells, texts, strict=True) if cell]
     if all(n == len(text) for n, text in pairs):
         return True
-    numbers, lengths = [n for n, _ in pairs], [len(text) for _, text in pairs]
     if len(pairs) > 2 and all(n == len(text.split()) for n, text in pairs):
         return True
+    return _tracks(cells, [len(text) for text in texts])
+
+
+def _tracks(cells: Cells, lengths: Sequence[int]) -> bool:
+    """Whether a column's numbers grow with these lengths. The fewer lines, the closer they must."""
+    if not _all(cells, r"[0-9]{1,12}"):
+        return False
+    pairs = [(int(cell), n) for cell, n in zip(cells, lengths, strict=False) if cell and n]
+    numbers, lengths = [number for number, _ in pairs], [n for _, n in pairs]
     if len(set(numbers)) < 3 or len(set(lengths)) < 2:
         return False
-    return statistics.correlation(numbers, lengths) > (0.6 if len(pairs) >= 20 else 0.9)
+    enough = 0.6 if len(pairs) >= 20 else 0.85 if len(pairs) >= 8 else 0.95
+    return statistics.correlation(numbers, lengths) > enough
 
 
 def _is_part_of_path(cell: str, path: str) -> bool:
@@ -231,7 +302,7 @@ def _are_sentences(cells: Cells) -> bool:
 
 def _overlap(raw: str, normalised: str) -> bool:
     """Whether the shorter shares most of its letter pairs with the longer, and is no mere name."""
-    a, b = ({text[n : n + 2].lower() for n in range(len(text))} for text in (raw, normalised))
+    a, b = letter_pairs(raw), letter_pairs(normalised)
     return 2 * len(a & b) > min(len(a), len(b)) and 3 * min(len(a), len(b)) > max(len(a), len(b))
 
 

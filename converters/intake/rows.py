@@ -17,7 +17,7 @@ from jaxtts_data.base.wording import some_of
 
 from ..idset import IdSet
 from ..options import flag
-from ..source import Source, split_of
+from ..source import Source, split_of, stem
 from ..utterance import Item, RejectedError, Rejection, Span, Utterance, transcribed
 from .axes import Pattern, check_axes, usual_pattern
 from .cells import label, seconds
@@ -25,9 +25,11 @@ from .columns import NONE, Columns
 from .names import field_name
 from .paths import Locator, audio_folders, clean_id, without_suffix
 from .roles import column_flags
-from .tables import Row
+from .sidecars import sidecar_text
+from .survey import Contents
+from .tables import Entry
 
-Rows = Callable[[], Iterable[Row | Rejection]]
+Rows = Callable[[], Iterable[Entry | Rejection]]
 _SAMPLE_ROWS = 32
 
 
@@ -39,7 +41,7 @@ class _Audio(NamedTuple):
     sample_rate: int | None = None
 
 
-class RowReader:
+class EntryReader:
     """Turns entries into utterances.
 
     Columns without a role become fields, or arrays if they name `.npy` files.
@@ -75,32 +77,40 @@ class RowReader:
         self._unused, self._embedded_references, self._row_ids = unused, IdSet(), IdSet()
         self._extra_references: dict[str, Utterance] = {}
         self._has_segments = False
+        self._sidecars = functools.lru_cache(64)(lambda folder: Contents.of(folder).transcripts())
+        self._near = functools.lru_cache(256)(self._first_folder)
 
     def __iter__(self) -> Iterator[Item]:
         rows = iter(self._rows())
         sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-        prepare = self._inspect([row for row in sample if isinstance(row, Row)])
+        prepare = self._inspect([row for row in sample if isinstance(row, Entry)])
         for row, item in self._items(itertools.chain(sample, rows)):
             if isinstance(item, Utterance) and prepare:
                 item = item.replace(prepare=prepare)
-            if isinstance(item, Utterance) and isinstance(row, Row) and "reference" in item.fields:
+            if (
+                isinstance(item, Utterance)
+                and isinstance(row, Entry)
+                and "reference" in item.fields
+            ):
                 yield from self._with_reference(item, row)
             else:
                 yield item
         yield from self._extra_references.values()
         self._locator.count_unused(note=self._unused)
 
-    def _inspect(self, sample: list[Row]) -> Callable[[Utterance], Utterance] | None:
+    def _inspect(self, sample: list[Entry]) -> Callable[[Utterance], Utterance] | None:
         """Checks the columns. Returns a check of the arrays' axes, if there are arrays."""
         keys = dict.fromkeys(key for row in sample for key in row.cells)
         if sample and (role := self._columns.lacking(keys)):
             name = self._named.get(role)
             flags = column_flags([row.cells for row in sample], self._columns)
             example = f" These seem to fit: {flags}" if flags else ""
+            beside = " (a .txt beside a clip is then its text)" if role == "text" else ""
             raise InputError(
                 f"{self._source.name(sample[0].file)} has no column "
                 f"{repr(name) if name else 'for the ' + role}. It has {some_of(keys, 30)}. "
-                f"Name the right one with {flag(role + '_column')}, or pass 'none' to it.{example}"
+                f"Name the right one with {flag(role + '_column')}, or pass 'none' to it{beside}."
+                f"{example}"
             )
         self._has_segments = any(map(self._segmented_file, sample))
         files: dict[str, list[Path]] = {}
@@ -114,7 +124,7 @@ class RowReader:
         }
         return functools.partial(check_axes, patterns) if patterns else None
 
-    def _items(self, rows: Iterable[Row | Rejection]) -> Iterator[tuple[Row | Rejection, Item]]:
+    def _items(self, rows: Iterable[Entry | Rejection]) -> Iterator[tuple[Entry | Rejection, Item]]:
         """Yields each entry with its item.
 
         A column of ids that the user did not choose may number something else, as FLEURS's numbers
@@ -123,7 +133,7 @@ class RowReader:
         ids, clips = IdSet(), IdSet()
         for row in rows:
             item = row if isinstance(row, Rejection) else self._item(row)
-            if isinstance(item, Utterance) and isinstance(row, Row) and self._has_guessed_id(row):
+            if isinstance(item, Utterance) and isinstance(row, Entry) and self._has_guessed_id(row):
                 place = item.audio if isinstance(item.audio, Path) else row.where
                 is_new_clip = clips.add(f"{item.id}\0{place}\0{item.start}")
                 if not ids.add(item.id) and is_new_clip:
@@ -131,21 +141,21 @@ class RowReader:
                     item = item.replace(id=id, notes=(*item.notes, "repeated_id_extended"))
             yield row, item
 
-    def _roles(self, row: Row) -> dict[str, str]:
+    def _roles(self, row: Entry) -> dict[str, str]:
         """The key of the entry's cell for each role. JSON objects may differ in their keys."""
         return self._roles_for_keys(tuple(row.cells))
 
-    def _cell(self, row: Row, role: str) -> Any:
+    def _cell(self, row: Entry, role: str) -> Any:
         return row.cells.get(self._roles(row).get(role, ""))
 
-    def _has_guessed_id(self, row: Row) -> bool:
+    def _has_guessed_id(self, row: Entry) -> bool:
         return "id" not in self._named and "id" in self._roles(row)
 
-    def _clip_name(self, utterance: Utterance, row: Row) -> str:
+    def _clip_name(self, utterance: Utterance, row: Entry) -> str:
         name = self._audio(row, "").name
         return f"{name}_{round(utterance.start * 1000):08d}" if utterance.start else name
 
-    def _item(self, row: Row) -> Item:
+    def _item(self, row: Entry) -> Item:
         roles = self._roles(row)
         cells = {role: row.cells.get(key) for role, key in roles.items()}
         id, cell = "", cells.get("audio")
@@ -178,9 +188,29 @@ class RowReader:
             )
         except RejectedError as error:
             return error.at(id or name_of(cell), row.where)
-        return utterance if self._named.get("text") == NONE else transcribed(utterance)
+        if self._named.get("text") == NONE:
+            return self._with_sidecar(utterance)
+        return transcribed(utterance)
 
-    def _audio(self, row: Row, id: str) -> _Audio:
+    def _with_sidecar(self, utterance: Utterance) -> Utterance:
+        """Gives a whole clip the text beside it. `Coverage` names the files that are no use."""
+        clip = utterance.audio
+        is_whole = not utterance.start and utterance.end is None
+        if (
+            isinstance(clip, Path)
+            and is_whole
+            and (name := self._sidecars(clip.parent).get(clip.name))
+        ):
+            with contextlib.suppress(RejectedError):
+                return utterance.replace(text=sidecar_text(clip.parent / name, self._source))
+        return utterance
+
+    def _first_folder(self, manifest: Path) -> Path:
+        """Where paths start: the manifest's folder or, as in FLEURS, audio/dev/ for dev.tsv."""
+        own = manifest.parent / "audio" / stem(manifest)
+        return own if manifest.parent == self._source.folder and own.is_dir() else manifest.parent
+
+    def _audio(self, row: Entry, id: str) -> _Audio:
         cell = self._cell(row, "audio")
         place = row.where.replace(", ", "/").replace(" ", "_")  # Such as "train.jsonl/line_7".
         if self._named.get("audio") == NONE:
@@ -197,10 +227,10 @@ class RowReader:
                     raise RejectedError("bad_cell", "The audio has samples but no sampling_rate.")
                 return _Audio(cell["array"], name, rate)
             cell = cell.get("path")
-        path = self._locator.audio(label(cell, "audio path"), row.file.parent)
+        path = self._locator.audio(label(cell, "audio path"), self._near(row.file))
         return _Audio(path, id or self._locator.id_of(path))
 
-    def _text(self, row: Row) -> str:
+    def _text(self, row: Entry) -> str:
         """The entry's text. Where a column of normalised text is empty, the raw text is used."""
         text = label(self._cell(row, "text"), "text")
         if not text and "normali" in self._roles(row).get("text", "") and "text" not in self._named:
@@ -208,7 +238,7 @@ class RowReader:
             self._source.notes["raw_text_used"] += bool(text)
         return text
 
-    def _others(self, row: Row, roles: dict[str, str]) -> dict[str, Any]:
+    def _others(self, row: Entry, roles: dict[str, str]) -> dict[str, Any]:
         """The utterance's `arrays` and `fields`: the reference, and all cells without a role."""
         arrays: dict[str, Any] = {}
         fields: dict[str, Any] = {}
@@ -230,10 +260,10 @@ class RowReader:
                 fields[field_name(key)] = value
         return {"arrays": arrays, "fields": fields}
 
-    def _array(self, written: str, row: Row) -> Path:
+    def _array(self, written: str, row: Entry) -> Path:
         return self._locator.find(written, row.file.parent, "missing_array")
 
-    def _with_reference(self, utterance: Utterance, row: Row) -> Iterator[Item]:
+    def _with_reference(self, utterance: Utterance, row: Entry) -> Iterator[Item]:
         """Puts an id in place of the reference. A clip that no entry lists becomes a record."""
         written = utterance.fields["reference"]
         notes = ("reference_clip_added",)
@@ -244,7 +274,7 @@ class RowReader:
                 yield clip.replace(id=id, audio=written)
         elif not (id := self._reference_ids.get(clean_id(written), "")):
             try:
-                path = self._locator.audio(written, row.file.parent)
+                path = self._locator.audio(written, self._near(row.file))
             except RejectedError as error:
                 yield Rejection(utterance.id, "missing_reference", row.where, error.message)
                 return
@@ -263,7 +293,7 @@ class RowReader:
             cell = self._cell(row, "reference")
             with contextlib.suppress(RejectedError):  # It is an id, or its entry will be rejected.
                 wanted.add(clean_id(label(cell, "reference")))
-                wanted.add(self._locator.audio(label(cell, "reference"), row.file.parent))
+                wanted.add(self._locator.audio(label(cell, "reference"), self._near(row.file)))
         ids: dict[str | Path, str] = {}
         for _, item in self._items(self._again()):
             if isinstance(item, Utterance) and self._row_ids.add(item.id):
@@ -272,7 +302,7 @@ class RowReader:
                     ids.setdefault(key, item.id)
         return ids
 
-    def _segmented_file(self, row: Row) -> str:
+    def _segmented_file(self, row: Entry) -> str:
         """The entry's audio path as it is written, if the entry gives a start in it."""
         path, start = self._cell(row, "audio"), self._cell(row, "start")
         starts = isinstance(start, str | float | int) and bool(start)
@@ -293,17 +323,17 @@ class RowReader:
                 cell = self._cell(row, role)
                 cell = cell.get("path") if isinstance(cell, dict) else cell
                 with contextlib.suppress(RejectedError):  # A missing file needs no id.
-                    yield self._locator.audio(label(cell, role), row.file.parent)
+                    yield self._locator.audio(label(cell, role), self._near(row.file))
 
-    def _again(self) -> Iterator[Row]:
+    def _again(self) -> Iterator[Entry]:
         """Another pass over the entries, whose notes are not counted twice."""
         notes = Counter(self._source.notes)
-        yield from (row for row in self._rows() if isinstance(row, Row))
+        yield from (row for row in self._rows() if isinstance(row, Entry))
         self._source.notes.clear()
         self._source.notes.update(notes)
 
 
-def _segment(cells: dict[str, Any], row: Row) -> tuple[float | None, float | None]:
+def _segment(cells: dict[str, Any], row: Entry) -> tuple[float | None, float | None]:
     """The start and the end in seconds. Without an end, a `duration` gives one."""
     start, end = seconds(cells.get("start"), "start"), seconds(cells.get("end"), "end")
     if start is not None and abs(start) > 1e9:

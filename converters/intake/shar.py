@@ -64,7 +64,7 @@ class Shard:
 
     def _values_by_cut(self, path: Path, source: Source) -> dict[str, list[dict[str, Any]]]:
         by_cut: dict[str, list[dict[str, Any]]] = {}
-        for row in jsons.json_rows(path, source):
+        for row in jsons.json_entries(path, source):
             if isinstance(row, Rejection):
                 self.bad_lines.append(row)
             else:

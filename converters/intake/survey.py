@@ -43,7 +43,10 @@ class Contents:
 
     def transcripts(self) -> dict[str, str]:
         """For each clip that has a `.txt` or `.lab` of its name beside it, that file's name."""
-        texts = {m[1]: name for name in self.files if (m := _TRANSCRIPT.fullmatch(folded(name)))}
+        matches = ((_TRANSCRIPT.fullmatch(folded(name)), name) for name in self.files)
+        # The last wins: .normalized.txt over .txt, and that over .lab.
+        ranked = sorted((len(m[2]), m[2], m[1], name) for m, name in matches if m)
+        texts = {stem: name for *_, stem, name in ranked}
         found = (
             (clip, texts.get(folded(without_suffix(clip))) or texts.get(folded(clip)))
             for clip in (self.clips if texts else ())

@@ -1,9 +1,10 @@
 """Delimited text as entries, with its separator, header and quoting found from its content."""
 
+import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,19 @@ from jaxtts_data.base.wording import counted
 
 from ..source import Source
 from ..utterance import Rejection
-from . import text
+from . import misfits, text
 from .names import KNOWN, ROLES, column_key, is_audio_name
 from .quotes import COMMON_IN_TEXT, RARE_IN_TEXT, Splitter
 from .text import Line
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
 _MOST_TITLE_LINES = 20
+# Columns are judged from this many lines, so that each of a few thousand speakers can repeat.
+EVIDENCE_LINES = 20_000
 
 
 @dataclass(frozen=True)
-class Row:
+class Entry:
     """One entry of a manifest: a line of a table, a JSON object, or a record of a Parquet file.
 
     Attributes:
@@ -111,7 +114,7 @@ class Table:
         *,
         quoting: str | None = None,
         optional_last: bool = False,
-    ) -> Iterator[Row | Rejection]:
+    ) -> Iterator[Entry | Rejection]:
         """Yields each entry, or its rejection if it has the wrong number of cells.
 
         Args:
@@ -130,6 +133,7 @@ class Table:
         as_csv = (self.source.intake.quoting or self._quoting(splitter, quoting)) == "csv"
         split = splitter.csv if as_csv else splitter.literal
         name = self._name
+        unshifted = functools.cache(lambda: self._unshifted_test(keys))
         for number, line in self.above:
             if self.header and _is_row(line, splitter):
                 message = "The row is above the header. Move the header to the first line."
@@ -143,10 +147,12 @@ class Table:
             where = f"{name}, line {number}"
             if optional_last and len(cells) == len(keys) - 1:
                 cells.append("")
+            if len(cells) > len(keys) >= filled_width(cells) and unshifted()(cells):
+                del cells[len(keys) :]
             if self.header and cells[0][:1] and self._is_header_again(cells):
                 self.source.notes["repeated_header"] += 1
             elif len(cells) == len(keys):
-                yield Row({k: c for k, c in zip(keys, cells, strict=True) if k}, self.path, where)
+                yield Entry({k: c for k, c in zip(keys, cells, strict=True) if k}, self.path, where)
             elif line.startswith("#"):
                 self.source.notes["comment_line"] += 1
             else:
@@ -160,6 +166,15 @@ class Table:
     def _lines(self) -> Iterator[Line]:
         numbered = text.lines(self.path, self.source, blank=True)
         return (line for line in numbered if line.number >= self.first_line)
+
+    def _unshifted_test(self, keys: list[str]) -> Callable[[Sequence[str]], bool]:
+        regular = (
+            cells
+            for cells in itertools.islice(self.cells(), EVIDENCE_LINES)
+            if len(cells) in (len(keys), self.padded)
+            and filled_width(cells) <= len(keys) <= len(cells)
+        )
+        return misfits.unshifted_test(keys, regular)
 
     def _is_header_again(self, cells: list[str]) -> bool:
         assert self.header is not None
@@ -209,12 +224,23 @@ def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str | None:
-    """A bar or a tab if most lines have one. Otherwise the mark that most often comes first."""
+    """The mark round the audio's name in most lines, or else a bar or a tab if most lines have one.
+
+    Otherwise it is the mark that most often comes first.
+    """
+    for separator in RARE_IN_TEXT + COMMON_IN_TEXT:
+        if 2 * sum(_isolates_clip(line, separator) for line in lines) > len(lines):
+            return separator
     for separator in RARE_IN_TEXT:
         if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
             return separator
     firsts = Counter(match[0] for line in lines if (match := re.search("[|\t,;]", line)))
     return firsts.most_common(1)[0][0] if firsts else None
+
+
+def _isolates_clip(line: str, separator: str) -> bool:
+    cells = [cell.strip(' "') for cell in line.strip().split(separator)]
+    return len(cells) > 1 and any(is_audio_name(c) and not re.search("[|\t,;]", c) for c in cells)
 
 
 def filled_width(cells: Sequence[str]) -> int:

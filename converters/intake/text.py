@@ -180,9 +180,11 @@ def _opened(path: Path, source: Source) -> Iterator[io.TextIOWrapper]:
 
 
 def _encoding(start: bytes, source: Source) -> str:
-    """The Unicode encoding that the first bytes show. `--encoding` overrides all but a BOM."""
+    """The Unicode encoding that the first bytes show. `--encoding` is for the other files."""
     shown = json.detect_encoding(start)
     named = codecs.lookup(source.intake.encoding or shown).name
+    if shown == "utf-8" and not named.startswith("utf") and _is_utf8(start, named):
+        return shown
     # "--encoding utf-16" leaves the byte order to the file.
     return shown if shown in _ENCODINGS_WITH_A_BOM or shown.startswith(named) else named
 
@@ -211,7 +213,8 @@ def _check_decoded(line: str, encoding: str, source: Source, name: str, number: 
     """Raises `EncodingError` if a line was not in the encoding that it was decoded with."""
     if line.isascii() or source.lenient:
         return
-    if not encoding.startswith("utf") and _is_garbled_utf8(line, encoding):
+    is_legacy = not encoding.startswith("utf")
+    if is_legacy and _is_utf8(line.encode(encoding, "surrogateescape"), encoding):
         raise EncodingError(
             f"{name}, line {number} is UTF-8, not {encoding.upper()}. Leave out --encoding or, "
             "if other text needs it, save it all in one encoding."
@@ -221,16 +224,15 @@ def _check_decoded(line: str, encoding: str, source: Source, name: str, number: 
         raise _wrong_encoding(encoding, f"{name}, line {number}", problem, source)
 
 
-def _is_garbled_utf8(text: str, encoding: str) -> bool:
-    """Whether text is UTF-8 that was decoded with a legacy encoding, as "cafÃ©" is."""
+def _is_utf8(data: bytes, encoding: str) -> bool:
+    """Whether bytes that are said to be in a legacy encoding are plainly UTF-8 instead."""
     try:
-        data = text.encode(encoding, "surrogateescape")
-        meant = data.decode()
+        meant = codecs.getincrementaldecoder("utf-8")().decode(data)  # It may end in mid-letter.
     except UnicodeError:
         return False
     # Legacy text can be valid UTF-8 by chance, as "weiß…" is. It then has few characters beyond
     # ASCII and, in a one-byte encoding, no Western letters or punctuation among them.
-    if len(text) == len(data) and _WESTERN.search(meant):
+    if len(data.decode(encoding, "replace")) == len(data) and _WESTERN.search(meant):
         return True
     return sum(not letter.isascii() for letter in meant) >= 8
 

@@ -1,5 +1,6 @@
 """What a reader leaves behind in a folder, and what the user can do about it."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -10,18 +11,19 @@ from jaxtts_data.base.wording import counted, some_of
 
 from ..idset import IdSet
 from ..source import Source
-from ..utterance import Item, Rejection, Span, Tracks
+from ..utterance import Item, RejectedError, Rejection, Span, Tracks
 from . import jsons, lists, roles, tables, text
 from .names import AUDIO_SUFFIXES, is_audio_name, without_suffix
-from .survey import every_folder, folded
+from .survey import Contents, every_folder, folded
 
 _NO_TRANSCRIPTS = re.compile(
     r"(readme|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)(\..*)?|.*\.(np[yz]|pth?"
-    r"|pkl|ckpt|safetensors|h5|bin|png|jpe?g|py|sh|ipynb|log|md5|sha\d*|m3u8?|ini|db|asd|pkf)",
+    r"|pkl|ckpt|safetensors|h5|bin|png|jpe?g|py|sh|ipynb|md5|sha\d*|m3u8?|ini|db|asd|pkf)",
     re.IGNORECASE,
 )
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".pdf", ".parquet", ".zip")
 _TEXT_SUFFIXES = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
+_SEPARATORS = ("|", "\t", ",", ";")
 _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES))
 _CLIP = re.compile(rf"[^|\t,;:=\"'<>/\\]{{1,255}}?(?:{_SUFFIX})\b", re.IGNORECASE)
 _FIRST_WORD = re.compile(r"[\s(\[{\"']*([^\s|,;:=\"']+)")
@@ -58,6 +60,8 @@ class TextFiles:
                     found.append(path)
                 elif path.is_file():
                     head = text.head(path, source)
+                    if name.lower().endswith(".log"):  # A program's log mentions clips too.
+                        head = [line for line in head if _is_entry(line.text, source)]
                     # An empty or damaged manifest must be named too.
                     has_text_suffix = name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES)
                     if head or has_text_suffix:
@@ -87,11 +91,21 @@ def _names_clips(lines: list[str], source: Source) -> bool:
     return by_file >= enough or 2 * by_id >= min(len(lines), source.survey.clips + 1)
 
 
+def _is_entry(line: str, source: Source) -> bool:
+    return line.startswith('{"') or _mark_after_clip(line, source) in _SEPARATORS
+
+
+def _mark_after_clip(line: str, source: Source) -> str:
+    """The character that follows a clip's name at the start of a line, or "" if there is none."""
+    found = re.match(r"""\s*"?([^|\t,;:=~#"]+?)"? *([|\t,;:=~#])""", line[:2000])
+    return found[2] if found and source.survey.has_clip(found[1]) else ""
+
+
 def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
     """Why a file is not understood as a manifest, and what mends that. "" if that is not known."""
     if path.name.lower().endswith(_DOCUMENTS):
         return "Save it as CSV, with a column named audio and one named text."
-    if rows := lists.first_rows(path, source, options):
+    if rows := lists.first_entries(path, source, options):
         flags = roles.column_flags(
             rows, options, lambda cell: is_audio_name(cell) or source.survey.has_clip(cell)
         )
@@ -100,18 +114,20 @@ def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
     if not (head := text.head(path, source)):
         return ""
     line = head[0].text.strip()
-    mark = re.search(rf"(?:{_SUFFIX}) *([^\w\s|,;\"'.<])", line, re.IGNORECASE)
-    if mark and mark[1] != source.intake.separator and line.count(mark[1]) < 4:
-        return f"It starts {line[:100]!r}. Pass --separator {shlex.quote(mark[1])}."
+    after_file = re.search(rf"(?:{_SUFFIX}) *([^\w\s|,;\"'.<])", line, re.IGNORECASE)
+    mark = after_file[1] if after_file else _mark_after_clip(line, source)
+    if mark not in ("", *_SEPARATORS, source.intake.separator) and line.count(mark) < 4:
+        return f"It starts {line[:100]!r}. Pass --separator {shlex.quote(mark)}."
     return ""
 
 
 class Coverage:
-    """Watches which audio files a reader takes, to tell afterwards which it did not."""
+    """Watches which audio and text a reader takes, to tell afterwards what it did not."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._files, self._rejected, self._folders = IdSet(), IdSet(), set[Path]()
+        self._texts = IdSet()
 
     def watch(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
@@ -123,6 +139,7 @@ class Coverage:
                     if isinstance(path := audio.path if isinstance(audio, Span) else audio, Path):
                         self._files.add(without_suffix(str(path)))
                         self._folders.add(path.parent)
+                        self._texts.add(_text_key(path, item.text))
             yield item
 
     def warnings(self) -> list[str]:
@@ -132,7 +149,7 @@ class Coverage:
         spellings: dict[Path, list[Path]] = {}
         for used in self._folders:
             spellings.setdefault(used.resolve(), []).append(used)
-        for folder in every_folder(self._source.path):
+        for folder in every_folder(self._source.path) if self._source.survey.clips else ():
             transcripts, places = folder.transcripts(), spellings.get(folder.path.resolve(), [])
             for clip in transcripts if places else folder.clips:
                 name = without_suffix(clip)
@@ -140,6 +157,12 @@ class Coverage:
                 if not taken and name not in self._rejected:
                     (pairs if clip in transcripts else others).add(folder.path, clip)
         said = []
+        if (sidecars := self._unread_sidecars()).first:
+            said.append(
+                f"Not read: {counted(sidecars.count, 'transcript')} beside clips that were given "
+                f"other text or none, such as {self._source.name(sidecars.first)!r}. "
+                "--format audio, with their folder as SRC, reads such pairs."
+            )
         if pairs.first:
             said.append(
                 f"Not read: {counted(pairs.count, 'audio file')} with a transcript beside each, "
@@ -152,6 +175,24 @@ class Coverage:
                 "pass its folder as SRC, with --append."
             )
         return said
+
+    def _unread_sidecars(self) -> "_Tally":
+        """The text files beside clips that were taken, unless they say what the clip was given."""
+        unread, source = _Tally(), self._source.tolerant()
+        for folder in sorted(filter(os.path.isdir, self._folders)):
+            for clip, name in Contents.of(folder).transcripts().items():
+                if without_suffix(str(folder / clip)) in self._files:
+                    try:
+                        key = _text_key(folder / clip, text.transcript(folder / name, source))
+                    except (RejectedError, text.EncodingError):
+                        key = ""
+                    if key not in self._texts:
+                        unread.add(folder, name)
+        return unread
+
+
+def _text_key(clip: Path, words: str) -> str:
+    return " ".join([without_suffix(str(clip)), *words.split()])
 
 
 @dataclass

@@ -21,9 +21,9 @@ chose it with `--format`, which `source.named` tells. `read` gets `Match.inputs`
 memory. It opens no audio: the pipeline checks that files exist and ids are unique, decodes, and
 writes. It raises `InputError` only if the whole source is unreadable. It has these to work with:
 
-- `intake.text.lines`, `intake.tables.Table` and `intake.jsons.json_rows` read every text file, so
-  that encodings, separators and quotes are handled once. `intake.paths.Locator` finds files and
-  makes ids. `intake.rows.RowReader` does all the rest for lines with named cells.
+- `intake.text.lines`, `intake.tables.Table` and `intake.jsons.json_entries` read every text file,
+  so that encodings, separators and quotes are handled once. `intake.paths.Locator` finds files and
+  makes ids. `intake.rows.EntryReader` does all the rest for lines with named cells.
 - `utterance.transcribed` rejects blank text, in formats that should have text.
 - `Utterance.arrays` may name `.npy` files, and `Utterance.prepare` may load, check and align
   anything else. Both happen in a worker. `prepare` is a module's function or a `functools.partial`

@@ -18,7 +18,7 @@ from ..idset import IdSet
 from ..intake import jsons, text
 from ..intake.cells import label
 from ..intake.paths import clean_id
-from ..intake.tables import Row
+from ..intake.tables import Entry
 from ..options import flag, option
 from ..source import GUESS, LAYOUT, Match, Source, listing, split_of, stem
 from ..utterance import Item, RejectedError, Utterance
@@ -51,7 +51,7 @@ class Options:
 def find(source: Source, options: Options) -> Match | None:
     files = [source.path]
     if source.path.is_dir():
-        datasets = source.listing(source.path)[1]
+        datasets = source.listing(source.path).folders
         files = _split_files(source.path) or [f for d in datasets for f in _split_files(d)]
     keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
     own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]
@@ -73,8 +73,8 @@ def find(source: Source, options: Options) -> Match | None:
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
     reader = _Reader(source, options)
-    rows = (row for path in inputs for row in jsons.json_rows(path, source))
-    items = (reader.item(row) if isinstance(row, Row) else row for row in rows)
+    rows = (row for path in inputs for row in jsons.json_entries(path, source))
+    items = (reader.item(row) if isinstance(row, Entry) else row for row in rows)
     codes = Codes(options.code_axes == "frames_first", options.codebook_size)
     shapes, again = sample(items, functools.partial(code_shape, codes))
     swapped = [found.shape for found in shapes if found.is_swapped]
@@ -101,7 +101,7 @@ class _Reader:
         self._uids, self._qualified_uids = IdSet(), IdSet()
         self._speakers: dict[str, str] = {}
 
-    def item(self, row: Row) -> Item:
+    def item(self, row: Entry) -> Item:
         uid, notes = "", list[str]()
         try:
             uid = clean_id(label(row.cells.get("uid"), "Uid"))
@@ -198,4 +198,4 @@ def _subfolder(source: Source, folder: Path, name: str) -> Path | None:
 
 
 def _folder_names(folder: Path) -> str:
-    return some_of([inner.name for inner in listing(folder)[1]])
+    return some_of([inner.name for inner in listing(folder).folders])

@@ -14,6 +14,7 @@ from jaxtts_data.base.errors import OptionError
 from ..intake import text
 from ..intake.names import is_audio_name
 from ..intake.paths import Locator, clean_id, walk
+from ..intake.sidecars import sidecar_text
 from ..options import option
 from ..source import GUESS, Match, Source, listing
 from ..utterance import Item, RejectedError, Rejection, Utterance, transcribed
@@ -24,7 +25,6 @@ _NEVER_AUDIO = (
     *(".textgrid", ".arrayrecord", ".parquet", ".png", ".jpg", ".py", ".pkl"),
 )
 _AUDIO_START = re.compile(rb"RIF[FX]....WAVE|fLaC|OggS|ID3[\2-\4]|NIST_1A", re.DOTALL)
-_ALIGNMENT = re.compile(r"([\d.]+\s+[\d.]+\s+\S+(\s+|$)){2}")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class _Folder:
     """One folder's files, listed once. A clip's sidecar is the text file of the same name."""
 
     def __init__(self, endings: tuple[str, ...], path: Path) -> None:
-        files = listing(path)[0]
+        files = listing(path).files
         self._by_name = {clean_id(file.name).lower(): file for file in files}
         taken = (
             f for f in files if f.name.lower().endswith(endings or "") and is_audio_name(f.name)
@@ -142,12 +142,9 @@ def _excluded(source: Source, options: Options, locator: Locator) -> set[Path]:
 
 def _with_text(utterance: Utterance, sidecar: Path, source: Source) -> Item:
     try:
-        words = text.transcript(sidecar, source)
+        words = sidecar_text(sidecar, source)
     except RejectedError as error:
         return error.at(utterance.id, utterance.where)
-    if sidecar.suffix.lower() == ".lab" and _ALIGNMENT.match(words):
-        message = f"{sidecar.name} holds times and labels, not a transcript."
-        return Rejection(utterance.id, "not_a_transcript", utterance.where, message)
     return transcribed(utterance.replace(text=words))
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..intake import lists, parquet, trees
 from ..intake.names import column_key
-from ..intake.rows import RowReader
-from ..intake.tables import Row
+from ..intake.rows import EntryReader
+from ..intake.tables import Entry
 from ..source import LAYOUT, Match, Source, split_of
 from ..utterance import Item, Rejection
 
@@ -35,19 +35,19 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
         there = os.path.isdir(inside) and ".." not in names  # noqa: PTH112 (Path's can raise)
         return usual or (source.split_by_place(inside / manifest.name) if there else "")
 
-    def rows() -> Iterator[Row | Rejection]:
+    def rows() -> Iterator[Entry | Rejection]:
         for path in inputs:
             is_parquet = path.suffix.lower() == ".parquet"
             for row in (
-                parquet.parquet_rows(path, source)
+                parquet.parquet_entries(path, source)
                 if is_parquet
-                else lists.any_rows(path, source, options)
+                else lists.any_entries(path, source, options)
             ):
-                if isinstance(row, Row) and not row.cells.get("split"):
+                if isinstance(row, Entry) and not row.cells.get("split"):
                     row.cells["split"] = split(path, str(row.cells.get(key)).rpartition("/")[0])
                 yield row
 
-    return RowReader(source, rows, options.unless_named(audio=key))
+    return EntryReader(source, rows, options.unless_named(audio=key))
 
 
 def _audio_key(path: Path, source: Source, options: Options) -> str:

@@ -16,7 +16,7 @@ from ..intake import jsons, text
 from ..intake.cells import label
 from ..intake.keyed import Lookup
 from ..intake.paths import Locator, clean_id
-from ..intake.tables import Row, Table
+from ..intake.tables import Entry, Table
 from ..options import flag, option
 from ..source import LAYOUT, Match, Source, listing
 from ..utterance import Item, RejectedError, Rejection, Utterance
@@ -47,7 +47,7 @@ def find(source: Source, options: Options) -> Match | None:
     if there + (root / "vocab.txt").is_file() < 3 and not source.named:
         return None
     folder = source.child(root, options.manifest_name)
-    files = listing(folder)[0] if folder and folder.is_dir() else []
+    files = listing(folder).files if folder and folder.is_dir() else []
     manifests = [file for file in files if file.suffix.lower() == ".txt"]
     if source.path.is_dir():
         return Match(tuple(manifests) or (root,), LAYOUT)
@@ -70,7 +70,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     with closing(Lookup(descriptions.name, _entries(inputs, descriptions, source))) as entries:
         reader = _Reader(source, root, entries, tags, phones, t5)
         rows = (row for manifest in inputs for row in _rows(manifest, source))
-        items = (reader.item(row) if isinstance(row, Row) else row for row in rows)
+        items = (reader.item(row) if isinstance(row, Entry) else row for row in rows)
         widths, again = sample(items, lambda utterance: load_t5(utterance).shape[1])
         prepare = Preparer(
             source.intake,
@@ -95,7 +95,8 @@ def _folder(source: Source, root: Path, options: Options, name: str) -> Path:
     if folder is None or not folder.is_dir():
         raise InputError(
             f"{root} has no folder {getattr(options, name)!r}. Its folders are "
-            f"{some_of([f.name for f in listing(root)[1]])}. Name the right one with {flag(name)}."
+            f"{some_of([f.name for f in listing(root).folders])}. "
+            f"Name the right one with {flag(name)}."
         )
     return folder
 
@@ -124,21 +125,21 @@ def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterato
                 "paths. Restore it, or pass another manifest as SRC."
             )
         any_usable, problem = False, ""
-        for row in jsons.json_rows(path, source):
-            id = row.cells.get("segment_id") if isinstance(row, Row) else None
-            if isinstance(row, Row) and isinstance(id, str | int):
+        for row in jsons.json_entries(path, source):
+            id = row.cells.get("segment_id") if isinstance(row, Entry) else None
+            if isinstance(row, Entry) and isinstance(id, str | int):
                 id, any_usable = clean_id(str(id).strip()), True
                 yield f"/{id}", json.dumps(row.cells.get("audio_path"))
                 yield f"{manifest.stem}/{id}", json.dumps([row.cells.get(key) for key in _KEPT])
             else:
                 source.notes["json_entry_without_segment_id"] += 1
                 lacks = f"{row.where}: The entry has no segment_id."
-                problem = problem or (lacks if isinstance(row, Row) else str(row))
+                problem = problem or (lacks if isinstance(row, Entry) else str(row))
         if problem and not any_usable:
             raise InputError(f"{problem} {path} must be one array of objects, as CapSpeech's is.")
 
 
-def _rows(manifest: Path, source: Source) -> Iterator[Row | Rejection]:
+def _rows(manifest: Path, source: Source) -> Iterator[Entry | Rejection]:
     table = Table.sniff(manifest, source, ("segment_id", "tag"), "\t")
     if table is not None:
         if table.splitter.width > 2:
@@ -169,7 +170,7 @@ class _Reader:
         self._audio = Locator(source, (root, root.parent, Path.cwd()))
         self._listed = IdSet()
 
-    def item(self, row: Row) -> Item:
+    def item(self, row: Entry) -> Item:
         id, tag, split = clean_id(row.cells["id"].strip()), row.cells["tag"].strip(), row.file.stem
         try:
             entry = self._entry(id, split)

@@ -100,7 +100,7 @@ class Tags:
     def __init__(self, folder: Path, source: Source) -> None:
         self._folder, self._shared, self._files = folder, source.extras.shared, FeatureFiles(source)
         widths = []
-        for path in [f for f in listing(folder)[0] if f.suffix.lower() == ".npz"][:_SAMPLE_TAGS]:
+        for path in [f for f in listing(folder).files if f.suffix.lower() == ".npz"][:_SAMPLE_TAGS]:
             with contextlib.suppress(RejectedError):  # `store` rejects the clips with this tag.
                 widths.append(len(_vector(path)))
         self._width = statistics.mode(widths) if widths else None

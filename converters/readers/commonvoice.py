@@ -11,8 +11,8 @@ from ..intake import trees
 from ..intake.cells import label
 from ..intake.columns import Columns
 from ..intake.paths import without_suffix
-from ..intake.rows import RowReader
-from ..intake.tables import Row, Table
+from ..intake.rows import EntryReader
+from ..intake.tables import Entry, Table
 from ..options import option
 from ..source import LAYOUT, Match, Source, stem
 from ..utterance import Item, Rejection
@@ -48,7 +48,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
     if absent := set(options.subset) - {stem(path) for path in inputs}:
         raise InputError(f"{source.path} has no table {min(absent)}.tsv. Check --subset.")
     columns = Columns(audio_column="path", text_column="sentence", speaker_column="client_id")
-    return RowReader(
+    return EntryReader(
         source,
         lambda: _rows(source, inputs),
         columns,
@@ -57,7 +57,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
     )
 
 
-def _rows(source: Source, inputs: Sequence[Path]) -> Iterator[Row | Rejection]:
+def _rows(source: Source, inputs: Sequence[Path]) -> Iterator[Entry | Rejection]:
     seen = IdSet()
     for path in inputs:
         table = Table.sniff(path, source)
@@ -67,7 +67,7 @@ def _rows(source: Source, inputs: Sequence[Path]) -> Iterator[Row | Rejection]:
         # Early releases have no column of languages.
         language = path.parent.name if path.parent.parent.name.startswith("cv-corpus") else ""
         for row in table.rows(quoting="none"):
-            if isinstance(row, Row):
+            if isinstance(row, Entry):
                 row.cells["locale"] = row.cells.get("locale") or language
                 clip = label(row.cells["path"], "path").replace("\\", "/").rpartition("/")[2]
                 row.cells.update(id=without_suffix(clip), path=clip and f"clips/{clip}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import lists, tables
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..source import MANIFEST, Match, Source
 from ..utterance import Item
 
@@ -21,4 +21,4 @@ def find(source: Source, options: Options) -> Match | None:
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
     columns = options.unless_named(audio="audio_file", text="text")
-    return RowReader(source, lambda: lists.table_rows(inputs, source, options), columns)
+    return EntryReader(source, lambda: lists.table_entries(inputs, source, options), columns)

@@ -11,7 +11,7 @@ from jaxtts_data.base.errors import InputError, OptionError
 
 from ..intake import jsons, lists, tables
 from ..intake.paths import Locator
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..intake.survey import every_folder
 from ..options import describe, flag, option
 from ..source import LAYOUT, Match, Source
@@ -60,7 +60,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
             return audio.read(source, dataclasses.replace(options, transcripts=wanted), inputs)
         if mode == "voxpopuli":
             columns = options.unless_named(text="raw_text")
-            return RowReader(source, lambda: _voxpopuli_rows(inputs, source, options), columns)
+            return EntryReader(source, lambda: _voxpopuli_rows(inputs, source, options), columns)
         if mode == "mozilla_cv":
             return commonvoice.read(source, commonvoice.Options(), inputs)
         return filelist.read(source, options, inputs)
@@ -119,10 +119,10 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
 
 def _voxpopuli_rows(
     inputs: Sequence[Path], source: Source, options: Options
-) -> Iterator[tables.Row | Rejection]:
+) -> Iterator[tables.Entry | Rejection]:
     """The table's lines, each with the audio path that its id implies."""
     locator = Locator(source, (source.folder,))
-    for row in lists.table_rows(inputs, source, options):
+    for row in lists.table_entries(inputs, source, options):
         if isinstance(row, Rejection):
             yield row
             continue

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..intake import jsons, trees
 from ..intake.columns import Columns
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..source import LAYOUT, Match, Source
 from ..utterance import Item
 
@@ -20,8 +20,8 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    return RowReader(
+    return EntryReader(
         source,
-        lambda: (row for path in inputs for row in jsons.json_rows(path, source)),
+        lambda: (row for path in inputs for row in jsons.json_entries(path, source)),
         options.unless_named(audio="wav"),
     )

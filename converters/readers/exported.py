@@ -9,7 +9,7 @@ from jaxtts_data.base.errors import InputError
 from ..arrays import load_arrays
 from ..intake import jsons, text
 from ..intake.paths import Locator
-from ..intake.tables import Row
+from ..intake.tables import Entry
 from ..source import LAYOUT, Match, Source
 from ..utterance import Item, RejectedError, Rejection, Utterance
 
@@ -41,11 +41,11 @@ def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item
     for name, file in shared.items():
         source.extras.shared.update(load_arrays({name: file}))
     locator = Locator(source, [source.folder])
-    for row in jsons.json_rows(inputs[0], source):
+    for row in jsons.json_entries(inputs[0], source):
         yield row if isinstance(row, Rejection) else _item(row, source, locator)
 
 
-def _item(row: Row, source: Source, locator: Locator) -> Item:
+def _item(row: Entry, source: Source, locator: Locator) -> Item:
     cells, id = row.cells, str(row.cells.get("id", ""))
     try:
         return Utterance(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import lists, tables
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..source import MANIFEST, Match, Source
 from ..utterance import Item
 
@@ -20,4 +20,4 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    return RowReader(source, lambda: lists.table_rows(inputs, source, options), options)
+    return EntryReader(source, lambda: lists.table_entries(inputs, source, options), options)

@@ -17,7 +17,7 @@ from ..intake.cells import label
 from ..intake.keyed import Lookup
 from ..intake.recordings import CommandOptions, Recordings
 from ..intake.splits import are_alternatives, split_in_path
-from ..intake.tables import Row
+from ..intake.tables import Entry
 from ..source import GENERIC, MANIFEST, Match, Source
 from ..utterance import Encoded, Item, RejectedError, Rejection, Tracks, Utterance, transcribed
 
@@ -41,7 +41,7 @@ class _Context:
         cut: The cut that the supervision is in, if any. Its times count from the cut's start.
     """
 
-    row: Row
+    row: Entry
     split: str
     files: Recordings
     recording: Any
@@ -66,7 +66,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     kinds = _by_kind(source, inputs)
     files = Recordings(source, options, source.folder)
     if "supervisions" in kinds:
-        every = _by_kind(source, source.listing(source.folder)[0]).get("recordings", [])
+        every = _by_kind(source, source.listing(source.folder).files).get("recordings", [])
         for path in kinds["supervisions"]:
             twin = path.with_name(path.name.replace("supervisions", "recordings"))
             yield from _supervisions(source, path, [twin] if twin in every else every, files)
@@ -75,7 +75,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
     for path in inputs:
         shard, split = shar.Shard(source, path, field_names(path.parent)), _split(source, path)
         yield from shard.bad_lines
-        for row in jsons.json_rows(path, source):
+        for row in jsons.json_entries(path, source):
             if isinstance(row, Rejection):
                 yield row
             elif "sources" in row.cells:  # A recording, with no supervision.
@@ -131,11 +131,11 @@ def _supervisions(
 ) -> Iterator[Item]:
     if not manifests:
         raise InputError(f"{path} holds supervisions. Put the manifest of recordings beside it.")
-    rows = (row for manifest in manifests for row in jsons.json_rows(manifest, source))
-    pairs = ((str(r.cells.get("id")), json.dumps(r.cells)) for r in rows if isinstance(r, Row))
+    rows = (row for manifest in manifests for row in jsons.json_entries(manifest, source))
+    pairs = ((str(r.cells.get("id")), json.dumps(r.cells)) for r in rows if isinstance(r, Entry))
     used, split = IdSet(), _split(source, path)
     with closing(Lookup(source.name(manifests[0]), pairs)) as recordings:
-        for row in jsons.json_rows(path, source):
+        for row in jsons.json_entries(path, source):
             if isinstance(row, Rejection):
                 yield row
                 continue

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..intake import lists, tables
 from ..intake.paths import Locator, audio_folders
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..source import MANIFEST, Match, Source, stem
 from ..utterance import Item, RejectedError
 
@@ -32,9 +32,9 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    return RowReader(
+    return EntryReader(
         source,
-        lambda: lists.table_rows(inputs, source, options, id_is_audio=True),
+        lambda: lists.table_entries(inputs, source, options, id_is_audio=True),
         options,
         bases=_bases(source),
     )

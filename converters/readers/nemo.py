@@ -16,9 +16,9 @@ from ..idset import IdSet
 from ..intake import jsons, tars, trees
 from ..intake.columns import Columns
 from ..intake.paths import without_suffix
-from ..intake.rows import RowReader, name_of
+from ..intake.rows import EntryReader, name_of
 from ..intake.splits import are_alternatives, split_in_path
-from ..intake.tables import Row
+from ..intake.tables import Entry
 from ..source import GENERIC, MANIFEST, Match, Source
 from ..utterance import Item, RejectedError, Rejection, Span
 
@@ -36,13 +36,13 @@ def find(source: Source, options: Options) -> Match | None:
     # The tars are inputs too. Otherwise the summary would name them as files that were not read.
     folders = {path.parent for path in match.inputs if source.path.is_dir()}
     folders |= {folder.parent for folder in folders if folder.name == _SHARD_MANIFESTS_FOLDER}
-    files = [file for folder in sorted(folders) for file in source.listing(folder)[0]]
+    files = [file for folder in sorted(folders) for file in source.listing(folder).files]
     read = [file for file in files or source.files if _TAR.fullmatch(file.name)]
     return dataclasses.replace(match, inputs=(*match.inputs, *read))
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    return RowReader(
+    return EntryReader(
         source,
         _Manifests(source, [path for path in inputs if not _TAR.fullmatch(path.name)]).rows,
         options.unless_named(audio="audio_filepath"),
@@ -83,12 +83,14 @@ def _tarred_manifests(source: Source, folder: Path) -> tuple[Path, ...]:
     # When a set is extended, the manifest with the next version repeats all the earlier lines.
     if versions := _by_number(source, folder, _WHOLE_MANIFEST):
         return versions[-1:]
-    named = [f for f in (folder, *source.listing(folder)[1]) if f.name == _SHARD_MANIFESTS_FOLDER]
+    named = [
+        f for f in (folder, *source.listing(folder).folders) if f.name == _SHARD_MANIFESTS_FOLDER
+    ]
     return _by_number(source, named[0], _SHARD_MANIFEST) if named else ()
 
 
 def _by_number(source: Source, folder: Path, pattern: re.Pattern[str]) -> tuple[Path, ...]:
-    matches = ((pattern.fullmatch(path.name), path) for path in source.listing(folder)[0])
+    matches = ((pattern.fullmatch(path.name), path) for path in source.listing(folder).files)
     return tuple(path for _, path in sorted((int(m[1] or 0), path) for m, path in matches if m))
 
 
@@ -105,9 +107,9 @@ class _Manifests:
         self._tar_folder = functools.lru_cache(8)(self._find_tar_folder)
         self._member_counts: dict[Path, int] = {}
 
-    def rows(self) -> Iterator[Row | Rejection]:
+    def rows(self) -> Iterator[Entry | Rejection]:
         listed, listed_count = IdSet(), 0
-        for row in self._json_rows(self._source):
+        for row in self._json_entries(self._source):
             if isinstance(row, Rejection):
                 yield row
                 continue
@@ -124,15 +126,17 @@ class _Manifests:
         unlisted = sum(self._member_counts.values()) - listed_count
         self._source.notes["audio_without_transcript"] += unlisted
 
-    def _json_rows(self, source: Source) -> Iterator[Row | Rejection]:
+    def _json_entries(self, source: Source) -> Iterator[Entry | Rejection]:
         """If SRC is one tar, the lines for the other tars are left out."""
         only = _TAR.fullmatch(source.path.name)
         for path in self._paths:
-            for row in jsons.json_rows(path, source):
-                if not (only and isinstance(row, Row)) or row.cells.get("shard_id") == int(only[1]):
+            for row in jsons.json_entries(path, source):
+                if not (only and isinstance(row, Entry)) or row.cells.get("shard_id") == int(
+                    only[1]
+                ):
                     yield row
 
-    def _attach_audio(self, row: Row) -> Span | None:
+    def _attach_audio(self, row: Entry) -> Span | None:
         """Replaces the line's audio path with its tar member, and returns that, if it has one."""
         cells = row.cells
         if not isinstance(cells.get("shard_id"), int):
@@ -192,8 +196,8 @@ class _Manifests:
         keys = IdSet()
         uncounted = dataclasses.replace(self._source, extras=Extras())
         for path in self._paths:
-            for row in jsons.json_rows(path, uncounted):
-                if isinstance(row, Row) and row.cells.get("offset"):
+            for row in jsons.json_entries(path, uncounted):
+                if isinstance(row, Entry) and row.cells.get("offset"):
                     keys.add(_recording_key(str(row.cells.get("audio_filepath"))))
         return keys
 

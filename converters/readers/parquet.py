@@ -10,8 +10,8 @@ from ..idset import IdSet
 from ..intake import parquet, trees
 from ..intake.columns import Columns
 from ..intake.names import column_key
-from ..intake.rows import RowReader, name_of
-from ..intake.tables import Row
+from ..intake.rows import EntryReader, name_of
+from ..intake.tables import Entry
 from ..source import GUESS, MANIFEST, Match, Source, split_of
 from ..utterance import Item
 
@@ -35,17 +35,17 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
     roles = columns.roles(map(column_key, schema.names) if schema else ())
     audio = roles.get("audio", "")
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[Entry]:
         names = IdSet()
         for path in inputs:
-            for row in parquet.parquet_rows(path, source, (audio, roles.get("reference", ""))):
+            for row in parquet.parquet_entries(path, source, (audio, roles.get("reference", ""))):
                 # Hugging Face stores a file's name without its folder, so two clips may share it.
                 if isinstance(cell := row.cells.get(audio), dict):
                     name = name_of(cell.get("path"))
                     cell["id"] = name if names.add(name) else ""
                 yield row
 
-    return RowReader(source, rows, columns, split=lambda path: _split(path, source))
+    return EntryReader(source, rows, columns, split=lambda path: _split(path, source))
 
 
 def _with_audio(options: Options, schema: pa.Schema) -> Options:

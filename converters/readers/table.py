@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..intake import jsons, lists, tables
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..source import GENERIC, Match, Source
 from ..utterance import Item
 
@@ -22,8 +22,8 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
-    return RowReader(
+    return EntryReader(
         source,
-        lambda: (row for path in inputs for row in lists.any_rows(path, source, options)),
+        lambda: (row for path in inputs for row in lists.any_entries(path, source, options)),
         options,
     )

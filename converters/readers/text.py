@@ -84,7 +84,11 @@ def _records(
         )
     if others := [key for key in keys if key not in roles.values()]:
         source.notes[f"file_with_other_columns ({some_of(others, 6)})"] += 1
-    rows = jsons.json_rows(file, source) if kind == "json" else parquet.parquet_rows(file, source)
+    rows = (
+        jsons.json_entries(file, source)
+        if kind == "json"
+        else parquet.parquet_entries(file, source)
+    )
     for row in rows:
         id = next(ids)
         if isinstance(row, Rejection):

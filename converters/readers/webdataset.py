@@ -24,9 +24,9 @@ from ..intake import tars, text, trees
 from ..intake.columns import NONE, Columns
 from ..intake.names import column_key, is_audio_name
 from ..intake.paths import clean_id
-from ..intake.rows import RowReader
+from ..intake.rows import EntryReader
 from ..intake.splits import split_in_path
-from ..intake.tables import Row
+from ..intake.tables import Entry
 from ..source import GENERIC, Match, Source
 from ..utterance import Item, RejectedError, Rejection
 
@@ -83,14 +83,14 @@ def find(source: Source, options: Options) -> Match | None:
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
     wanted = options.named.get("audio")
 
-    def rows() -> Iterator[Row | Rejection]:
+    def rows() -> Iterator[Entry | Rejection]:
         keys = IdSet()
         for path in inputs:
             yield from _Shard(path, source, wanted).rows(keys)
 
     audio = NONE if wanted == NONE else "audio"
     columns = Columns(**{**vars(options), "audio_column": audio})
-    return RowReader(source, rows, columns, split=functools.partial(split_in_path, source))
+    return EntryReader(source, rows, columns, split=functools.partial(split_in_path, source))
 
 
 class _Shard:
@@ -105,7 +105,7 @@ class _Shard:
         self._path, self._source, self._wanted = path, source, wanted
         self._name = source.name(path)
 
-    def rows(self, seen: IdSet) -> Iterator[Row | Rejection]:
+    def rows(self, seen: IdSet) -> Iterator[Entry | Rejection]:
         compressed = tars.is_compressed(self._path)
         with tempfile.TemporaryFile() if compressed else self._path.open("rb") as store:
             audio, sidecars, damage = self._first_pass(store, copy=compressed)
@@ -167,7 +167,7 @@ class _Shard:
         own: list[_Sidecar],
         store: IO[bytes],
         repeated: bool,
-    ) -> Row | Rejection:
+    ) -> Entry | Rejection:
         where = f"{self._name}, {audio.name if audio else key}"
         # Many datasets number the keys of each tar from zero, so a repeated key is no duplicate.
         id = clean_id(f"{self._name.rpartition('.tar')[0]}/{key}" if repeated else key)
@@ -188,7 +188,7 @@ class _Shard:
                 cells["audio"] = {"bytes": audio.span or audio.read()}
         except RejectedError as error:
             return error.at(id, where)
-        return Row({"id": id, **cells}, self._path, where)
+        return Entry({"id": id, **cells}, self._path, where)
 
     def _cells(self, field: str, data: bytes, name: str) -> dict[str, Any]:
         """A sidecar's content as cells. `field` is its name after the key, such as "pitch.npy"."""

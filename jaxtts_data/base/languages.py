@@ -37,6 +37,7 @@ _CODES = {
     for spelling in entry.split()
 }
 _TAG = re.compile(r"([a-z]{2,3})((?:[-_][a-z0-9]{2,8})+)")
+_REGION_OR_SCRIPT = re.compile(r"[A-Z]{2}|419|Han[st]|Latn|Cyrl|Arab|Deva|Jpan|Kore|Guru|Mong")
 # In a column without a name, these are more likely people than languages.
 _FIRST_NAMES = frozenset(
     {"ara", "bel", "ben", "cat", "dan", "fin", "kat", "lin", "mal", "mar", "mya", "ori", "ron"}
@@ -58,10 +59,15 @@ def language_code(name: str) -> str:
 
 
 def is_language(name: str) -> bool:
-    """Whether a cell names a language that is known here, with or without a region."""
+    """Whether a cell plainly names a known language, with or without a region or a script.
+
+    "en_female" and "Kaz" do not: they are how speakers are named.
+    """
     language, *subtags = language_code(name).split("-")
-    numbered = any(not subtag.isalpha() for subtag in subtags)  # Such as the speaker "en_001".
-    return language in _CODES and not numbered and name.lower() not in _FIRST_NAMES
+    written_as_name = len(name) == 3 and name.istitle() and language != "en"
+    if written_as_name or name.lower() in _FIRST_NAMES:
+        return False
+    return language in _CODES and all(map(_REGION_OR_SCRIPT.fullmatch, subtags))
 
 
 def _cased(subtag: str) -> str:

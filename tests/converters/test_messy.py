@@ -314,7 +314,7 @@ def test_columns_that_could_be_read_in_two_ways(lines, src):
         (["c0.wav|ann|Hello there.", "c1.wav|bob|Good day."], ["ann", "bob"]),
         (["c0.wav,p225,Hello there.", "c1.wav,p226,Good day."], ["p225", "p226"]),
         (["c0.wav|小明|你好世界", "c1.wav|小明|今天很好"], ["小明", "小明"]),
-        (["c0.wav|yes|3", "c1.wav|stop|3"], ["3", "3"]),
+        (["c0.wav|yes|0", "c1.wav|stop|0"], ["0", "0"]),
     ],
 )
 def test_a_column_that_is_plainly_the_speakers(lines, speakers, src):
@@ -357,17 +357,22 @@ def test_bare_file_names_are_found_in_the_folder_of_audio(folder, lines, src):
 
 def test_a_named_encoding_does_not_garble_utf8(src):
     # The last two are valid UTF-8 by chance.
-    texts = {"café": "cp1252", "naïve": "utf-8-sig", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
+    texts = {"café": "cp1252", "naïve": "utf-8", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
     for number, (text, encoding) in enumerate(texts.items()):
         put(src / f"{number}.wav", noise(number))
         put(src / f"{number}.txt", text.encode(encoding))
     assert column(convert(src, encoding="cp1252")[0], "text") == list(texts)
-    put(src / "1.txt", "naïve")
-    with pytest.raises(jd.InputError, match=r"1\.txt, line 1 is UTF-8, not CP1252.*--encoding"):
-        convert(src, encoding="cp1252")
     put(src / "list.txt", "0.wav|café\n".encode("cp1252") + "1.wav|naïve\n".encode())
     with pytest.raises(jd.InputError, match="line 2 is UTF-8, not CP1252"):
         convert(src, encoding="cp1252")
+
+
+@pytest.mark.parametrize("shift", range(2))
+def test_a_long_utf8_file_under_a_named_encoding(shift, src):
+    text = "a" * shift + "é" * 40_000
+    put(src / "a.wav", noise(0))
+    put(src / "a.txt", text)
+    assert column(convert(src, encoding="cp1252")[0], "text") == [text]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])

@@ -52,6 +52,41 @@ def test_pairs_that_a_manifest_leaves_out_are_reported(src, caplog):
     assert "7 audio files with a transcript beside each, such as 'take1.wav'" in caplog.text
 
 
+@pytest.mark.parametrize("source", ["", "metadata.csv"])
+def test_transcripts_that_a_manifest_overrides_are_reported(source, src):
+    put_pairs(src, 3)
+    put_lines(src / "metadata.csv", ["take0|Take  0.", "take1|Other words.", "take2|And these."])
+    (warning,) = convert(src / source)[1].warnings
+    assert "2 transcripts" in warning
+    assert "'take1.txt'" in warning
+
+
+def test_a_table_without_text_takes_the_text_beside_its_clips(src):
+    put_pairs(src, 3)
+    put(src / "take0.normalized.txt", "Take zero.")
+    put(src / "take2.txt", b"PK\3\4")
+    put_lines(src / "metadata.csv", ["file_name,speaker", *(f"take{n}.wav,ann" for n in range(3))])
+    corpus, summary = convert(src, text_column="none")
+    assert (column(corpus, "text"), corpus.speakers) == (["Take zero.", "Take 1.", ""], ("ann",))
+    assert "1 transcript beside" in str(summary)
+
+
+def test_a_table_about_something_else_does_not_stop_pairs(src):
+    put_pairs(src, 3)
+    put_lines(src / "speakers.csv", ["name,age", "ann,30"])
+    corpus, summary = convert(src)
+    assert (len(corpus), summary.others) == (3, ("speakers.csv",))
+
+
+def test_the_advice_for_transcripts_in_a_folder_of_their_own_works(src):
+    put(src / "wavs/a.wav", noise(0))
+    put(src / "txt/a.txt", "Hello there")
+    assert "a.txt beside a.wav" in str(convert(src)[1])
+    (src / "txt/a.txt").rename(src / "wavs/a.txt")
+    corpus, summary = convert(src)
+    assert (column(corpus, "text"), summary.warnings) == (["Hello there"], ())
+
+
 def test_a_second_corpus_in_the_folder_is_reported(src):
     layouts.librispeech(src, CLIPS[:2])
     layouts.ljspeech(src / "mine", CLIPS)

@@ -35,12 +35,12 @@ def lines(form):
     ]
 
 
-def follow_hint(src, flag):
-    """Converts with what the refusal advises, which must include `flag`."""
+def follow_hint(src, flag, *, instead=False):
+    """Converts as the refusal advises first, or `instead`. The refusal must include `flag`."""
     with pytest.raises(jd.Error, match=flag) as refusal:
         convert(src)
-    message = str(refusal.value)
-    flags = re.findall(r"--(columns|separator|audio-column|text-column) ('.*?'|[\w,]+)", message)
+    message = str(refusal.value).split(" If column ")[instead]
+    flags = re.findall(r"--(columns|separator|audio-column|text-column) ('.*?'|[\w,=:]+)", message)
     options = {name.replace("-", "_"): shlex.split(value)[0] for name, value in flags}
     other_source = re.search(r"Pass (\S+) as SRC", message)
     options |= (
@@ -64,7 +64,10 @@ def follow_hint(src, flag):
         "{a}|{t}|0:0{n}",
         "{a}|{t}|train",
         "{a}|neutral|{t}",
-        "{a}|F|{t}",
+        "{a}|{t}|F",
+        "{a}|{t}|4800",
+        "{a}|{t}|2024-01-02",
+        "c{n}|{t}|2",
         "{a}|JP|{t}",
         "{a}|en_US|{t}",
         "{a}|take number {n}|{t}",
@@ -76,6 +79,145 @@ def test_a_third_column_is_not_taken_for_speakers(form, src):
     put_lines(src / "metadata.txt", lines(form))
     corpus, _ = follow_hint(src, "--columns")
     assert (column(corpus, "text"), corpus.speakers) == (TEXTS, ("",))
+
+
+def put_list(src, form, cells):
+    rows = (form.format(a=f"wavs/c{n}.wav", t=TEXTS[n], x=x) for n, x in enumerate(cells))
+    put_lines(src / "list.txt", rows)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        *([name] * 4 for name in ("my_voice", "en_female", "no_name", "it_user", "Kaz", "Tam")),
+        ["fr_siwis", "de_eva"] * 2,
+        ["M", "F"] * 2,
+        ["male", "female"] * 2,
+        ["p225", "p226", "p227", "p228"],
+        ["19", "8051", "56", "930"],
+        ["ann", "ann", "Mary Ann", "ann"],
+    ],
+)
+def test_a_name_before_the_text_is_the_speaker(names, src):
+    put_list(src, "{a}|{x}|{t}", names)
+    corpus, _ = convert(src)
+    assert (column(corpus, "text"), column(corpus, "speaker")) == (TEXTS, names)
+
+
+@pytest.mark.parametrize("names", [["AM", "JP"] * 2, ["Dr. Smith, J."] * 4, ["1", "2", "3", "4"]])
+def test_the_hint_offers_speakers_where_it_doubts_them(names, src):
+    put_list(src, "{a}|{x}|{t}", names)
+    assert column(follow_hint(src, "the speakers", instead=True)[0], "speaker") == names
+
+
+@pytest.mark.parametrize(
+    ("notes", "instead"),
+    [(["amused", "sleepy"] * 2, True), (["yes", "no"] * 2, True), (["noisy", "", "", ""], None)],
+)
+def test_a_note_after_the_text_is_no_speaker(notes, instead, src):
+    put_list(src, "{a}|{t}|{x}", notes)
+    if instead is None:  # Once, it is taken for a slip. More often, it is a column.
+        assert convert(src)[1].rejected == {"wrong_cell_count": 1}
+        put(src / "list.txt", (src / "list.txt").read_text() * 2)
+    corpus, _ = follow_hint(src, "audio,text,speaker", instead=bool(instead))
+    assert (column(corpus, "text"), corpus.speakers) == (TEXTS, ("",))
+    assert corpus[0]["column_3"] == notes[0]
+
+
+@pytest.mark.parametrize("names", [["0", "1", "1", "0"], ["wavs"] * 4])
+def test_speakers_after_the_text_on_good_evidence(names, src):
+    put_list(src, "{a}|{t}|{x}", names)
+    assert column(convert(src)[0], "speaker") == names
+
+
+@pytest.mark.parametrize("form", ["{a}|{t}|{x}", "{a}|{x}|{t}"])
+def test_numbers_that_track_the_clips_are_no_speakers(form, src):
+    tenths = [2, 0, 1, 2]
+    for n, length in enumerate(tenths):
+        put(src / f"wavs/c{n}.wav", noise(n, 800 + 1600 * length))
+    put_list(src, form, tenths)
+    assert follow_hint(src, "--columns")[0].speakers == ("",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "speakers"), [(["4800", "4807", "512", "96"], [""] * 4), (SPEAKERS, SPEAKERS)]
+)
+@pytest.mark.parametrize("form", ["{a}|{x}", "{a}\t{x}"])
+def test_numbers_or_a_few_names_do_not_hide_the_transcripts(form, cells, speakers, src):
+    put_list(src, form, cells)
+    for n, text in enumerate(TEXTS):
+        put(src / f"wavs/c{n}.txt", text)
+    corpus, summary = follow_hint(src, "--text-column none")
+    assert (column(corpus, "text"), column(corpus, "speaker")) == (TEXTS, speakers)
+    assert summary.warnings == ()
+    corpus, summary = follow_hint(src, "what is spoken", instead=True)
+    assert column(corpus, "text") == cells
+    assert "Not read: 4 transcripts" in str(summary)
+
+
+@pytest.mark.parametrize("texts", [["turn it on", "turn it off"] * 2, ["今天天气很好"] * 4])
+def test_sentences_that_repeat_are_text(texts, src):
+    put_list(src, "{a}|{x}", texts)
+    assert column(convert(src)[0], "text") == texts
+
+
+@pytest.mark.parametrize(
+    "halves", ["She sold|the old boat.", "Well,|I think so.", "水已经，|烧开了。"]
+)
+@pytest.mark.parametrize(
+    "form", ["{a}|{s}|{t}", "{a}|7|{t}", "{a}|{t}|0", "c{n}|{t}|{t}", "{a}|{t}|", "c{n}|{t}|"]
+)
+def test_a_bar_in_a_text_whose_line_has_the_usual_number_of_cells(form, halves, src):
+    rows = lines(form)
+    rows[1] = f"{rows[1].partition('|')[0]}|{halves}"
+    put_lines(src / "metadata.csv", rows)
+    corpus, summary = convert(src)
+    assert column(corpus, "text") == TEXTS[:1] + TEXTS[2:]
+    assert summary.rejected == {"wrong_cell_count": 1}
+
+
+@pytest.mark.parametrize(
+    "pair", ["1984|nineteen eighty-four", "Dr. IV|Doctor the fourth", "5 km|five kilometres"]
+)
+def test_a_text_that_normalising_changes_wholly_is_not_cut(pair, src):
+    put_lines(src / "metadata.csv", [*lines("c{n}|{t}|{t}")[:3], f"c3|{pair}"])
+    assert column(convert(src)[0], "text") == [*TEXTS[:3], pair.split("|")[1]]
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        (["path|text|speaker"], "{a}|{t}|{s}"),
+        (["path|text|speaker|duration|note"], "{a}|{t}|{s}|1.{n}|"),
+        ([], "c{n}|{t}|{t}"),
+        ([], "{a}|{t}|0"),
+    ],
+)
+def test_a_spare_separator_that_shifted_nothing(header, form, src):
+    rows = lines(form)
+    rows[1] += "|"
+    put_lines(src / "metadata.csv", header + rows)
+    assert column(convert(src)[0], "text") == TEXTS
+
+
+def test_half_a_text_does_not_pass_for_a_missing_speaker(src):
+    rows = lines("{a}|{t}|{s}")
+    rows[1] = "wavs/c1.wav|Rain came|early|"
+    put_lines(src / "metadata.csv", ["path|text|speaker", *rows])
+    assert convert(src)[1].rejected == {"wrong_cell_count": 1}
+
+
+def test_the_hint_for_the_tables_of_fleurs(src):
+    for split, first in (("dev", 0), ("train", 9)):
+        rows = []
+        for n, text in enumerate(TEXTS * 2):
+            put(src / f"audio/{split}/{n}.wav", noise(first + n))
+            cells = (n % 4, f"{n}.wav", text, text.lower()[:-1], "t h e | k |", 800 + n, "MALE")
+            rows.append("\t".join(map(str, cells)))
+        put_lines(src / f"{split}.tsv", rows)
+    corpus, _ = follow_hint(src, "--columns")
+    assert column(corpus, "raw_text") == TEXTS * 4
+    assert (column(corpus, "id")[::8], corpus.speakers) == (["dev/0", "train/0"], ("",))
 
 
 def test_single_words_beside_their_phones_are_no_speakers(src):
@@ -107,7 +249,6 @@ def test_speakers_that_repeat_only_late_in_a_list(src):
     [
         "{a}|{s}|JP|{t}",
         "{a}|ja|{s}|{t}",
-        "{a}|{t}|{s}|Japanese",
         "{a}|{s}|JP|{t}|_ k a n _|0 0 1 1 0|1 2 2",
     ],
 )
@@ -121,6 +262,8 @@ def test_lists_with_speakers_and_languages(form, src):
 @pytest.mark.parametrize(
     "form",
     [
+        "{a}|{t}|{s}",
+        "{a}|{t}|{s}|Japanese",
         "{a}|{t}|{s}|happy|1.{n}",
         "{a}|pitch/c{n}.pt|{t}|{s}",
         "c{n}|{s}|{{DH AH0 K EH1 {n}}}|{t}",
@@ -153,7 +296,8 @@ def test_durations_are_no_text(src):
         (["path;text;speaker;;"], "{a};{t};;;"),
         (["path|text|speaker"], "{a}|{t}||"),
         ([], "c{n}|{t}|"),
-        ([], "{a}|{t}|{s}|"),
+        ([], "{a}|{t}|0|"),
+        ([], "c{n}|{t}|{t}|"),
     ],
 )
 def test_a_separator_too_many_before_an_empty_last_cell(header, form, src):
@@ -186,7 +330,7 @@ def test_a_cut_text_is_no_optional_third_cell(src):
 
 
 @pytest.mark.parametrize(
-    "name", ["train.txt.cleaned", "transcripts", "voice.lst", "a.dat", "x.lab"]
+    "name", ["train.txt.cleaned", "recording.log", "transcripts", "voice.lst", "a.dat", "x.lab"]
 )
 @pytest.mark.parametrize("form", ["{a}|{t}", "c{n}\t{t}", '{{"audio": "{a}", "text": "{t}"}}'])
 def test_a_manifest_of_any_name_is_read(name, form, src):
@@ -220,18 +364,14 @@ def test_a_second_copy_of_a_manifest_is_named(src):
             "--audio-column clip --text-column words",
         ),
         ("x.txt", [], "{a}={t}", "--separator ="),
+        ("x.txt", [], "c{n}: {t}", "--separator :"),
         ("lists/all/x.dat", [], "{a}|{t}", "x.dat as SRC"),
         ("a/b/c/d/e/x.tsv", ["clip\ttext\tspeaker"], "../../../../../{a}\t{t}\t{s}", "as SRC"),
     ],
 )
 def test_the_advice_for_a_manifest_that_is_not_understood_works(name, header, form, flag, src):
     put_lines(src / name, header + lines(form))
-    if flag == "--separator =":
-        with pytest.raises(jd.InputError, match=flag):
-            convert(src)
-        corpus, _ = convert(src, separator="=")
-    else:
-        corpus, _ = follow_hint(src, flag)
+    corpus, _ = follow_hint(src, flag)
     assert column(corpus, "text") == TEXTS
 
 

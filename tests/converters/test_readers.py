@@ -67,7 +67,7 @@ def test_a_manifest_or_a_part_can_be_the_source(layout, part, count, src, dst):
         ("c{n}|{text}|", ""),
         ("c{n}|anna|{text}", "anna"),
         ("c{n}.wav|{text}|{text}", ""),
-        ("wavs/c{n}.wav|{text}|3", "3"),
+        ("wavs/c{n}.wav|{text}|0", "0"),
         ("{text}\twavs/c{n}.wav", ""),
     ],
 )
