@@ -16,7 +16,7 @@ from jaxtts_data.store.record import decode, decode_labels
 from jaxtts_data.store.riegeli import Fill
 from jaxtts_data.store.shard_cache import ShardCache
 from jaxtts_data.store.stored_array import StoredArray
-from jaxtts_data.store.table import HEADER, Table
+from jaxtts_data.store.table import HEADER, Place, Table
 
 Check = Callable[[dict[str, Any]], None]
 """Raises `DamageError` unless a whole record is what the index says."""
@@ -62,10 +62,27 @@ class Shard:
     def arrays(self, number: int, names: Collection[str] | None) -> dict[str, Array]:
         """Reads those of the named arrays that a record has. The shard must have a table."""
         table = self._table or self._load_table(number)
-        wanted = table.names if names is None else names
-        found = {name: array for name in wanted if (array := self.find(number, name))}
-        arrays: dict[str, Array] = self.reading(number, _read_together, found)
+        places = {
+            name: place
+            for name in (table.names if names is None else names)
+            if (place := table.place(number, name))
+        }
+        arrays: dict[str, Array] = self.reading(number, self._read_together, table, number, places)
         return arrays
+
+    def _read_together(
+        self, fill: Fill, table: Table, number: int, places: dict[str, Place]
+    ) -> dict[str, Array]:
+        """Reads arrays of one record, in a single read if they lie close together."""
+        arrays = [StoredArray(self, table, number, place) for place in places.values()]
+        if len(arrays) > 1:
+            starts, stops = zip(*map(StoredArray.byte_range, arrays), strict=True)
+            start = min(starts)
+            size = max(stops) - start
+            if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
+                data = riegeli.read(fill, start, size)
+                return {name: x.within(data, start) for name, x in zip(places, arrays, strict=True)}
+        return {name: array.read_from(fill) for name, array in zip(places, arrays, strict=True)}
 
     def record(self, number: int, names: Collection[str] | None, check: Check) -> dict[str, Any]:
         """A record's labels and fields, and all its arrays or the named ones."""
@@ -140,17 +157,6 @@ class Shard:
         if isinstance(error, ReplacedError):
             return ReplacedError(f"{message} Open it again.")
         return CorpusError(f"{message} Check the drive or the connection, and try again.")
-
-
-def _read_together(fill: Fill, arrays: dict[str, StoredArray]) -> dict[str, Array]:
-    """Reads arrays of one record, in a single read if they lie close together."""
-    if len(arrays) > 1:
-        starts, stops = zip(*(array.byte_range() for array in arrays.values()), strict=True)
-        start, size = min(starts), max(stops) - min(starts)
-        if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
-            data = riegeli.read(fill, start, size)
-            return {name: array.within(data, start) for name, array in arrays.items()}
-    return {name: array.read_from(fill) for name, array in arrays.items()}
 
 
 def _decode_unchecked(entry: memoryview) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Making the rows of a batch from the records that the plan gives them."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
@@ -83,21 +82,26 @@ class BatchMaker:
     def _make_row(self, slot: Slots) -> Batch:
         """A batch of one row. With `on_error="mask"`, damage costs it as little as possible."""
         try:
-            if self._mask_damage:
-                with contextlib.suppress(DamageError):
-                    return self._make(slot)
-                outcome = "A row goes without a record that it would have drawn on."
-                return self._make(slot, functools.partial(self._log_once, outcome))
-            return self._make(slot)
+            return self._make_with_stand_ins(slot)
         except DamageError as error:
             if not self._mask_damage or slot.records == [FILLER]:
                 raise error from None
             self._log_once("A row was replaced by filler.", error)
         except Exception as error:
             raise self._naming(slot, error) from error
-        filler = self._make(slot._replace(records=[FILLER]))
+        filler = self._make_with_stand_ins(slot._replace(records=[FILLER]))
         filler["row_flags"] |= RowFlag.UNREADABLE.value
         return filler
+
+    def _make_with_stand_ins(self, slot: Slots) -> Batch:
+        """If damage is masked, a second try lets the recipe do without a damaged prompt clip."""
+        try:
+            return self._make(slot)
+        except DamageError:
+            if not self._mask_damage:
+                raise
+        outcome = "A row goes without a record that it would have drawn on."
+        return self._make(slot, functools.partial(self._log_once, outcome))
 
     def _completed(self, slots: Slots) -> Slots:
         """The slots with a record in the place of `FILLER`, and a key for each."""
@@ -117,7 +121,8 @@ class BatchMaker:
         if bucket not in self._filler_records:
             for position in self._filler_candidates(bucket):
                 try:
-                    self._make(Slots(bucket, [position], [0], [None], np.zeros(1, np.uint64)))
+                    key = np.zeros(1, np.uint64)
+                    self._make_with_stand_ins(Slots(bucket, [position], [0], [None], key))
                     break
                 except DamageError as error:
                     cause = error

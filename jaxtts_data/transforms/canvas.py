@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,9 +102,7 @@ class Canvas:
             if target := self._target(column, values):
                 targets.append(target)
             elif not self._copied_whole(column, values):
-                write = self._writer(column)
-                for row, value in enumerate(read_column(values)):
-                    write(row, value)
+                self._write_each(column, read_column(values))
         write_spans(targets)
 
     def write_filler_values(self, row: int) -> None:
@@ -115,6 +113,19 @@ class Canvas:
 
     def _writer(self, column: _Column) -> Callable[[int, Any], None]:
         return _writer(column, self._arrays[column.key], self._lengths[column.key])
+
+    def _write_each(self, column: _Column, values: Sequence[Any]) -> None:
+        """Pads a value into each row. The usual case is checked once, and not row by row."""
+        out, lengths = self._arrays[column.key], self._lengths[column.key]
+        if not column.large and not column.after and _are_alike(column, values):
+            lengths[:] = [value.shape[-1] for value in values]
+            if _least_length(column) <= min(lengths) and max(lengths) <= out.shape[-1]:
+                for row, value, length in zip(out, values, lengths, strict=True):
+                    row[..., :length] = value
+                return
+        write = self._writer(column)
+        for number, value in enumerate(values):
+            write(number, value)
 
     def _target(self, column: _Column, values: Any) -> Target | None:
         """Where spans of samples go. None for anything that the general writer must check."""
@@ -169,6 +180,16 @@ def _value(example: Mapping[str, Any], key: str) -> Any:
     if key not in example:
         raise InputError(f"The example has no {key!r}. It has {list(example)}.")
     return example[key]
+
+
+def _are_alike(column: _Column, values: Sequence[Any]) -> bool:
+    """Whether these are arrays that differ only in length, and need no conversion but a cast."""
+    if column.field.audio or not column.shape or set(map(type, values)) != {np.ndarray}:
+        return False
+    kinds = {(value.shape[:-1], value.ndim, value.dtype) for value in values}
+    before, rank, dtype = kinds.pop()
+    fits = before == column.before and rank == len(column.shape)
+    return fits and not kinds and np.can_cast(dtype, column.dtype)
 
 
 def _least_length(column: _Column) -> int:

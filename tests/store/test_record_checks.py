@@ -27,7 +27,7 @@ def test_a_shard_of_another_conversion_is_damage(change, tmp_path):
 def test_swapped_shards_of_attached_arrays_are_damage(tmp_path):
     write(tmp_path, [clip(0)])
     for name in ("one", "two"):
-        attach(tmp_path, name, {"clip-0": np.ones(3)})
+        attach(tmp_path, name, {"clip-0": np.full(3, ord(name[0]))})
     first, second = tmp_path.glob("shards/attached-*.arrayrecord")
     data = first.read_bytes()
     first.write_bytes(second.read_bytes())

@@ -1,0 +1,82 @@
+"""A corpus of format 1, as the first release wrote it, is brought to format 2."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.converters import upgrade, verify
+
+from ..converters.corpora import contents
+from ..released.test_released import stream, utterance
+from ..support import as_a_large_job, assert_same, command, flip_bit, python
+
+V1 = Path(__file__).parents[1] / "released/v1"
+KILLED_AT_RENAME = """
+import itertools, os, shutil, sys
+import jaxtts_data as jd
+jd.converters.upgrade
+for last in itertools.count():
+    folder = shutil.copytree(sys.argv[1], f"{sys.argv[2]}/{last}")
+    if (child := os.fork()) == 0:
+        renames = itertools.count()
+        is_last = lambda event: event == "os.rename" and next(renames) == last
+        sys.addaudithook(lambda event, _: is_last(event) and os._exit(9))
+        jd.converters.upgrade(folder)
+        os._exit(0)
+    if os.waitpid(child, 0)[1] == 0:
+        break
+"""
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(V1, tmp_path / "v1") / "corpus"
+
+
+def test_it_changes_no_shard_record_batch_or_fingerprint(old):
+    shards, running = contents(old / "shards"), stream(old.parent, batch_size=2)
+    assert "jaxtts-data upgrade" in str(running.report())
+    assert "is now in format 2: 4 shards got a table" in command("upgrade", old).stdout
+    assert json.loads((old / "manifest.json").read_text())["version"] == 2
+    assert shards.items() < contents(old / "shards").items()
+    assert verify(old).ok
+    for one, other in zip(jd.Corpus(old), jd.Corpus(V1 / "corpus"), strict=True):
+        assert_same(one, other)
+    upgraded = stream(old.parent, batch_size=2)
+    assert upgraded.fingerprint == running.fingerprint
+    assert "upgrade" not in str(upgraded.report())
+    for step in range(8):
+        assert_same(upgraded[step], running[step])
+    before = contents(old)
+    assert "Nothing was changed" in command("upgrade", old).stdout
+    assert contents(old) == before
+
+
+def test_a_corpus_that_was_appended_to_has_old_shards_beside_new_ones(old):
+    jd.converters.write([utterance(7)], old, append=True)
+    before = list(jd.Corpus(old))
+    with as_a_large_job():
+        assert upgrade(old).shards == 4
+    for one, other in zip(jd.Corpus(old), before, strict=True):
+        assert_same(one, other)
+
+
+def test_damage_is_named_and_does_not_get_a_checksum(old):
+    shard = flip_bit(old, b'"id":"clip-5"')
+    with pytest.raises(jd.DamageError, match=f"{shard.name}: record 0 .'clip-5'"):
+        upgrade(old)
+    assert (old / "manifest.json").read_bytes() == (V1 / "corpus/manifest.json").read_bytes()
+
+
+def test_a_kill_at_any_step_leaves_a_whole_corpus_and_the_command_carries_on(old, tmp_path):
+    assert python("-c", KILLED_AT_RENAME, old, tmp_path / "killed").returncode == 0
+    upgrade(old)
+    folders = list(tmp_path.glob("killed/*"))
+    assert len(folders) > 8
+    for folder in folders:
+        assert verify(folder).ok
+        upgrade(folder)
+        assert contents(folder) == contents(old)

@@ -1,0 +1,104 @@
+"""Recipes that draw for the whole batch and read afterwards."""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+
+import jaxtts_data as jd
+from jaxtts_data.recipes import AllRows, Axis, Field, Spec
+
+from ..recipes.cases import CASES
+from ..support import assert_same, clip, write
+
+
+@dataclasses.dataclass(frozen=True)
+class Crops:
+    """One recipe, written in both ways."""
+
+    together: bool
+    length: int = 500
+    train: bool = True
+
+    def spec(self, corpus):
+        def one(record, row):
+            start = row.random.integers(len(record["audio"]))
+            coin = row.random.integers(2, 9, endpoint=True) if start % 2 else 2
+            values = {"coin": coin, "share": row.random.random(), "next": row.pick("a", 7)}
+            return {"audio": record["audio"][start : start + self.length] * 2, **values}
+
+        @AllRows
+        def every(rows):
+            audio = rows.spans()
+            starts = rows.random.integers(audio.lengths)
+            coins = rows.random.integers(2, 9, endpoint=True, where=starts % 2 == 1)
+            values = {"coin": coins, "share": rows.random.random(), "next": rows.pick("a", 7)}
+            return {"audio": audio.crop(starts, self.length).map(lambda x, row: x * 2), **values}
+
+        fields = {"audio": Field((self.length,), pad=-3, lengths="lengths", audio=True)}
+        fields |= {"coin": Field((), "int32"), "share": Field(), "next": Field((), "int32")}
+        axes = {"samples": Axis(np.ones(len(corpus), int), width=1)}
+        return Spec(axes=axes, example=every if self.together else one, fields=fields)
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_it_gives_what_the_same_recipe_gives_row_by_row(corpus, train):
+    one, every = (
+        jd.Batches(corpus, Crops(t, 20_000, train), batch_size=8, epochs=1) for t in (0, 1)
+    )
+    for step in range(len(one)):
+        assert_same(every[step], one[step])
+
+
+def test_a_crop_reads_its_own_blocks_alone(tmp_path, monkeypatch):
+    batches = jd.Batches(write(tmp_path, [clip(0, 60)]), Crops(True), batch_size=8)
+    sizes, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *call: sizes.append(preadv(*call)) or sizes[-1])
+    batches[0]
+    assert len(sizes) == 8
+    assert max(sizes) < 66_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapped:
+    """Builds on a built-in recipe's `example`, as programs for the first release could."""
+
+    recipe: object
+
+    def spec(self, corpus):
+        spec = self.recipe.spec(corpus)
+        return dataclasses.replace(spec, example=lambda record, row: spec.example(record, row))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_built_in_example_can_still_be_called_for_one_row(cases, name):
+    case = cases[name]
+    own, wrapped = (
+        jd.Batches(case.corpus, recipe, batch_size=4)
+        for recipe in (case.recipe, Wrapped(case.recipe))
+    )
+    for step in range(3):
+        assert_same(wrapped[step], own[step])
+
+
+@pytest.mark.parametrize(
+    ("audio", "message"),
+    [
+        (lambda spans: spans, "'audio' has shape .* which does not fit"),
+        (lambda spans: spans.crop(-1, 5), "cannot be negative"),
+        (lambda spans: spans.crop(0, 5).read()[1:], "a value for each"),
+    ],
+)
+def test_slips_are_named(corpus, audio, message):
+    @dataclasses.dataclass(frozen=True)
+    class Slip:
+        def spec(self, corpus):
+            spec = Crops(True).spec(corpus)
+            example = AllRows(lambda rows: {"audio": audio(rows.spans())})
+            return dataclasses.replace(
+                spec, example=example, fields={"audio": spec.fields["audio"]}
+            )
+
+    with pytest.raises(jd.Error, match=f"Slip failed on record .*{message}"):
+        jd.Batches(corpus, Slip(), batch_size=4)[0]
