@@ -20,12 +20,13 @@ from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate, on_disk
 from jaxtts_data.files.location import Claim, Location
 from jaxtts_data.store import columns
-from jaxtts_data.store.attaching import commit_attached, encode_attached
+from jaxtts_data.store.attaching import encode_attached
 from jaxtts_data.store.committing import abandon, claimed, refuse_interrupted_conversion
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
 from jaxtts_data.store.record import check_name
+from jaxtts_data.store.revising import Revision
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk
@@ -113,7 +114,13 @@ def attach(
                     if rejections
                     else f"There is no array to attach as {name!r}."
                 )
-            commit_attached(claim, base, name, shards, np.array(owners), keep=append)
+            revision = Revision(claim, base)
+            if not append:
+                revision.detach_all(name)
+                revision.forget(name)
+            revision.attach(name, shards, np.array(owners))
+            revision.note_given(name, np.array(owners))
+            revision.commit()
         except Error:
             abandon(claim)
             raise

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus.computed import Computed, computed
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.spec.contract import Rule
 from jaxtts_data.text.cache import Tokens
@@ -64,7 +65,30 @@ def lacking(corpus: Corpus, array: str) -> Rule:
 
 def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
     """The rules that follow from a recipe's reading these arrays."""
-    return [lacking(corpus, array) for array in arrays]
+    outputs = computed(corpus.view)
+    return [
+        rule
+        for array in arrays
+        for rule in (
+            _not_computed(corpus, outputs[array]) if array in outputs else [lacking(corpus, array)]
+        )
+    ]
+
+
+def _not_computed(corpus: Corpus, output: Computed) -> list[Rule]:
+    name, command = output.name, output.command
+
+    def first_failure(positions: Array) -> str:
+        first = corpus.select(np.arange(len(corpus)) == positions[0])
+        return "The first is {id!r}: {message}".format(**computed(first.view)[name].failures()[0])
+
+    changed = f"whose {name!r} is stale, since what it was computed from has changed"
+    failed = f"whose {name!r} could not be computed"
+    return [
+        Rule(f"stale_{name}", output.stale, changed, f"Renew it with: {command}"),
+        Rule(f"failed_{name}", output.failed, failed, detail=first_failure),
+        replace(lacking(corpus, name), fix=f"Compute it with: {command}"),
+    ]
 
 
 def own_prompt(alone: Array) -> Rule:

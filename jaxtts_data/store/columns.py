@@ -17,7 +17,10 @@ from jaxtts_data.store.record import LABELS, Record
 ID_HASH = "_id_hash"
 LABEL_HASH = "_label_hash"
 EDITS = "_edits"
-"""A JSON object of the labels and fields that were changed since the record was stored."""
+"""A JSON object of the labels and fields that were changed since the record was stored.
+
+A field that is null there was removed.
+"""
 
 _FIXED = {
     **dict.fromkeys(LABELS, pa.string()),
@@ -42,6 +45,28 @@ def hash_column(array: str) -> str:
 def row_column(array: str) -> str:
     """The column that gives an attached array's place in its own shards."""
     return f"_{array}.row"
+
+
+def of_array(array: str) -> list[str]:
+    """All the columns that an array can have."""
+    public = [f"{array}.{part}" for part in ("shape", "sum", "nonzero")]
+    return [*public, hash_column(array), row_column(array)]
+
+
+def labels_and_fields(schema: pa.Schema) -> list[str]:
+    plain = (name for name in schema.names if name[0] != "_" and "." not in name)
+    return [name for name in plain if name not in ("sample_rate", "num_samples")]
+
+
+def follows_from_record(column: str) -> bool:
+    """Whether `describe_record` gives a column. The others say how a record came to be."""
+    return not column.startswith("_") or column in _FIXED or column.endswith(".hash")
+
+
+def edited(record: dict[str, Any], edits: Mapping[str, Any]) -> dict[str, Any]:
+    """A record as it was stored, with what its `EDITS` say."""
+    removed = {name for name, value in edits.items() if value is None}
+    return {name: value for name, value in (record | dict(edits)).items() if name not in removed}
 
 
 def describe_record(record: Record, arrays: Mapping[str, Array]) -> dict[str, Any]:
@@ -69,8 +94,8 @@ def array_hash(name: str, array: Array, sample_rate: int | None = None) -> int:
 
 def stored_label_hash(values: Mapping[str, Any]) -> int:
     """The label hash of a record that was read back, given all of it but its arrays."""
-    fields = {k: v for k, v in values.items() if k not in LABELS and k != "sample_rate"}
-    # They were stored in sorted order. Sorting again would move keys that were once numbers.
+    fields = {k: values[k] for k in sorted(values) if k not in LABELS and k != "sample_rate"}
+    # Keys within a field were stored in order. Sorting again would move those that were numbers.
     return digest64({label: values.get(label) for label in LABELS}, json.dumps(fields).encode())
 
 
@@ -126,6 +151,11 @@ def content_hashes(table: pa.Table) -> Array:
     return total
 
 
+def type_of(values: Iterable[Any]) -> pa.DataType:
+    """The type of a column with these values of a field."""
+    return _common_type({_type_of(value) for value in values})
+
+
 def _ordered(names: Iterable[str]) -> list[str]:
     names = set(names)
     return [name for name in _FIXED if name in names] + sorted(names - _FIXED.keys())
@@ -133,7 +163,7 @@ def _ordered(names: Iterable[str]) -> list[str]:
 
 def _to_column(name: str, values: list[Any]) -> pa.Array:
     known = _FIXED.get(name) or _OF_ARRAYS.get(name.partition(".")[2])
-    kind = known or _common_type({_type_of(value) for value in values})
+    kind = known or type_of(values)
     if kind == pa.string():
         return _as_text(values)
     if kind == pa.float64():

@@ -1,10 +1,11 @@
 """Changing a corpus in such a way that it is whole at every moment.
 
 A writer claims the folder, adds files under names that nothing uses yet, and then calls `switch`.
-Converting, appending and attaching all end this way, on a disk and in an object store alike.
+Converting, appending and revising all end this way, on a disk and in an object store alike.
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.files.location import Claim, Location
@@ -27,6 +28,17 @@ SCRATCH = "scratch"
 
 def claimed(folder: Location) -> AbstractContextManager[Claim]:
     return folder.absolute().claim(f"{UNFINISHED}/{SCRATCH}", (MANIFEST, INDEX, REJECTED))
+
+
+@contextmanager
+def changing(folder: Location) -> Iterator[Claim]:
+    """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway."""
+    Manifest.read(folder)
+    with claimed(folder) as claim:
+        refuse_interrupted_conversion(claim.folder)
+        if (manifest := Manifest.read(claim.folder)) != manifest.with_fixed_names():
+            switch(claim, manifest)
+        yield claim
 
 
 def switch(claim: Claim, manifest: Manifest) -> None:

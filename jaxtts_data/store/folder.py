@@ -137,9 +137,11 @@ class Folder:
         """As `read`, without attached arrays. Its fields have their own types, even with none."""
         shard, number = self._records.locate(position)
         record = shard.record(number, arrays, functools.partial(self._check, position, None))
-        if columns.EDITS in self.index.names:
-            record |= json.loads(self.index.cell(columns.EDITS, position) or "{}")
-        return record
+        return self._edited(position, record)
+
+    def _edited(self, position: int, record: dict[str, Any]) -> dict[str, Any]:
+        edits = columns.EDITS in self.index.names and self.index.cell(columns.EDITS, position)
+        return columns.edited(record, json.loads(edits)) if edits else record
 
     def read_arrays(self, position: int, arrays: Collection[str]) -> dict[str, Array]:
         """As `read`, but it may leave out the labels and fields, which is quicker."""
@@ -201,6 +203,7 @@ class Folder:
             raise DamageError(f"it holds the record {record.get('id')!r} there")
         arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
         rest = {name: value for name, value in record.items() if name not in arrays}
+        rest = rest if attached else self._edited(position, rest)
         if not attached and columns.stored_label_hash(rest) != cell(columns.LABEL_HASH):
             label = next((label for label in LABELS if rest.get(label) != cell(label)), "fields")
             raise DamageError(f"it and the index disagree on {label}")
@@ -219,8 +222,7 @@ class Folder:
 
     @cached_property
     def _labels_and_fields(self) -> list[str]:
-        plain = (name for name in self.index.schema.names if name[0] != "_" and "." not in name)
-        return [name for name in plain if name != "num_samples"]
+        return [*columns.labels_and_fields(self.index.schema), "sample_rate"]
 
 
 def _reopen(fingerprint: str, location: Location, *options: Any) -> Folder:

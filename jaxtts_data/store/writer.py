@@ -57,7 +57,7 @@ def commit(
         shards=(base.manifest.shards if base else []) + [new.shard for new in shards],
         arrays=dict(sorted(arrays.items())),
         attached=base.manifest.attached if base else {},
-        shared=_write_shared(claim, shared) if shared else None,
+        shared=write_shared(claim, shared),
         metadata=merge("metadata", [base.manifest.metadata if base else {}, metadata or {}]),
         computed=base.manifest.computed if base else {},
     )
@@ -85,7 +85,9 @@ def _write_rejected(claim: Claim, rejected: Iterable[Mapping[str, Any]]) -> File
     return _move_in(claim, REJECTED, count)
 
 
-def _write_shared(claim: Claim, shared: Mapping[str, Array]) -> File:
+def write_shared(claim: Claim, shared: Mapping[str, Array]) -> File | None:
+    if not shared:
+        return None
     name = "shared.safetensors"
     (claim.scratch / name).write_bytes(blob.pack(shared, {}))
     return _move_in(claim, name, len(shared))

@@ -1,0 +1,5 @@
+"""`jaxtts-data compute`."""
+
+
+def compute() -> None:
+    """Placeholder."""

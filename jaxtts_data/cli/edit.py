@@ -1,0 +1,5 @@
+"""`jaxtts-data edit`."""
+
+
+def edit() -> None:
+    """Placeholder."""
