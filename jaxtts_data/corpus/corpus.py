@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.options import whole
-from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.base.wording import counted
+from jaxtts_data.corpus import conditions
+from jaxtts_data.corpus.groups import group_hashes
 from jaxtts_data.corpus.html import corpus_html
 from jaxtts_data.corpus.view import Part, View
 from jaxtts_data.display.markup import styled
@@ -62,9 +63,15 @@ class Corpus:
 
         The keys are `id`, `text`, `speaker`, `language` and `split` (strings, empty if unknown);
         `sample_rate` and `audio` (float32, shape `(n,)`), if it has audio; and its other arrays
-        and fields.
+        and fields. A Python `int` below 0 counts from the end. A -1 out of an array is refused,
+        since it marks a batch's filler: see `records`.
         """
-        position = operator.index(position)
+        from_array, position = not isinstance(position, int), operator.index(position)
+        if from_array and position == -1:
+            raise IndexError(
+                "-1 is the record_id of a batch's filler, which has no record. Use "
+                "corpus.records(batch['record_id']), or corpus[-1] if you mean the last record."
+            )
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no record {position} in a corpus of {len(self)}.")
         record = self.view.read(position % len(self))
@@ -74,6 +81,16 @@ class Corpus:
             if isinstance(value, np.ndarray) and not value.flags.writeable:
                 record[name] = value.copy()
         return record
+
+    def records(self, record_id: Any) -> list[dict[str, Any] | None]:
+        """The record behind each row of a batch, with its text and audio. Filler gets None.
+
+        Args:
+            record_id: `batch["record_id"]` or a part of it, as a NumPy, JAX or torch array or a
+                list. The batches must have been made from this very corpus or view.
+        """
+        positions = conditions.checked_positions(self.view, record_id, "record_id").ravel()
+        return [None if position < 0 else self[position] for position in positions.tolist()]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[position] for position in range(len(self)))
@@ -137,34 +154,42 @@ class Corpus:
 
     def select(
         self,
-        mask: npt.ArrayLike | None = None,
+        mask: "npt.ArrayLike | pc.Expression | None" = None,
         *,
         split: Names | None = None,
         speaker: Names | None = None,
         language: Names | None = None,
         min_seconds: float | None = None,
         max_seconds: float | None = None,
+        ids: Names | None = None,
+        positions: npt.ArrayLike | None = None,
+        **columns: Any,
     ) -> "Corpus":
         """A view of the records that meet every condition. Both ends of a duration are included.
 
+        The view has each record once, in the corpus's order, however `ids` and `positions` list
+        them. Text that is compared with a number, such as a CSV's scores, is read as a number.
+
         Args:
-            mask: One boolean a record, from NumPy or pyarrow. Null counts as false.
-            split, speaker, language: A name, or several.
+            mask: One boolean a record, from NumPy or pyarrow, or an expression such as
+                `pyarrow.compute.field("score") > 3.5`. Null counts as false.
+            split, speaker, language, ids: A name, or several.
+            positions: Places in this corpus or view, counted from 0.
+            columns: A value or several for any other column, as in `emotion="calm"`.
         """
         keep = np.ones(len(self), bool)
-        if mask is not None:
-            if isinstance(mask, pa.Array | pa.ChunkedArray) and mask.type == pa.bool_():
-                mask = mask.fill_null(False)
-            flags = np.asarray(mask)
-            if flags.dtype != bool or flags.shape != keep.shape:
-                raise OptionError(
-                    f"mask must hold one boolean for each of the {len(self)} records, "
-                    f"but has dtype {flags.dtype} and shape {flags.shape}."
-                )
-            keep &= flags
-        for column, names in (("split", split), ("speaker", speaker), ("language", language)):
-            if names is not None:
-                keep &= self._matching(column, names)
+        if mask is not None and not isinstance(mask, pc.Expression):
+            keep &= conditions.flagged(self.view, mask)
+        if positions is not None:
+            keep &= conditions.at_positions(self.view, positions)
+        labels = {"split": split, "speaker": speaker, "language": language, "id": ids}
+        for column, values in (*labels.items(), *columns.items()):
+            if values is not None:
+                keep &= conditions.matching(self.view, column, values, keep)
+            elif column not in self.columns:
+                self.column(column)  # Its error names the column, and those that there are.
+        if isinstance(mask, pc.Expression):
+            keep &= conditions.meeting(self.view, mask, keep)
         for name, seconds in (("min_seconds", min_seconds), ("max_seconds", max_seconds)):
             if seconds is not None and not isinstance(seconds, Real):
                 raise OptionError(f"{name} must be a number, not {seconds!r}.")
@@ -176,21 +201,33 @@ class Corpus:
             keep &= self.column("duration").to_numpy() <= max_seconds
         return corpus_of(self.view.only(keep))
 
-    def split(self, n: int | float, *, seed: int = 0) -> tuple["Corpus", "Corpus"]:
+    def split(
+        self, n: int | float, *, seed: int = 0, by: str | None = None
+    ) -> tuple["Corpus", "Corpus"]:
         """Holds out `n` records, or that share of them. Returns `(the rest, those held out)`.
 
-        The choice hashes each record's id, so it does not depend on the records' order.
+        The choice hashes each record's id, so it does not depend on the records' order. It moves
+        when the corpus grows: docs/selecting.md says how to keep it.
+
+        Args:
+            by: "speaker", "recording", or any column. Records that share it stay together, and
+                `n` counts those groups instead of records.
         """
-        count = int(n * len(self)) if isinstance(n, float) and 0 < n < 1 else n
-        if not isinstance(count, int | np.integer) or not 0 < count < len(self):
+        hashes = self.view.id_hashes() if by is None else group_hashes(self.view, by)
+        ranks = mix(hashes ^ np.uint64(derive(seed, "split")))
+        groups = np.arange(len(self))
+        if by is not None:
+            ranks, groups = np.unique(ranks, return_inverse=True)
+        count = int(n * len(ranks)) if isinstance(n, float) and 0 < n < 1 else n
+        if not isinstance(count, int | np.integer) or not 0 < count < len(ranks):
+            advice = f"Pass a count from 1 to {len(ranks) - 1}, or a share that comes to one."
             raise OptionError(
-                f"Cannot hold out {n!r} of {len(self)} records: both sides need at least one. "
-                f"Pass a count from 1 to {len(self) - 1}, or a share that comes to one."
+                f"Cannot hold out {n!r} of {counted(len(ranks), by or 'record')}: both sides need "
+                f"at least one. {advice if len(ranks) > 1 else 'There are too few to split.'}"
             )
-        ranks = mix(self.view.id_hashes() ^ np.uint64(derive(seed, "split")))
-        held_out = np.zeros(len(self), bool)
+        held_out = np.zeros(len(ranks), bool)
         held_out[np.argsort(ranks, kind="stable")[:count]] = True
-        return self.select(~held_out), self.select(held_out)
+        return self.select(~held_out[groups]), self.select(held_out[groups])
 
     @staticmethod
     def concat(corpora: Sequence["Corpus"] | Mapping[str, "Corpus"]) -> "Corpus":
@@ -227,23 +264,6 @@ class Corpus:
                 )
         if "audio" not in self.arrays:
             raise OptionError("min_seconds and max_seconds measure audio, and the corpus has none.")
-
-    def _matching(self, column: str, names: Names) -> Array:
-        wanted = [str(name) for name in names] if _is_several(names) else [str(names)]
-        if column == "language":
-            wanted = [as_stored(name, self.languages) for name in wanted]
-        cells = self.column(column)
-        known = {"speaker": self.speakers, "language": self.languages}.get(column)
-        known = known or tuple(cells.unique().to_pylist())
-        if unknown := set(wanted).difference(known):
-            raise OptionError(
-                f"The corpus has no {column} {min(unknown)!r}. It has {some_of(known)}."
-            )
-        return np.asarray(pc.is_in(cells, pa.array(wanted, pa.string())))
-
-
-def _is_several(names: object) -> bool:
-    return isinstance(names, Iterable) and not isinstance(names, str)
 
 
 def corpus_of(view: View) -> Corpus:

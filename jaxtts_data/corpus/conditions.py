@@ -1,0 +1,162 @@
+"""The conditions of `Corpus.select`. Each gives one boolean for each record of a view."""
+
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.languages import as_stored
+from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.corpus.numbers import is_mostly_numbers, parse_numbers
+from jaxtts_data.corpus.view import View
+from jaxtts_data.store.record import LABELS
+
+_POSITION = "_position"
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+
+
+def flagged(view: View, mask: Any) -> Array:
+    if isinstance(mask, pa.Array | pa.ChunkedArray) and mask.type == pa.bool_():
+        mask = mask.fill_null(False)
+    flags = np.asarray(mask)
+    if flags.dtype != bool or flags.shape != (len(view),):
+        raise OptionError(
+            f"mask must hold one boolean for each of the {len(view)} records, but has dtype "
+            f"{flags.dtype} and shape {flags.shape}. You can also pass ids=[...], "
+            "positions=[...], or an expression such as pyarrow.compute.field('score') > 3."
+        )
+    return flags
+
+
+def at_positions(view: View, positions: Any) -> Array:
+    places = checked_positions(view, positions, "positions")
+    if (places < 0).any():
+        raise OptionError(
+            "positions count from 0, and -1 is what a batch gives its filler rows. "
+            "Leave those out, as in positions=record_id[record_id >= 0]."
+        )
+    keep = np.zeros(len(view), bool)
+    keep[places] = True
+    return keep
+
+
+def checked_positions(view: View, positions: Any, name: str) -> Array:
+    """Integers from any library and device, in their shape. Each is a record's position or -1."""
+    places = np.asarray(_plain(positions))
+    if places.size and places.dtype.kind not in "iu":
+        raise OptionError(f"{name} must be whole numbers, not values of dtype {places.dtype}.")
+    if outside := places[(places < -1) | (places >= len(view))].tolist():
+        raise OptionError(
+            f"There is no record at {some_of(outside, 5)} in a corpus of {len(view):,}. A position "
+            "counts within one corpus or view, such as the one that the batches were made from."
+        )
+    return places.astype(np.int64)
+
+
+def matching(view: View, column: str, values: Any, among: Array) -> Array:
+    """True where a column has one of the values. Each of them must occur in the corpus."""
+    cells, wanted = view.column(column), _plain(values)
+    wanted = wanted if isinstance(wanted, list) else [wanted]
+    if column in LABELS:
+        wanted = [str(value) for value in wanted]
+    if column == "language":
+        wanted = [as_stored(name, view.languages) for name in wanted]
+    if not all(isinstance(value, str | Real) for value in wanted):
+        raise OptionError(f"{column} must be text, a number, or a list of them, not {values!r}.")
+    # A view knows its parent's values, as it lists its parent's speakers.
+    known = (cells if column in ("id", "split") else view.whole().column(column)).drop_null()
+    if cells.type == pa.string() and wanted and all(map(_is_number, wanted)):
+        cells, known = _numbers(view, column, among), parse_numbers(known).values.drop_null()
+    if pa.types.is_nested(cells.type):
+        raise OptionError(f"The column {column!r} holds lists. Select by corpus.lengths() instead.")
+    names = dict.fromkeys(known.unique().to_pylist())
+    if unknown := [value for value in dict.fromkeys(wanted) if value not in names]:
+        listed = some_of(names, 2 if column == "id" else 12)
+        raise OptionError(f"The corpus has no {column} {some_of(unknown)}. It has {listed}.")
+    chosen = set(wanted)
+    stored = pa.array([name for name in names if name in chosen], known.type)
+    return np.asarray(pc.is_in(cells, stored))
+
+
+def meeting(view: View, expression: pc.Expression, among: Array) -> Array:
+    """True where an expression is. Text that it uses as a number must be one in `among`."""
+    # An expression does not list its columns, but it prints their names.
+    printed = str(expression)
+    names = [
+        name for name in view.columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", printed)
+    ]
+    columns = {name: view.column(name) for name in names}
+    for name in _used_as_numbers(expression, columns):
+        columns[name] = _numbers(view, name, among)
+    table = pa.table({**columns, _POSITION: np.arange(len(view))}).filter(among)
+    try:
+        return at_positions(view, table.filter(expression)[_POSITION].to_numpy())
+    except _ARROW_ERRORS as error:
+        if missing := re.search(r"No match for FieldRef\.Name\((.*?)\) in ", str(error)):
+            view.column(missing[1])  # Its error names the column, and those that there are.
+        types = ", ".join(f"{name} is {cells.type}" for name, cells in columns.items())
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise OptionError(f"Cannot select by {printed}: {cause}. Here {types}.") from None
+
+
+def _used_as_numbers(expression: pc.Expression, columns: dict[str, pa.ChunkedArray]) -> set[str]:
+    """The text columns that an expression compares with numbers, or as numbers with each other."""
+    texts = [name for name, cells in columns.items() if cells.type == pa.string()]
+
+    @functools.cache
+    def type_as_numbers(name: str) -> pa.DataType:
+        return pa.float64() if name in LABELS else parse_numbers(columns[name]).values.type
+
+    def fits(numeric: Collection[str]) -> bool:
+        types = [(n, type_as_numbers(n) if n in numeric else c.type) for n, c in columns.items()]
+        try:
+            pa.schema(types).empty_table().filter(expression)
+        except _ARROW_ERRORS:
+            return False
+        return True
+
+    fewest_first = (set(c) for n in range(len(texts) + 1) for c in itertools.combinations(texts, n))
+    numeric = next(filter(fits, fewest_first), set())
+    # Two columns of text can be compared as they are, but then "10" comes before "9".
+    tied = [name for name in texts if name not in numeric and not fits(numeric | {name})]
+    for size in range(2, len(tied) + 1):
+        for group in itertools.combinations(tied, size):
+            if fits(numeric | {*group}) and any(is_mostly_numbers(columns[n]) for n in group):
+                numeric |= {*group}
+    return numeric
+
+
+def _numbers(view: View, column: str, among: Array) -> pa.ChunkedArray:
+    """A column of text as numbers. A blank cell is null, and any other text is an error."""
+    cells = view.column(column)
+    values, is_wrong = parse_numbers(cells)
+    if len(wrong := np.flatnonzero(is_wrong & among)):
+        words = cells.take(wrong).unique().to_pylist()
+        raise InputError(
+            f"{column!r} is compared with a number, but is no number in "
+            f"{counted(len(wrong), 'record')}: {view.cell('id', int(wrong[0]))!r} has "
+            f"{words[0]!r}. Correct them with `jaxtts-data edit`, or leave them out first: "
+            f"corpus.select(~pc.field({column!r}).isin([{some_of(words, 5)}]))"
+        )
+    return values
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _plain(values: Any) -> Any:
+    """Python values and lists, from those of NumPy, JAX, torch, pandas or pyarrow."""
+    for method in ("to_pylist", "as_py", "tolist"):
+        if hasattr(values, method):
+            return getattr(values, method)()
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    return [_plain(value) for value in values] if is_several else values
