@@ -1,81 +1,101 @@
-"""Ten million short records against one million and twenty thousand, each in a fresh process."""
+"""Starting and loading with ten million short records, and planning a hundred million.
 
-import functools
-import multiprocessing
+`large_corpora` makes the corpora by copying one shard. Each start is timed in a fresh process,
+without its imports. Tokens are cached beforehand, since their cost is the tokenizer's.
+"""
+
+import pickle
+import shutil
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import jaxtts_data as jd
-from jaxtts_data.store.record import Record
-from jaxtts_data.store.writer import Piece, commit, write_piece
+from jaxtts_data.files.cache import cache_folder
 
 from .data import Data
 from .harness import BATCH, Scoreboard, alone, ours, peak_megabytes, race
+from .large_corpora import large_corpus
 
-_SMALL, _MILLION, _LARGE = 20_000, 10**6, 10**7
-_SHARD_RECORDS = 10_000
+_SMALL, _LARGE, _HUGE = 20_000, 10**7, 10**8
 _HOSTS = 256
+_RESTARTS = 3
+
+
+class Start(NamedTuple):
+    """Memory is in MB. The peak counts mapped files too, which processes share."""
+
+    seconds: float
+    private: float
+    peak: float
 
 
 def run(data: Data, board: Scoreboard) -> None:
-    folders = {count: corpus(data.scratch, count) for count in (_SMALL, _MILLION, _LARGE)}
-    print("\n### Large corpora\n\n| Records | Shards | Speakers | First batch, s | Peak, MB |")
+    small, large = large_corpus(data.scratch, _SMALL), large_corpus(data.scratch, _LARGE)
+    huge = large_corpus(data.scratch, _HUGE, index_only=True)
+    print("\n### Large corpora\n\n| Records | Start | Seconds | Private, MB | Peak, MB |")
     print("|---|---|---|---|---|")
-    starts = {}
-    for count, folder in folders.items():
-        # The first start caches the tokens.
-        seconds, megabytes = zip(*[alone(_start, folder) for _ in range(4)][1:], strict=True)
-        starts[count] = statistics.median(seconds), max(megabytes)
-        shards, speakers = len(list(folder.glob("shards/*"))), len(jd.Corpus(folder).speakers)
-        cells = f"{count:,} | {shards:,} | {speakers:,} | {starts[count][0]:.2f}"
-        print(f"| {cells} | {starts[count][1]:,.0f} |", flush=True)
 
-    small, large = _batches(folders[_SMALL]), _batches(folders[_LARGE])
-    for shard in folders[_LARGE].glob("shards/*"):
-        shard.read_bytes()  # Like the other corpora, it is measured with a warm page cache.
-    wide = _batches(folders[_LARGE], BATCH * _HOSTS).shard(_HOSTS // 2, _HOSTS)
+    _warm(huge)
+    _forget_plans()
+    first_plan = _timed(f"{_HUGE:,} | First plan", 1, _plan, huge)
+    plan_again = _timed(f"{_HUGE:,} | Restart", _RESTARTS, _plan, huge)
+
+    for folder in (small, large):
+        _warm(folder)
+        jd.text.Tokens(jd.Corpus(folder), jd.text.CharacterTokenizer())
+    _forget_plans()
+    _timed(f"{_SMALL:,} | Any", 1, _start, small)
+    _timed(f"{_LARGE:,} | First", 1, _start, large)
+    restart = _timed(f"{_LARGE:,} | Restart", _RESTARTS, _start, large)
+    worker = _timed(f"{_LARGE:,} | A worker", _RESTARTS, _start, pickle.dumps(_batches(large)))
+
+    wide = _batches(large, BATCH * _HOSTS).shard(_HOSTS // 2, _HOSTS)
     contenders = {
-        f"{_SMALL:,} records": ours(small),
-        f"{_LARGE:,} records": ours(large),
-        f"The same, one host of {_HOSTS}": ours(wide),
-        "The same, speakers balanced": ours(_batches(folders[_LARGE], weights="speaker")),
+        f"{_SMALL:,} records": _batches(small),
+        f"{_LARGE:,} records": _batches(large),
+        f"The same, one host of {_HOSTS}": wide,
+        "The same, speakers balanced": _batches(large, weights="speaker"),
     }
-    rates = race(contenders, data.rounds, data.seconds)
+    for batches in contenders.values():
+        for step in range(200):  # Each shard's table is checked once, when it is first used.
+            batches[step]
+    rates = race({name: ours(b) for name, b in contenders.items()}, data.rounds, data.seconds)
     board.rates("Short records", rates)
     few, many, one_host, _ = (rate.median for rate in rates.values())
-    board.at_most("Seconds to the first batch of ten million records", starts[_LARGE][0], 5)
-    board.at_most("Their peak memory, in MB", starts[_LARGE][1], 1500)
-    board.at_most("That time against one million's", starts[_LARGE][0] / starts[_MILLION][0], 12)
+    for name, start in {"a restart": restart, "a worker": worker}.items():
+        board.at_most(
+            f"Ten million records: seconds to the first batch of {name}", start.seconds, 1
+        )
+        board.at_most(f"Ten million records: private MB of {name}", start.private, 500)
     board.at_least("Their rate against the small corpus's", many / few, 0.8)
     board.at_most(f"One host's time of {_HOSTS} against an unsharded batch's", many / one_host, 2)
+    board.at_most("A hundred million records: seconds to the first plan", first_plan.seconds, 60)
+    board.at_most("A hundred million records: its peak, in MB", first_plan.peak, 12_000)
+    board.at_most("A hundred million records: seconds to restart", plan_again.seconds, 5)
 
 
-def corpus(scratch: Path, count: int) -> Path:
-    """Written by the store's own writer, without the converter's checks. Ten million take 9 GB."""
-    folder = scratch / f"short-{count}"
-    if not (folder / "manifest.json").exists():
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-            write = functools.partial(_write_shard, folder)
-            commit(folder, list(pool.map(write, range(count // _SHARD_RECORDS))))
-    return folder
+def _timed(cells: str, times: int, function: Callable[[Any], Start], argument: object) -> Start:
+    seconds, private, peak = zip(*(alone(function, argument) for _ in range(times)), strict=True)
+    start = Start(statistics.median(seconds), max(private), max(peak))
+    print(
+        f"| {cells} | {start.seconds:.2f} | {start.private:,.0f} | {start.peak:,.0f} |", flush=True
+    )
+    return start
 
 
-def _write_shard(folder: Path, number: int) -> Piece:
-    """Clips of 100 to 400 samples, ten to a speaker."""
-    samples = np.random.default_rng(0).integers(-9000, 9000, 10_000, np.int16)
+def _warm(folder: Path) -> None:
+    """Like the other corpora, these are measured with a warm page cache."""
+    for path in folder.glob("shards/*"):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
-    def record(n: int) -> Record:
-        length = 100 + n * 7919 % 301
-        labels = (f"clip-{n}", "some short words"[: length // 25], f"speaker-{n // 10}", "en")
-        return Record(*labels, audio=samples[n % 9001 :][:length], sample_rate=8000)
 
-    numbers = range(number * _SHARD_RECORDS, (number + 1) * _SHARD_RECORDS)
-    return write_piece(folder, number, map(record, numbers), "pcm16")
+def _forget_plans() -> None:
+    shutil.rmtree(cache_folder() / "mapped", ignore_errors=True)
 
 
 def _batches(folder: Path, rows: int = BATCH, **options: Any) -> jd.Batches:
@@ -83,13 +103,30 @@ def _batches(folder: Path, rows: int = BATCH, **options: Any) -> jd.Batches:
     return jd.Batches(jd.Corpus(folder), recipe, batch_size=rows, **options)
 
 
-def _start(folder: Path) -> tuple[float, float]:
-    """Seconds from opening to the first batch, without imports, and the peak after 200 batches."""
+def _start(source: Path | bytes) -> Start:
+    """From a folder, or from the pickle that a worker is sent, to the first batch.
+
+    Memory is measured 200 batches later.
+    """
     loader, _ = jd.loader, jd.recipes.TextToSpeech
     start = time.perf_counter()
-    stream = iter(loader(_batches(folder)))
+    stream = iter(pickle.loads(source) if isinstance(source, bytes) else loader(_batches(source)))
     next(stream)
     seconds = time.perf_counter() - start
     for _ in range(200):
         next(stream)
-    return seconds, peak_megabytes()
+    return Start(seconds, _private_megabytes(), peak_megabytes())
+
+
+def _plan(folder: Path) -> Start:
+    """From a folder to the first step's records and the fingerprint, without a tokenizer."""
+    recipe = jd.recipes.TextToSpeech(sample_multiple=8)
+    start = time.perf_counter()
+    batches = jd.Batches(jd.Corpus(folder), recipe, batch_size=BATCH)
+    _ = batches.record_ids(0), batches.fingerprint
+    return Start(time.perf_counter() - start, _private_megabytes(), peak_megabytes())
+
+
+def _private_megabytes() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,12 +16,15 @@ from jaxtts_data.base.audio import Array, resampled_length
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.files.mapped import Values
+from jaxtts_data.files.saved import quick_hash, saved
 from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder, merge
 from jaxtts_data.store.stored_array import StoredArray
 
 # Columns that are worked out from the stored ones.
-_DERIVED = ("duration", "speaker_id", "language_id")
+_IDS = ("speaker_id", "language_id")
+_DERIVED = ("duration", *_IDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,8 @@ def _unpickle_part(name: str, folder: Folder, bits: bytes) -> Part:
 
 class View:
     """What the rest of this package uses of a corpus. It is immutable, and threads can share it.
+
+    The columns, lengths and digests of a large one are `saved`, and mapped from then on.
 
     Attributes:
         starts: The position of each part's first record, and then the number of records.
@@ -97,7 +102,17 @@ class View:
     @cached_property
     def sample_rates(self) -> frozenset[int]:
         """The rates of the records that have audio."""
-        return frozenset(self.column("sample_rate").unique().to_pylist()) - {0}
+
+        def rates() -> Values:
+            return {"rates": self.column("sample_rate").unique().to_pylist()}
+
+        return frozenset(self.saved("rates", [], rates)["rates"]) - {0}
+
+    def saved(
+        self, kind: str, inputs: list[Any], make: Callable[[], Values], *, writable: bool = False
+    ) -> Values:
+        """`files.saved.saved`, for values that these records' index and the `inputs` decide."""
+        return saved(kind, len(self), lambda: [self._key, *inputs], make, writable=writable)
 
     def cell(self, name: str, position: int) -> Any:
         """One record's value in a stored column, such as its "id"."""
@@ -108,6 +123,9 @@ class View:
         """The records at which a mask is True."""
         parts = []
         for part, start in zip(self.parts, self.starts, strict=False):
+            if keep[start : start + len(part)].all():
+                parts.append(part)
+                continue
             kept = np.flatnonzero(keep[start : start + len(part)])
             positions = kept if part.positions is None else part.positions[kept]
             parts.append(Part(part.name, part.folder, positions))
@@ -125,19 +143,21 @@ class View:
         return (*stored[:after], *_DERIVED, *stored[after:])
 
     def column(self, name: str) -> pa.ChunkedArray:
-        if name == "duration":
-            rates = np.maximum(self.column("sample_rate").to_numpy(), 1)
-            return pa.chunked_array([self.column("num_samples").to_numpy() / rates])
-        if name in ("speaker_id", "language_id"):
-            return pa.chunked_array([self._ids(p, name.removesuffix("_id")) for p in self.parts])
-        if not isinstance(name, str) or self._schema.get_field_index(name) < 0:
+        if not isinstance(name, str) or name not in (*_DERIVED, *self._schema.names):
             raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
-        return self._stored([name])[name]
+        is_whole_folder = len(self.parts) == 1 and self.parts[0].positions is None
+        if is_whole_folder and name in _IDS:
+            return self._read(name)  # The index has these mapped already.
+
+        def make() -> Values:
+            return {"table": pa.table({name: self._read(name)}).combine_chunks()}
+
+        return self.saved("column", [name], make)["table"][name]
 
     def table(self) -> pa.Table:
         """All of `columns`, read in one go."""
         stored = self._stored([name for name in self.columns if name not in _DERIVED])
-        return pa.table({n: self.column(n) if n in _DERIVED else stored[n] for n in self.columns})
+        return pa.table({n: self._read(n) if n in _DERIVED else stored[n] for n in self.columns})
 
     def has(self, array: str) -> Array:
         """True for each record that has an array."""
@@ -149,15 +169,25 @@ class View:
 
     def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
         """See `Corpus.lengths`."""
-        if array == "audio":
-            samples: Array = self.column("num_samples").to_numpy()
-            if not sample_rate or self.sample_rates <= {sample_rate}:
-                return samples
-            rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
-            return resampled_length(samples, rates, sample_rate)
-        if array not in self.arrays:
+        if array != "audio" and array not in self.arrays:
             raise OptionError(f"The corpus has no array {array!r}. It has {some_of(self.arrays)}.")
-        shapes = self.column(f"{array}.shape")
+
+        def make() -> Values:
+            is_audio = array == "audio"
+            return {"of": self._samples(sample_rate) if is_audio else self._sizes(array, axis)}
+
+        values = self.saved("lengths", [array, axis, sample_rate], make, writable=True)
+        return np.asarray(values["of"])
+
+    def _samples(self, sample_rate: int) -> Array:
+        samples: Array = self._read("num_samples").to_numpy()
+        if not sample_rate or self.sample_rates <= {sample_rate}:
+            return samples
+        rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
+        return resampled_length(samples, rates, sample_rate)
+
+    def _sizes(self, array: str, axis: int) -> Array:
+        shapes = self._read(f"{array}.shape")
         ranks = pc.list_value_length(shapes).fill_null(0).to_numpy()
         ends = np.cumsum(ranks)
         has_axis = ranks > (axis if axis >= 0 else -axis - 1)
@@ -174,7 +204,15 @@ class View:
         """A hash of the records' order, labels and fields, and of the named arrays."""
         hashes = [columns.LABEL_HASH, *map(columns.hash_column, arrays)]
         present = [name for name in hashes if name in self._schema.names]
-        return digest(columns.content_hashes(self._stored(present)))
+
+        def make() -> Values:
+            # A record's hash is a sum over the columns, so one column at a time is enough.
+            total = np.zeros(len(self), np.uint64)
+            for name in present:
+                total += columns.content_hashes(self._stored([name]))
+            return {"of": digest(total)}
+
+        return str(self.saved("digest", present, make)["of"])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -182,11 +220,11 @@ class View:
 
     @cached_property
     def speakers(self) -> tuple[str, ...]:
-        return tuple(self._names("speaker").to_pylist())
+        return tuple(self.names("speaker").to_pylist())
 
     @cached_property
     def languages(self) -> tuple[str, ...]:
-        return tuple(self._names("language").to_pylist())
+        return tuple(self.names("language").to_pylist())
 
     @cached_property
     def arrays(self) -> dict[str, np.dtype[Any]]:
@@ -212,12 +250,25 @@ class View:
     def _schema(self) -> pa.Schema:
         return columns.common_schema(part.folder.index.schema for part in self.parts)
 
+    @cached_property
+    def _key(self) -> str:
+        """A hash of which records of which indexes these are."""
+        return quick_hash(*(v for p in self.parts for v in (p.folder.index.checksum, p.positions)))
+
+    def _read(self, name: str) -> pa.ChunkedArray:
+        if name == "duration":
+            rates = np.maximum(self._read("sample_rate").to_numpy(), 1)
+            return pa.chunked_array([self._read("num_samples").to_numpy() / rates])
+        if name in _IDS:
+            return pa.chunked_array([self._ids(p, name.removesuffix("_id")) for p in self.parts])
+        return self._stored([name])[name]
+
     def _stored(self, names: list[str]) -> pa.Table:
         schema = pa.schema([self._schema.field(name) for name in names])
         tables = (columns.conform(part.folder.index.table(names), schema) for part in self.parts)
         return pa.concat_tables(map(Part.take, self.parts, tables))
 
-    def _names(self, label: str) -> pa.Array:
+    def names(self, label: str) -> pa.Array:
         """The speakers or the languages of all the folders, in the order of their ids."""
         lists = [part.folder.index.distinct(label).values for part in self.parts]
         return lists[0] if len(lists) == 1 else pa.chunked_array(lists).unique()
@@ -228,4 +279,4 @@ class View:
         ids: Array = part.take(own.numbers)
         if part.folder is self.parts[0].folder:
             return ids
-        return np.asarray(pc.index_in(own.values, self._names(label)).to_numpy()[ids])
+        return np.asarray(pc.index_in(own.values, self.names(label)).to_numpy()[ids])

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
+from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
@@ -129,7 +129,7 @@ class TextToSpeech:
                 columns["tokens"] = tokens.take(rows.positions)
             return columns | {key: values[rows.positions] for key, values in ids.items()}
 
-        depends_on = {"speaker and language ids": digest(*ids.values())}
+        depends_on = {"speaker and language ids": saved_digest(*ids.values())}
         return Spec(
             axes=axes,
             example=example,

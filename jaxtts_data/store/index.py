@@ -1,7 +1,8 @@
 """`Index`: what is known of a folder's records without reading them. `columns` lists what."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow.parquet as pq
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.files.location import Content
+from jaxtts_data.files.mapped import Values
+from jaxtts_data.files.saved import quick_hash, saved
 
 
 class Distinct(NamedTuple):
@@ -22,6 +25,8 @@ class Distinct(NamedTuple):
 class Index:
     """A column by name, or a cell by position. Threads can share it.
 
+    What `cell` and `distinct` keep of a large index is mapped from the cache folder.
+
     Args:
         parquet: The bytes of index.parquet.
     """
@@ -31,8 +36,12 @@ class Index:
         self._metadata = pq.read_metadata(pa.BufferReader(self._bytes))
         self.schema: pa.Schema = self._open().schema_arrow
         self.names = frozenset(self.schema.names)
-        self._kept: dict[str, pa.Array] = {}
+        self._kept: dict[str, pa.ChunkedArray] = {}
         self._distinct: dict[str, Distinct] = {}
+
+    @cached_property
+    def checksum(self) -> str:
+        return quick_hash(np.frombuffer(self._bytes, np.uint8))
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.table([name])[name]
@@ -42,26 +51,19 @@ class Index:
         return self._open().read([name for name in names if name in self.names])
 
     def cell(self, name: str, position: int) -> Any:
-        """A Python value, or None where the record has none. The column is then kept in memory."""
+        """A Python value, or None where the record has none. The column is then kept."""
         if name not in self._kept:
-            column = self.column(name)
-            is_text = column.type == pa.string()
-            self._kept[name] = (
-                column.cast(pa.large_string()) if is_text else column
-            ).combine_chunks()
+            kept = self._saved(
+                "cells", name, lambda: {"table": self.table([name]).combine_chunks()}
+            )
+            self._kept[name] = kept["table"][name]
         return self._kept[name][position].as_py()
 
     def distinct(self, name: str) -> Distinct:
-        """A column of labels as numbers. It is then kept in memory."""
+        """A column of labels as numbers. It is then kept."""
         if name not in self._distinct:
-            # Parquet lists each section's distinct values. Going through only those is quicker.
-            parts = self._open(read_dictionary=[name]).read([name])[name].chunks
-            listed = pa.chunked_array([part.dictionary for part in parts], pa.string())
-            merged = listed.combine_chunks().dictionary_encode()
-            ids = merged.indices.to_numpy()
-            starts = itertools.accumulate((len(part.dictionary) for part in parts), initial=0)
-            numbers = [ids[at:][p.indices.to_numpy()] for at, p in zip(starts, parts, strict=False)]
-            self._distinct[name] = Distinct(merged.dictionary, np.concatenate(numbers))
+            kept = self._saved("labels", name, lambda: self._numbered(name))
+            self._distinct[name] = Distinct(kept["table"][name].chunk(0), kept["numbers"])
         return self._distinct[name]
 
     @property
@@ -79,6 +81,19 @@ class Index:
     def in_batches(self, names: list[str], records: int) -> Iterator[pa.RecordBatch]:
         """Some columns, this many records at a time."""
         yield from self._open().iter_batches(records, columns=names)
+
+    def _numbered(self, name: str) -> Values:
+        # Parquet lists each section's distinct values. Going through only those is quicker.
+        parts = self._open(read_dictionary=[name]).read([name])[name].chunks
+        listed = pa.chunked_array([part.dictionary for part in parts], pa.string())
+        merged = listed.combine_chunks().dictionary_encode()
+        ids = merged.indices.to_numpy()
+        starts = itertools.accumulate((len(part.dictionary) for part in parts), initial=0)
+        numbers = [ids[at:][p.indices.to_numpy()] for at, p in zip(starts, parts, strict=False)]
+        return {"table": pa.table({name: merged.dictionary}), "numbers": np.concatenate(numbers)}
+
+    def _saved(self, kind: str, column: str, make: Callable[[], Values]) -> Values:
+        return saved(kind, self._metadata.num_rows, lambda: [self.checksum, column], make)
 
     def _open(self, **options: Any) -> pq.ParquetFile:
         # One for each use, since threads cannot share a ParquetFile.

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.text.adapter import fingerprint_of, is_tokenizer
@@ -25,8 +26,8 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
     hashes = {
         "corpus": plan.corpus.view.digest(plan.spec.arrays),
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
-        "buckets": digest(plan.sizes(), plan.bucket_of),
-        "weights": digest(groups.of_record, groups.record_mass) if groups else "none",
+        "buckets": saved_digest(plan.sizes(), plan.bucket_of),
+        "weights": saved_digest(groups.of_record, groups.record_mass) if groups else "none",
         **plan.spec.depends_on,
     }
     return {

@@ -3,21 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.plan.buckets import Bucket, assign, sizes
-from jaxtts_data.plan.masses import group_by_mass
+from jaxtts_data.plan.buckets import Bucket
 from jaxtts_data.plan.schedule import Schedule
-from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
+from jaxtts_data.plan.weights import Groups, Weights
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Recipe, Rule, Spec
-from jaxtts_data.stream.sizing import Sizing, needed_widths
+from jaxtts_data.stream.placing import Weighting, place
+from jaxtts_data.stream.sizing import Sizing
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03
@@ -105,49 +107,35 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     if not eligible.any():
         raise OptionError(rules.nothing_fits(name, excluded))
 
-    lengths = needed_widths(spec, eligible)
-    groups = _weigh(weights, group_of, group_names, eligible) if weights else None
-    drawn = None
-    if groups:
-        drawn = coarse(groups.record_mass, int(eligible.sum()))[group_of[eligible]]
-    buckets = options.sizing.resolve(spec, lengths, drawn)
-    assigned = assign(buckets, lengths)
-    used = sizes(assigned, len(buckets)) > 0
-    bucket_of = np.full(len(corpus), -1, np.int16)
-    bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
-    if (assigned < 0).any():
-        longest = ", ".join(f"{axis}={values.max()}" for axis, values in lengths.items())
+    weighting = Weighting(weights, group_of, group_names) if weights else None
+    placed = place(spec, options.sizing, eligible, weighting, masses)
+    if placed.longest:
+        longest = ", ".join(f"{axis}={length}" for axis, length in placed.longest.items())
         fix = f"Add a bucket that is wide enough: the longest records need {longest}."
-        excluded.append(Rule("no_bucket", eligible & (bucket_of < 0), "beyond every bucket", fix))
-        if not used.any():
+        beyond = eligible & (placed.bucket_of < 0)
+        excluded.append(Rule("no_bucket", beyond, "beyond every bucket", fix))
+        if not placed.buckets:
             raise OptionError(rules.nothing_fits(name, excluded))
-        groups = _weigh(weights, group_of, group_names, bucket_of >= 0) if weights else None
-    if masses is not None:
-        groups, group_names = group_by_mass(masses, bucket_of >= 0)
-
-    kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
     return Plan(
         corpus=corpus,
         recipe=recipe,
         spec=spec,
         seed=options.seed,
         train=train,
-        buckets=kept,
-        unused=[bucket for bucket, holds in zip(buckets, used, strict=True) if not holds],
-        bucket_of=bucket_of,
+        buckets=placed.buckets,
+        unused=placed.unused,
+        bucket_of=placed.bucket_of,
         excluded=excluded,
-        groups=groups,
-        group_names=group_names,
-        schedule=Schedule(
-            bucket_of, [bucket.rows for bucket in kept], groups, epochs, options.seed
-        ),
+        groups=placed.groups,
+        group_names=placed.group_names,
+        schedule=Schedule(placed.decks, epochs, options.seed),
     )
 
 
 def warn_of_exclusions(plan: Plan) -> None:
     """Logs it if many records are left out, or any that the user's own buckets cannot hold."""
     unwanted = [rule for rule in plan.excluded if rule.reason != "zero_weight"]
-    counts = [int(rule.mask.sum()) for rule in unwanted]
+    counts = [int(np.count_nonzero(rule.mask)) for rule in unwanted]
     many = sum(counts) > _QUIET_SHARE * len(plan.corpus)
     if many or any(rule.reason == "no_bucket" for rule in unwanted):
         largest_first = sorted(zip(counts, unwanted, strict=True), key=lambda pair: -pair[0])
@@ -171,10 +159,17 @@ def explain(rule: Rule, count: int) -> str:
     return f"{count:,} {rule.why or 'records'}. {explained(rule).fix}".rstrip()
 
 
-def _weigh(weights: Weights, group_of: Array, names: Sequence[str], kept: Array) -> Groups | None:
-    records = np.bincount(group_of[kept], minlength=len(names))
-    mass = resolve(weights, names, records)
-    return Groups(group_of, mass) if np.count_nonzero(records) > 1 else None
+class _Names(Sequence[str]):
+    """Names that become Python strings only when they are asked for. There may be millions."""
+
+    def __init__(self, names: pa.Array) -> None:
+        self._names = names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._names[int(number)].as_py()
 
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
@@ -182,8 +177,7 @@ def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
         names = list(dict.fromkeys(part.name for part in corpus.view.parts))
         ids = [names.index(part.name) for part in corpus.view.parts]
         return np.repeat(np.array(ids, np.int32), np.diff(corpus.view.starts)), names
-    vocabulary = corpus.speakers if by == "speaker" else corpus.languages
-    return corpus.column(f"{by}_id").to_numpy(), vocabulary
+    return corpus.column(f"{by}_id").to_numpy(), _Names(corpus.view.names(by))
 
 
 def _check_spec(name: str, spec: Spec, size: int) -> None:

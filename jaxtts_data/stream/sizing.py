@@ -75,7 +75,7 @@ class Sizing:
                 f"Raise it to {math.ceil(seconds * multiple)}, or leave out the longest records "
                 "with corpus.select(max_seconds=...)."
             )
-        return rows // multiple * multiple // spec.examples_per_record
+        return int(rows // multiple * multiple // spec.examples_per_record)
 
     def _multiple(self, spec: Spec) -> tuple[int, str]:
         multiple = math.lcm(self.batch_multiple, spec.examples_per_record)

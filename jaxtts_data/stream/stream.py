@@ -29,6 +29,8 @@ _MOST_THREADS = 8
 class Stream:
     """It is immutable, and threads can share it. It pickles as its options, and plans again.
 
+    A large corpus's plan is then found in the cache: see `placing`.
+
     Attributes:
         host: Which rows of each step this process loads.
     """
@@ -68,8 +70,7 @@ class Stream:
     def rerun(self, number: int) -> "Stream":
         """A later run of a finite stream, for this process: reshuffled, and with new draws."""
         plan, schedule = self.plan, self.plan.schedule
-        rows, seed = [bucket.rows for bucket in plan.buckets], derive(plan.seed, f"run {number}")
-        reshuffled = Schedule(plan.bucket_of, rows, plan.groups, schedule.epochs, seed)
+        reshuffled = Schedule(schedule.decks, schedule.epochs, derive(plan.seed, f"run {number}"))
         rows_a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
         return self._but(
             plan=dataclasses.replace(plan, schedule=reshuffled), _earlier_rows=number * rows_a_run

@@ -1,17 +1,19 @@
 """Token ids for a whole corpus: computed once, and kept outside it.
 
-A cache file is an Arrow table with a row for each record of a corpus's folder. It is written a
-piece at a time and mapped into memory, so a corpus of any size fits, and processes share it.
+A cache file is a `files.mapped` one for all the records of a corpus's folder. Its head is their
+ids, which are written a piece at a time and checked as they are used, since they can be many
+gigabytes. Its values are what planning needs, which is checked as it opens.
 """
 
-import bisect
 import contextlib
+import io
 import itertools
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,10 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, MissingExtraError
 from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.view import Part
 from jaxtts_data.files.cache import cache_folder, cached
+from jaxtts_data.files.mapped import HEAD, Values, append_values, read_values
+from jaxtts_data.files.saved import quick_hash
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.text import romanisers
 from jaxtts_data.text.adapter import NO_IDS, Adapter, fingerprint_of
@@ -29,21 +34,9 @@ from jaxtts_data.text.adapter import check_tokenizer as check_tokenizer
 from jaxtts_data.text.protocol import AnyTokenizer
 
 # Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.
-_VERSION = 2
+_VERSION = 3
 _PIECE_RECORDS = 65_536
-_SCHEMA = pa.schema(
-    {
-        "ids": pa.large_list(pa.int32()),
-        "length": pa.int32(),
-        "lowest": pa.int32(),
-        "crc": pa.uint32(),
-        "blank": pa.bool_(),
-        "reserved": pa.bool_(),
-        "error": pa.string(),
-        "check": pa.uint32(),
-    }
-)
-_SUMMARY = ("length", "lowest", "crc", "blank", "reserved")
+_SUMMARY = ("length", "lowest", "blank", "failed", "reserved")
 
 
 class Tokens:
@@ -64,25 +57,22 @@ class Tokens:
     def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer) -> None:
         self.adapter = Adapter(tokenizer)
         self.corpus = corpus
-        fingerprint, tables = fingerprint_of(tokenizer), {}
-        for folder in {part.folder for part in corpus.view.parts}:
-            wanted = np.zeros(len(folder), bool)
-            for part in (part for part in corpus.view.parts if part.folder is folder):
-                wanted[slice(None) if part.positions is None else part.positions] = True
-            tables[folder] = _Table(folder, self.adapter, fingerprint, wanted)
-        self._tables = tables
-
-        def column(name: str) -> Array:
-            return np.concatenate(
-                [p.take(tables[p.folder].column(name)) for p in corpus.view.parts]
-            )
-
-        self.lengths = column("length")
-        self.lowest = column("lowest")
-        self.blank = column("blank")
-        self.failed = column("error")
-        self.reserved = column("reserved")
-        self.fingerprint = digest(self.lengths, column("crc"))
+        fingerprint, parts = fingerprint_of(tokenizer), corpus.view.parts
+        self._tables = {
+            folder: _Table(folder, self.adapter, fingerprint, parts)
+            for folder in dict.fromkeys(part.folder for part in parts)
+        }
+        if all(table.checksum for table in self._tables.values()):
+            checksums = [table.checksum for table in self._tables.values()]
+            summary = corpus.view.saved("tokens", checksums, self._summary, writable=True)
+        else:
+            summary = self._summary()
+        self.lengths: Array = summary["length"]
+        self.lowest: Array = summary["lowest"]
+        self.blank: Array = summary["blank"]
+        self.failed: Array = summary["failed"]
+        self.reserved: Array = summary["reserved"]
+        self.fingerprint: str = summary["fingerprint"]
 
     def __len__(self) -> int:
         return len(self.corpus)
@@ -97,77 +87,83 @@ class Tokens:
 
     def error(self, position: int) -> str | None:
         folder, row = self.corpus.view.locate(position)
-        message: str | None = self._tables[folder].table["error"][row].as_py()
-        return message
+        return self._tables[folder].error(row)
+
+    def _summary(self) -> Values:
+        def column(name: str) -> Array:
+            parts = self.corpus.view.parts
+            return np.concatenate([p.take(self._tables[p.folder].values[name]) for p in parts])
+
+        summary = {name: column(name) for name in _SUMMARY}
+        return summary | {"fingerprint": digest(summary["length"], column("crc"))}
 
 
 class _Table:
-    """One folder's tokens: all of them if they can be kept, and else the `wanted` records'."""
+    """One folder's tokens: all of them if they can be kept, and else those that `parts` hold.
+
+    Attributes:
+        checksum: A hash of the `values`, if they are kept.
+    """
 
     def __init__(
-        self, folder: Folder, adapter: Adapter, fingerprint: str | None, wanted: Array
+        self, folder: Folder, adapter: Adapter, fingerprint: str | None, parts: Iterable[Part]
     ) -> None:
-        self.path: Path | None = None
-        pieces = None
+        self._folder, self._adapter = folder, adapter
+        self._path: Path | None = None
+        values = None
         if fingerprint:
             # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
             # installing one must not keep a run in English from resuming.
             # Nor is `legacy_refusals`, which exists to keep a stored run's fingerprint.
             outside = (romanisers.versions(), getattr(adapter.tokenizer, "legacy_refusals", False))
             name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside)
-            self.path = cache_folder() / f"tokens-{name[:32]}.arrow"
+            self._path = cache_folder() / f"tokens-{name[:32]}.arrow"
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):
-                pieces = _fill(self.path, folder, adapter)
-        if pieces is None:
-            pieces = list(_tokenize(folder, adapter, wanted))
-        self.table = pa.Table.from_batches(pieces, _SCHEMA)
-        self._starts = [0, *itertools.accumulate(len(piece) for piece in pieces)]
-        self._pieces = [
-            (ids.values.to_numpy(), ids.offsets.to_numpy().data, piece["crc"].to_numpy().data)
-            for piece in pieces
-            for ids in [piece["ids"]]
-        ]
-
-    def column(self, name: str) -> Array:
-        cells = self.table[name]
-        return np.asarray(cells.is_valid() if name == "error" else cells)
+                values = _fill(self._path, folder, adapter)
+        if values is None:
+            wanted, ids = np.zeros(len(folder), bool), io.BytesIO()
+            for part in (part for part in parts if part.folder is folder):
+                wanted[slice(None) if part.positions is None else part.positions] = True
+            values = _tokenize(folder, adapter, ids, wanted) | {HEAD: ids.getvalue()}
+        self.values = values
+        self.checksum: str | None = values.get("checksum")
+        self._ids = np.frombuffer(values[HEAD], np.int32)
+        self._starts, self._crcs = values["start"].data, values["crc"].data
+        self._has_warned = False
 
     def ids(self, row: int) -> Array:
-        place = bisect.bisect_right(self._starts, row) - 1
-        values, offsets, crcs = self._pieces[place]
-        row -= self._starts[place]
-        ids: Array = values[offsets[row] : offsets[row + 1]]
-        if zlib.crc32(ids.data) != crcs[row]:
-            raise CorpusError(f"The token cache {self.path} is damaged. Delete it and start again.")
-        return ids
+        ids: Array = self._ids[self._starts[row] : self._starts[row + 1]]
+        return ids if zlib.crc32(ids.data) == self._crcs[row] else self._tokenize_again(row)
+
+    def error(self, row: int) -> str | None:
+        failed = self.values["failed"]
+        if not failed[row]:
+            return None
+        return str(self.values["errors"]["message"][np.count_nonzero(failed[:row])].as_py())
+
+    def _tokenize_again(self, row: int) -> Array:
+        cell, damage = self._folder.index.cell, f"The token cache {self._path} is damaged."
+        ids = self._adapter.attempt(cell("text", row), cell("language", row))[0]
+        if zlib.crc32(ids.data) != self._crcs[row]:
+            raise CorpusError(f"{damage} Delete it and start again.")
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s Some texts are tokenized at every use until you delete it.", damage)
+        return np.frombuffer(ids.tobytes(), np.int32)
 
 
-def _read(path: Path, records: int) -> list[pa.RecordBatch] | None:
-    """The file's pieces, or None if it is missing or not whole."""
-    try:
-        with pa.memory_map(str(path)) as mapped:
-            reader = pa.ipc.open_file(mapped)
-            pieces = [reader.get_batch(n) for n in range(reader.num_record_batches)]
-        for piece in pieces:
-            piece.validate()
-            if piece["check"][0].as_py() != _check({name: piece[name] for name in _SUMMARY}):
-                return None
-    except (OSError, KeyError, pa.ArrowException):
-        return None
-    return pieces if sum(map(len, pieces)) == records else None
-
-
-def _fill(path: Path, folder: Folder, adapter: Adapter) -> list[pa.RecordBatch] | None:
+def _fill(path: Path, folder: Folder, adapter: Adapter) -> Values | None:
     """The cache file's content. It is written first if need be. None if it cannot be written."""
 
     def write(temporary: Path) -> None:
-        with pa.ipc.new_file(str(temporary), _SCHEMA) as writer:
-            for piece in _tokenize(folder, adapter):
-                writer.write_batch(piece)
+        with temporary.open("wb") as ids:
+            values = _tokenize(folder, adapter, ids)
+        values["checksum"] = quick_hash(*(values[name] for name in (*_SUMMARY, "crc")))
+        append_values(temporary, path.name, values)
 
     try:
-        return cached(path, lambda path: _read(path, len(folder)), write)
+        return cached(path, read_values, write)
     except OSError as error:
         log.warning(
             "Tokens cannot be cached in %s (%s), so every start will compute them. "
@@ -180,8 +176,11 @@ def _fill(path: Path, folder: Folder, adapter: Adapter) -> list[pa.RecordBatch] 
 
 
 def _tokenize(
-    folder: Folder, adapter: Adapter, wanted: Array | None = None
-) -> Iterator[pa.RecordBatch]:
+    folder: Folder, adapter: Adapter, file: BinaryIO, wanted: Array | None = None
+) -> Values:
+    """Writes all the ids to a file. Returns columns about the records, and the errors' messages."""
+    pieces: dict[str, list[Array]] = defaultdict(list)
+    messages: list[str] = []
     reserved = np.array(sorted(adapter.reserved_ids), np.int32)
     positions = itertools.count()
     for texts in folder.index.in_batches(["text", "language"], _PIECE_RECORDS):
@@ -203,23 +202,20 @@ def _tokenize(
             errors.append(error)
         lengths = np.array([len(ids) for ids in rows], np.int32)
         offsets = np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
-        values = np.concatenate(rows)
+        values = np.concatenate(rows, dtype=np.int32)
         lowest = np.zeros(len(rows), np.int32)
         lowest[lengths > 0] = np.minimum.reduceat(values, offsets[:-1][lengths > 0])
         seen = np.cumulative_sum(np.isin(values, reserved), include_initial=True)
-        columns: dict[str, Any] = {
-            "ids": pa.LargeListArray.from_arrays(offsets, values),
-            "length": lengths,
-            "lowest": lowest,
-            "crc": np.array([zlib.crc32(ids.data) for ids in rows], np.uint32),
-            "blank": np.array(blank),
-            "reserved": np.diff(seen[offsets]) > 0,
-            "error": errors,
-        }
-        columns["check"] = np.full(len(rows), _check(columns), np.uint32)
-        yield pa.RecordBatch.from_pydict(columns, _SCHEMA)
-
-
-def _check(columns: dict[str, Any]) -> int:
-    """A checksum of the columns that planning reads. Each row's ids have their own."""
-    return zlib.crc32(b"".join(np.asarray(columns[name]).tobytes() for name in _SUMMARY))
+        file.write(values.data)
+        pieces["length"].append(lengths)
+        pieces["lowest"].append(lowest)
+        pieces["crc"].append(np.array([zlib.crc32(ids.data) for ids in rows], np.uint32))
+        pieces["blank"].append(np.array(blank))
+        pieces["failed"].append(np.array([error is not None for error in errors]))
+        pieces["reserved"].append(np.diff(seen[offsets]) > 0)
+        messages += [error for error in errors if error is not None]
+    columns = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
+    return columns | {
+        "start": np.cumulative_sum(columns["length"], dtype=np.int64, include_initial=True),
+        "errors": pa.table({"message": pa.array(messages, pa.large_string())}),
+    }

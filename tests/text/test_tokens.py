@@ -66,14 +66,16 @@ def test_a_truncated_cache_is_made_again(corpus, cache, keep):
     assert all_ids(corpus, Counting("v1")) == expected(corpus)
 
 
-def test_a_flipped_bit_in_the_cache_is_never_wrong_data(corpus, cache):
+def test_a_flipped_bit_in_the_cache_is_never_wrong_data(corpus, cache, caplog):
     all_ids(corpus, Counting("v1"))
     (path,) = cache.glob("*.arrow")
     data = bytearray(path.read_bytes())
     data[data.index(np.array(expected(first(corpus, 1))[0], "i4").tobytes())] ^= 1
     path.write_bytes(data)
+    assert all_ids(corpus, Counting("v1")) == expected(corpus)
+    assert f"{path} is damaged" in caplog.text
     with pytest.raises(jd.CorpusError, match=r"token cache .* is damaged\. Delete it"):
-        all_ids(corpus, Counting("v1"))
+        all_ids(corpus, Counting("v1", shift=1))
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(corpus, cache, caplog):
