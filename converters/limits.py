@@ -3,8 +3,12 @@
 LINE_CHARACTERS = 16_000_000
 """One line of a manifest, one element of a JSON array, or one transcript file."""
 
+RECORD_HOURS = 12
+"""One record's audio."""
+
 CLIP_SAMPLES = 30_000_000
-"""One record's audio, before and after resampling: a little over 10 minutes at 48 kHz."""
+"""Audio that is held in memory, and stored as one entry: a little over 10 minutes at 48 kHz.
+More than this goes through a scratch file, and is stored in parts."""
 
 RECORDING_HOURS = 100
 """A recording that is cut into segments or pieces."""

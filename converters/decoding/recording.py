@@ -49,7 +49,7 @@ class Request:
     """How to open audio.
 
     Attributes:
-        whole: It is to be one record, so decoding may give up at `limits.CLIP_SAMPLES`.
+        whole: It is to be one record, so decoding may give up at `limits.RECORD_HOURS`.
         scratch: Where a long recording is kept once decoded, or None for the system's place.
     """
 
@@ -120,8 +120,13 @@ class TooLongError(RejectedError):
     """Audio that one record cannot hold. Whoever catches it knows what to advise."""
 
     def __init__(self, length: str) -> None:
-        limit = f"the limit is {limits.CLIP_SAMPLES:,} samples"
+        limit = f"the limit is {limits.RECORD_HOURS:g} hours"
         super().__init__("audio_too_long", f"is too long for one record ({length}; {limit}).")
+
+
+def fits_a_record(samples: int, rate: int) -> bool:
+    """A second more is allowed, since lossy codecs pad their ends."""
+    return samples <= (limits.RECORD_HOURS * 3600 + 1) * rate
 
 
 def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
@@ -225,8 +230,8 @@ def _spool(
     rate = samples = 0
     for rate, block in blocks:
         samples += len(block)
-        if request.whole and samples > limits.CLIP_SAMPLES:
-            raise TooLongError(f"over {samples / rate:,.0f} s at {rate} Hz")
+        if request.whole and not fits_a_record(samples, _checked_rate(rate)):
+            raise TooLongError(f"over {samples // rate:,} s")
         if samples > limits.RECORDING_HOURS * 3600 * _checked_rate(rate):
             raise RejectedError("audio_too_long", f"lasts over {limits.RECORDING_HOURS} hours.")
         file.write(to_float(_downmix(block, request.channels)).tobytes())

@@ -2,15 +2,25 @@
 
 import itertools
 import math
+import tempfile
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxtts_data.base.audio import Array, resample, resampled_length, to_float, to_pcm16
+from jaxtts_data.base.audio import (
+    Array,
+    LongAudio,
+    in_parts,
+    resample,
+    resample_parts,
+    resampled_length,
+    to_float,
+    to_pcm16,
+)
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.store.record import Record, piece_id
 
@@ -21,9 +31,11 @@ from ..decoding.recording import (
     Request,
     TooLongError,
     describe,
+    fits_a_record,
     from_array,
     open_recording,
 )
+from ..decoding.window import read_at
 from ..utterance import RejectedError, Utterance
 from .admission import normalised
 from .settings import Settings
@@ -60,7 +72,9 @@ class RecordMaker:
                     yield _record(utterance, id, arrays, samples, rate)
         self.notes.update(utterance.notes)
 
-    def _clips(self, utterance: Utterance, stack: ExitStack) -> Iterator[tuple[str, Array, int]]:
+    def _clips(
+        self, utterance: Utterance, stack: ExitStack
+    ) -> Iterator[tuple[str, Array | LongAudio, int]]:
         # Text and arrays describe the whole utterance, so they cannot be shared out to pieces.
         seconds = None if utterance.text or utterance.arrays else self._settings.piece_seconds
         try:
@@ -70,12 +84,21 @@ class RecordMaker:
             edges = [start + (stop - start) * n // count for n in range(count + 1)]
             spans = list(itertools.pairwise(edges))
             rate = self._settings.sample_rate or recording.rate
-            _check_length(-(-(stop - start) // count), recording.rate, rate)
-            for span in spans if count > 1 else ():
-                _peak(recording.read(*span))
+            if not fits_a_record(longest := -(-(stop - start) // count), recording.rate):
+                raise TooLongError(f"{longest // recording.rate:,} s")
+            for part in in_parts(recording.read, start, stop) if count > 1 else ():
+                _peak(part)
             for number, span in enumerate(spans):
-                samples = self._finished(recording.read(*span), recording.rate, rate)
-                yield (piece_id(utterance.id, number) if count > 1 else utterance.id), samples, rate
+                id = piece_id(utterance.id, number) if count > 1 else utterance.id
+                length = span[1] - span[0]
+                if (
+                    max(length, resampled_length(length, recording.rate, rate))
+                    > limits.CLIP_SAMPLES
+                ):
+                    with self._spooled(recording, span, rate) as samples:
+                        yield id, samples, rate
+                else:
+                    yield id, self._finished(recording.read(*span), recording.rate, rate), rate
         except RejectedError as error:
             advice = self._how_to_shorten(utterance) if isinstance(error, TooLongError) else ""
             message = f"{describe(utterance.audio)} {error} {advice}".rstrip()
@@ -91,7 +114,7 @@ class RecordMaker:
     def _how_to_shorten(self, utterance: Utterance) -> str:
         seconds = self._settings.piece_seconds
         if utterance.text or utterance.arrays:
-            cut = "" if seconds else " --piece-seconds 15"
+            cut = "" if seconds else " --piece-seconds 3600"
             return (
                 "Its text or arrays describe all of it, so it cannot be cut into pieces. List its "
                 "segments in a table with the columns audio, start, end and text, or take the "
@@ -99,16 +122,47 @@ class RecordMaker:
             )
         if seconds:
             return f"Pieces of {seconds:g} s are still too long. Ask for shorter ones."
-        return "Cut it into pieces, for example with: --piece-seconds 15"
+        return "Cut it into pieces, for example with: --piece-seconds 3600"
 
     def _finished(self, samples: Array, rate: int, new_rate: int) -> Array:
-        floats = self._settings.codec == "float32"
-        if _peak(samples) > 1 and not floats:
-            self.notes["clipped"] += 1
+        self._note_peak(_peak(samples))
         samples = resample(samples, rate, new_rate)
         if not len(samples):
             raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
-        return to_float(samples) if floats else to_pcm16(samples)
+        return self._as_stored(samples)
+
+    @contextmanager
+    def _spooled(
+        self, recording: Recording, span: tuple[int, int], new_rate: int
+    ) -> Iterator[Array | LongAudio]:
+        """As `_finished`, through a scratch file. So a late fault is met before any is stored."""
+        length, peaks = resampled_length(span[1] - span[0], recording.rate, new_rate), []
+
+        def checked() -> Iterator[Array]:
+            for part in in_parts(recording.read, *span):
+                peaks.append(_peak(part))
+                yield part
+
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            for part in map(self._as_stored, resample_parts(checked(), recording.rate, new_rate)):
+                file.write(np.ascontiguousarray(part).data)
+            dtype, size = part.dtype, part.itemsize
+            file.truncate(length * size)  # soxr may round a length that ends in a half otherwise.
+            self._note_peak(max(peaks))
+
+            def read(start: int, stop: int) -> Array:
+                return np.frombuffer(read_at(file, start * size, (stop - start) * size), dtype)
+
+            yield (
+                LongAudio(read, dtype, length) if length > limits.CLIP_SAMPLES else read(0, length)
+            )
+
+    def _as_stored(self, samples: Array) -> Array:
+        return to_float(samples) if self._settings.codec == "float32" else to_pcm16(samples)
+
+    def _note_peak(self, peak: float) -> None:
+        if peak > 1 and self._settings.codec != "float32":
+            self.notes["clipped"] += 1
 
     def _recording(self, utterance: Utterance, stack: ExitStack, *, cut: bool) -> Recording:
         audio: Any = utterance.audio
@@ -158,11 +212,6 @@ def _segment(utterance: Utterance, recording: Recording) -> tuple[int, int]:
     return start, stop
 
 
-def _check_length(samples: int, rate: int, new_rate: int) -> None:
-    if max(samples, resampled_length(samples, rate, new_rate)) > limits.CLIP_SAMPLES:
-        raise TooLongError(f"{samples / rate:,.0f} s at {max(rate, new_rate)} Hz")
-
-
 def _peak(samples: Array) -> float:
     """The peak of float samples, which is checked. Integers cannot be out of range."""
     if samples.dtype == np.int16:
@@ -178,7 +227,11 @@ def _peak(samples: Array) -> float:
 
 
 def _record(
-    utterance: Utterance, id: str, arrays: dict[str, Array], audio: Array | None, rate: int
+    utterance: Utterance,
+    id: str,
+    arrays: dict[str, Array],
+    audio: Array | LongAudio | None,
+    rate: int,
 ) -> Record:
     labels = (id, utterance.text, utterance.speaker, utterance.language, utterance.split)
     if audio is None and not (utterance.text or arrays or utterance.fields):

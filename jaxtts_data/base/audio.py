@@ -1,8 +1,8 @@
 """Conversions between the two forms of audio: int16 samples, and float32 samples in [-1, 1]."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -13,13 +13,14 @@ _Count = TypeVar("_Count", int, Array)
 
 PCM_SCALE = np.float32(1 / 32768)
 PART_SAMPLES = 1 << 23
+"""How much of a long recording is held at a time. It fills two or more whole blocks of a shard."""
 
 
 @dataclass(frozen=True)
 class LongAudio:
-    """Mono samples that are too many for memory, and wait in a file with nothing else in it."""
+    """Mono samples that are too many for memory, of which `read(start, stop)` gives any part."""
 
-    file: IO[bytes]
+    read: Callable[[int, int], Array]
     dtype: np.dtype[Any]
     samples: int
 
@@ -28,9 +29,12 @@ class LongAudio:
 
     def parts(self) -> Iterator[Array]:
         """The samples in order, a few minutes at a time."""
-        self.file.seek(0)
-        while data := self.file.read(PART_SAMPLES * self.dtype.itemsize):
-            yield np.frombuffer(data, self.dtype)
+        return in_parts(self.read, 0, self.samples)
+
+
+def in_parts(read: Callable[[int, int], Array], start: int, stop: int) -> Iterator[Array]:
+    """What `read(start, stop)` would give, a few minutes at a time."""
+    return (read(at, min(at + PART_SAMPLES, stop)) for at in range(start, stop, PART_SAMPLES))
 
 
 def to_float(audio: Array) -> Array:
@@ -58,6 +62,19 @@ def resample(audio: Array, rate: int, new_rate: int) -> Array:
         return audio
     # soxr dithers int16, which would make the result random.
     return np.asarray(soxr.resample(to_float(audio), rate, new_rate))
+
+
+def resample_parts(parts: Iterable[Array], rate: int, new_rate: int) -> Iterator[Array]:
+    """As `resample`, for audio that comes in parts. No result is much longer than a part."""
+    if rate == new_rate:
+        yield from parts
+        return
+    stream = soxr.ResampleStream(rate, new_rate, 1)
+    step = max(1, PART_SAMPLES * rate // max(rate, new_rate))
+    for part in parts:
+        for start in range(0, len(part), step):
+            yield stream.resample_chunk(to_float(part[start : start + step]))
+    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def resampled_length(samples: _Count, rate: _Count, new_rate: int) -> _Count:

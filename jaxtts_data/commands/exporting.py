@@ -14,6 +14,7 @@ import numpy as np
 import soundfile
 
 from jaxtts_data import jobs
+from jaxtts_data.base.audio import Array, LongAudio
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.soundfiles import encode_audio
 from jaxtts_data.base.wording import counted, one_line
@@ -24,10 +25,13 @@ from jaxtts_data.corpus.view import View
 from jaxtts_data.files.local import StrPath, replacing
 from jaxtts_data.files.locating import on_disk
 from jaxtts_data.files.overlap import overlapped
+from jaxtts_data.store.long_records import read_sparingly
 from jaxtts_data.store.record import LABELS
 
 _FOLDERS = ("audio", "arrays", "shared")
 _TASK_RECORDS = 500
+# A WAV header counts bytes in 32 bits. RF64 is the same format with room for more.
+_MOST_WAV_BYTES = 2**32 - 1024
 # No dots in folders, so that a file of one id is never the folder of another.
 _SAFE_NAME = re.compile(r"([^\W_][\w#+ -]{0,59}/){0,8}[^\W_][\w#+. -]{0,59}")
 
@@ -132,14 +136,17 @@ def _tasks(corpus: Corpus) -> Iterator[jobs.Task[dict[int, str]]]:
 def _export_records(target: _Target, view: View, names: dict[int, str]) -> list[str]:
     """Writes the records' files, and returns their lines of the manifest."""
     folder, suffix, lines = target.folder, target.audio_format, []
-    records = overlapped(view.read, names, view.reads_at_once)
+
+    def read(position: int) -> dict[str, Any]:
+        return read_sparingly(*view.locate(position), view.cell("num_samples", position))
+
+    records = overlapped(read, names, view.reads_at_once)
     for name, record in zip(names.values(), records, strict=True):
         line: dict[str, Any] = {label: record.pop(label) for label in LABELS}
         if "audio" in record:
             audio, rate = record.pop("audio"), record.pop("sample_rate")
-            line["file_name"] = _save(
-                folder, f"audio/{name}.{suffix}", _encoded(audio, rate, suffix)
-            )
+            line["file_name"] = f"audio/{name}.{suffix}"
+            _save_audio(folder / line["file_name"], audio, rate, suffix)
             line["duration"] = len(audio) / rate
         for key, subfolder in target.array_folders.items():
             if key in record:
@@ -155,12 +162,27 @@ def _file_name(name: str, number: int, taken: IdSet) -> str:
     return name if _SAFE_NAME.fullmatch(name) and taken.add(name.casefold()) else f"_{number}"
 
 
-def _encoded(audio: Any, rate: int, audio_format: str) -> bytes:
+def _save_audio(path: Path, audio: Array | LongAudio, rate: int, audio_format: str) -> None:
     subtype = "PCM_16" if audio.dtype == np.int16 else "FLOAT"
     try:
-        return encode_audio(audio, rate, audio_format, subtype)
+        # In memory, only the rate can be at fault. For long audio, one sample tries it.
+        content = encode_audio(
+            audio.read(0, 1) if isinstance(audio, LongAudio) else audio, rate, audio_format, subtype
+        )
     except soundfile.LibsndfileError as error:
         raise OptionError(f"FLAC cannot hold audio at {rate} Hz. Export it as wav.") from error
+    _save(path.parent, path.name, content)
+    if not isinstance(audio, LongAudio):
+        return
+    if audio_format == "wav" and len(audio) * audio.dtype.itemsize > _MOST_WAV_BYTES:
+        audio_format = "rf64"
+    try:
+        with soundfile.SoundFile(path, "w", rate, 1, subtype, format=audio_format) as file:
+            for part in audio.parts():
+                file.write(part)
+    # soundfile reports some failed writes with an assertion.
+    except (soundfile.LibsndfileError, AssertionError) as error:
+        raise CorpusError(f"{path} cannot be written. Check that the disk has room.") from error
 
 
 def _npy(array: Any) -> bytes:

@@ -17,6 +17,7 @@ from jaxtts_data.files.location import Location
 from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder
+from jaxtts_data.store.long_records import read_sparingly
 from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
 from jaxtts_data.store.shards import RecordDamageError
@@ -124,7 +125,8 @@ def _damage_in_section(folder: Folder, section: int) -> list[_Damage]:
     def check(numbered: tuple[int, dict[str, Any]]) -> _Damage | None:
         position, cells = numbered
         try:
-            column = _differing_column(folder.read(position), cells, folder.manifest.arrays)
+            stored = read_sparingly(folder, position, cells["num_samples"])
+            column = _differing_column(stored, cells, folder.manifest.arrays)
         except RecordDamageError as error:
             return _Damage(cells["id"], f"Cannot be read from {error.file} ({error.cause})")
         except (InputError, TypeError, KeyError):

@@ -19,8 +19,9 @@ from jaxtts_data.store.manifest import SHARDS, UNFINISHED, File
 from jaxtts_data.store.record import Codec, Record, encode, stored_arrays
 from jaxtts_data.store.table import TableMaker
 
-# By default ArrayRecord compresses entries in groups, and then none can be read alone.
-_OPTIONS = "group_size:1,uncompressed"
+# By default ArrayRecord compresses entries in groups, and then none can be read alone. It also
+# hands them to threads, which gains nothing without compression, and lets them pile up in memory.
+_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
 
 
 class Encoded(NamedTuple):

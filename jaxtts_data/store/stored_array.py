@@ -1,7 +1,6 @@
 """`StoredArray`: one record's array, of which any part can be read. Every byte read is checked."""
 
 import bisect
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -13,7 +12,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import DamageError
 from jaxtts_data.store import flac
 from jaxtts_data.store.riegeli import Fill
-from jaxtts_data.store.table import BLOCK_BYTES, Extent, Place, Table
+from jaxtts_data.store.table import BLOCK_BYTES, Place, Table
 
 _WRONG = "its bytes do not match their checksum"
 
@@ -44,15 +43,6 @@ class StoredArray:
         """Puts all the bytes of a plain array straight into a buffer of their size."""
         self._source.reading(self._number, self._fill_whole, out)
 
-    def byte_range(self) -> tuple[int, int]:
-        """The offsets between which all of it lies."""
-        place = self._place
-        if self.is_plain:
-            return place.offset, place.offset + math.prod(self.shape) * self.dtype.itemsize
-        extents = self._table.extents[place.first_block :][: place.blocks]
-        first, last = Extent(*extents[0].tolist()), Extent(*extents[-1].tolist())
-        return first.offset, last.offset + last.size
-
     def read_from(self, fill: Fill, start: int = 0, stop: int | None = None) -> Array:
         """As `read`, with the bytes from `fill`, and errors that give only their cause."""
         length = self.shape[-1] if self.shape else 0
@@ -72,20 +62,6 @@ class StoredArray:
             ]
             array = np.reshape(parts, (*self.shape[:-1], stop - start))
         array.flags.writeable = False
-        return array
-
-    def within(self, data: memoryview, offset: int) -> Array:
-        """The whole array, from bytes that were read at an offset and cover its `byte_range`."""
-        if not self.is_plain:
-
-            def copy(start: int, out: memoryview) -> None:
-                out[:] = data[start - offset :][: len(out)]
-
-            return self.read_from(copy)
-        start = self._place.offset - offset
-        array = np.ndarray(self.shape, self.dtype, data, start)
-        if checksum(data[start : start + array.nbytes]) != self._place.checksum:
-            raise DamageError(_WRONG)
         return array
 
     def _fill_whole(self, fill: Fill, out: memoryview) -> None:
@@ -110,31 +86,39 @@ class StoredArray:
         """Some samples of FLAC or of a long recording, with one read for each part they touch."""
         if start == stop:
             return np.empty(0, self.dtype)
-        extents = self._table.extents[self._place.first_block :][: self._place.blocks]
-        starts = extents[:, 0]
-        first, end = bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)
-        wanted = list(itertools.starmap(Extent, extents[first:end].tolist()))
-        runs = [wanted[:1]]
-        for earlier, extent in itertools.pairwise(wanted):
-            if extent.offset != earlier.offset + earlier.size:
-                runs.append([])
-            runs[-1].append(extent)
-        stops = [run[0].start for run in runs[1:]] + [stop]
-        parts = [self._read_run(fill, run, until) for run, until in zip(runs, stops, strict=True)]
-        samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return samples[start - wanted[0].start :]
+        starts, offsets, sizes, _ = self._table.extents
+        low, high = self._place.first_block, self._place.first_block + self._place.blocks
+        first = bisect.bisect_right(starts, start, low, high) - 1
+        skipped, parts = start - starts[first], []
+        end = bisect.bisect_left(starts, stop, first, high)
+        for extent in range(first + 1, end):
+            if offsets[extent] != offsets[extent - 1] + sizes[extent - 1]:  # Another part begins.
+                parts.append(self._read_run(fill, range(first, extent), starts[extent]))
+                first = extent
+        last = self._read_run(fill, range(first, end), stop)
+        return (np.concatenate([*parts, last]) if parts else last)[skipped:]
 
-    def _read_run(self, fill: Fill, run: list[Extent], stop: int) -> Array:
+    def _read_run(self, fill: Fill, run: range, stop: int) -> Array:
         """The samples of adjacent extents, up to sample `stop` of the recording."""
-        offset = run[0].offset
-        data = np.empty(run[-1].offset + run[-1].size - offset, np.uint8).data
+        starts, offsets, sizes, checksums = self._table.extents
+        offset, samples = offsets[run[0]], stop - starts[run[0]]
+        data = np.empty(offsets[run[-1]] + sizes[run[-1]] - offset, np.uint8).data
         fill(offset, data)
         for extent in run:
-            if checksum(data[extent.offset - offset :][: extent.size]) != extent.checksum:
+            if checksum(data[offsets[extent] - offset :][: sizes[extent]]) != checksums[extent]:
                 raise DamageError(_WRONG)
         if self._place.kind.layout == "flac":
-            return flac.decode(data, stop - run[0].start)
-        return np.frombuffer(data, self.dtype, stop - run[0].start)
+            return flac.decode(data, samples)
+        return np.frombuffer(data, self.dtype, samples)
+
+
+def view_of(data: memoryview, start: int, place: Place) -> Array:
+    """A whole plain array, in bytes that were read from the offset `start` on."""
+    first = place.offset - start
+    array = np.ndarray(place.shape, place.kind.dtype, data, first)
+    if checksum(data[first : first + array.nbytes]) != place.checksum:
+        raise DamageError(_WRONG)
+    return array
 
 
 def read_whole(array: StoredArray | Array) -> Array:

@@ -6,9 +6,10 @@ blob of uint64 arrays, which docs/format.md describes.
 
 import itertools
 import json
+import math
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,9 @@ class Table:
 
     def __init__(self, content: Content) -> None:
         arrays, strings = blob.unpack(content)
-        self.checksums, self.extents = arrays.pop("_checksums").data, arrays.pop("_extents")
+        # Memory views give Python ints, quickly. There is one for each attribute of `Extent`.
+        self.checksums = arrays.pop("_checksums").data
+        self.extents = [column.data for column in arrays.pop("_extents").T]
         self.names = [name for name in arrays if name != HEADER]
         self._kinds = [
             Kind(np.dtype(d), rank, how) for d, rank, how in json.loads(strings["kinds"])
@@ -86,6 +89,18 @@ class Table:
             return None
         kind = self._kinds[line[0] - 1]
         return Place(kind, line[1], line[2], line[3], line[4], line[5 : 5 + kind.rank])
+
+    def places(self, number: int, names: Iterable[str]) -> dict[str, Place]:
+        """Those of the named arrays that the record has."""
+        return {name: place for name in names if (place := self.place(number, name))}
+
+    def byte_range(self, place: Place) -> tuple[int, int]:
+        """The offsets between which all of an array lies."""
+        if place.kind.layout == "plain":
+            return place.offset, place.offset + math.prod(place.shape) * place.kind.dtype.itemsize
+        extents = self.extents[place.first_block :][: place.blocks]
+        first, last = Extent(*extents[0].tolist()), Extent(*extents[-1].tolist())
+        return first.offset, last.offset + last.size
 
 
 class TableMaker:

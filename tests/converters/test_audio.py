@@ -218,7 +218,7 @@ def test_float32_keeps_loud_and_fine_samples_and_16_bits_say_what_they_lose(tmp_
 
 
 def test_advice_for_long_audio_fits_the_case(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxtts_data.converters.limits.CLIP_SAMPLES", 20_000)
+    monkeypatch.setattr("jaxtts_data.converters.limits.RECORD_HOURS", 0.25 / 3600)
     src = tmp_path / "src"
     src.mkdir()
     soundfile.write(src / "long.wav", noise(0, 48_000), 16_000)

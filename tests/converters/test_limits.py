@@ -44,7 +44,7 @@ def test_a_huge_clip_and_a_huge_array(src, dst):
     )
     assert capped(src, dst).returncode == 0
     clip, array = (entry["message"] for entry in jd.Corpus(dst).rejected())
-    assert ("30,000,000 samples" in clip, "134,217,728" in array) == (True, True)
+    assert ("the limit is 12 hours" in clip, "134,217,728" in array) == (True, True)
 
 
 def test_a_segment_of_a_huge_recording(src, dst):
