@@ -28,6 +28,7 @@ RECIPES = {
     "xtts": _Classes("XTTS", tokenizer="XTTSTokenizer"),
     "naturalspeech2": _Classes("NaturalSpeech2"),
     "wavegrad": _Classes("WaveGrad"),
+    "vocoder": _Classes("Vocoder"),
     "capspeech": _Classes("CapSpeech"),
     "conjoined": _Classes("Conjoined", tokenizer="DLASTokenizer"),
     "tts": _Classes("TextToSpeech", tokenizer="XTTSTokenizer"),

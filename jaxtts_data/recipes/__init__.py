@@ -5,6 +5,7 @@ from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.dynamic import batch_by_size
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
 from jaxtts_data.recipes.text_to_speech import TextToSpeech
+from jaxtts_data.recipes.vocoder import Vocoder
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
 from jaxtts_data.spec.all_rows import AllRows, Rows
@@ -29,6 +30,7 @@ __all__ = [
     "Spec",
     "TextToSpeech",
     "TorchForm",
+    "Vocoder",
     "WaveGrad",
     "batch_by_size",
 ]

@@ -67,6 +67,13 @@ def wavegrad_case(folder):
     return Case(jd.Corpus(folder / "corpus"), recipe, ROWS + 1)
 
 
+def vocoder_case(folder):
+    corpus = wavegrad_case(folder).corpus
+    mel = jd.features.Mel.coqui()
+    recipe = jd.recipes.Vocoder(sample_rate=22050, segment=4096, mel=mel, gain_db=(-6, 0))
+    return Case(corpus, recipe, ROWS + 1)
+
+
 def capspeech_case(folder):
     layout = layouts.capspeech(folder / "source", ROWS)
     (layout.path / "t5/clip_0030.npz").unlink()
@@ -107,6 +114,7 @@ CASES = {
     "XTTS": xtts_case,
     "NaturalSpeech2": naturalspeech2_case,
     "WaveGrad": wavegrad_case,
+    "Vocoder": vocoder_case,
     "CapSpeech": capspeech_case,
     "Conjoined": conjoined_case,
     "TextToSpeech": text_to_speech_case,

@@ -8,7 +8,7 @@ from jaxtts_data.converters import Utterance
 from jaxtts_data.features import CoquiAudio
 from jaxtts_data.recipes import WaveGrad
 
-from ..support import Scripted, assert_same, clip, damage, noise, rows, write
+from ..support import Scripted, assert_same, clip, damage, flip_bit, noise, rows, write
 
 RAW = CoquiAudio(do_trim_silence=False)
 
@@ -111,6 +111,38 @@ def test_the_cache_is_bounded_and_changes_nothing(corpus, own_folder, options, k
             continue
         served += 1
     assert served in kept
+
+
+@pytest.mark.parametrize("return_segments", [True, False])
+def test_any_mel_sets_the_rate_the_hop_and_the_bands(corpus, return_segments):
+    mel = jd.features.Mel(sample_rate=24000, hop_length=300, num_mels=100, center=False)
+    recipe = WaveGrad(ap=RAW, mel=mel, seq_len=7200, return_segments=return_segments)
+    for row in rows(jd.Batches(corpus, recipe, batch_size=2), 1):
+        length = row.get("audio_lengths", 7200)
+        assert row["mel"].shape == (100, len(row["audio"]) // 300)
+        expected = mel(row["audio"][:length])
+        np.testing.assert_allclose(row["mel"][:, : length // 300], expected, atol=1e-5)
+        seconds = len(corpus[row["record_id"]]["audio"]) / 22050
+        assert return_segments or 0 < length - seconds * 24000 <= 301
+
+
+def test_trim_points_are_cached_so_that_later_runs_read_only_crops(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+    audio = np.concatenate([noise(1, 80_000) // 3000, noise(0, 30_000)])
+    write(tmp_path / "c", [clip(0, audio=audio)])
+
+    def batch(use_cache=False):
+        recipe = WaveGrad(ap=CoquiAudio(do_sound_norm=True), use_cache=use_cache)
+        return jd.Batches(jd.Corpus(tmp_path / "c"), recipe, batch_size=8)[0]
+
+    from_whole_clips = batch(use_cache=True)
+    assert_same(batch(), from_whole_clips)
+    flip_bit(tmp_path / "c", audio[100:140].tobytes())  # In the silence that is trimmed.
+    assert_same(batch(), from_whole_clips)
+    (measured,) = tmp_path.glob("cache/**/measured-*")
+    measured.write_bytes(measured.read_bytes()[::-1])
+    with pytest.raises(jd.DamageError):  # A damaged cache is not believed, so the clip is read.
+        batch()
 
 
 @pytest.mark.parametrize(

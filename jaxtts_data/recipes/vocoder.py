@@ -1,0 +1,208 @@
+"""Crops of one length from recordings of any length, for vocoders and codecs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxtts_data.base.audio import Array, resample, resampled_length
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import check_types, positive
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.features import checks, levels
+from jaxtts_data.features.mel import Mel
+from jaxtts_data.plan.hashing import Randoms
+from jaxtts_data.recipes import compact
+from jaxtts_data.recipes.frames import FrameArrays, wide_dtype
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
+from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.spans import Spans
+from jaxtts_data.spec.torch_form import TorchForm
+from jaxtts_data.transforms.audio import scaled
+
+# `start` is an int32. That is enough for 12 hours at 48 kHz.
+_MOST_SAMPLES = 2**31 - 1
+# soxr's filter reaches less far than this to each side, in samples of the lower rate.
+_MARGIN = 256
+# `loudness_db` raises a crop by 30 dB at most, or it would turn a pause into loud hiss.
+_MOST_BOOST = 10 ** (30 / 20)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocoder:
+    """Crops of audio, which draw every second of the corpus equally often. It needs no text.
+
+    A batch of B rows holds `audio`, (B, segment) float32, and `start`, (B,) int32: the crop's first
+    sample in its record, counted at `sample_rate`. A shorter record is padded with zeros.
+
+    Attributes:
+        segment: The samples in a crop.
+        mel: Adds `mel`, (B, num_mels, segment / hop), of the crop as it is in the batch.
+        arrays: Stored arrays whose last axis is time, to crop along with the audio. Give each one's
+            frames a second, as in `{"code": 75}`. For computed arrays a list of names is enough.
+        loudness_db: Brings each crop's RMS to this level, in dB of full scale, such as -24.
+        gain_db: The range of a random gain, such as `(-6, 0)`. It comes after `loudness_db`.
+        invert_phase: Whether a random half of the crops change sign.
+        train: False makes a record's crop depend on its id alone, with no random gain or sign.
+    """
+
+    sample_rate: int
+    segment: int
+    mel: Mel | None = None
+    arrays: Mapping[str, float | None] | Sequence[str] = ()
+    loudness_db: float | None = None
+    gain_db: tuple[float, float] | None = None
+    invert_phase: bool = False
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        if self.loudness_db is not None and checks.number("loudness_db", self.loudness_db) > 0:
+            raise OptionError(f"loudness_db must be 0 or less, such as -24: {self.loudness_db}.")
+        check_types(self, may_be_negative=("loudness_db",))
+        self._check_mel()
+        self._check_arrays()
+        if (ends := self.gain_db) is not None:
+            is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+            if not is_pair or checks.number("gain_db", ends[0]) > checks.number("gain_db", ends[1]):
+                raise OptionError(f"gain_db must be (least, most), such as (-6, 0), not {ends!r}.")
+            object.__setattr__(self, "gain_db", tuple(ends))
+
+    def _check_mel(self) -> None:
+        if (mel := self.mel) is None:
+            return
+        if not isinstance(mel, Mel):
+            raise OptionError(f"mel must be such as features.Mel.capspeech(), not {mel!r}.")
+        if mel.sample_rate != self.sample_rate:
+            raise OptionError(
+                f"The mel is for {mel.sample_rate} Hz, but sample_rate={self.sample_rate}. "
+                "Give them the same rate."
+            )
+        if spare := self.segment % mel.hop_length:
+            raise OptionError(
+                f"segment={self.segment} is not a multiple of the mel's hop, {mel.hop_length}. "
+                f"Use segment={self.segment - spare + mel.hop_length}."
+            )
+
+    def _check_arrays(self) -> None:
+        arrays = self.arrays
+        is_listed = isinstance(arrays, Mapping | list | tuple)
+        if not is_listed or not all(isinstance(name, str) for name in arrays):
+            raise OptionError(f"arrays must be such as ['code'] or {{'code': 75}}, not {arrays!r}.")
+        for name, rate in self._frame_rates.items():
+            if name in ("audio", "start") or (name == "mel" and self.mel):
+                raise OptionError(f"The batch has {name!r} already. Take it out of arrays.")
+            if (
+                rate is not None
+                and positive(f"The frame rate of {name!r}", rate) > self.sample_rate
+            ):
+                raise OptionError(f"{name!r} cannot have more frames than its audio has samples.")
+
+    @property
+    def _frame_rates(self) -> Mapping[str, float | None]:
+        return self.arrays if isinstance(self.arrays, Mapping) else dict.fromkeys(self.arrays)
+
+    def spec(self, corpus: Corpus) -> Spec:
+        rate, segment = self.sample_rate, self.segment
+        samples = corpus.lengths(sample_rate=rate)
+        frames = FrameArrays(corpus, self._frame_rates, rate, segment)
+        fields, exclude = frames.describe(samples)
+        varies = self.train and (self.gain_db is not None or self.invert_phase)
+        changes_level = varies or self.loudness_db is not None
+        pcm = None if changes_level else compact.pcm_dtype(corpus, rate)
+        fields["audio"] = Field((segment,), audio=True, compact_dtype=pcm)
+        fields["start"] = Field((), "int32")
+        if mel := self.mel:
+            fields["mel"] = Field(
+                (mel.num_mels, segment // mel.hop_length),
+                batched=lambda batch: mel.by_hop(batch["audio"]),
+                derived=True,
+            )
+        resamples = bool(corpus.view.sample_rates - {rate})
+        stored_rates = corpus.column("sample_rate").to_numpy() if resamples else None
+
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            audio, arrays = rows.spans("audio"), {name: rows.spans(name) for name in frames.hops}
+            rates = None if stored_rates is None else stored_rates[rows.positions].astype(np.int64)
+            room = audio.lengths if rates is None else resampled_length(audio.lengths, rates, rate)
+            room = frames.covered(room, {name: spans.lengths for name, spans in arrays.items()})
+            last = np.maximum(room - segment, 0) // frames.step
+            starts = rows.random.integers(0, last, endpoint=True) * frames.step
+            if rates is None:
+                audio = audio.crop(starts, segment)
+            else:
+                audio = _resampled_crops(audio, rates, rate, starts, segment)
+            if changes_level:
+                audio = self._levelled(audio, rows.random)
+            return {
+                "audio": audio.crop(0, segment, pad=True),
+                "start": starts,
+                **{name: frames.crop(name, spans, starts) for name, spans in arrays.items()},
+            }
+
+        too_long = Rule(
+            "too_long",
+            samples > _MOST_SAMPLES,
+            f"of over {_MOST_SAMPLES / rate / 3600:.1f} hours, which an int32 `start` cannot reach",
+            "Convert them with --piece-seconds 3600.",
+        )
+        hops = {name: str(hop) for name, hop in frames.hops.items()}
+        return Spec(
+            axes={"samples": Axis(np.full(len(corpus), segment), per_second=rate, width=segment)},
+            example=example,
+            fields=fields,
+            arrays=("audio", *hops),
+            exclude=[too_long, *exclude],
+            count=[Rule("padded", samples < segment, f"shorter than segment={segment}")],
+            # Given a rate, the stream would resample whole records.
+            sample_rate=None if resamples else rate,
+            pcm=True,
+            # A short record is drawn as often as any other stretch that fills one crop.
+            weights=np.maximum(samples, segment) / rate,
+            depends_on={"frame rates": digest(hops)} if hops else {},
+        )
+
+    def _levelled(self, audio: Spans, random: Randoms) -> Spans:
+        """Reads the crops and sets their levels. One that would clip is turned down to fit."""
+        # Both are always drawn, so that turning one option on does not change the other's draws.
+        shares, flipped = random.random(), random.random() < 0.5
+        least, most = self.gain_db if self.gain_db and self.train else (0, 0)
+        gains = 10 ** ((least + (most - least) * shares) / 20)
+        signs = np.where(flipped & self.invert_phase & self.train, -1, 1)
+        crops = []
+        for crop, gain, sign in zip(audio.read(), gains.tolist(), signs.tolist(), strict=True):
+            if self.loudness_db is not None:
+                gain *= min(levels.rms_gain(crop, self.loudness_db), _MOST_BOOST)
+            crops.append(scaled(crop, sign * min(gain, levels.peak_gain(crop, 1))))
+        return Spans.whole(crops)
+
+    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = compact.with_float_audio(batch, "audio")
+        full |= {name: full[name].astype(wide_dtype(full[name].dtype)) for name in self.arrays}
+        if self.mel:
+            full["mel"] = self.mel.by_hop(full["audio"])
+        return full
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """The batch also has the records' ids, which say with `start` where a crop is from."""
+        return TorchForm(strings={"ids": "id"})
+
+
+def _resampled_crops(audio: Spans, rates: Array, rate: int, starts: Array, length: int) -> Spans:
+    """Crops as from the resampled recordings, of which only the crops and their margins are read.
+
+    A period is the shortest time that is whole samples at both rates: 147 at 22,050 Hz are 160 at
+    24,000 Hz. Reading starts on a period, so the new samples fall where the whole recording's do.
+    """
+    common = np.gcd(rates, rate)
+    old_period, new_period = rates // common, rate // common
+    margins = np.where(rates == rate, 0, _MARGIN * -(-rate // rates))
+    first = np.maximum(starts - margins, 0) // new_period
+    skipped = starts - first * new_period
+    needed = -(-(skipped + length + margins) * old_period // new_period)
+    wide = zip(audio.crop(first * old_period, needed).read(), rates.tolist(), strict=True)
+    return Spans.whole([resample(crop, old, rate) for crop, old in wide]).crop(skipped, length)
