@@ -1,6 +1,5 @@
 """Amphion's NaturalSpeech2 dataset."""
 
-import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -92,7 +91,6 @@ class NaturalSpeech2:
 
         frames = arrays.statistic(corpus, "durations", "sum")
         all_aligned = all((corpus.lengths(key) == frames).all() for key in ("code", "pitch"))
-        shorten = functools.cache(ShortenPhones)
 
         @AllRows
         def example(rows: Rows) -> Columns:
@@ -102,13 +100,12 @@ class NaturalSpeech2:
                     records, rows.other_arrays(partner.draw(rows)), strict=True
                 ):
                     record["reference_record"] = other
-            examples = []
-            for record, rng in zip(records, rows.random.each(), strict=True):
-                made = split.random_map(record, rng)
-                made = shorten(widths["frames"], widths["phones"]).map(made)
-                examples.append(
-                    shorten(widths["ref_frames"], widths.get("ref_phones"), "ref_").map(made)
-                )
+            fit_target = ShortenPhones(widths["frames"], widths["phones"]).map
+            fit_prompt = ShortenPhones(widths["ref_frames"], widths.get("ref_phones"), "ref_").map
+            examples = [
+                fit_prompt(fit_target(split.random_map(record, rng)))
+                for record, rng in zip(records, rows.random.each(), strict=True)
+            ]
             keys = [ref + key for ref in ("", "ref_") for key in (*_ARRAYS, "phone_id_frame")]
             return {key: [made[key] for made in examples] for key in keys} | {
                 "spkid": speaker_ids[rows.positions],

@@ -1,5 +1,6 @@
 """One shard, opened: an ArrayRecord file that is read by byte ranges, as its table directs."""
 
+import functools
 import threading
 from collections.abc import Callable, Collection
 from typing import Any
@@ -15,7 +16,7 @@ from jaxtts_data.store.manifest import RESTORE, File, ReplacedError, why_missing
 from jaxtts_data.store.record import decode, decode_labels
 from jaxtts_data.store.riegeli import Fill
 from jaxtts_data.store.shard_cache import ShardCache
-from jaxtts_data.store.stored_array import StoredArray
+from jaxtts_data.store.stored_array import StoredArray, view_of
 from jaxtts_data.store.table import HEADER, Place, Table
 
 Check = Callable[[dict[str, Any]], None]
@@ -62,27 +63,27 @@ class Shard:
     def arrays(self, number: int, names: Collection[str] | None) -> dict[str, Array]:
         """Reads those of the named arrays that a record has. The shard must have a table."""
         table = self._table or self._load_table(number)
-        places = {
-            name: place
-            for name in (table.names if names is None else names)
-            if (place := table.place(number, name))
-        }
-        arrays: dict[str, Array] = self.reading(number, self._read_together, table, number, places)
+        places = table.places(number, table.names if names is None else names)
+        arrays: dict[str, Array] = self.reading(number, self._read_all, table, number, places)
         return arrays
 
-    def _read_together(
+    def _read_all(
         self, fill: Fill, table: Table, number: int, places: dict[str, Place]
     ) -> dict[str, Array]:
         """Reads arrays of one record, in a single read if they lie close together."""
-        arrays = [StoredArray(self, table, number, place) for place in places.values()]
-        if len(arrays) > 1:
-            starts, stops = zip(*map(StoredArray.byte_range, arrays), strict=True)
+        if len(places) > 1:
+            starts, stops = zip(*map(table.byte_range, places.values()), strict=True)
             start = min(starts)
             size = max(stops) - start
             if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
                 data = riegeli.read(fill, start, size)
-                return {name: x.within(data, start) for name, x in zip(places, arrays, strict=True)}
-        return {name: array.read_from(fill) for name, array in zip(places, arrays, strict=True)}
+                if all(place.kind.layout == "plain" for place in places.values()):
+                    return {name: view_of(data, start, place) for name, place in places.items()}
+                fill = functools.partial(_copy_from, data, start)
+        return {
+            name: StoredArray(self, table, number, place).read_from(fill)
+            for name, place in places.items()
+        }
 
     def record(self, number: int, names: Collection[str] | None, check: Check) -> dict[str, Any]:
         """A record's labels and fields, and all its arrays or the named ones."""
@@ -157,6 +158,11 @@ class Shard:
         if isinstance(error, ReplacedError):
             return ReplacedError(f"{message} Open it again.")
         return CorpusError(f"{message} Check the drive or the connection, and try again.")
+
+
+def _copy_from(data: memoryview, start: int, offset: int, out: memoryview) -> None:
+    """Fills from bytes that were read already, from the offset `start` on."""
+    out[:] = data[offset - start :][: len(out)]
 
 
 def _decode_unchecked(entry: memoryview) -> dict[str, Any]:

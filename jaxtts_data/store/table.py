@@ -98,9 +98,9 @@ class Table:
         """The offsets between which all of an array lies."""
         if place.kind.layout == "plain":
             return place.offset, place.offset + math.prod(place.shape) * place.kind.dtype.itemsize
-        extents = self.extents[place.first_block :][: place.blocks]
-        first, last = Extent(*extents[0].tolist()), Extent(*extents[-1].tolist())
-        return first.offset, last.offset + last.size
+        _, offsets, sizes, _ = self.extents
+        last = place.first_block + place.blocks - 1
+        return offsets[place.first_block], offsets[last] + sizes[last]
 
 
 class TableMaker:

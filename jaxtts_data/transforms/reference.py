@@ -122,9 +122,9 @@ class ShortenPhones(grain.transforms.Map):
     prefix: Literal["", "ref_"] = ""
 
     def map(self, example: dict[str, Any]) -> dict[str, Any]:
-        durations = example[f"{self.prefix}durations"]
+        durations = example[self.prefix + "durations"]
         phones = min(len(durations), self.max_phones or len(durations))
-        if phones == len(durations) and len(example[f"{self.prefix}pitch"]) <= self.max_frames:
+        if phones == len(durations) and len(example[self.prefix + "pitch"]) <= self.max_frames:
             return example
         ends = np.cumsum(durations)
         phones = min(phones, int(np.searchsorted(ends, self.max_frames, side="right")))
