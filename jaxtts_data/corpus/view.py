@@ -104,7 +104,7 @@ class View:
         """The rates of the records that have audio."""
 
         def rates() -> Values:
-            return {"rates": self.column("sample_rate").unique().to_pylist()}
+            return {"rates": self._read("sample_rate").unique().to_pylist()}
 
         return frozenset(self.saved("rates", [], rates)["rates"]) - {0}
 
@@ -145,9 +145,8 @@ class View:
     def column(self, name: str) -> pa.ChunkedArray:
         if not isinstance(name, str) or name not in (*_DERIVED, *self._schema.names):
             raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
-        is_whole_folder = len(self.parts) == 1 and self.parts[0].positions is None
-        if is_whole_folder and name in _IDS:
-            return self._read(name)  # The index has these mapped already.
+        if name in _IDS:
+            return self._read(name)
 
         def make() -> Values:
             return {"table": pa.table({name: self._read(name)}).combine_chunks()}
@@ -163,9 +162,24 @@ class View:
         """True for each record that has an array."""
         if array not in self.arrays:
             return np.zeros(len(self), bool)
-        if array == "audio":
-            return np.asarray(pc.not_equal(self.column("sample_rate"), 0))
-        return np.asarray(self.column(columns.hash_column(array)).is_valid())
+
+        def make() -> Values:
+            if array == "audio":
+                return {"of": np.asarray(pc.not_equal(self._read("sample_rate"), 0))}
+            return {"of": np.asarray(self._read(columns.hash_column(array)).is_valid())}
+
+        return np.asarray(self.saved("has", [array], make, writable=True)["of"])
+
+    def ids(self, label: str) -> Array:
+        """Each record's place among the `names` of "speaker" or "language"."""
+        first = self.parts[0]
+        if len(self.parts) == 1 and first.positions is None:
+            return first.folder.index.distinct(label).numbers
+
+        def make() -> Values:
+            return {"of": np.concatenate([self._ids(part, label) for part in self.parts])}
+
+        return np.asarray(self.saved("ids", [label], make)["of"])
 
     def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
         """See `Corpus.lengths`."""
@@ -183,7 +197,7 @@ class View:
         samples: Array = self._read("num_samples").to_numpy()
         if not sample_rate or self.sample_rates <= {sample_rate}:
             return samples
-        rates = np.maximum(self.column("sample_rate").to_numpy(), 1).astype(np.int64)
+        rates = np.maximum(self._read("sample_rate").to_numpy(), 1).astype(np.int64)
         return resampled_length(samples, rates, sample_rate)
 
     def _sizes(self, array: str, axis: int) -> Array:
@@ -260,7 +274,7 @@ class View:
             rates = np.maximum(self._read("sample_rate").to_numpy(), 1)
             return pa.chunked_array([self._read("num_samples").to_numpy() / rates])
         if name in _IDS:
-            return pa.chunked_array([self._ids(p, name.removesuffix("_id")) for p in self.parts])
+            return pa.chunked_array([self.ids(name.removesuffix("_id"))])
         return self._stored([name])[name]
 
     def _stored(self, names: list[str]) -> pa.Table:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from jaxtts_data.base.digest import digest
@@ -62,6 +63,9 @@ def saved(
     except OSError as error:
         _warn_once(path.parent, error.strerror or str(error))
         return make_once()
+    # Arrow would keep the memory that making the values took, which can be gigabytes.
+    make_once.cache_clear()
+    pa.default_memory_pool().release_unused()
     with contextlib.suppress(OSError):  # A cache that is read-only can still be used.
         os.utime(path)
     return values

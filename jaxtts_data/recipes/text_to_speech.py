@@ -118,7 +118,7 @@ class TextToSpeech:
         axes = {name: axis for part in parts for name, axis in part[0].items()}
         axes = axes or {"records": Axis(np.ones(len(corpus), int), width=1)}
         fields = {key: made for part in parts for key, made in part[1].items()}
-        ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
+        ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
 
         stored = [*(["audio"] if rate else []), *self.arrays]
 

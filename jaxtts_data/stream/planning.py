@@ -177,7 +177,7 @@ def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
         names = list(dict.fromkeys(part.name for part in corpus.view.parts))
         ids = [names.index(part.name) for part in corpus.view.parts]
         return np.repeat(np.array(ids, np.int32), np.diff(corpus.view.starts)), names
-    return corpus.column(f"{by}_id").to_numpy(), _Names(corpus.view.names(by))
+    return corpus.view.ids(by), _Names(corpus.view.names(by))
 
 
 def _check_spec(name: str, spec: Spec, size: int) -> None:

@@ -15,6 +15,7 @@ import jaxtts_data as jd
 from ..support import CHARACTERS, Lengths, assert_same, clip, first, write, xtts
 
 TTS = jd.recipes.TextToSpeech(tokenizer=CHARACTERS)
+KINDS = "cells column digest has ids labels lengths plan rates tokens"
 FRAMES = 10 + np.arange(60) * 7 % 50
 
 
@@ -46,7 +47,8 @@ def outcome(corpus, recipe=TTS, **options):
 def evaluation(folder):
     """It uses every kind of file in the cache."""
     recipe = dataclasses.replace(TTS, train=False)
-    return outcome(jd.Corpus(folder), recipe, batch_size=20, max_shapes=1, weights="speaker")
+    view = jd.Corpus(folder).select(min_seconds=0.7)
+    return outcome(view, recipe, batch_size=20, max_shapes=1, weights="speaker")
 
 
 def files(cache):
@@ -124,16 +126,7 @@ def test_damage_to_every_file_of_the_cache_gives_the_right_batches(speech_folder
         evaluation(speech_folder)
         sound = {path: path.read_bytes() for path in files(cache)}
         kinds = {path.name.partition("-")[0] for path in sound}
-        assert kinds == {
-            "cells",
-            "column",
-            "digest",
-            "labels",
-            "lengths",
-            "plan",
-            "rates",
-            "tokens",
-        }
+        assert kinds == set(KINDS.split())
         for share in np.linspace(0, 0.999, 5):
             for path, content in sound.items():
                 data, place = bytearray(content), int(share * len(content))
