@@ -95,8 +95,7 @@ def choose(base: Folder, extraction: Extraction, overwrite: bool) -> Choice:
         passed_over["with their own"] = int((only & np.all(list(given.values()), axis=0)).sum())
     pending &= only
     for name in extraction.reads:
-        # Of the labels, only an empty text counts as missing. A language may well be unknown.
-        lacking = ~has(base, name) & (name == "text" or name not in LABELS)
+        lacking = ~has(base, name) & (name not in LABELS)  # An unknown label is just empty.
         stale = flags(base, provenance.stale_column(name))
         for why, mask in ((f"whose {name!r} is stale", stale), (f"without {name!r}", lacking)):
             passed_over[why] = int((pending & mask).sum())

@@ -91,6 +91,10 @@ def compute(
         return summarise(location, Folder(claim.folder), run.how, run.choice, run.counts)
 
 
+def _hashes(arrays: dict[str, Array]) -> dict[str, str]:
+    return {name: digest(array) for name, array in arrays.items()}
+
+
 class _Run:
     """One extractor's work on a claimed corpus, gathered into one revision."""
 
@@ -148,15 +152,10 @@ class _Run:
             )
 
     def share(self, pool: dict[str, Any]) -> None:
-        """Makes the shared arrays, unless they were made from the same distinct inputs."""
+        """Makes the shared arrays again, since only the extractor knows what they depend on."""
         base, extraction, make = self._base, self._extraction, self._extraction.shared
         assert make is not None
-        inputs = digest(
-            np.unique(choosing.input_hashes(base, extraction, np.ones(len(base), bool)))
-        )
-        self.how |= {"shared": self._earlier.get("shared", []), "shared_inputs": inputs}
-        if self._earlier.get("shared_inputs") == inputs and not self._overwrite:
-            return
+        self.how |= {"shared": self._earlier.get("shared", [])}
         setup = functools.partial(load_model, extraction, self._device)
         with jobs.run(
             [jobs.Task(None)], lambda model, _: dict(make(model)), setup=setup, **pool
@@ -168,11 +167,12 @@ class _Run:
                 f"{base.location} has the shared array {min(both)!r} already, and it was not "
                 "computed here. Pass --overwrite to replace it."
             )
-        self._revision.shared, self.how["shared"] = kept | arrays, sorted(arrays)
-        self.counts["shared"] = len(arrays)
+        if self._overwrite or _hashes(kept | arrays) != _hashes(base.shared):
+            self._revision.shared, self.how["shared"] = kept | arrays, sorted(arrays)
+            self.counts["shared"] = len(arrays)
 
     def commit(self) -> None:
-        if self.counts["tried"] or self._revision.shared is not None:
+        if self.counts["tried"] or self.counts["shared"]:
             self._revision.computed |= dict.fromkeys(self.how["writes"], self.how)
             self._revision.metadata |= self._metadata
             self._revision.commit()

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.computing.extraction import Extraction, Extractor
+from jaxtts_data.converters.options import flag
 
 _BUILT_IN = "jaxtts_data.extractors."
 
@@ -18,10 +19,6 @@ def check_extractor(extractor: object) -> None:
             "An extractor is a dataclass with an `extraction` method, such as "
             f"jd.extractors.Pitch(), with its brackets. {extractor!r} is not one."
         )
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
 
 
 def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:

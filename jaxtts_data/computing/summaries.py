@@ -19,7 +19,8 @@ class Computation:
     """Attributes:
     names: The arrays and fields that the extractor writes.
     computed: How many records got them now.
-    reused: How many of those an interrupted run had finished.
+    complete: How many records have them, up to date, from this run or an earlier one.
+    reused: How many of those computed now an interrupted run had finished.
     shared: How many shared arrays were made now.
     passed_over: How many records were not worked on, by reason.
     failures: The `id`, `reason` and `message` of each record that has failed, now or earlier.
@@ -29,6 +30,7 @@ class Computation:
     path: Path | Location
     names: tuple[str, ...]
     computed: int
+    complete: int
     reused: int
     shared: int
     passed_over: dict[str, int]
@@ -49,10 +51,12 @@ class Computation:
             ]
         if self.shared:
             lines += [f"Computed {counted(self.shared, 'shared array')} for {self.path}."]
-        if not lines and (self.failures or self.passed_over):
+        if not lines and not self.complete and self.failures:
             lines += [f"No record of {self.path} got {names}."]
         elif not lines:
             lines += [f"Nothing to do: {self.path} is up to date in {names}."]
+            if self.passed_over or self.failures:
+                lines = [f"Nothing more can be computed for {names} in {self.path}."]
         lines += [
             f"Passed over {counted(n, 'record')} {why}." for why, n in self.passed_over.items()
         ]
@@ -70,14 +74,18 @@ class Edit:
     """Attributes:
     records: How many records were changed.
     changed: How many records got another value, by column.
+    kept: How many records kept their own language, speaker or split, where one was passed.
     empty_cells: How many cells of the table were empty, and so changed nothing.
+    left_out: The table's columns that cannot be edited, such as a duration.
     stale: What is stale now: for each command that renews some of it, their counts by name.
     """
 
     path: Path | Location
     records: int
     changed: dict[str, int]
+    kept: dict[str, int]
     empty_cells: int
+    left_out: tuple[str, ...]
     stale: dict[str, dict[str, int]]
 
     def __str__(self) -> str:
@@ -85,6 +93,10 @@ class Edit:
         lines = [f"Edited {counted(self.records, 'record')} of {self.path}: {counts}."]
         if not self.records:
             lines = [f"Nothing to change in {self.path}."]
+        for name, count in self.kept.items():
+            lines += [f"{counted(count, 'record')} kept another {name}. --overwrite replaces it."]
+        if self.left_out:
+            lines += [f"Left out, since they cannot be edited: {some_of(self.left_out)}."]
         if self.empty_cells:
             lines += [f"{counted(self.empty_cells, 'empty cell')} changed nothing."]
         return as_lines([*lines, *_stale_lines(self.stale)])
@@ -103,6 +115,9 @@ def summarise(
         path=location.for_users(),
         names=tuple(how["writes"]),
         computed=counts["made"],
+        complete=max(
+            (int(outputs[n].made.sum()) for n in how["writes"] if n in outputs), default=0
+        ),
         reused=counts["reused"],
         shared=counts["shared"],
         passed_over=choice.passed_over,

@@ -59,7 +59,7 @@ def note_crash(share: Share, signal: str) -> Share:
 
 
 def shards_are_in(folder: Location, result: dict[str, Any]) -> bool:
-    """Whether an earlier run's result can be kept. An extractor that raised may have been mended."""
+    """Whether an earlier run's result can be kept. An extractor that raised may be mended."""
     raised = any(failure and failure[0] == RAISED for failure in result["failures"])
     all_failed = all(result["failures"])
     shards = map(NewShard.from_json, result["shards"].values())

@@ -57,7 +57,7 @@ class Computed:
 
     @property
     def command(self) -> str:
-        """What to run to renew the stale values and add the missing ones, with stale inputs first."""
+        """What to run to renew stale values and add missing ones. Stale inputs come first."""
         commands: dict[str, None] = {}
         for part in self._view.parts:
             outputs, path = computed(View([part])), str(part.folder.location)

@@ -1,5 +1,7 @@
 """What the index tells a recipe about a stored array."""
 
+import shlex
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -13,9 +15,13 @@ from jaxtts_data.spec.field import Size
 
 def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: str) -> None:
     if missing := [name for name in names if name not in corpus.arrays]:
+        path = str(corpus.view.parts[0].folder.location)
+        command = shlex.join(["jaxtts-data", "compute", path, "--for", recipe.lower()])
+        computing = f"\nOr compute them from its audio: {command}" * ("audio" in corpus.arrays)
         raise OptionError(
             f"{recipe} needs the arrays {some_of(missing)}, but the corpus has only "
             f"{some_of(corpus.arrays)}. Convert its source with --format {source_format}."
+            f"{computing}"
         )
 
 

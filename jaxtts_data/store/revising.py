@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.files.location import Claim
-from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store import columns, provenance
+from jaxtts_data.store.columns import stored_label_hash
 from jaxtts_data.store.committing import switch
+from jaxtts_data.store.edits import values_in_section
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.new_shard import NewShard, widen
 from jaxtts_data.store.record import LABELS
@@ -169,7 +170,8 @@ class Revision:
 
     def _sections(self, schema: pa.Schema) -> Iterator[pa.Table]:
         start = 0
-        for old in self._base.index.sections():
+        for section in self._base.index.sections():
+            old = section
             touched, changes = np.zeros(len(old), bool), defaultdict[int, dict[str, Any]](dict)
             for name, patch in (self._cells | self._values).items():
                 places, _ = patch.within(start, len(old))
@@ -184,35 +186,34 @@ class Revision:
                 places, cells = patch.within(start, len(old))
                 for place, text in zip(places.tolist(), cells.to_pylist(), strict=True):
                     changes[place][name] = text and json.loads(text)
-            table = self._edited(table, start, changes)
-            yield self._with_staleness(table, start, np.flatnonzero(touched))
+            table = self._edited(table, changes, section, start)
+            table, removals = self._with_staleness(table, np.flatnonzero(touched))
+            yield self._edited(table, removals, section, start)
             start += len(table)
 
-    def _edited(self, table: pa.Table, start: int, changes: _Changes) -> pa.Table:
-        """The section with new labels and fields, and the hash that conversion would give them."""
+    def _edited(self, table: pa.Table, changes: _Changes, old: pa.Table, start: int) -> pa.Table:
+        """A section with new labels and fields, and the hash that conversion would give them.
+
+        Args:
+            old: The section as it is stored, which begins at the position `start`.
+        """
         if not changes:
             return table
         names = {name for change in changes.values() for name in change}
+        places, rows = np.array(sorted(changes)), []
+        earlier = table[columns.EDITS].take(places).to_pylist()
+        records = values_in_section(self._base, old, start, places)
+        for place, text, record in zip(places.tolist(), earlier, records, strict=True):
+            edits = json.loads(text or "{}") | changes[place]
+            new = columns.edited(record, edits)
+            hidden = {columns.EDITS: _to_json(edits), columns.LABEL_HASH: stored_label_hash(new)}
+            rows.append({name: new.get(name) for name in names} | hidden)
+        return _put(table, places, columns.to_table(rows))
 
-        def cells(item: tuple[int, str | None]) -> dict[str, Any]:
-            place, earlier = item
-            edits = json.loads(earlier or "{}") | changes[place]
-            # The index will not do here, since it changes the types of some fields.
-            record = columns.edited(self._base.read_own(start + place, ()), edits)
-            return {name: record.get(name) for name in names} | {
-                columns.EDITS: _to_json(edits),
-                columns.LABEL_HASH: columns.stored_label_hash(record),
-            }
-
-        places = sorted(changes)
-        items = zip(places, table[columns.EDITS].take(places).to_pylist(), strict=True)
-        rows = list(overlapped(cells, items, self._base.reads_at_once))
-        return _put(table, np.array(places), columns.to_table(rows))
-
-    def _with_staleness(self, table: pa.Table, start: int, places: Array) -> pa.Table:
-        """Marks stale values. Stale fields are also removed, since no recipe says which it uses."""
+    def _with_staleness(self, table: pa.Table, places: Array) -> tuple[pa.Table, _Changes]:
+        """Marks stale values, and lists stale fields to remove: no recipe says which it uses."""
         if not (len(places) and self.computed):
-            return table
+            return table, {}
         touched, removed = table.take(places), defaultdict[int, dict[str, Any]](dict)
         for name, stale in provenance.find_stale(touched, self.computed).items():
             inputs = provenance.inputs_column(name)
@@ -224,7 +225,7 @@ class Revision:
             for place in gone.tolist():
                 label = {name: "", provenance.labelled_by(name): None}
                 removed[place] |= label if name in LABELS else {name: None}
-        return self._edited(table, start, removed)
+        return table, removed
 
 
 def _put(table: pa.Table, places: Array, cells: pa.Table) -> pa.Table:

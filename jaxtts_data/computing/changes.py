@@ -1,0 +1,161 @@
+"""A table of changes, in a file or in memory, as the labels and fields that each id is to get."""
+
+import math
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.computing.numbers import typed
+from jaxtts_data.computing.results import as_json
+from jaxtts_data.converters.intake import jsons, parquet
+from jaxtts_data.converters.intake.cells import label
+from jaxtts_data.converters.intake.columns import Columns
+from jaxtts_data.converters.intake.names import ROLES, column_key, field_name
+from jaxtts_data.converters.intake.tables import Entry, Table
+from jaxtts_data.converters.source import Intake, Source
+from jaxtts_data.converters.utterance import RejectedError, Rejection
+from jaxtts_data.store import columns
+from jaxtts_data.store.folder import Folder
+from jaxtts_data.store.record import LABELS, RESERVED_NAMES, check_name
+
+# What pandas calls the numbers of its rows, in a CSV and in Parquet.
+_ROW_NUMBERS = re.compile(r"(unnamed:|index_level)_\d+|")
+
+
+@dataclass
+class Changes:
+    """A table, column by column. None stands for an empty cell.
+
+    Attributes:
+        places: Where each row is, such as "changes.csv, line 3".
+        left_out: The columns that cannot be edited, such as a duration.
+    """
+
+    ids: list[str] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+
+def read_changes(table: Any, base: Folder, intake: Intake) -> Changes:
+    if isinstance(table, str | os.PathLike):
+        path = Path(table).expanduser().absolute()
+        title, (rows, is_text) = path.name, _in_file(Source(path, intake, named=True))
+    else:
+        title, rows, is_text = "The table", _in_memory(table), False
+    entries = []
+    for row in rows:
+        if isinstance(row, Rejection):
+            raise InputError(f"{row.where}: {row.message}")
+        entries.append(row)
+    changes = Changes(places=[entry.where for entry in entries])
+    keys = dict.fromkeys(key for entry in entries for key in entry.cells)
+    names = _names(keys, base)
+    changes.left_out = [key for key in keys if key not in names and not _ROW_NUMBERS.fullmatch(key)]
+    if entries and ("id" not in names.values() or len(names) < 2):
+        raise InputError(
+            f"{title} needs a column `id`, and one for each label or field to set, such as `text`. "
+            f"It has {some_of(keys)}."
+        )
+    for key, name in names.items():
+        cells = [entry.cells.get(key) for entry in entries]
+        if is_text:
+            cells = [cell or None for cell in cells]
+            if name not in LABELS:
+                cells = typed(name, cells, changes.places, _type_in(base, name))
+        values = list(map(_value, [name] * len(cells), cells, changes.places))
+        if name == "id":
+            changes.ids = [value or "" for value in values]
+        else:
+            changes.columns[name] = values
+    return changes
+
+
+def _in_file(source: Source) -> tuple[Iterable[Entry | Rejection], bool]:
+    """A file's rows, and whether its cells are all text."""
+    path = source.path
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Name a CSV, JSON Lines or Parquet file.")
+    if path.suffix.lower() in (".parquet", ".arrow") or parquet.schema_of(path):
+        return parquet.parquet_entries(path, source), False
+    if path.suffix.lower() in jsons.SUFFIXES or jsons.first_objects(path, source):
+        return jsons.json_entries(path, source), False
+    table = Table.sniff(path, source, names=ROLES["id"])
+    if table is None or table.header is None:
+        raise InputError(
+            f"{path.name} needs a header with `id` and the columns to set, such as: id,text"
+        )
+    return table.rows(), True
+
+
+def _in_memory(table: Any) -> Iterator[Entry]:
+    if isinstance(table, Mapping):
+        try:
+            lists = list(map(_as_list, table.values()))
+            rows = [dict(zip(table, cells, strict=True)) for cells in zip(*lists, strict=True)]
+        except (TypeError, ValueError):
+            raise InputError(
+                "A dict of changes has a list for each column, all of one length, as in "
+                "{'id': ['a', 'b'], 'text': ['One.', 'Two.']}."
+            ) from None
+    elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
+        rows = list(table)
+    else:
+        try:
+            rows = pa.table(table).to_pylist()
+        except (TypeError, ValueError, pa.ArrowException) as error:
+            raise InputError(
+                f"The {type(table).__name__} cannot be read as a table ({error}). Pass a file's "
+                "path, a pyarrow or pandas table, a dict of columns or a list of dicts."
+            ) from None
+    for number, row in enumerate(rows):
+        cells = {column_key(str(name)): cell for name, cell in row.items()}
+        if len(cells) < len(row):
+            raise InputError(f"Two of the columns {some_of(row)} have the same name. Rename one.")
+        yield Entry(cells, Path(), f"row {number}")
+
+
+def _as_list(cells: Any) -> list[Any]:
+    if isinstance(cells, str | bytes | Mapping):
+        raise TypeError
+    return list(cells.to_pylist() if isinstance(cells, pa.Array | pa.ChunkedArray) else cells)
+
+
+def _names(keys: Collection[str], base: Folder) -> dict[str, str]:
+    """The label or field for each key: one that the corpus has, or else as conversion names it."""
+    editable = columns.labels_and_fields(base.index.schema)
+    fields = {column_key(name): name for name in editable if name not in LABELS}
+    fixed = {column_key(name) for name in base.index.names if "." in name} | RESERVED_NAMES
+    roles = Columns().roles(key for key in keys if key not in fields)
+    names = {key: role for role, key in roles.items() if role in LABELS}
+    for key in keys:
+        if key in names or key == roles.get("audio") or _ROW_NUMBERS.fullmatch(key):
+            continue
+        if key in fields or key == "text" or key not in fixed:
+            names[key] = fields.get(key, key if key == "reference" else field_name(key))
+            check_name(names[key])
+            if names[key] in base.manifest.arrays:
+                raise InputError(f"{key!r} is an array. Rename the column, or use `attach`.")
+    return names
+
+
+def _type_in(base: Folder, name: str) -> pa.DataType:
+    return base.index.schema.field(name).type if name in base.index.names else pa.null()
+
+
+def _value(name: str, cell: Any, place: str) -> Any:
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return None
+    try:
+        return as_json(name, label(cell, name) if name in LABELS else cell)
+    except (RejectedError, InputError) as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,149 @@
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import jaxtts_data as jd
+
+from ..support import CHARACTERS, command, write
+from .conftest import clips
+
+CHANGES = {
+    "id": ["c1", "c3"],
+    "text": ["Ça va, oui", None],
+    "speaker": ["007", "12"],
+    "language": ["French", None],
+    "score": [0.5, 4.0],
+}
+CSV = 'id,text,speaker,language,score\nc1,"Ça va, oui",007,French,0.5\nc3,,12,,4\n'
+EXCEL = "Utt ID;Transcript;Speaker;Lang;Score\r\nc1;Ça va, oui;007;FR;0,5\r\nc3;;12;;4\r\n;;;;\r\n"
+ROWS = pa.table(CHANGES).to_pylist()
+
+
+def saved(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def parquet(path):
+    pq.write_table(pa.table(CHANGES), path)
+    return path
+
+
+TABLES = {
+    "csv": lambda folder: saved(folder / "a.csv", CSV),
+    "excel": lambda folder: saved(folder / "a.csv", EXCEL.encode("utf-16")),
+    "jsonl": lambda folder: saved(folder / "a.jsonl", "\n".join(map(json.dumps, ROWS))),
+    "parquet": lambda folder: parquet(folder / "a.parquet"),
+    "dict": lambda folder: CHANGES,
+    "rows": lambda folder: ROWS,
+    "pyarrow": lambda folder: pa.table(CHANGES),
+    "pandas": lambda folder: pd.DataFrame(CHANGES).set_index("id"),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_an_edited_corpus_is_what_converting_the_edited_source_gives(dst, tmp_path, kind):
+    source = clips(["one", "two", "three", "four"], fields={"tags": ["a", {2: 1, 10: 2}], "n": 1})
+    write(dst, source)
+    shards = {file: file.read_bytes() for file in dst.glob("shards/*")}
+    assert jd.edit(dst, TABLES[kind](tmp_path)).records == 2
+    source[1] = source[1].replace(text="Ça va, oui", speaker="007", language="fr")
+    source[3] = source[3].replace(speaker="12")
+    for place, score in ((1, 0.5), (3, 4.0)):
+        source[place] = source[place].replace(fields={**source[place].fields, "score": score})
+    corpus, converted = jd.Corpus(dst), write(tmp_path / "again", source)
+    assert repr(corpus) == repr(converted)
+    assert corpus.index.equals(converted.index)
+    assert jd.converters.verify(dst).problems == ()
+    assert shards == {file: file.read_bytes() for file in dst.glob("shards/*")}
+
+
+def test_edits_reach_tokens_and_exports_and_outlast_attaching_and_appending(path, tmp_path):
+    before = jd.text.Tokens(jd.Corpus(path), CHARACTERS).lengths[0]
+    jd.edit(path, {"id": ["c0"], "text": ["one more"], "mood": ["glad"]})
+    assert jd.text.Tokens(jd.Corpus(path), CHARACTERS).lengths[0] == before + 5
+    jd.converters.attach(path, "x", {"c0": [1]})
+    write(path, clips(["five"], 4), append=True)
+    assert jd.converters.verify(path).ok
+    jd.converters.export(path, tmp_path / "out")
+    jd.converters.convert(tmp_path / "out", tmp_path / "back", workers=0)
+    record = jd.Corpus(tmp_path / "back")[0]
+    assert (record["text"], record["mood"]) == ("one more", "glad")
+
+
+def test_undoing_an_edit_restores_the_corpus(path):
+    before = jd.Corpus(path)
+    jd.edit(path, {"id": ["c0"], "text": [""], "score": [1]})
+    assert jd.Corpus(path)[0]["text"] == ""
+    jd.edit(path, {"id": ["c0"], "text": ["one"], "score": [""]})
+    assert repr(jd.Corpus(path)) == repr(before)
+    assert jd.Corpus(path).columns == before.columns
+
+
+def test_the_index_itself_can_be_edited_and_passed_back(dst):
+    write(dst, clips(["one", "two"], fields={"Tags": ["a"]}, arrays={"x": [1, 2]}))
+    frame = jd.Corpus(dst).index.to_pandas()
+    frame.loc[1, "text"] = "new"
+    done = jd.edit(dst, frame)
+    assert done.changed == {"text": 1}
+    assert "duration" in done.left_out
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "-2", "NA"], [1, -2, None]),
+        (["1", "1e-3", "\u22120.5"], [1.0, 0.001, -0.5]),
+        (["0,5", "1,234", ""], [0.5, 1.234, None]),
+        (["007", "12", "1"], ["007", "12", "1"]),
+        (["TRUE", "false", ""], [True, False, None]),
+        (["none", "rain", "3"], ["none", "rain", "3"]),
+    ],
+)
+def test_a_column_of_numbers_is_stored_as_numbers(path, tmp_path, cells, values):
+    lines = "".join(f"c{n};{cell}\n" for n, cell in enumerate(cells))
+    jd.edit(path, saved(tmp_path / "a.csv", f"id;value\n{lines}"))
+    assert repr([record.get("value") for record in jd.Corpus(path)]) == repr([*values, None])
+
+
+def test_a_field_keeps_its_type(dst, tmp_path):
+    write(dst, clips(["one", "two"], fields={"book": "x", "score": 0.5}))
+    jd.edit(dst, saved(tmp_path / "a.csv", "id,book,score\nc0,1984,1\n"))
+    assert repr((jd.Corpus(dst)[0]["book"], jd.Corpus(dst)[0]["score"])) == "('1984', 1.0)"
+    with pytest.raises(jd.InputError, match="line 2: 'score' holds numbers, not 'good'"):
+        jd.edit(dst, saved(tmp_path / "a.csv", "id,score\nc0,good\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "id,text\nc0,new\nc9,new\nc8,new\n",
+            "2 rows of 3: 'c9', 'c8'. The first is at a.csv, line 3",
+        ),
+        ("id,text\nc0,new\nc0,newer\n", "two values of 'text'"),
+        ("id,text\nc0,new\nc1,yes, it is\n", "line 3"),
+        ("c0,new\n", "needs a header"),
+        ("text,speaker\nnew,me\n", "needs a column `id`"),
+        ("id;n\nc0;1,234\n", "decimal or a thousands comma"),
+        ('{"id": "c0", "text": "new"}\n{"id": "c1", "text": {}}\n', "line 2"),
+    ],
+)
+def test_a_bad_table_changes_nothing(path, tmp_path, content, message):
+    manifest = (path / "manifest.json").read_bytes()
+    result = command("edit", path, saved(tmp_path / "a.csv", content), "--speaker", "me")
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert (path / "manifest.json").read_bytes() == manifest
+
+
+def test_a_forgotten_language_is_one_command(dst, tmp_path):
+    source = [*clips(["one"], language=""), *clips(["zwei"], 1, language="de")]
+    write(dst, source)
+    assert "1 record kept another language" in command("edit", dst, "--language", "English").stdout
+    assert repr(jd.Corpus(dst)) == repr(write(tmp_path / "again", source, language="en"))
+    command("edit", dst, "--language", "pt_br", "--overwrite")
+    assert jd.Corpus(dst).languages == ("pt-BR",)
