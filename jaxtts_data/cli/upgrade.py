@@ -1,17 +1,17 @@
 """`jaxtts-data upgrade`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import jaxtts_data as jd
+from jaxtts_data.cli.stream_options import CorpusArgument
 
 
 def upgrade(
-    corpus: Annotated[Path, typer.Argument(help="The corpus's folder.")],
+    corpus: CorpusArgument,
     workers: Annotated[
-        int | None, typer.Option(help="By default, the cores plus one.", metavar="N")
+        int | None, typer.Option(help="Processes. By default, one a core.", metavar="N")
     ] = None,
 ) -> None:
     """Bring a corpus to the newest format, without rewriting its audio."""

@@ -17,7 +17,9 @@ Lengths = Mapping[str, Array]
 # the caps to wider buckets adds no more than `_MOST_ADDED` to the main axis.
 _PERCENTILES = (97, 98, 99, 100)
 _MOST_ADDED = 0.003
+# The caps are worked out on a sample of about this many records.
 _MOST_SAMPLED = 200_000
+# Records are outliers if they are over this many times as long as the next shorter one.
 _OUTLIER_GAP = 1.5
 
 
@@ -38,7 +40,10 @@ def choose(
 ) -> list[Bucket]:
     """The best buckets, `shapes` at most, that each hold at least as many records as rows.
 
-    `mass` is how often each record is drawn, in small integers, if not equally.
+    Args:
+        multiples: For each axis, what its widths are multiples of.
+        rows: How many rows a batch has, given its width on the main axis.
+        mass: How often each record is drawn, in small integers, if not equally.
     """
     main, *others = lengths
     widths = round_up(lengths[main], multiples[main])
@@ -49,6 +54,7 @@ def choose(
         apart[outliers(lengths[axis], rows(widest))] = True
     if apart.any():
         apart[outliers(lengths[main], rows(widest))] = True
+    # Try ever fewer buckets, until each of them holds a batch.
     for count in range(shapes, 1, -1):
         if apart.any() and not apart.all():
             usual = {axis: values[~apart] for axis, values in lengths.items()}
@@ -80,6 +86,7 @@ def add_caps(
     edges = np.array([bucket.widths[main] for bucket in buckets])
 
     def capped(percentile: int) -> tuple[list[Bucket], int]:
+        """All buckets but the last, with caps, and the sample's padded size on the main axis."""
         waiting = np.ones(len(sample[main]), bool)
         lower = []
         for bucket in buckets[:-1]:
@@ -90,6 +97,7 @@ def add_caps(
 
     allowed = capped(100)[1] * (1 + _MOST_ADDED)
     lower = next(caps for caps, cost in map(capped, _PERCENTILES) if cost <= allowed)
+    # The last bucket must hold every record that is left, and at least a batch.
     top = buckets[-1]
     fitting = fits(top, lengths)
     offered = fitting & (_first_fit(lower, lengths) < 0)
@@ -106,7 +114,7 @@ def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
     bucket_of = _first_fit(buckets, lengths)
     main = next(iter(lengths.values()))
     spare = sizes(bucket_of, len(buckets))
-    spare -= [bucket.rows for bucket in buckets]
+    spare -= [bucket.rows for bucket in buckets]  # Below 0, a bucket is short of a batch.
     for taker in reversed(range(len(buckets))):
         for giver in reversed(range(taker)):
             if -buckets[taker].rows < spare[taker] < 0 < spare[giver]:
@@ -119,7 +127,7 @@ def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
 
 
 def outliers(lengths: Array, rows: int) -> Array:
-    """The records, under a batch or 1% of all, that are far longer than all the rest."""
+    """The records that are far longer than all the rest, and few: under a batch, or 1%."""
     most = min(max(rows - 1, len(lengths) // 100, 1), (len(lengths) - 1) // 4)
     if most < 1:
         return np.zeros(0, np.int64)
@@ -141,6 +149,7 @@ def round_up(lengths: Array, multiple: int) -> Array:
 def _cap(
     bucket: Bucket, lengths: Lengths, multiples: Mapping[str, int], offered: Array, percentile: int
 ) -> Bucket:
+    """The bucket with a width on each axis that it lacks: a percentile of the `offered` records."""
     count = int(offered.sum())
     kept = min(count, max(bucket.rows, -(-count * percentile // 100)))
     widths = {}
@@ -154,6 +163,7 @@ def _cap(
 
 
 def fits(bucket: Bucket, lengths: Lengths) -> Array:
+    """True for each record that is no longer than the bucket on any axis."""
     each = (lengths[axis] <= width for axis, width in bucket.widths.items())
     return np.asarray(functools.reduce(operator.iand, each))
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 
+# The work grows with the square of the number of places where an edge may go.
 _MOST_CUTS = 1200
+# The cost of a bucket that is not allowed. Two of them still add up within int64.
 _NEVER = 2**61
 
 
@@ -30,13 +32,15 @@ def best_edges(
     edges = values[np.searchsorted(ends, cuts)].astype(np.int64)
     sizes = cuts[None, :] - cuts[:, None]
     needed = np.array([max(1, rows(edge)) for edge in edges.tolist()])
-    below = cuts
+    below = cuts  # The mass of the records below each cut.
     if mass is not None:
         bins = np.searchsorted(ends, cuts)
         masses = np.bincount(np.searchsorted(values, widths), mass).astype(np.int64)
         below = np.cumsum(masses)[bins] - masses[bins] // counts[bins] * (ends[bins] - cuts)
+    # bucket_cost[i, j] is the padded size of one bucket of the records from cut i to cut j.
     bucket_cost = np.where(sizes >= needed, (below[None, :] - below[:, None]) * edges, _NEVER)
 
+    # cost[j] is the least padded size of the records below cut j. Each round adds one bucket.
     cost = bucket_cost[0]
     choices = []
     for _ in range(shapes - 1):

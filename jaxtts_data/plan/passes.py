@@ -54,8 +54,12 @@ class Passes(NamedTuple):
         return before, -before % self.window
 
     def _opening(self, pass_: int) -> Array:
-        # Under two batches a pass, its end overlaps its own reordered opening, so openings depend
-        # on one another. The chain ends at a pass that starts a batch: within `window` passes.
+        """The first draws of a pass, in their new order.
+
+        If a pass is shorter than two batches, its end overlaps its own opening, so each opening
+        depends on the one before. That chain goes back to a pass that starts a batch, which is
+        at most `window` passes earlier.
+        """
         first = pass_
         while (opening := _openings.get((self, first))) is None and self._overlaps(first):
             first -= 1
@@ -69,10 +73,12 @@ class Passes(NamedTuple):
         return opening
 
     def _overlaps(self, pass_: int) -> bool:
+        """Whether the end of the pass before this one reaches into that pass's own opening."""
         before = self._seam(pass_)[0]
         return before > 0 and self.size - before < sum(self._seam(pass_ - 1))
 
     def _reorder(self, pass_: int, last_opening: Array) -> Array:
+        """A pass's opening, with elements that were just drawn moved past the shared batch."""
         before, after = self._seam(pass_)
         start = self.size - before
         drawn = permute_span(at(self.key, pass_ - 1), self.size, start, self.size)
