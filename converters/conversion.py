@@ -1,4 +1,4 @@
-"""`convert`: a corpus from files in a format that a reader knows."""
+"""`convert`: a corpus from files in a format that a reader knows, or from another corpus."""
 
 import sys
 from dataclasses import replace
@@ -7,11 +7,13 @@ from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate, on_disk
 from jaxtts_data.store.record import Codec
 
 from .detection import choose
+from .from_corpus import codec_of, convert_corpus, source_corpus
 from .intake.unread import Coverage
 from .pipeline.run import Run, run_conversion
 from .pipeline.settings import Settings
@@ -19,7 +21,7 @@ from .summary import Summary
 
 
 def convert(
-    src: StrPath,
+    src: StrPath | Corpus,
     dst: StrPath,
     *,
     format: str | None = None,
@@ -40,9 +42,10 @@ def convert(
     """Converts a corpus, as `jaxtts-data convert` does. `write` describes the other arguments.
 
     Args:
-        src: The corpus's folder, or its manifest.
+        src: The corpus's folder, or its manifest. It may also be a converted corpus, a `Corpus`
+            or a view, to be stored again at another rate or with another codec.
         format: A reader's name. By default it is found from the content.
-        codec: By default "pcm16", or "float32" for an export of a corpus that had it.
+        codec: By default "pcm16", or "float32" for a corpus that has it, and for its export.
         language, speaker, split: For rows that name none.
         options: `audio_root`, `encoding`, `separator`, `quoting`, and the format's own options.
             `jaxtts-data formats` lists them.
@@ -50,6 +53,11 @@ def convert(
     settings = Settings(sample_rate, codec or "pcm16", piece_seconds, language, speaker, split)
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     folder = locate(dst)
+    if (corpus := source_corpus(src, format, options)) is not None:
+        return convert_corpus(
+            corpus, folder, replace(settings, codec=codec or codec_of(corpus)), run
+        )
+    assert not isinstance(src, Corpus)
     source = on_disk(src, "The source")
     if source.resolve().is_relative_to(Path(folder).resolve()):
         raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")

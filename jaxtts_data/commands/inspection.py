@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import as_lines, counted, duration, table
+from jaxtts_data.corpus import overview
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.groups import totals_by
+from jaxtts_data.corpus.numbers import field_names
 from jaxtts_data.files.local import StrPath
 
 _MOST_NAMES = 10
@@ -27,6 +29,12 @@ class Inspection:
         histogram: Bins of clip lengths: `from` and `to` in seconds, and `records`.
         arrays: The stored arrays' dtypes.
         rejected: How many rows conversion rejected, by reason.
+        spreads: For each numeric field, the `records` that have it, its `min`, `5%`, `median`,
+            `95%` and `max`, and how many cells hold something else (`not_numbers`).
+        computed: For each computed array or field, its `extractor`, `options`, `model`,
+            `frame_rate` and `reads`, and how many records are `made`, `stale` and `failed`. An
+            array in time has `covers`: its least and greatest length as a share of the audio's.
+        model_labelled: For a label such as "text", how many records each model wrote it for.
     """
 
     records: int
@@ -39,6 +47,9 @@ class Inspection:
     arrays: dict[str, str]
     fields: list[str]
     rejected: dict[str, int]
+    spreads: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    computed: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    model_labelled: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -51,12 +62,16 @@ class Inspection:
         )
         if self.fields:
             lines.append(f"Fields: {', '.join(self.fields)}")
+        lines += overview.model_labelled_sentences(self.model_labelled)
         for noun in ("speaker", "language", "split", "sample rate"):
             groups = getattr(self, f"{noun.replace(' ', '_')}s")
             if groups.keys() - {""}:
                 lines += ["", f"{counted(len(groups), noun)}:", *_group_lines(groups)]
             elif noun in ("speaker", "language"):
-                lines += ["", f"No {noun} is named. Convert with --{noun} if a recipe needs one."]
+                lines += [
+                    "",
+                    f"No {noun} is named. Set it with `jaxtts-data edit` if a recipe needs one.",
+                ]
         if self.histogram:
             tallest = max(bin_["records"] for bin_ in self.histogram)
             rows = [
@@ -66,6 +81,16 @@ class Inspection:
             for line, bin_ in zip(table(rows).splitlines(), self.histogram, strict=True):
                 bar = "#" * int(np.ceil(_BAR_WIDTH * bin_["records"] / tallest))
                 lines.append(f"{line}  {bar}".rstrip())
+        if self.spreads:
+            lines += [
+                "",
+                "Numeric fields:",
+                *table(overview.spread_rows(self.spreads)).splitlines(),
+            ]
+        if self.computed:
+            lines += ["", "Computed:"]
+        for names, sentences in overview.computed_sentences(self.computed):
+            lines += [f"  {names}", *(f"    {sentence}" for sentence in sentences)]
         lines += ["", f"Rejected at conversion: {sum(self.rejected.values()):,}"]
         if self.rejected:
             lines += [f"  {reason}: {count:,}" for reason, count in self.rejected.items()]
@@ -74,10 +99,9 @@ class Inspection:
 
 
 def inspect(corpus: Corpus | StrPath) -> Inspection:
-    """Counts a corpus's hours, speakers, languages, lengths and rejections. It reads no audio."""
+    """Sums up a corpus's labels, lengths, fields and computed outputs. It reads no audio."""
     corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
     seconds = corpus.column("duration").to_numpy()
-    standard = corpus.columns.index("language_id") + 1
     return Inspection(
         records=len(corpus),
         hours=float(seconds.sum() / 3600),
@@ -87,8 +111,11 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
         sample_rates={k: v for k, v in _groups(corpus, "sample_rate").items() if k != "0"},
         histogram=_histogram(seconds[seconds > 0]),
         arrays={name: dtype.name for name, dtype in corpus.arrays.items()},
-        fields=[name for name in corpus.columns[standard:] if "." not in name],
+        fields=field_names(corpus.view),
         rejected=dict(Counter(entry["reason"] for entry in corpus.rejected()).most_common()),
+        spreads=overview.spreads(corpus.view),
+        computed=overview.computed_outputs(corpus.view),
+        model_labelled=overview.model_labelled(corpus.view),
     )
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import duration
+from jaxtts_data.corpus import overview
 from jaxtts_data.corpus.groups import totals_by
 from jaxtts_data.corpus.view import View
 from jaxtts_data.display import charts
@@ -17,6 +18,7 @@ from jaxtts_data.display.markup import (
     columns,
     dim,
     join,
+    note,
     table,
     tag,
     text,
@@ -58,6 +60,8 @@ def corpus_html(corpus: View) -> Html:
             tiles(figures),
             columns(titled("Lengths", lengths), tag("div", *groups[:2])),
             columns(*groups[2:]),
+            *_numeric_fields(corpus),
+            *_computed(corpus),
             titled("First records", _first_records(corpus, seconds)),
             dim("Stored arrays: ", text(arrays)),
         ]
@@ -81,6 +85,27 @@ def _groups(noun: str, totals: pa.Table) -> Html:
         for group in shown
     ]
     return table((noun, "records", "audio", ""), rows, [1, 2])
+
+
+def _numeric_fields(corpus: View) -> list[Html]:
+    if not (spreads := overview.spreads(corpus)):
+        return []
+    header, *lines = overview.spread_rows(spreads)
+    rows = [
+        (text(name), *figures, charts.spread(overview.finite_values(corpus, name)))
+        for name, *figures in lines
+    ]
+    return [titled("Numeric fields", table((*header, "min to max"), rows, range(1, len(header))))]
+
+
+def _computed(corpus: View) -> list[Html]:
+    marks = overview.model_labelled_sentences(overview.model_labelled(corpus))
+    rows = [
+        (text(names), join(tag("div", text(sentence)) for sentence in sentences))
+        for names, sentences in overview.computed_sentences(overview.computed_outputs(corpus))
+    ]
+    shown = [titled("Computed", table(("output", "how it was made"), rows, []))] if rows else []
+    return [*shown, *map(note, marks)]
 
 
 def _first_records(corpus: View, seconds: Array) -> Html:

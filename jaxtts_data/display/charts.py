@@ -23,7 +23,7 @@ def histogram(values: Array, unit: str, edges: Sequence[float] = ()) -> Html:
     count = int(np.clip(3 * math.sqrt(len(values)), 12, _BINS))
     counts, bins = np.histogram(np.minimum(values, end), count, (0, end))
     tallest = int(counts.max())
-    shapes = _grid({tick / tallest: f"{tick:,.0f}" for tick in _ticks(tallest, least=1)})
+    shapes = _grid({tick / tallest: f"{tick:,.0f}" for tick in round_numbers(tallest, least=1)})
     for low, high, records in zip(bins, bins[1:], counts.tolist(), strict=False):
         if records:
             top = min(_y(records / tallest), _BOTTOM - 1)
@@ -37,8 +37,23 @@ def histogram(values: Array, unit: str, edges: Sequence[float] = ()) -> Html:
         shapes.append(tag("path", hint, d=line, stroke=ORANGE, stroke_width=1.5, class_="edge"))
     shapes += _legend({"records": BLUE} | ({"bucket edges": ORANGE} if edges else {}))
     label = unit + (f" (the last bin reaches {longest:,.5g})" if longest > end else "")
-    ticks = {tick / end: f"{tick:,.10g}" for tick in _ticks(end, most=8)}
+    ticks = {tick / end: f"{tick:,.10g}" for tick in round_numbers(end, most=8)}
     return _chart(shapes, ticks, label, f"Records by length in {unit}")
+
+
+def spread(values: Array) -> Html:
+    """A histogram from the least value to the greatest, small enough for a table's cell."""
+    bins, height = 30, 20.0
+    places = (values - values.min()) / (np.ptp(values) or 1)
+    counts = np.histogram(places, bins, (0, 1))[0]
+    heights = np.maximum(height * counts / counts.max(), 1.5).tolist()
+    bars = (
+        tag("rect", x=5 * n, y=height - tall, width=4, height=tall, fill=BLUE)
+        for n, tall in enumerate(heights)
+        if counts[n]
+    )
+    box = f"0 0 {5 * bins} {height:g}"
+    return tag("svg", *bars, viewBox=box, class_="spread", role="img", aria_label="Histogram")
 
 
 def padding_curves(padding: Mapping[int, Mapping[str, float]], chosen: int) -> Html:
@@ -46,7 +61,7 @@ def padding_curves(padding: Mapping[int, Mapping[str, float]], chosen: int) -> H
     counts = sorted(padding)
     places = {n: 0.04 + 0.92 * math.log(n) / math.log(max(2, counts[-1])) for n in counts}
     top = max(0.01, *(share for shares in padding.values() for share in shares.values())) * 1.05
-    shapes = _grid({tick / top: f"{100 * tick:g}%" for tick in _ticks(top)})
+    shapes = _grid({tick / top: f"{100 * tick:g}%" for tick in round_numbers(top)})
     colours = dict(zip(padding[counts[0]], itertools.cycle((BLUE, GREEN, PURPLE, ORANGE))))
     for axis, colour in colours.items():
         points = {n: (_x(places[n]), _y(padding[n][axis] / top)) for n in counts}
@@ -91,7 +106,7 @@ def _words(words: str, x: float, y: float, anchor: str) -> Html:
     return tag("text", words, x=x, y=y, text_anchor=anchor, **style)
 
 
-def _ticks(end: float, most: int = 5, least: float = 0) -> list[float]:
+def round_numbers(end: float, most: int = 5, least: float = 0) -> list[float]:
     """Round numbers from 0 up to `end`, at least `least` apart."""
     power = 10.0 ** math.floor(math.log10(end / most))
     step = max(least, next(power * n for n in (1, 2, 5, 10, 20) if end / (power * n) <= most))

@@ -33,6 +33,7 @@ _STYLE = """
 .jd .bar{height:8px;min-width:1px;border-radius:2px;background:#3b82d6}
 .jd td:has(.bar){width:25%}
 .jd svg{display:block;width:100%}
+.jd svg.spread{width:150px;border-bottom:1px solid var(--line)}
 .jd .note{padding:6px 12px;border-left:3px solid #e07b1a;background:var(--wash)}
 .jd .card{margin:12px 0;padding:10px 14px;border:1px solid var(--line);border-radius:8px}
 .jd .flag{margin-left:8px;padding:1px 8px;border-radius:9px;font-size:12px;background:#e07b1a44}
@@ -47,6 +48,11 @@ background:repeating-linear-gradient(135deg,#8885 0 2px,#8881 2px 8px)}
 .jd .mark{position:absolute;top:0;bottom:0;border:2px solid #4be3c0;background:#4be3c022}
 .jd .strip span{position:absolute;top:0;padding:0 5px;font-size:11px;white-space:nowrap;
 background:#4be3c0;color:#000}
+.jd .spans,.jd .ruler{position:relative;font-size:11px;overflow:hidden}
+.jd .spans span{position:absolute;height:16px;line-height:16px;text-indent:2px;white-space:nowrap;
+background:#3b82d633;box-shadow:inset 1px 0 #3b82d6}
+.jd .ruler{height:16px;opacity:.7}
+.jd .ruler span{position:absolute;padding-left:3px;white-space:nowrap;border-left:1px solid}
 """
 
 

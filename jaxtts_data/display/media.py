@@ -10,13 +10,15 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array, resample, to_float
 from jaxtts_data.base.soundfiles import encode_audio
+from jaxtts_data.display.charts import round_numbers
 from jaxtts_data.display.markup import Html, dim, join, tag
 from jaxtts_data.features.mel import Mel
 
 _PLAYER_RATE = 24000
-_LONGEST_SECONDS = 20
+LONGEST_SECONDS = 20
 _COLUMNS, _BANDS = 720, 64
 _LEVELS = 32
+_MOST_LINES, _LINE_PIXELS, _CHARACTERS_A_LINE = 10, 17, 110
 # The range of a spectrogram's colours, as natural logarithms of a band's magnitude.
 _QUIET, _LOUD = -8.5, 0.5
 _COLOURS = np.array([(8, 8, 28), (62, 24, 110), (170, 52, 112), (244, 128, 70), (252, 246, 190)])
@@ -40,12 +42,12 @@ def player(audio: Array, rate: int) -> Html:
     """Plays the start of the audio, as MP3."""
     if not len(audio):
         return Html()
-    kept = _finite(to_float(audio[: _LONGEST_SECONDS * rate]))
+    kept = _finite(to_float(audio[: LONGEST_SECONDS * rate]))
     samples = np.clip(resample(kept, rate, _PLAYER_RATE), -1, 1)
     mp3 = encode_audio(samples, _PLAYER_RATE, "MP3")
     made = tag("audio", controls="", src=_address("audio/mpeg", mp3))
     if len(kept) < len(audio):
-        return join([made, dim(f"Plays the first {_LONGEST_SECONDS} s.")])
+        return join([made, dim(f"Plays the first {LONGEST_SECONDS} s.")])
     return made
 
 
@@ -86,6 +88,28 @@ def strip(picture: Array, real: float = 1, marks: Sequence[Mark] = (), width: fl
         side = f"left:{left:.2%}" if left < 0.7 else f"right:{1 - right:.2%}"
         parts.append(tag("span", label, style=side))
     return tag("div", *parts, class_="strip", style=f"width:{width:.1%}")
+
+
+def spans(marks: Sequence[Mark]) -> Html:
+    """Labelled boxes along time, such as words. Each takes the first line where its label fits."""
+    boxes, free_from = [], [0.0]
+    for label, start, end in marks:
+        if not 0 <= start < 1:
+            continue
+        if min(free_from) > start and len(free_from) < _MOST_LINES:
+            free_from.append(0)
+        line = int(np.argmin(np.maximum(free_from, start)))
+        free_from[line] = start + (len(label) + 0.5) / _CHARACTERS_A_LINE
+        style = f"left:{start:.2%};width:{min(end, 1) - start:.2%};top:{line * _LINE_PIXELS}px"
+        boxes.append(tag("span", label, style=style))
+    return tag("div", *boxes, class_="spans", style=f"height:{len(free_from) * _LINE_PIXELS}px")
+
+
+def ruler(seconds: float) -> Html:
+    """The time axis of the strips above it."""
+    ticks = (tick for tick in round_numbers(seconds, most=10) if tick < 0.96 * seconds)
+    made = (tag("span", f"{tick:g} s", style=f"left:{tick / seconds:.2%}") for tick in ticks)
+    return tag("div", *made, class_="ruler")
 
 
 def _finite(values: Array) -> Array:

@@ -165,7 +165,7 @@ def test_filler_and_damage_are_flagged(own_folder):
 def test_long_records_are_cut_and_say_so(tmp_path):
     (card,) = cards(write(tmp_path / "corpus", [clip(0, 90, sample_rate=8000)]))
     assert card.seconds() == pytest.approx(20, abs=0.1)
-    assert "Plays the first 20 s" in card.text
+    assert "the first 20 s of 90.00 s" in card.text
     assert "more characters" in card.text
 
 

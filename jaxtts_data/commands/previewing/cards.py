@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import DamageError
+from jaxtts_data.commands.previewing.timeline import cell_or_none, record_tracks
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.display import media
 from jaxtts_data.display.markup import Html, tag, text
+from jaxtts_data.store.provenance import labelled_by
 
 _NARROWEST = 0.2
 
@@ -25,6 +25,8 @@ def card(
     if position >= 0:
         labels = {name: str(corpus.view.cell(name, position)) for name in labels}
     facts = [place, labels["speaker"], labels["language"], labels["split"]]
+    if position >= 0 and (model := cell_or_none(corpus.view, labelled_by("text"), position)):
+        facts.append(f"text model-labelled by {model}")
     heading = tag(
         "div",
         tag("b", text(labels["id"])),
@@ -38,15 +40,9 @@ def card(
 def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Html:
     """A record as it is stored."""
     try:
-        record = corpus.view.read(position)
+        tracks = record_tracks(corpus.view, position)
     except DamageError:
         return card(corpus, position, [], flags=["unreadable"])
-    tracks: list[Html] = []
-    for name, value in record.items():
-        if name == "audio":
-            tracks.insert(0, sound(name, value, record["sample_rate"], len(value)))
-        elif isinstance(value, np.ndarray) and value.ndim and value.size:
-            tracks.append(media.track(name, str(value.shape), media.strip(media.levels(value))))
     return card(corpus, position, tracks, flags=flags)
 
 

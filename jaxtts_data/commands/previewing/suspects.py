@@ -9,13 +9,16 @@ from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.numbers import numeric_field
+from jaxtts_data.corpus.parts import read_part
 from jaxtts_data.plan.hashing import mix
 from jaxtts_data.store import columns
+from jaxtts_data.store.stored_array import read_whole
 
 _FULL_SCALE, _CLIPPED_SHARE = 0.999, 0.001
 _SILENT_DECIBELS = -60
-# A sample of N records reads about N times this many seconds at most, so that long recordings
-# cannot make the page slow.
+_LOUDNESS_RANGE, _LONGEST_SILENCE, _MOST_ERRORS = 12, 2, 0.25
+# No more of a record is read, so that long recordings cannot make the page slow.
 _SECONDS_A_RECORD = 30
 
 
@@ -44,9 +47,9 @@ def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
     chosen = with_audio[
         np.argsort(mix(corpus.view.id_hashes()[with_audio]), kind="stable")[:sample]
     ]
-    before = np.cumsum(seconds[chosen]) - seconds[chosen]
-    chosen = np.sort(chosen[(before < sample * _SECONDS_A_RECORD) | (sample >= len(with_audio))])
+    chosen = np.sort(chosen)
     findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, with_audio)]
+    findings += _by_quality(corpus)
     everything = counted(len(with_audio), "record") + " with audio"
     scope = f"Checked all {everything}."
     if len(chosen) < len(with_audio):
@@ -54,23 +57,29 @@ def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
             f"Checked the text lengths and splits of all {everything}. Clipping, silence and "
             f"damage were checked in a sample of {len(chosen):,}."
         )
+    if measured := np.isfinite(_field(corpus, "loudness_lufs")).sum():
+        scope += f" The quality fields of {counted(int(measured), 'record')} were checked too."
     return [finding for finding in findings if len(finding.positions)], scope
 
 
 def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
-    clipped, decibels, damaged = np.zeros((3, len(chosen)))
-    for n, position in enumerate(chosen.tolist()):
+    """From the sample's audio, and for all other records from their quality fields."""
+    clipped, loudness = _field(corpus, "clipped_share"), _field(corpus, "loudness_lufs")
+    decibels, damaged = loudness.copy(), np.zeros(len(corpus))
+    for position in chosen.tolist():
         try:
-            audio = to_float(corpus.view.read(position, ["audio"])["audio"])
+            audio = _some_audio(corpus, position)
         except DamageError:
-            damaged[n] = 1
+            damaged[position] = 1
             continue
-        clipped[n] = np.mean(np.abs(audio) >= _FULL_SCALE)
-        decibels[n] = 20 * np.log10(max(float(audio.std()), 1e-6))
+        if np.isnan(clipped[position]):
+            clipped[position] = np.mean(np.abs(audio) >= _FULL_SCALE)
+        if np.isnan(loudness[position]):
+            decibels[position] = 20 * np.log10(max(float(audio.std()), 1e-6))
 
     def finding(reason: str, why: str, mask: Array, values: Array, caption: str) -> Finding:
         worst = _worst(mask, np.abs(values))
-        return Finding(reason, why, chosen[worst], values[worst], caption)
+        return Finding(reason, why, worst, values[worst], caption)
 
     return [
         finding(
@@ -85,10 +94,71 @@ def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
         ),
         finding(
             "silent",
-            f"The level is under {_SILENT_DECIBELS} dBFS.",
+            f"The level is under {_SILENT_DECIBELS} dB.",
             decibels < _SILENT_DECIBELS,
             decibels,
             "{:.0f} dBFS",
+        ),
+    ]
+
+
+def _some_audio(corpus: Corpus, position: int) -> Array:
+    """All of a clip, or a second from each of many places in a long recording."""
+    audio, rate = corpus.view.find(position, "audio"), corpus.view.cell("sample_rate", position)
+    if audio.shape[0] <= _SECONDS_A_RECORD * rate:
+        return to_float(read_whole(audio))
+    starts = np.linspace(0, audio.shape[0] - rate, _SECONDS_A_RECORD).astype(int).tolist()
+    return to_float(np.concatenate([read_part(audio, start, start + rate) for start in starts]))
+
+
+def _field(corpus: Corpus, name: str) -> Array:
+    """A field of the `quality` extractor, with NaN for the records that lack it."""
+    values = numeric_field(corpus.view, name)
+    return np.full(len(corpus), np.nan) if values is None else values.copy()
+
+
+def _by_quality(corpus: Corpus) -> list[Finding]:
+    """Nothing compares as true with NaN, so a record without the fields is never found."""
+    silence = np.fmax(_field(corpus, "leading_silence"), _field(corpus, "trailing_silence"))
+    loudness, bandwidth = _field(corpus, "loudness_lufs"), _field(corpus, "bandwidth_hz")
+    errors = _field(corpus, "character_error_rate")
+    sounding = ~(loudness < _SILENT_DECIBELS)  # Silent records have a reason of their own.
+
+    def finding(reason: str, why: str, excess: Array, values: Array, caption: str) -> Finding:
+        worst = _worst(sounding & (excess > 0), excess)
+        return Finding(reason, why, worst, values[worst], caption)
+
+    def median(values: Array) -> float:
+        return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
+
+    return [
+        finding(
+            "unusual_loudness",
+            f"The loudness is over {_LOUDNESS_RANGE} LU from the corpus's median.",
+            np.abs(loudness - median(loudness)) - _LOUDNESS_RANGE,
+            loudness,
+            "{:.0f} LUFS",
+        ),
+        finding(
+            "long_silence",
+            f"There is over {_LONGEST_SILENCE} s of silence at an end.",
+            silence - _LONGEST_SILENCE,
+            silence,
+            "{:.1f} s of silence",
+        ),
+        finding(
+            "narrow_band",
+            "The bandwidth is under half the corpus's median, as after upsampling.",
+            median(bandwidth) / 2 - bandwidth,
+            bandwidth,
+            "up to {:,.0f} Hz",
+        ),
+        finding(
+            "text_differs",
+            f"Whisper's character error rate against the text is over {_MOST_ERRORS:.0%}.",
+            errors - _MOST_ERRORS,
+            errors,
+            "{:.0%} of characters differ",
         ),
     ]
 

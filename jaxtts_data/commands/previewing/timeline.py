@@ -1,0 +1,135 @@
+"""A stored record's sound, words, phones and arrays, on one time axis."""
+
+import math
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus.computed import computed
+from jaxtts_data.corpus.overview import DURATIONS, PHONES, frame_rate
+from jaxtts_data.corpus.parts import read_part
+from jaxtts_data.corpus.view import Part, View
+from jaxtts_data.display import media
+from jaxtts_data.display.markup import Html, text
+from jaxtts_data.store import columns, provenance
+from jaxtts_data.store.stored_array import StoredArray, read_whole
+
+_MOST_ENTRIES = 4000
+
+
+def cell_or_none(view: View, name: str, position: int) -> Any:
+    folder, there = view.locate(position)
+    return folder.index.cell(name, there) if name in folder.index.names else None
+
+
+def record_tracks(view: View, position: int) -> list[Html]:
+    """The tracks in time, their ruler, and then the other arrays. Of long ones, only the start."""
+    record = _Record(view, position)
+    timed = [*record.sound(), *record.words(), *record.phones(), *record.frames()]
+    ruler = [media.track("", "", media.ruler(record.shown))] if timed else []
+    return [*timed, *ruler, *record.others()]
+
+
+class _Record:
+    """Each method draws some of the arrays, and takes them out of those that are left.
+
+    Attributes:
+        shown: The seconds that the axis covers.
+    """
+
+    def __init__(self, view: View, position: int) -> None:
+        self._view, self._position = view, position
+        folder, there = view.locate(position)
+        self._manifest, self._fields = folder.manifest, folder.read_own(there, ())
+        self._computed = computed(View([Part("0", folder)]))
+        self._left: dict[str, StoredArray | Array] = {
+            name: view.find(position, name)
+            for name in folder.manifest.arrays
+            if cell_or_none(view, columns.hash_column(name), position) is not None
+        }
+        seconds = [
+            array.shape[-1] / rate
+            for name, array in self._left.items()
+            if array.shape and (rate := self._rate(name)) and name not in (PHONES, DURATIONS)
+            if name == "audio" or "audio" not in self._left
+        ]
+        self.shown = float(min(max(seconds, default=0), media.LONGEST_SECONDS))
+
+    def sound(self) -> Iterator[Html]:
+        if (stored := self._left.pop("audio", None)) is not None:
+            rate = self._fields["sample_rate"]
+            audio = read_part(stored, 0, round(self.shown * rate))
+            caption = f"{stored.shape[0] / rate:,.2f} s"
+            if len(audio) < stored.shape[0]:
+                caption = f"the first {self.shown:g} s of {caption}"
+            strip = media.strip(media.spectrogram(audio, rate))
+            yield media.track("audio", caption, strip, media.player(audio, rate))
+
+    def words(self) -> Iterator[Html]:
+        words = self._fields.get("words")
+        if self.shown and words and isinstance(words, list) and all(map(_is_timed_word, words)):
+            yield media.track("words", f"{len(words):,}", self._spans(words))
+
+    def phones(self) -> Iterator[Html]:
+        rate, shapes = self._rate(DURATIONS), {n: a.shape for n, a in self._left.items()}
+        if not (self.shown and rate and len(shapes.get(DURATIONS, ())) == 1):
+            return
+        durations = read_whole(self._left.pop(DURATIONS))
+        names, title = [""] * len(durations), DURATIONS
+        if shapes.get(PHONES) == durations.shape:
+            names, title = self._phone_names(read_whole(self._left.pop(PHONES))), "phones"
+        ends = np.cumsum(durations, dtype=np.float64) / rate
+        spans = self._spans(list(zip(names, ends - durations / rate, ends, strict=True)))
+        yield media.track(title, self._caption(DURATIONS, f"{len(durations):,}"), spans)
+
+    def frames(self) -> Iterator[Html]:
+        for name in sorted(self._left.keys() - {PHONES, DURATIONS}):
+            stored, rate = self._left[name], self._rate(name)
+            if rate and stored.shape and all(stored.shape):
+                values = read_part(self._left.pop(name), 0, math.ceil(self.shown * rate))
+                share = min(1.0, values.shape[-1] / rate / self.shown)
+                caption = f"{stored.shape}, {rate:g}/s"
+                if values.ndim == 1:
+                    caption += f", {values.min():.3g} to {values.max():.3g}"
+                strip = media.strip(media.levels(values), share)
+                yield media.track(name, self._caption(name, caption), strip)
+
+    def others(self) -> Iterator[Html]:
+        for name, stored in self._left.items():
+            if stored.shape and all(stored.shape):
+                values, caption = read_part(stored, 0, _MOST_ENTRIES), str(stored.shape)
+                if values.shape != stored.shape:
+                    caption = f"the first {_MOST_ENTRIES:,} of {caption}"
+                body = media.strip(media.levels(values))
+                if name == PHONES and values.ndim == 1:
+                    body = text(" ".join(self._phone_names(values)))
+                yield media.track(name, self._caption(name, caption), body)
+
+    def _rate(self, name: str) -> float | None:
+        if name == "audio":
+            return float(self._fields["sample_rate"])
+        return frame_rate(self._computed[name]) if name in self._computed else None
+
+    def _caption(self, name: str, caption: str) -> str:
+        is_stale = cell_or_none(self._view, provenance.stale_column(name), self._position)
+        return caption + ", stale" * bool(is_stale)
+
+    def _spans(self, labelled: list[Any]) -> Html:
+        """Boxes for a list of `(label, start, end)` in seconds."""
+        return media.spans(
+            [media.Mark(str(label), a / self.shown, b / self.shown) for label, a, b in labelled]
+        )
+
+    def _phone_names(self, ids: Array) -> list[str]:
+        vocabulary = self._manifest.metadata.get("phone_vocabulary", {})
+        names = {number: name for name, number in vocabulary.items()}
+        return [str(names.get(number, number)) for number in ids.tolist()]
+
+
+def _is_timed_word(entry: Any) -> bool:
+    return (
+        isinstance(entry, list) and len(entry) == 3 and all(isinstance(t, Real) for t in entry[1:])
+    )

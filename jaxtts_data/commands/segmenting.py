@@ -1,0 +1,137 @@
+"""`segment`: a corpus of utterances from a corpus of long recordings."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import positive
+from jaxtts_data.commands.pauses import Stretch, find_utterances
+from jaxtts_data.commands.voice_activity import (
+    FRAME_SECONDS,
+    model_file,
+    sample_at,
+    speech_probabilities,
+)
+from jaxtts_data.converters.from_corpus import codec_of, fields_of
+from jaxtts_data.converters.pipeline.run import Run
+from jaxtts_data.converters.pipeline.settings import Settings
+from jaxtts_data.converters.rewriting import POSITION, Rewriting, rewrite
+from jaxtts_data.converters.summary import Summary
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.groups import RECORDING
+from jaxtts_data.corpus.parts import read_part
+from jaxtts_data.corpus.view import View
+from jaxtts_data.files.disk import Disk
+from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.locating import locate
+from jaxtts_data.store.provenance import labelled_by
+from jaxtts_data.store.record import Codec, piece_id
+
+_LONGEST_SECONDS = 600
+
+
+def segment(
+    src: Corpus | StrPath,
+    dst: StrPath,
+    *,
+    min_seconds: float = 1.0,
+    max_seconds: float = 20.0,
+    pause_seconds: float = 0.7,
+    sample_rate: int | None = None,
+    codec: Codec | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    append: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Cuts recordings into utterances at pauses. `write` describes the other arguments.
+
+    An utterance has its recording's labels and fields, and the fields `recording`, `start` and
+    `end`. It has no text. After an interruption, the same call keeps the finished shards.
+
+    Args:
+        src: A converted corpus, its folder, or a view.
+        min_seconds: Shorter speech joins a neighbour, or else is listed as `too_short`.
+        max_seconds: Longer speech is cut at its longest pause.
+        pause_seconds: A pause this long always ends an utterance that is long enough.
+        codec: By default "pcm16", or "float32" if the source has it.
+    """
+    cutter = _Cutter(min_seconds, max_seconds, pause_seconds)
+    run = Run(workers, False, overwrite, append, progress, scheduler)
+    corpus = src if isinstance(src, Corpus) else Corpus(src)
+    if "audio" not in corpus.arrays:
+        raise InputError("The source has no audio to segment. Pass a corpus of recordings.")
+    settings = Settings(sample_rate, codec or codec_of(corpus))
+    job = f"{cutter} {Disk(model_file()).measure().checksum}"
+    work = Rewriting(corpus.view, job, "Segmenting", cutter.utterances, cuts=True)
+    return rewrite(work, locate(dst), settings, run)
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    min_seconds: float
+    max_seconds: float
+    pause_seconds: float
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            positive(name, value)
+        if not 2 * self.least <= self.most <= _LONGEST_SECONDS / FRAME_SECONDS:
+            raise OptionError(
+                f"max_seconds must be from {2 * self.least * FRAME_SECONDS + 0.01:.2f} to "
+                f"{_LONGEST_SECONDS}, not {self.max_seconds:g}. It is a little over twice "
+                "min_seconds at least, so that longer speech can always be cut in two."
+            )
+
+    # The millisecond allows for rounding to samples.
+    @property
+    def least(self) -> int:
+        return math.ceil((self.min_seconds + 1e-3) / FRAME_SECONDS)
+
+    @property
+    def most(self) -> int:
+        return math.floor((self.max_seconds - 1e-3) / FRAME_SECONDS)
+
+    def utterances(self, source: View, outline: Utterance, scratch: Path) -> Iterator[Item]:
+        position = outline.fields[POSITION]
+        if not (rate := source.cell("sample_rate", position)):
+            raise RejectedError("no_audio", "It has no audio.")
+        audio, pause = source.find(position, "audio"), round(self.pause_seconds / FRAME_SECONDS)
+        stretches = find_utterances(speech_probabilities(audio, rate), self.least, self.most, pause)
+        if not stretches:
+            raise RejectedError("no_speech", "The model hears no speech in it.")
+        computed = source.locate(position)[0].manifest.computed
+        of_the_whole = {*computed, labelled_by("text")}
+        fields = {k: v for k, v in fields_of(source, position).items() if k not in of_the_whole}
+        # If this is an utterance itself, the times go on counting in its own recording.
+        is_utterance = RECORDING in fields and isinstance(fields.get("start"), float)
+        recording, offset = (
+            (fields[RECORDING], fields["start"]) if is_utterance else (outline.id, 0)
+        )
+        notes = ["text_left_behind"] * bool(source.cell("text", position))
+        for number, stretch in enumerate(stretches):
+            id = piece_id(outline.id, number)
+            first, stop = sample_at(stretch.start, rate), sample_at(stretch.end, rate)
+            times = {"start": offset + first / rate, "end": offset + stop / rate}
+            if stretch.end - stretch.start < self.least:
+                yield Rejection(id, "too_short", outline.where, self._too_short(stretch))
+                continue
+            yield outline.replace(
+                id=id,
+                audio=read_part(audio, first, stop),
+                sample_rate=rate,
+                fields={**fields, RECORDING: recording, **times},
+                notes=(*notes, *["cut_within_speech"] * stretch.in_speech),
+            )
+            notes = []
+
+    def _too_short(self, stretch: Stretch) -> str:
+        start, end = stretch.start * FRAME_SECONDS, stretch.end * FRAME_SECONDS
+        return (
+            f"The speech from {start:.2f} to {end:.2f} s is under --min-seconds "
+            f"{self.min_seconds:g}, and can join no other."
+        )

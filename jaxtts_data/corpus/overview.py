@@ -1,0 +1,152 @@
+"""Numeric fields and computed outputs, as figures and as the words of `inspect` and `preview`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.wording import counted
+from jaxtts_data.corpus.computed import Computed, computed
+from jaxtts_data.corpus.numbers import field_names, numeric_field, parse_numbers
+from jaxtts_data.corpus.view import View
+from jaxtts_data.store.provenance import labelled_by
+from jaxtts_data.store.record import LABELS
+
+EARLIER_AUDIO = "from_earlier_audio"
+"""In a computed output's manifest entry: `convert` has resampled or rounded its audio since."""
+
+PHONES, DURATIONS = "phone_id", "durations"
+"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
+
+_QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
+
+
+def finite_values(view: View, name: str) -> Array:
+    values = numeric_field(view, name)
+    return np.zeros(0) if values is None else values[np.isfinite(values)]
+
+
+def spreads(view: View) -> dict[str, dict[str, float]]:
+    found = {}
+    for name in field_names(view):
+        if len(values := finite_values(view, name)):
+            cells = view.column(name)
+            if cells.type == pa.string():
+                cells, is_wrong = parse_numbers(cells)
+            else:
+                is_wrong = np.zeros(0, bool)
+            others = len(cells) - cells.null_count - len(values) + int(is_wrong.sum())
+            quantiles = np.quantile(values, list(_QUANTILES.values())).tolist()
+            figures = dict(zip(_QUANTILES, quantiles, strict=True))
+            found[name] = {"records": len(values), **figures, "not_numbers": others}
+    return found
+
+
+def spread_rows(found: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+    """A header, and then a line for each of the `spreads`."""
+    rows = [["field", "records", *_QUANTILES, "not numbers"]]
+    for name, spread in found.items():
+        figures = (
+            f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:.3g}"
+            for x in map(spread.__getitem__, _QUANTILES)
+        )
+        rows.append([name, f"{spread['records']:,}", *figures, f"{spread['not_numbers']:,}"])
+    return rows if any(s["not_numbers"] for s in found.values()) else [row[:-1] for row in rows]
+
+
+def computed_outputs(view: View) -> dict[str, dict[str, Any]]:
+    found = {}
+    for name, output in computed(view).items():
+        entries = [part.folder.manifest.computed.get(name, {}) for part in view.parts]
+        stale = int(output.stale.sum())
+        found[name] = {
+            "extractor": output.extractor,
+            "options": output.options,
+            "model": output.model,
+            "frame_rate": frame_rate(output),
+            "reads": list(output.reads),
+            "made": int(output.made.sum()),
+            "stale": stale,
+            "failed": dict(Counter(failure["reason"] for failure in output.failures())),
+            "covers": _covers(view, output),
+            "shared": len({array for entry in entries for array in entry.get("shared", ())}),
+            "renew": output.command if stale else None,
+            EARLIER_AUDIO: any(entry.get(EARLIER_AUDIO) for entry in entries),
+        }
+    return found
+
+
+def frame_rate(output: Computed) -> float | None:
+    """Frames a second. Durations count frames without lying along time, so an option says it."""
+    is_durations = output.name == DURATIONS
+    return output.frame_rate or (output.options.get("frame_rate") if is_durations else None)
+
+
+def _covers(view: View, output: Computed) -> list[float] | None:
+    """The least and the greatest length of an array in time, as shares of its audio's."""
+    name, seconds = output.name, view.column("duration").to_numpy()
+    timed = view.has(name) & (seconds > 0)
+    if not (rate := frame_rate(output)) or name == PHONES or not timed.any():
+        return None
+    frames = view.lengths(name)
+    if name == DURATIONS and f"{name}.sum" in view.columns:
+        frames = view.column(f"{name}.sum").fill_null(0).to_numpy()
+    shares = frames[timed] / rate / seconds[timed]
+    return [float(shares.min()), float(shares.max())]
+
+
+def computed_sentences(found: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, list[str]]]:
+    """Names and what to say of them. Outputs that were made together share their sentences."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, how in found.items():
+        groups.setdefault(_sentences(how), []).append(name)
+    listed = []
+    for sentences, names in groups.items():
+        timing = [
+            f"{name} has {found[name]['frame_rate']:g} frames a second, and lasts "
+            f"{covers[0]:.1%} to {covers[1]:.1%} of its audio."
+            for name in names
+            if (covers := found[name]["covers"])
+        ]
+        listed.append((", ".join(names), [*sentences, *timing]))
+    return listed
+
+
+def _sentences(how: Mapping[str, Any]) -> tuple[str, ...]:
+    options = ", ".join(f"{k}={v!r}" for k, v in how["options"].items() if v is not None)
+    counts = [
+        counted(how["shared"], "shared array") if how["shared"] else counted(how["made"], "record")
+    ]
+    if how["stale"]:
+        counts.append(f"{how['stale']:,} stale")
+    if how["failed"]:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in how["failed"].items())
+        counts.append(f"{sum(how['failed'].values()):,} failed ({reasons})")
+    inputs = ", ".join(how["reads"]) or "ids"
+    sentences = (
+        f"By {how['extractor']}({options}) from {inputs}: {', '.join(counts)}.",
+        how["model"] and f"Model: {how['model']}",
+        how[EARLIER_AUDIO] and "Computed before the audio was resampled or rounded.",
+        how["renew"] and f"To renew what is stale: {how['renew']}",
+    )
+    return tuple(filter(None, sentences))
+
+
+def model_labelled(view: View) -> dict[str, dict[str, int]]:
+    found = {}
+    for label in LABELS:
+        if labelled_by(label) in view.columns:
+            counts = view.column(labelled_by(label)).drop_null().value_counts().to_pylist()
+            found[label] = {str(entry["values"]): entry["counts"] for entry in counts}
+    return {label: models for label, models in found.items() if models}
+
+
+def model_labelled_sentences(found: Mapping[str, Mapping[str, int]]) -> list[str]:
+    return [
+        f"The {label} of {counted(count, 'record')} is model-labelled, by {model}."
+        for label, models in found.items()
+        for model, count in models.items()
+    ]
