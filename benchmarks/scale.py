@@ -5,6 +5,7 @@ without its imports. Tokens are cached beforehand, since their cost is the token
 """
 
 import pickle
+import resource
 import shutil
 import statistics
 import time
@@ -59,11 +60,15 @@ def run(data: Data, board: Scoreboard) -> None:
         f"The same, one host of {_HOSTS}": wide,
         "The same, speakers balanced": _batches(large, weights="speaker"),
     }
+    for folder in (small, large):
+        _warm(folder)
     for batches in contenders.values():
         for step in range(200):  # Each shard's table is checked once, when it is first used.
             batches[step]
+    read = _megabytes_from_disk()
     rates = race({name: ours(b) for name, b in contenders.items()}, data.rounds, data.seconds)
     board.rates("Short records", rates)
+    board.note("MB that the page cache had lost meanwhile", _megabytes_from_disk() - read)
     few, many, one_host, _ = (rate.median for rate in rates.values())
     for name, start in {"a restart": restart, "a worker": worker}.items():
         board.at_most(
@@ -125,6 +130,10 @@ def _plan(folder: Path) -> Start:
     batches = jd.Batches(jd.Corpus(folder), recipe, batch_size=BATCH)
     _ = batches.record_ids(0), batches.fingerprint
     return Start(time.perf_counter() - start, _private_megabytes(), peak_megabytes())
+
+
+def _megabytes_from_disk() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512 / 1e6
 
 
 def _private_megabytes() -> float:

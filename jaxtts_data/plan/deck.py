@@ -34,8 +34,7 @@ class Deck:
         self.rows, self.members, self.mass = rows, members, int(bounds[-1])
         self._aligned, self._slack = len(windows) == 1, _slack(len(windows))
         # Memory views give Python ints, quickly, without holding an object for each.
-        self._members, self._windows = members.data, windows.data
-        self._starts, self._bounds = starts.data, bounds.data
+        self._starts, self._bounds, self._windows = starts.data, bounds.data, windows.data
 
     @property
     def can_repeat(self) -> bool:
@@ -48,17 +47,22 @@ class Deck:
 
     def records(self, key: int, numbers: Sequence[int]) -> list[int]:
         """The records at these places of a key's sequence."""
+        # In a large deck each look-up waits for memory. NumPy overlaps those waits.
+        records: list[int] = self.members.take(self._places(key, numbers)).tolist()
+        return records
+
+    def _places(self, key: int, numbers: Sequence[int]) -> list[int]:
         deal_key, order_key = at(key, 0), at(key, 1)
         if self._aligned:
             draw, ahead = self._passes(order_key, 0).draw, len(numbers) >= _MANY_ROWS
-            return [self._members[draw(number, ahead=ahead)] for number in numbers]
-        records = []
+            return [draw(number, ahead=ahead) for number in numbers]
+        places = []
         for number in numbers:
             group, number = interleave(deal_key, self._bounds, number)
             passes = self._passes(order_key, group)
             drawn = passes.draw(number, ahead=passes.window > self._slack + _MANY_ROWS)
-            records.append(self._members[self._starts[group] + drawn])
-        return records
+            places.append(self._starts[group] + drawn)
+        return places
 
     def _passes(self, key: int, group: int) -> Passes:
         size = self._starts[group + 1] - self._starts[group]
