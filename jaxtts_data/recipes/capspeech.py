@@ -21,6 +21,7 @@ from jaxtts_data.transforms.audio import NormalizePeak
 _ARRAYS = ("audio", "phone_id", "t5")
 _HOP = 256
 _TAGS = "clap/"
+_COMPUTE_TAGS = "Run `jaxtts-data compute CORPUS tags`."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +58,17 @@ class CapSpeech:
     def spec(self, corpus: Corpus) -> Spec:
         arrays.require(corpus, _ARRAYS, "CapSpeech", "capspeech")
         tags = {k.removeprefix(_TAGS): v for k, v in corpus.shared.items() if k.startswith(_TAGS)}
-        if "tag" not in corpus.columns or len({vector.shape for vector in tags.values()}) != 1:
+        names = _tag_names(corpus)
+        if names is None or len({vector.shape for vector in tags.values()}) != 1:
             raise OptionError(
                 f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
-                "Convert the corpus's source with --format capspeech."
+                f"{_COMPUTE_TAGS} Or convert the corpus's source with --format capspeech."
             )
         # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
         vocabulary = corpus.metadata.get("phone_vocabulary")
         samples, phones = corpus.lengths(sample_rate=self.sr), corpus.lengths("phone_id")
         caption = corpus.lengths("t5", axis=0)
         caption_shape, odd_captions = arrays.padded_shape(corpus, "t5", 0, "caption", rank=2)
-        names = corpus.column("tag").cast(pa.string())
         tagged = np.asarray(pc.is_in(names, pa.array(tags, pa.string())))
         used = sorted(names.filter(tagged).unique().to_pylist())
 
@@ -127,7 +128,7 @@ class CapSpeech:
             exclude=[
                 odd_captions,
                 Rule("empty", (phones == 0) | (caption == 0), "without phones or a caption"),
-                Rule("unknown_tag", ~tagged, "whose tag has no vector"),
+                Rule("unknown_tag", ~tagged, "whose tag has no vector", _COMPUTE_TAGS),
                 Rule(
                     "too_many_phones",
                     samples <= phones * _HOP,
@@ -152,3 +153,12 @@ class CapSpeech:
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """The model needs a frame of audio for each phone, and one for the tag before them."""
         return TorchForm(least_widths=lambda longest: {"y": (longest["x"] + 1) * _HOP})
+
+
+def _tag_names(corpus: Corpus) -> pa.ChunkedArray | None:
+    """Each record's tag. The `tags` extractor notes which one stands in for a missing tag."""
+    default = corpus.metadata.get("default_tag")
+    if "tag" not in corpus.columns:
+        return pa.chunked_array([pa.repeat(default, len(corpus))]) if default else None
+    names = corpus.column("tag").cast(pa.string())
+    return pc.if_else(pc.equal(names.fill_null(""), ""), default, names) if default else names

@@ -1,0 +1,149 @@
+"""Measures by which to find the records that are not worth training on."""
+
+import math
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtts_data.base.audio import Array, resample
+from jaxtts_data.base.errors import OptionError, import_extra
+from jaxtts_data.base.options import check_types
+from jaxtts_data.computing.extraction import Extraction, Failure, Record
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.extractors import pretrained, whisper
+
+_FIELDS = (
+    "loudness_lufs",
+    "clipped_share",
+    "leading_silence",
+    "trailing_silence",
+    "bandwidth_hz",
+    "characters_per_second",
+)
+_FULL_SCALE = 0.999
+# ITU-R BS.1770 measures blocks of 0.4 s, and ignores those below -70 LUFS.
+_BLOCK_SECONDS, _SILENT_DECIBELS = 0.4, -70.0
+_FRAME_SECONDS, _SILENCE_BELOW_LOUDEST = 0.01, 40.0
+_SPECTRUM_SECONDS, _BANDWIDTH_BELOW_PEAK = 0.04, 50.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """Fields that measure each clip, to `select` by.
+
+        loudness_lufs          Integrated loudness by ITU-R BS.1770-4. Silence gets -70.
+        clipped_share          The share of samples at full scale.
+        leading_silence        Seconds before the first 10 ms within 40 dB of the loudest.
+        trailing_silence       Seconds after the last such 10 ms.
+        bandwidth_hz           The highest frequency within 50 dB of the mean spectrum's peak.
+        characters_per_second  The text's length over the duration. None without text.
+        character_error_rate   With `asr`: the edits that turn the text into what Whisper heard,
+                               over the text's length. Only letters and digits count.
+
+    Attributes:
+        asr: Whether to check each text against Whisper's, which is far slower than the rest.
+        model: With `asr`, the Whisper model's name on the Hugging Face Hub, or its folder.
+    """
+
+    asr: bool = False
+    model: str = whisper.DEFAULT_MODEL
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        if self.model != whisper.DEFAULT_MODEL and not self.asr:
+            raise OptionError("model is used only to check the text. Pass --asr too, or asr=True.")
+        pretrained.check_model_option(self)
+
+    def extraction(self, corpus: Corpus) -> Extraction:
+        for library in ("pyloudnorm", "rapidfuzz"):
+            import_extra(library, extra="quality", purpose="Measuring quality")
+        if not self.asr:
+            return Extraction(reads=["audio", "text"], fields=_FIELDS, extract=_extract)
+        model = whisper.find(self.model, extra="transcript")
+        return Extraction(
+            reads=["audio", "text", "language"],
+            fields=[*_FIELDS, "character_error_rate"],
+            load=lambda device: whisper.Whisper(model, device),
+            extract=_extract,
+            model=model.identity,
+            batch_records=4,
+        )
+
+
+def _extract(listener: whisper.Whisper | None, records: list[Record]) -> list[Record]:
+    results = []
+    for record in records:
+        audio, rate, text = record["audio"], record["sample_rate"], record.get("text")
+        leading, trailing = _silence_at_the_ends(audio, rate)
+        fields = {
+            "loudness_lufs": _loudness(audio, rate),
+            "clipped_share": float(np.mean(np.abs(audio) >= _FULL_SCALE)),
+            "leading_silence": leading,
+            "trailing_silence": trailing,
+            "bandwidth_hz": _bandwidth(audio, rate),
+            "characters_per_second": len(text) * rate / len(audio) if text else None,
+        }
+        if listener:
+            fields["character_error_rate"] = _character_error_rate(listener, record)
+        results.append(fields)
+    return results
+
+
+def _loudness(audio: Array, rate: int) -> float:
+    import pyloudnorm
+
+    # A clip that is shorter than a block is repeated to fill one.
+    samples = np.resize(audio, max(len(audio), math.floor(_BLOCK_SECONDS * rate) + 1))
+    # These are the standard's own filters at 48 kHz, carried over to any rate.
+    meter = pyloudnorm.Meter(rate, filter_class="DeMan")
+    return max(float(meter.integrated_loudness(samples)), _SILENT_DECIBELS)
+
+
+def _silence_at_the_ends(audio: Array, rate: int) -> tuple[float, float]:
+    """Seconds at the start and at the end. In a silent clip, each is the whole duration."""
+    frame = round(_FRAME_SECONDS * rate)
+    # The variance is the power without any constant offset, which nobody hears.
+    power = np.pad(audio, (0, -len(audio) % frame), "edge").reshape(-1, frame).var(axis=1)
+    least = max(power.max() * _power(-_SILENCE_BELOW_LOUDEST), _power(_SILENT_DECIBELS))
+    sounding = np.flatnonzero(power >= least)
+    if not len(sounding):
+        return len(audio) / rate, len(audio) / rate
+    start, end = int(sounding[0]) * frame, (int(sounding[-1]) + 1) * frame
+    return start / rate, max(len(audio) - end, 0) / rate
+
+
+def _bandwidth(audio: Array, rate: int) -> float:
+    """It is far below half the rate in audio that was upsampled, or sent by telephone."""
+    import scipy.signal
+
+    window = min(round(_SPECTRUM_SECONDS * rate), len(audio))
+    hertz, power = scipy.signal.welch(audio, rate, nperseg=window)
+    present = power > power.max() * _power(-_BANDWIDTH_BELOW_PEAK)
+    return float(hertz[present].max(initial=0))
+
+
+def _power(decibels: float) -> float:
+    return math.pow(10, decibels / 10)
+
+
+def _character_error_rate(listener: whisper.Whisper, record: Record) -> float | None:
+    """None if there is no text to check, or Whisper does not know the language."""
+    from rapidfuzz.distance import Levenshtein
+
+    language = record.get("language") or ""
+    written = _letters_and_digits(listener.spelled_alike(record.get("text") or "", language))
+    if not written:
+        return None
+    audio = resample(record["audio"], record["sample_rate"], whisper.SAMPLE_RATE)
+    heard = listener.transcribe(audio, language)
+    if isinstance(heard, Failure):
+        return 1.0 if heard.reason == "no_speech" else None
+    spoken = _letters_and_digits(listener.spelled_alike(heard, language))
+    return Levenshtein.distance(written, spoken) / len(written)
+
+
+def _letters_and_digits(text: str) -> str:
+    """In one case, and with the marks that are vowels in scripts such as Devanagari."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(character for character in folded if unicodedata.category(character)[0] in "LMN")
