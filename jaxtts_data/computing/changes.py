@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.computing.numbers import typed
+from jaxtts_data.computing.numbers import has_decimal_commas, typed
 from jaxtts_data.computing.results import as_json
 from jaxtts_data.converters.intake import jsons, parquet
 from jaxtts_data.converters.intake.cells import label
@@ -65,12 +65,19 @@ def read_changes(table: Any, base: Folder, intake: Intake) -> Changes:
             f"{title} needs a column `id`, and one for each label or field to set, such as `text`. "
             f"It has {some_of(keys)}."
         )
+    fields = [key for key, name in names.items() if name not in LABELS]
+    commas = is_text and has_decimal_commas(e.cells[key] for e in entries for key in fields)
     for key, name in names.items():
         cells = [entry.cells.get(key) for entry in entries]
         if is_text:
             cells = [cell or None for cell in cells]
             if name not in LABELS:
-                cells = typed(name, cells, changes.places, _type_in(base, name))
+                cells = typed(name, cells, changes.places, _type_in(base, name), commas)
+        elif _type_in(base, name) in (pa.int64(), pa.float64()):
+            # One word would turn the whole column into text.
+            for cell, place in zip(cells, changes.places, strict=True):
+                if isinstance(cell, str) and cell:
+                    raise InputError(f"{place}: {name!r} holds numbers, not the text {cell!r}.")
         values = list(map(_value, [name] * len(cells), cells, changes.places))
         if name == "id":
             changes.ids = [value or "" for value in values]

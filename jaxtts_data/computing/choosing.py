@@ -37,6 +37,14 @@ def has(base: Folder, name: str) -> Array:
     return flags(base, columns.hash_column(name) if name in base.manifest.arrays else name)
 
 
+def only_failed_otherwise(base: Folder, how: dict[str, Any]) -> bool:
+    """Whether a run with other options failed at every record, and so left nothing to protect."""
+    earlier = base.manifest.computed.get(how["writes"][0])
+    if not earlier or "shared" in earlier or not difference(earlier, how):
+        return False
+    return not any(has(base, name).any() for name in {*earlier["writes"], *how["writes"]})
+
+
 def check_names(base: Folder, extraction: Extraction, how: dict[str, Any], overwrite: bool) -> None:
     """Refuses to read what is not there, or to replace what was made in another way."""
     manifest, where = base.manifest, base.location

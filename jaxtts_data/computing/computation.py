@@ -15,6 +15,7 @@ from jaxtts_data.base.cores import available_cores
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.options import whole
+from jaxtts_data.base.wording import one_line
 from jaxtts_data.computing import choosing
 from jaxtts_data.computing.describing import check_extractor, describe
 from jaxtts_data.computing.extraction import Extraction, Extractor
@@ -108,6 +109,7 @@ class _Run:
         overwrite: bool,
     ) -> None:
         how |= {"metadata": as_json("metadata", dict(extraction.metadata))}
+        overwrite = overwrite or choosing.only_failed_otherwise(base, how)
         choosing.check_names(base, extraction, how, overwrite)
         self.choice = choosing.choose(base, extraction, overwrite)
         self._metadata = how["metadata"]
@@ -139,7 +141,7 @@ class _Run:
             for share, result, reused in finished:
                 self._add(share.positions, inputs[share.positions], result)
                 errors = [f[1] for f in result["failures"] if f and f[0] == RAISED]
-                first_error = first_error or next(iter(errors), "")
+                first_error = first_error or next((f[1] for f in result["failures"] if f), "")
                 self.counts.update(tried=len(share.positions), raised=len(errors))
                 self.counts.update(made=result["failures"].count(None))
                 self.counts.update(reused=reused * result["failures"].count(None))
@@ -149,6 +151,12 @@ class _Run:
             raise InputError(
                 f"{self.how['extractor']} raised an error at every record that it tried, so "
                 f"nothing was changed. The first was {first_error}"
+            )
+        replaced = (choosing.has(self._base, name).any() for name in self.how["writes"])
+        if self._overwrite and not self.counts["made"] and any(replaced):
+            raise InputError(
+                f"{self.how['extractor']} failed at every record, so nothing was replaced. "
+                f"At the first: {first_error}"
             )
 
     def share(self, pool: dict[str, Any]) -> None:
@@ -200,7 +208,7 @@ class _Run:
 
     def _add(self, positions: Array, inputs: Array, result: dict[str, Any]) -> None:
         revision, extraction = self._revision, self._extraction
-        failures = np.array([f and f"{f[0]}: {f[1]}" for f in result["failures"]], object)
+        failures = np.array([f and one_line(f"{f[0]}: {f[1]}") for f in result["failures"]], object)
         made = np.array([failure is None for failure in failures])
         fields = [json.loads(text or "{}") for text in result["fields"]]
         for name in (*extraction.arrays, *extraction.fields):

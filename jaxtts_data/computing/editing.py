@@ -75,7 +75,7 @@ def edit(
             table = Changes() if changes is None else read_changes(changes, base, intake)
             values = _differences(base, table)
         except InputError as error:
-            raise InputError(f"{error}\nNothing was changed.") from None
+            raise InputError(f"{error} Nothing was changed.") from None
         revision, touched, changed = Revision(claim, base), np.zeros(len(base), bool), {}
 
         def change(name: str, positions: Array, new: Sequence[Any]) -> None:

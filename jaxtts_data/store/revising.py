@@ -130,13 +130,14 @@ class Revision:
         for patch in (*self._cells.values(), *self._values.values()):
             patch.sort()
         schema, shared = self._schema(), self._base.manifest.shared
+        arrays = [name for name in self._dtypes if columns.hash_column(name) in schema.names]
         if self.shared is not None:
             shared = write_shared(self._claim, self.shared)
         manifest = dataclasses.replace(
             self._base.manifest,
             **write_index(self._claim, schema, self._sections(schema)),
-            arrays=dict(sorted(self._dtypes.items())),
-            attached=self._attached,
+            arrays={name: self._dtypes[name] for name in sorted(arrays)},
+            attached={name: files for name, files in self._attached.items() if name in arrays},
             shared=shared,
             metadata=self.metadata,
             computed=self.computed,

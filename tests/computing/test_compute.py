@@ -156,6 +156,21 @@ def test_failures_have_reasons_and_wait_for_an_edit(dst, log):
     assert ["letters" in record for record in jd.Corpus(dst)] == [False, True, False, True]
 
 
+def test_a_run_that_fails_everywhere_neither_blocks_nor_replaces_another(path):
+    def fail(model, records):
+        return [jd.extractors.Failure("no_file", "It has no file.")] * len(records)
+
+    failing = Given({"reads": ["text"], "arrays": ["letters"], "extract": fail})
+    assert compute(path, failing).failed == {"no_file": 4}
+    assert compute(path, Letters()).computed == 4
+    with pytest.raises(jd.InputError, match=r"nothing was replaced.*It has no file"):
+        compute(path, failing, overwrite=True)
+    assert letters(jd.Corpus(path)[0]) == "one"
+    jd.edit(path, {"id": ["c0", "c1", "c2", "c3"], "text": ["silent"] * 4})
+    assert compute(path, Letters()).failed == {"no_speech": 4}
+    assert list(jd.Corpus(path).arrays) == ["audio"]
+
+
 def test_a_damaged_record_fails_alone(path):
     damage(path, "c1")
     done = jd.compute(path, Letters(), workers=0)

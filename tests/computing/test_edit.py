@@ -115,6 +115,8 @@ def test_a_field_keeps_its_type(dst, tmp_path):
     assert repr((jd.Corpus(dst)[0]["book"], jd.Corpus(dst)[0]["score"])) == "('1984', 1.0)"
     with pytest.raises(jd.InputError, match="line 2: 'score' holds numbers, not 'good'"):
         jd.edit(dst, saved(tmp_path / "a.csv", "id,score\nc0,good\n"))
+    with pytest.raises(jd.InputError, match="row 0: 'score' holds numbers"):
+        jd.edit(dst, {"id": ["c0"], "score": ["n/a"]})
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,10 @@ def test_a_field_keeps_its_type(dst, tmp_path):
         ("id,text\nc0,new\nc1,yes, it is\n", "line 3"),
         ("c0,new\n", "needs a header"),
         ("text,speaker\nnew,me\n", "needs a column `id`"),
-        ("id;n\nc0;1,234\n", "decimal or a thousands comma"),
+        ("id;n\nc0;1,234\n", "decimal or a thousands mark"),
+        ("id;n;score\nc0;1.200;0,5\n", "decimal or a thousands mark"),
+        ("id;n\nc0;1 200\nc1;3\n", "line 2: 'n' holds numbers"),
+        ("id,n\nc0,0.5\nc1,#DIV/0!\n", "line 3: 'n' holds numbers"),
         ('{"id": "c0", "text": "new"}\n{"id": "c1", "text": {}}\n', "line 2"),
     ],
 )
