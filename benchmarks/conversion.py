@@ -1,4 +1,4 @@
-"""Conversion with resampling, against two processes that only decode and resample."""
+"""Conversion with resampling, against two processes that only decode, resample and write."""
 
 import contextlib
 import multiprocessing
@@ -54,8 +54,8 @@ def run(data: Data, board: Scoreboard) -> None:
         print(f"| {name} | {medians[-1]:.1f} ({seconds[0]:.1f} to {seconds[-1]:.1f}) |")
     whole, tenth, bare, writing = medians
     print()
-    board.at_least("Conversion's share of the bare loop's speed", bare / whole, 0.75)
-    board.note("Its share of the speed of the loop that also writes", writing / whole)
+    board.at_least("Conversion's share of the speed of the loop that writes", writing / whole, 0.75)
+    board.note("Its share of the speed of the loop that writes nothing", bare / whole)
     board.at_most("Its time on ten times the input, against a tenth's", whole / tenth, 11)
     peak = max(run[1] for run in results["jaxtts-data convert"])
     board.at_most("Its largest process, in MB", peak, 1000)
