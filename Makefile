@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-real test-colab test-trainers test-newest test-oldest lint format bench
+.PHONY: demo notebooks test test-real test-colab test-speech test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -17,7 +17,11 @@ test: lint
 	$(call PYTEST,$(VENV)) $(ARGS)
 
 # Checks against the real thing, each in an environment of its own.
-test-real: test-colab test-trainers
+test-real: test-colab test-speech test-trainers
+
+# The aligner and the pitch tracker on real speech, beside MFA's alignments and Praat.
+test-speech: $(VENV)/.dev
+	$(call PYTEST,$(VENV)) tests/real/speech
 
 # Python 3.13 where the machine has it. That is Colab's.
 NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
@@ -69,7 +73,10 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# LitData would bring torchvision and another torch, and needs neither here.
 bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet -e ".[bench]"
+	$(BIN)/python -m pip install --quiet --no-deps litdata
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

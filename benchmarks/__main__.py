@@ -13,6 +13,7 @@ from .harness import Scoreboard
 
 _BENCHMARKS = (
     "xtts",
+    "audio_alone",
     "stages",
     "memory",
     "naturalspeech2",
@@ -20,8 +21,11 @@ _BENCHMARKS = (
     "capspeech",
     "conjoined",
     "text_to_speech",
+    "crops",
     "storage",
+    "cold",
     "conversion",
+    "computing",
     "scale",
     "training",  # Last, since it starts JAX, after which torch must not fork.
 )

@@ -22,7 +22,7 @@ def run(data: Data, board: Scoreboard) -> None:
     source = data.made("amphion-files", lambda folder: _write(folder, data))
     corpus = jd.Corpus(data.converted("amphion", source))
     batches = jd.Batches(corpus, jd.recipes.NaturalSpeech2(), batch_size=BATCH)
-    against_torch("NaturalSpeech2", batches, _Dataset(source), data, board)
+    against_torch("NaturalSpeech2", batches, _Dataset(source), data, board, target=6)
 
 
 def _write(folder: Path, data: Data) -> None:

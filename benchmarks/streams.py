@@ -33,7 +33,7 @@ def plain_torch(dataset: Any, collate: Callable[[list[Any]], Any]) -> dict[str, 
 
 
 def against_torch(
-    title: str, batches: jd.Batches, dataset: Any, data: Data, board: Scoreboard
+    title: str, batches: jd.Batches, dataset: Any, data: Data, board: Scoreboard, target: float = 3
 ) -> None:
     """Races a recipe against a dataset, with a `collate` function, that does the same work."""
     contenders = {
@@ -43,7 +43,7 @@ def against_torch(
     rates = race(contenders, data.rounds, data.seconds)
     board.rates(title, rates)
     ratio = rates["jaxtts_data"].median / rates["Plain torch"].median
-    board.at_least(f"{title}: times plain torch", ratio, 3)
+    board.at_least(f"{title}: times plain torch", ratio, target)
 
 
 def read(path: str) -> torch.Tensor:

@@ -21,7 +21,9 @@ def run(data: Data, board: Scoreboard) -> None:
         corpus = corpus.select([position < count for position in range(len(corpus))])
         batches = jd.Batches(corpus, jd.recipes.WaveGrad(use_cache=cached), batch_size=BATCH)
         title = "WaveGrad, all clips cached" if cached else "WaveGrad"
-        against_torch(title, batches, _Dataset(paths[:count], cached), data, board)
+        against_torch(
+            title, batches, _Dataset(paths[:count], cached), data, board, 3 if cached else 5
+        )
 
 
 class _Dataset(torch.utils.data.Dataset):

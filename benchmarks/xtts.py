@@ -1,4 +1,4 @@
-"""XTTS batches: this loader, its peers, and the ceiling."""
+"""XTTS batches: this loader, its peers, and a bare loop over ArrayRecord's own reader."""
 
 import functools
 import itertools
@@ -40,18 +40,18 @@ def run(data: Data, board: Scoreboard) -> None:
         "Lhotse": lhotse_streams(data.listing()),
         "Usual Grain": by_workers(functools.partial(_grain, data.corpus(), recipe.tokenizer)),
         "Plain torch": plain_torch(_TorchXTTS(data.listing(), recipe.tokenizer), _collate),
-        "Ceiling": _ceiling(data.corpus(), batches),
+        "Bare ArrayRecord": _bare(data.corpus(), batches),
     }
     rates = race(contenders, data.rounds, data.seconds)
     board.rates("XTTS", rates)
     (data.scratch / "speed.svg").write_text(bars(rates))
     us = rates["jaxtts_data"].median
-    board.at_least("Times Lhotse", us / rates["Lhotse"].median, 5)
+    board.at_least("Times Lhotse", us / rates["Lhotse"].median, 8)
     board.at_least("Times usual Grain", us / rates["Usual Grain"].median, 8)
     board.at_least("Times plain torch", us / rates["Plain torch"].median, 3)
-    board.at_least("Share of the ceiling", us / rates["Ceiling"].median, 0.85)
+    board.at_least("Share of a bare loop's speed", us / rates["Bare ArrayRecord"].median, 0.85)
     ratio = rates["jaxtts_data, compact"].median / rates["Lhotse"].median
-    board.at_least("Compact: times Lhotse", ratio, 10)
+    board.at_least("Compact: times Lhotse", ratio, 20)
     sent = [
         sum(x.nbytes for step in range(50) for x in b[step].values()) for b in (compact, batches)
     ]
@@ -154,7 +154,7 @@ def _collate(items: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
     }
 
 
-def _ceiling(folder: Path, batches: jd.Batches) -> dict[str, Stream]:
+def _bare(folder: Path, batches: jd.Batches) -> dict[str, Stream]:
     """Reads the same records into the same arrays, in reused memory, with all decisions made."""
     options = "readahead_buffer_size:0,max_parallelism:0"
     readers = [ArrayRecordReader(path, options) for path in _shards(folder)]
