@@ -14,6 +14,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "commands.exporting": ["export"],
         "commands.inspection": ["inspect"],
         "commands.previewing.page": ["preview"],
+        "commands.segmenting": ["segment"],
         "commands.synthetic": ["synthesize"],
         "commands.upgrading": ["upgrade"],
         "commands.verification": ["verify"],

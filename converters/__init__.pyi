@@ -2,6 +2,7 @@ from jaxtts_data.commands.demonstration import demo as demo
 from jaxtts_data.commands.exporting import export as export
 from jaxtts_data.commands.inspection import inspect as inspect
 from jaxtts_data.commands.previewing.page import preview as preview
+from jaxtts_data.commands.segmenting import segment as segment
 from jaxtts_data.commands.synthetic import synthesize as synthesize
 from jaxtts_data.commands.upgrading import upgrade as upgrade
 from jaxtts_data.commands.verification import verify as verify

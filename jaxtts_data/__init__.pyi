@@ -1,4 +1,5 @@
 from . import converters as converters
+from . import extractors as extractors
 from . import features as features
 from . import recipes as recipes
 from . import text as text
@@ -10,6 +11,8 @@ from .base.errors import Error as Error
 from .base.errors import InputError as InputError
 from .base.errors import OptionError as OptionError
 from .base.flags import RowFlag as RowFlag
+from .computing.computation import compute as compute
+from .computing.editing import edit as edit
 from .corpus.corpus import Corpus as Corpus
 from .feed.checkpoint import resume_step as resume_step
 from .feed.compiling import precompile as precompile

@@ -7,12 +7,14 @@ import pytest
 
 PUBLIC = {
     "": "Batches Corpus CorpusError DamageError Error InputError OptionError RowFlag Weights "
-    "features loader precompile recipes resume_step text transforms",
+    "compute edit extractors features loader precompile recipes resume_step text transforms",
     "converters": "RejectedError Rejection Summary Utterance attach convert demo dry_run export "
-    "from_dataset inspect preview synthesize upgrade verify write",
+    "from_dataset inspect preview segment synthesize upgrade verify write",
+    "extractors": "Alignment Caption Codes Extraction Extractor Failure Phones Pitch Quality Tags "
+    "Transcript",
     "features": "CoquiAudio Mel",
     "recipes": "AllRows Axis CapSpeech Conjoined Field NaturalSpeech2 Recipe Row Rows Rule Spans "
-    "Spec TextToSpeech TorchForm WaveGrad XTTS batch_by_size",
+    "Spec TextToSpeech TorchForm Vocoder WaveGrad XTTS batch_by_size",
     "text": "CharacterTokenizer DLASTokenizer Tokenizer Tokens UnsupportedTextError XTTSTokenizer",
     "torch": "Loader loader",
     "transforms": "AddNoise AlignFrames Clip Crop InterpolatePitch MelSpectrogram NormalizePeak "

@@ -8,7 +8,20 @@ import typer
 
 from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.wording import printable
-from jaxtts_data.cli import attach, convert, demo, export, inspect, plan, preview, upgrade, verify
+from jaxtts_data.cli import (
+    attach,
+    compute,
+    convert,
+    demo,
+    edit,
+    export,
+    inspect,
+    plan,
+    preview,
+    segment,
+    upgrade,
+    verify,
+)
 
 app = typer.Typer(
     help="Convert speech corpora, and see what a training run will get from them.",
@@ -24,6 +37,9 @@ app.command()(inspect.inspect)
 app.command()(verify.verify)
 app.command()(export.export)
 app.command()(attach.attach)
+app.command(**convert.PASS_THROUGH)(compute.compute)
+app.command()(segment.segment)
+app.command()(edit.edit)
 app.command()(upgrade.upgrade)
 app.command()(plan.plan)
 app.command()(preview.preview)

@@ -1,1 +1,5 @@
-"""The built-in extractors, and the pieces to write your own with."""
+"""The built-in extractors, and the pieces to write your own with. `__init__.pyi` lists them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
