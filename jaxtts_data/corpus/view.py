@@ -165,8 +165,9 @@ class View:
 
         def make() -> Values:
             if array == "audio":
-                return {"of": np.asarray(pc.not_equal(self._read("sample_rate"), 0))}
-            return {"of": np.asarray(self._read(columns.hash_column(array)).is_valid())}
+                return {"of": self._numbers("sample_rate", np.bool_)}
+            hashes = [columns.hash_column(array)]
+            return {"of": self._reduced(hashes, np.bool_, lambda piece: piece[0].is_valid())}
 
         return np.asarray(self.saved("has", [array], make, writable=True)["of"])
 
@@ -194,10 +195,10 @@ class View:
         return np.asarray(values["of"])
 
     def _samples(self, sample_rate: int) -> Array:
-        samples: Array = self._read("num_samples").to_numpy()
+        samples = self._numbers("num_samples", np.int64)
         if not sample_rate or self.sample_rates <= {sample_rate}:
             return samples
-        rates = np.maximum(self._read("sample_rate").to_numpy(), 1).astype(np.int64)
+        rates = np.maximum(self._numbers("sample_rate", np.int64), 1)
         return resampled_length(samples, rates, sample_rate)
 
     def _sizes(self, array: str, axis: int) -> Array:
@@ -220,11 +221,7 @@ class View:
         present = [name for name in hashes if name in self._schema.names]
 
         def make() -> Values:
-            # A record's hash is a sum over the columns, so one column at a time is enough.
-            total = np.zeros(len(self), np.uint64)
-            for name in present:
-                total += columns.content_hashes(self._stored([name]))
-            return {"of": digest(total)}
+            return {"of": digest(self._reduced(present, np.uint64, columns.content_hashes))}
 
         return str(self.saved("digest", present, make)["of"])
 
@@ -276,6 +273,13 @@ class View:
         if name in _IDS:
             return pa.chunked_array([self.ids(name.removesuffix("_id"))])
         return self._stored([name])[name]
+
+    def _numbers(self, name: str, dtype: type) -> Array:
+        return self._reduced([name], dtype, lambda piece: piece[name].to_numpy())
+
+    def _reduced(self, names: list[str], dtype: type, of: Callable[[pa.Table], Any]) -> Array:
+        each: list[Array] = [p.take(p.folder.index.reduced(names, dtype, of)) for p in self.parts]
+        return each[0] if len(each) == 1 else np.concatenate(each)
 
     def _stored(self, names: list[str]) -> pa.Table:
         schema = pa.schema([self._schema.field(name) for name in names])

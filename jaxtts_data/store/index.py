@@ -14,6 +14,8 @@ from jaxtts_data.files.location import Content
 from jaxtts_data.files.mapped import Values
 from jaxtts_data.files.saved import quick_hash, saved
 
+_PIECE_RECORDS = 1 << 18
+
 
 class Distinct(NamedTuple):
     """A column's values in the order of their first appearance, and each record's place in them."""
@@ -81,6 +83,18 @@ class Index:
     def in_batches(self, names: list[str], records: int) -> Iterator[pa.RecordBatch]:
         """Some columns, this many records at a time."""
         yield from self._open().iter_batches(records, columns=names)
+
+    def reduced(self, names: list[str], dtype: type, of: Callable[[pa.Table], Any]) -> Array:
+        """A value for each record, which `of` makes from some columns, a piece at a time.
+
+        That takes less memory and time than reading them whole. If none exists, the values are 0.
+        """
+        values, start = np.zeros(self._metadata.num_rows, dtype), 0
+        if present := [name for name in names if name in self.names]:
+            for piece in self.in_batches(present, _PIECE_RECORDS):
+                values[start : start + len(piece)] = of(pa.Table.from_batches([piece]))
+                start += len(piece)
+        return values
 
     def _numbered(self, name: str) -> Values:
         # Parquet lists each section's distinct values. Going through only those is quicker.
