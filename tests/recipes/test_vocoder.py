@@ -112,13 +112,26 @@ def test_frames_are_those_of_the_crop(framed):
     assert starts == {0, 882, 1764}  # The next would run past the last code.
 
 
-def test_a_computed_array_knows_its_frame_rate(framed):
+@dataclasses.dataclass(frozen=True)
+class FirstSamples:
+    """An extractor whose frames each hold their first sample."""
+
+    def extraction(self, corpus):
+        def extract(model, records):
+            return [{"code": record["audio"][::294]} for record in records]
+
+        return jd.extractors.Extraction(
+            reads=["audio"], arrays=["code"], extract=extract, frame_rate=75
+        )
+
+
+def test_only_a_computed_array_knows_its_frame_rate(framed, own_folder):
     by_name = dataclasses.replace(FRAMED, arrays=["code"])
-    corpus = jd.Corpus(framed.view.parts[0].folder.location)
     with pytest.raises(jd.OptionError, match=r"arrays=\{'code': 75\}"):
-        first_batch(corpus, by_name)
-    corpus.view.parts[0].folder.manifest.computed["code"] = {"frame_rate": 75.0}
-    assert_same(first_batch(corpus, by_name), first_batch(corpus, FRAMED, arrays={"code": 75}))
+        first_batch(framed, by_name)
+    jd.compute(own_folder, FirstSamples(), workers=0)
+    batch = first_batch(jd.Corpus(own_folder), by_name)
+    np.testing.assert_array_equal(batch["code"], batch["audio"][:, ::294], strict=True)
 
 
 def test_gain_loudness_and_phase_change_the_level_alone(corpus):
