@@ -76,7 +76,8 @@ def edit(
             values = _differences(base, table)
         except InputError as error:
             raise InputError(f"{error} Nothing was changed.") from None
-        revision, touched, changed = Revision(claim, base), np.zeros(len(base), bool), {}
+        revision, touched = Revision(claim, base), np.zeros(len(base), bool)
+        changed: dict[str, int] = {}
 
         def change(name: str, positions: Array, new: Sequence[Any]) -> None:
             if len(positions):
