@@ -16,7 +16,7 @@ import jaxtts_data as jd
 from .data import Data
 from .harness import Scoreboard, alone
 
-_CLIPS = 400
+_CLIPS = 560
 
 
 def run(data: Data, board: Scoreboard) -> None:
