@@ -19,9 +19,10 @@ test: lint
 # Checks against the real thing, each in an environment of its own.
 test-real: test-colab test-speech test-trainers
 
-# The aligner and the pitch tracker on real speech, beside MFA's alignments and Praat.
+# The aligner and the pitch tracker on real speech, beside MFA's alignments and Praat; and the memory
+# that a recording of an hour takes.
 test-speech: $(VENV)/.dev
-	$(call PYTEST,$(VENV)) tests/real/speech
+	$(call PYTEST,$(VENV)) tests/real/speech tests/real/test_an_hour.py
 
 # Python 3.13 where the machine has it. That is Colab's.
 NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))

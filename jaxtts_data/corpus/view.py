@@ -100,6 +100,11 @@ class View:
         return all(s.table for part in self.parts for s in part.folder.manifest.all_shards)
 
     @cached_property
+    def has_long_records(self) -> bool:
+        """Whether any record has over two million samples: a minute or two of audio."""
+        return bool(self.lengths().max(initial=0) > 2_000_000)
+
+    @cached_property
     def sample_rates(self) -> frozenset[int]:
         """The rates of the records that have audio."""
 

@@ -61,7 +61,17 @@ def permute_span(key: int, size: int, start: int, stop: int) -> npt.NDArray[Any]
     return elements.astype(np.int64)
 
 
-def _feistel(key: int, size: int, position: _Bits) -> _Bits:
+def permute_each(
+    keys: npt.NDArray[Any], size: int, positions: npt.NDArray[Any]
+) -> npt.NDArray[Any]:
+    """`permute` for each pair of a key and a position, both uint64."""
+    elements = _feistel(keys, size, positions)
+    while len(outside := np.flatnonzero(elements >= size)):
+        elements[outside] = _feistel(keys[outside], size, elements[outside])
+    return elements
+
+
+def _feistel(key: int | _Bits, size: int, position: _Bits) -> _Bits:
     height = math.isqrt(size - 1) + 1
     width = -(-size // height)
     row, column = position // width, position % width

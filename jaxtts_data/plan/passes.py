@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.plan.hashing import at, permute, permute_span
+from jaxtts_data.plan.hashing import at, permute, permute_each, permute_span
 
 _MOST_OPENINGS = 1024
 # NumPy works out this many draws in the time that Python takes for thirty.
@@ -41,7 +41,7 @@ class Passes(NamedTuple):
         if offset < 2 * self.window and offset < sum(self._seam(pass_)):
             return int(self._opening(pass_)[offset])
         if ahead:
-            return _run(self.key, self.size, pass_, offset // _RUN)[offset % _RUN]
+            return _run(self.key, self.size, number // _RUN)[number % _RUN]
         return permute(at(self.key, pass_), self.size, offset)
 
     def _seam(self, pass_: int) -> tuple[int, int]:
@@ -90,9 +90,11 @@ class Passes(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _run(key: int, size: int, pass_: int, number: int) -> list[int]:
-    start = number * _RUN
-    draws: list[int] = permute_span(at(key, pass_), size, start, min(size, start + _RUN)).tolist()
+def _run(key: int, size: int, number: int) -> list[int]:
+    """`_RUN` draws in a row. If there are few elements, they span many passes."""
+    first, offset = divmod(number * _RUN, size)
+    later, offsets = np.divmod(np.arange(offset, offset + _RUN, dtype=np.uint64), size)
+    draws: list[int] = permute_each(at(key, later + first % 2**64), size, offsets).tolist()
     return draws
 
 

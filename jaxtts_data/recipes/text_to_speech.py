@@ -15,6 +15,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.recipes import arrays, compact
+from jaxtts_data.recipes.frames import wide_dtype
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
 from jaxtts_data.spec.contract import Axis, Rule, Spec
@@ -144,7 +145,7 @@ class TextToSpeech:
     def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
         full = compact.with_float_audio(batch, "audio")
-        full |= {name: full[name].astype(_wide(full[name].dtype)) for name in self.arrays}
+        full |= {name: full[name].astype(wide_dtype(full[name].dtype)) for name in self.arrays}
         if self.mel and "audio" in full:
             mel = self.mel(full["audio"], full["audio_lengths"])
             full["mel_lengths"] = self.mel.frames(full["audio_lengths"])
@@ -191,7 +192,7 @@ class TextToSpeech:
         given = self.arrays
         axis = given[name] if isinstance(given, Mapping) else arrays.varying_axis(corpus, name)
         shape, odd = arrays.padded_shape(corpus, name, axis, name)
-        dtype = _wide(corpus.arrays[name])
+        dtype = wide_dtype(corpus.arrays[name])
         axes = {}
         if axis is not None:
             rate = self.frame_rate if timed else None
@@ -235,7 +236,3 @@ class TextToSpeech:
                 "Raise max_seconds.",
             ),
         ]
-
-
-def _wide(dtype: np.dtype[Any]) -> str:
-    return {"b": "bool", "f": "float32"}.get(dtype.kind, "int32")

@@ -26,8 +26,9 @@ class Reader:
     def reads_parts(self, corpus: Corpus | None = None) -> bool:
         """Whether a part of a stored array is just what the recipe would find in the record."""
         view = (self._corpus if corpus is None else corpus).view
-        # Where each read is a slow request, it is better to make one for all of a record's arrays.
-        one_request = view.reads_at_once == 1 or len(self._arrays) == 1
+        # Where each read is a slow request, it is better to make one for all of a record's arrays,
+        # unless records are long.
+        one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
         return (
             view.reads_parts and one_request and not (self._spec.prepare or self._resamples(view))
         )

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import re
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -26,6 +27,12 @@ AS_SAID = {
     "“Café’s” well-known (NAÏVE) — so; what?!…": "cafe's well known naive, so, what?",
     "the U.S. and xkcd": "the you ess and ex kay see dee",
 }
+
+
+@pytest.fixture
+def espeak():
+    if not shutil.which("espeak-ng"):
+        pytest.skip("needs the program espeak-ng")
 
 
 def texts(folder, *said, language="en", start=0, **options):
@@ -71,6 +78,7 @@ def test_words_that_the_dictionary_lacks_are_said_by_analogy(dst):
     assert [phones(corpus, n) for n in range(len(corpus))] == list(wanted.values())
 
 
+@pytest.mark.usefixtures("espeak")
 def test_text_that_cannot_be_said_fails_alone(dst):
     said = [("...", "en"), ("Привет", "en"), ("9" * 40, "en"), ("x", "--help"), ("日本", "ja")]
     said += [("who knows", ""), ("fine", "en-GB")]
@@ -88,6 +96,7 @@ def test_a_corpus_without_a_language_is_not_taken_for_english(dst):
         computed(dst, Phones())
 
 
+@pytest.mark.usefixtures("espeak")
 def test_other_languages_are_ipa_and_an_append_changes_no_id(dst):
     texts(dst, "Hello")
     before = computed(dst, Phones(word_separator="_"))
@@ -101,6 +110,7 @@ def test_other_languages_are_ipa_and_an_append_changes_no_id(dst):
     assert phones(after, 2).replace(" ", "") == "hˈɛlp_ˈɑː"
 
 
+@pytest.mark.usefixtures("espeak")
 def test_the_default_vocabulary_has_the_phones_of_many_languages(dst):
     said = {"fr": "Un week-end à Lyon.", "ru": "Съешь ещё этих булок.", "zh": "你好，是日语。"}
     said |= {"hi": "नमस्ते दुनिया।", "ar": "صباح الخير", "vi": "xin chào", "ja": "すしです"}
@@ -111,6 +121,7 @@ def test_the_default_vocabulary_has_the_phones_of_many_languages(dst):
 
 
 @pytest.mark.parametrize("name", ["vocab.txt", "vocab.json"])
+@pytest.mark.usefixtures("espeak")
 def test_a_given_vocabulary_keeps_its_ids(dst, tmp_path, name):
     ids = {"N": 300, "OW": 7, "<BLK>": 0, "n": 1, "ˈ": 2, "aɪ": 3, "a": 4}
     lines = "".join(f"{number} {phone}\r\n" for phone, number in ids.items())
@@ -133,6 +144,7 @@ def test_a_given_vocabulary_keeps_its_ids(dst, tmp_path, name):
     ("text", "cause"),
     [('["N"]', "an id from 0"), ("{", "not JSON"), ('{"N": -1}', "an id"), ('{"N": 1}', "'_'")],
 )
+@pytest.mark.usefixtures("espeak")
 def test_an_unusable_vocabulary_is_refused(corpus, tmp_path, text, cause):
     (tmp_path / "ids.json").write_text(text)
     with pytest.raises(jd.Error, match=cause):

@@ -87,16 +87,17 @@ def test_a_crop_at_another_rate_is_that_of_the_resampled_record(tmp_path):
         np.testing.assert_allclose(audio, wholes[n][start:][:4096], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("rate", [RATE, 16000])
-def test_only_the_crop_is_read(tmp_path, rate):
-    samples, code = noise(0, 600_000), noise(1, 600_000 // 8)
+@pytest.mark.parametrize(("rate", "reads_at_once"), [(RATE, 1), (16000, 1), (RATE, 4)])
+def test_only_the_crop_is_read(tmp_path, rate, reads_at_once):
+    samples, code = noise(0, 2_400_000), noise(1, 2_400_000 // 8)
     corpus = write(tmp_path, [clip(0, audio=samples, arrays={"code": code})])
     recipe = Vocoder(sample_rate=rate, segment=2560, arrays={"code": RATE / 8}, train=False)
     expected = first_batch(corpus, recipe, rows=1)
-    far = 10 if expected["start"][0] / rate * RATE > 300_000 else -20
+    far = 10 if expected["start"][0] / rate * RATE > 1_200_000 else -20
     flip_bit(tmp_path, samples[far:][:8].tobytes())
     flip_bit(tmp_path, code[far:][:8].tobytes())
-    assert_same(first_batch(jd.Corpus(tmp_path), recipe, rows=1), expected)
+    damaged = jd.Corpus(tmp_path, reads_at_once=reads_at_once)
+    assert_same(first_batch(damaged, recipe, rows=1), expected)
 
 
 def test_frames_are_those_of_the_crop(framed):

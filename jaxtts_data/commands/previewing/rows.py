@@ -60,7 +60,8 @@ def _tracks(plan: Plan, row: Mapping[str, Array], record: Mapping[str, Any]) -> 
     """The row's sounds and codes with their parts marked, and then its other fields."""
     fields = plan.spec.fields
     real = {key: _unpadded(key, fields, row) for key in fields}
-    rate = plan.spec.sample_rate or record.get("sample_rate")
+    # A recipe that resamples its own crops has the rate as an option alone.
+    rate = plan.spec.sample_rate or getattr(plan.recipe, "sample_rate", record.get("sample_rate"))
     audio = [key for key in fields if rate and _is_audio(key, fields[key], plan)]
     tracks = _sounds(audio, row, real, record, rate) if rate and audio else []
     if "ref_code" in fields and "code" in record:
