@@ -16,7 +16,6 @@ from typing import Any
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted, some_of
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.store.manifest import INDEX, MANIFEST
 
 from .intake import text
 from .intake.lists import ListOptions
@@ -176,11 +175,6 @@ def _check_source(path: Path, src: StrPath) -> None:
         raise InputError(f"{src} does not exist. Pass a corpus's folder, or its manifest.")
     if not path.is_dir() and not path.is_file():
         raise InputError(f"{src} is a pipe or a device, and cannot be read twice. Save it first.")
-    if (path / MANIFEST).exists() and (path / INDEX).exists():
-        raise InputError(
-            f"{src} is a converted corpus already. Open it with jaxtts_data.Corpus, or get its "
-            "files back with `jaxtts-data export`."
-        )
 
 
 def _check_is_clear(best: Choice, tied: list[Choice]) -> None:

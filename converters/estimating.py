@@ -8,10 +8,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from jaxtts_data.base.wording import as_lines, counted, duration
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.local import StrPath
 from jaxtts_data.store.record import encode, stored_arrays
 
 from .detection import choose
+from .from_corpus import estimate_corpus, source_corpus
 from .pipeline.admission import Admitted, admit
 from .pipeline.records import RecordMaker
 from .pipeline.settings import Settings
@@ -66,10 +68,13 @@ class Estimate:
         return as_lines([*lines, "Nothing was written."])
 
 
-def dry_run(src: StrPath, *, format: str | None = None, **options: Any) -> Estimate:
+def dry_run(src: StrPath | Corpus, *, format: str | None = None, **options: Any) -> Estimate:
     """Reads every row, decodes a few, and writes nothing. It takes `convert`'s options."""
     names = [field.name for field in fields(Settings)]
     given = {name: options.pop(name) for name in names if name in options}
+    if (corpus := source_corpus(src, format, options)) is not None:
+        return Estimate(**estimate_corpus(corpus, given))
+    assert not isinstance(src, Corpus)
     choice = choose(src, format, options)
     given["codec"] = given.get("codec") or choice.match.codec
     settings = Settings(**given)

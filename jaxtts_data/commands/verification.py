@@ -156,6 +156,6 @@ def _differing_column(
         # A field of mixed types is widened in the index. Its hash still covers it.
         widened = column in stored and value is not None and type(value) is not type(cell)
         same = value == cell or (value != value and cell != cell)  # NaN is a value here.
-        if not (same or widened or column.endswith(".row")):
+        if not (same or widened or not columns.follows_from_record(column)):
             return column.lstrip("_")
     return None

@@ -103,8 +103,6 @@ def test_wrong_places(src, dst):
     convert(src, dst)
     with pytest.raises(jd.InputError, match="does not exist"):
         convert(src / "gone")
-    with pytest.raises(jd.InputError, match="a converted corpus already"):
-        convert(dst)
     with pytest.raises(jd.OptionError, match="inside, the destination"):
         convert(src / "metadata.csv", src, overwrite=True)
 

@@ -109,3 +109,12 @@ def test_damage_is_listed_and_mistakes_are_named(own_folder, dst):
         convert(own_folder, own_folder, overwrite=True)
     with pytest.raises(jd.OptionError, match="leave out --separator"):
         convert(own_folder, dst, separator=",")
+
+
+def test_a_dry_run_estimates_the_new_size(corpus, speech_folder, dst):
+    assert "60 rows to convert" in command("convert", speech_folder, "--dry-run").stdout
+    options = {"sample_rate": 8000, "codec": "flac"}
+    estimate = jd.converters.dry_run(corpus, **options)
+    assert estimate.seconds == pytest.approx(convert(corpus, dst, **options).seconds, rel=1e-3)
+    stored = sum(path.stat().st_size for path in dst.glob("shards/*.arrayrecord"))
+    assert estimate.bytes == pytest.approx(stored, rel=0.15)
