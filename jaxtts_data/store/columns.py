@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json as pj
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
@@ -169,17 +168,7 @@ def _to_column(name: str, values: list[Any]) -> pa.Array:
         return _as_text(values)
     if kind == pa.float64():
         values = [None if value is None else float(value) for value in values]
-    return _array(values, kind)
-
-
-def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    """As `pa.array`, which would import pandas: that doubles a worker's start-up time."""
-    if kind in (pa.null(), pa.float64()) or not values:  # JSON has no NaN or infinity.
-        return pa.array(values, kind)
-    line = json.dumps({"values": values}).encode()
-    reading = pj.ReadOptions(use_threads=False, block_size=len(line) + 1)
-    parsing = pj.ParseOptions(explicit_schema=pa.schema([("values", pa.list_(kind))]))
-    return pj.read_json(pa.BufferReader(line), reading, parsing)["values"].chunk(0).values
+    return pa.array(values, kind)
 
 
 def _type_of(value: Any) -> pa.DataType:
@@ -200,7 +189,7 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 
 def _as_text(values: list[Any]) -> pa.Array:
-    return _array(
+    return pa.array(
         [v if v is None or isinstance(v, str) else json.dumps(v, sort_keys=True) for v in values],
         pa.string(),
     )
