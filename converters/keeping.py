@@ -3,26 +3,21 @@
 Attached arrays stay in shards of their own, so that `compute` and `attach` can still replace them.
 """
 
-import itertools
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxtts_data.base.digest import file_hasher
-from jaxtts_data.base.errors import InputError
 from jaxtts_data.corpus.overview import EARLIER_AUDIO
 from jaxtts_data.corpus.view import View
 from jaxtts_data.files.location import Claim, Location
 from jaxtts_data.store import columns, provenance
-from jaxtts_data.store.committing import switch
 from jaxtts_data.store.folder import Folder, merge
-from jaxtts_data.store.manifest import REJECTED, SHARDS, File, Manifest
-from jaxtts_data.store.new_shard import NewShard, widen
-from jaxtts_data.store.writer import write_index, write_shared
+from jaxtts_data.store.manifest import File
+from jaxtts_data.store.new_shard import NewShard
+from jaxtts_data.store.writer import Beside, commit
 
 _AUDIO_HASH = columns.hash_column("audio")
 
@@ -43,19 +38,15 @@ class Written(NamedTuple):
     @staticmethod
     def from_json(values: Mapping[str, Any]) -> "Written":
         attached = {name: NewShard.from_json(new) for name, new in values["attached"].items()}
-        own = NewShard.from_json(values["own"])
-        return Written(own, values["positions"], attached, values["owners"])
+        return Written(NewShard.from_json(values), values["positions"], attached, values["owners"])
 
     def to_json(self) -> dict[str, Any]:
         attached = {name: new.to_json() for name, new in self.attached.items()}
-        return self._asdict() | {"own": self.own.to_json(), "attached": attached}
-
-    @property
-    def shards(self) -> list[NewShard]:
-        return [self.own, *self.attached.values()]
+        more = {"positions": self.positions, "attached": attached, "owners": self.owners}
+        return self.own.to_json() | more
 
     def is_in(self, folder: Location) -> bool:
-        return all(new.is_in(folder) for new in self.shards)
+        return all(new.is_in(folder) for new in (self.own, *self.attached.values()))
 
 
 def attached_names(source: View) -> set[str]:
@@ -84,41 +75,32 @@ class Kept:
         self._earlier = pa.table({name: source.column(name) for name in present} if source else {})
 
     def commit(
-        self, claim: Claim, written: Sequence[Written], rejected: Sequence[Mapping[str, str]]
+        self, claim: Claim, written: Sequence[Written], rejected: Iterable[Mapping[str, str]]
     ) -> None:
-        """As `store.writer.commit`, with attached arrays and provenance in the same step."""
-        claim.confirm()
         base = self._base
-        arrays = dict(base.manifest.arrays) if base else {}
         attached = {n: list(files) for n, files in base.manifest.attached.items()} if base else {}
-        schemas = [self._earlier.schema, *([base.index.schema] if base else [])]
-        for new in itertools.chain.from_iterable(each.shards for each in written):
-            widen(arrays, new.arrays)
-            schemas.append(new.open_index(claim.folder).schema_arrow)
         rows = {columns.row_column(name): pa.int64() for each in written for name in each.attached}
-        schema = columns.common_schema([*schemas, pa.schema(rows)])
-        if both := arrays.keys() & set(schema.names):
-            raise InputError(f"{min(both)!r} is an array in some records and a field in others.")
 
-        def sections() -> Iterator[pa.Table]:
-            yield from base.index.sections() if base else ()
-            for each in written:
-                section = _with_attached(claim.folder, each, attached)
-                yield self._with_provenance(section, each.positions)
+        def complete(number: int, section: pa.Table) -> pa.Table:
+            section = _with_attached(section, claim.folder, written[number], attached)
+            return self._with_provenance(section, written[number].positions)
 
-        # Going through the sections also completes `attached` and `_computed`.
-        index = write_index(claim, schema, sections())
-        manifest = Manifest(
-            **index,
-            rejected=_write_rejected(claim, [*(base.rejected() if base else ()), *rejected]),
-            shards=(base.manifest.shards if base else []) + [each.own.shard for each in written],
-            arrays=dict(sorted(arrays.items())),
+        beside = Beside(
+            shards=[new for each in written for new in each.attached.values()],
+            schemas=[self._earlier.schema, pa.schema(rows)],
+            complete=complete,
             attached=attached,
-            shared=write_shared(claim, self._shared),
-            metadata=self._metadata,
             computed=self._computed,
         )
-        switch(claim, manifest)
+        commit(
+            claim,
+            [each.own for each in written],
+            rejected=rejected,
+            shared=self._shared,
+            metadata=self._metadata,
+            base=base,
+            beside=beside,
+        )
 
     def _with_provenance(self, section: pa.Table, positions: list[int]) -> pa.Table:
         """Values that were up to date stay so. If their audio changed, the manifest says that."""
@@ -147,9 +129,10 @@ def _method(how: Mapping[str, Any]) -> list[Any]:
     return [how[key] for key in ("extractor", "options", "model", "frame_rate")]
 
 
-def _with_attached(folder: Location, each: Written, attached: dict[str, list[File]]) -> pa.Table:
+def _with_attached(
+    section: pa.Table, folder: Location, each: Written, attached: dict[str, list[File]]
+) -> pa.Table:
     """A section of the index with its attached arrays' cells. Their shards join `attached`."""
-    section = each.own.open_index(folder).read()
     for name, new in each.attached.items():
         cells, files = new.open_index(folder).read(), attached.setdefault(name, [])
         rows = sum(file.records for file in files) + np.arange(len(cells))
@@ -159,12 +142,3 @@ def _with_attached(folder: Location, each: Written, attached: dict[str, list[Fil
         for column in cells.column_names:
             section = section.append_column(column, cells[column])
     return section
-
-
-def _write_rejected(claim: Claim, entries: Sequence[Mapping[str, Any]]) -> File:
-    lines = "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries)
-    content = lines.encode(errors="replace")
-    (state := file_hasher()).update(content)
-    path = f"{SHARDS}/{state.hexdigest()[:12]}-{REJECTED}"
-    (claim.folder / path).write(content)
-    return File(path, len(content), state.hexdigest(), len(entries))

@@ -6,39 +6,35 @@ A task lists positions in the source, and its worker reads those records itself.
 import dataclasses
 import functools
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest64
-from jaxtts_data.base.errors import CorpusError, DamageError, InputError, OptionError
-from jaxtts_data.base.wording import counted
+from jaxtts_data.base.digest import digest, digest64
+from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.corpus.view import View
-from jaxtts_data.files.location import Claim, Location
+from jaxtts_data.files.location import Location
 from jaxtts_data.store.attaching import encode_attached
-from jaxtts_data.store.committing import abandon
 from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
 from jaxtts_data.store.record import LABELS
 from jaxtts_data.store.stored_array import read_whole
 
 from .keeping import Kept, Written, attached_names
 from .pipeline.admission import Admitted, admit
-from .pipeline.destination import Destination, finish_tidying, occupied, taken
+from .pipeline.destination import Destination
 from .pipeline.records import RecordMaker
-from .pipeline.run import Run
+from .pipeline.run import Run, Steps, Totals, run_steps
 from .pipeline.settings import Settings
-from .pipeline.tasks import ShardTask, cut_tasks
-from .summary import Summary, by_name
+from .pipeline.tasks import ShardTask
+from .summary import Summary
 from .utterance import Item, RejectedError, Rejection, Utterance
 
 POSITION = "position"
@@ -73,26 +69,23 @@ def rewrite(work: Rewriting, folder: Location, settings: Settings, run: Run) -> 
         if Path(part.folder.location).resolve().is_relative_to(Path(folder).resolve()):
             raise OptionError(f"The source is, or is inside, {folder}. Pass another DST.")
     indexes = [part.folder.manifest.index.checksum for part in work.source.parts]
-    job = digest64(work.job, work.source.fingerprint, indexes, dataclasses.asdict(settings))
-    try:
-        with taken(folder, f"{job} {run.append}", overwrite=run.overwrite, append=run.append) as to:
-            kept = Kept(None if work.cuts else work.source, to.base)
-            entries = outlines(work.source, settings, to.base, cuts=work.cuts)
-            stamped = (dataclasses.replace(entry, stamps=(job,)) for entry in entries)
-            done = _run_tasks(work, cut_tasks(stamped, to.claim, settings), to.claim, run)
-            only_tidies = to.already_committed and not (run.overwrite or run.append)
-            if (
-                only_tidies
-                and [new.own.shard for new in done.shards] != Manifest.read(folder).shards
-            ):
-                abandon(to.claim)
-                raise occupied(folder)
-            return _finish(work, folder, to, done, kept)
-    except OSError as error:
-        raise CorpusError(
-            f"Writing {folder} stopped: {error}. "
-            "Once that is put right, run the same command again: finished shards are kept."
-        ) from error
+    job = digest(work.job, work.source.fingerprint, indexes)
+    kept: Kept
+
+    def admit_outlines(base: Folder | None) -> Iterator[Admitted]:
+        nonlocal kept
+        kept = Kept(None if work.cuts else work.source, base)
+        entries = outlines(work.source, settings, base, cuts=work.cuts)
+        return (dataclasses.replace(entry, stamps=(digest64(job),)) for entry in entries)
+
+    def commit(to: Destination, totals: Totals) -> None:
+        kept.commit(to.claim, list(map(Written.from_json, totals.written)), totals.rejections())
+
+    write = functools.partial(_write_task, work)
+    steps = Steps(job, work.verb, admit_outlines, write, _is_still_in, commit)
+    inputs = dict.fromkeys(str(part.folder.location) for part in work.source.parts)
+    summary = run_steps(steps, folder, settings, run)
+    return dataclasses.replace(summary, format="corpus", inputs=tuple(inputs))
 
 
 def outlines(
@@ -122,45 +115,6 @@ def stored_sizes(source: View) -> dict[str, Array]:
         first, last = (source.lengths(name, axis=axis) for axis in (0, -1))
         sizes[name] = dtype.itemsize * last * np.where(first == last, 1, first)
     return sizes
-
-
-@dataclass
-class _Done:
-    shards: list[Written] = field(default_factory=list)
-    rejections: list[dict[str, str]] = field(default_factory=list)
-    notes: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0.0
-    reused_shards: int = 0
-
-
-def _run_tasks(
-    work: Rewriting, tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run
-) -> _Done:
-    done, first = _Done(), list(itertools.islice(tasks, 2))
-    receipts = jobs.Receipts(
-        claim.folder / UNFINISHED, functools.partial(_is_still_in, claim.folder)
-    )
-    with jobs.run(
-        itertools.chain(first, tasks),
-        functools.partial(_write_task, work),
-        workers=0 if run.workers is None and len(first) < 2 else run.workers,
-        scheduler=run.scheduler,
-        progress=work.verb if run.progress else None,
-        receipts=receipts,
-    ) as finished:
-        for task, result, reused in finished:
-            task.items.unlink()
-            done.shards += map(Written.from_json, result["shards"])
-            done.reused_shards += len(result["shards"]) * reused
-            done.rejections += result["rejections"]
-            done.notes.update(result["notes"])
-            done.seconds += result["seconds"]
-            if run.strict and done.rejections:
-                raise InputError(
-                    f"{Rejection(**done.rejections[0])}\n"
-                    "Put that right, or leave out --strict to convert the other records."
-                )
-    return done
 
 
 def _write_task(work: Rewriting, task: ShardTask) -> dict[str, Any]:
@@ -226,30 +180,3 @@ def _write_attached(source: View, task: ShardTask, name: str, positions: list[in
 
 def _is_still_in(folder: Location, result: dict[str, Any]) -> bool:
     return all(Written.from_json(values).is_in(folder) for values in result["shards"])
-
-
-def _finish(work: Rewriting, folder: Location, to: Destination, done: _Done, kept: Kept) -> Summary:
-    reasons = Counter(entry["reason"] for entry in done.rejections)
-    first = Rejection(**done.rejections[0]) if done.rejections else None
-    if not done.shards:
-        if to.already_committed and to.base:
-            finish_tidying(to.claim)
-            return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
-        abandon(to.claim)
-        raise InputError(
-            f"Nothing is usable, so nothing was written. {counted(reasons.total(), 'row')} "
-            f"rejected: {by_name(reasons)}. The first:\n{first}"
-        )
-    kept.commit(to.claim, done.shards, done.rejections)
-    return Summary(
-        folder.for_users(),
-        records=sum(len(new.positions) for new in done.shards),
-        seconds=done.seconds,
-        shards=len(done.shards),
-        rejected=dict(reasons),
-        first_rejection=first,
-        notes=dict(sorted(done.notes.items())),
-        reused_shards=done.reused_shards,
-        format="corpus",
-        inputs=tuple(dict.fromkeys(str(part.folder.location) for part in work.source.parts)),
-    )

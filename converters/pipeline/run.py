@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,10 @@ from jaxtts_data.store.writer import commit
 from ..extras import Extras
 from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
-from .admission import admit
+from .admission import Admitted, admit
 from .destination import Destination, finish_tidying, occupied, taken
 from .settings import Settings
-from .shard_work import convert_items, convert_items_on_cluster, note_crash, shards_are_in
+from .shard_work import convert_items, note_crash, on_cluster, shards_are_in
 from .tasks import ShardTask, cut_tasks
 
 
@@ -60,19 +60,28 @@ class Run:
 
 
 @dataclass
-class _Totals:
-    """What the finished tasks come to. There may be many rejections, so they wait in a file."""
+class Totals:
+    """What the finished tasks come to. There may be many rejections, so they wait in a file.
+
+    Attributes:
+        written: Each new shard, as the JSON values that its task returned.
+    """
 
     rejections_file: Path
-    shards: list[NewShard] = field(default_factory=list)
+    written: list[dict[str, Any]] = field(default_factory=list)
     reused_shards: int = 0
+    stale_shards: int = 0
     seconds: float = 0.0
     notes: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
     first_rejection: Rejection | None = None
 
+    @property
+    def shards(self) -> list[NewShard]:
+        return list(map(NewShard.from_json, self.written))
+
     def add(self, result: dict[str, Any], reused: bool) -> None:
-        self.shards += map(NewShard.from_json, result["shards"])
+        self.written += result["shards"]
         self.reused_shards += len(result["shards"]) if reused else 0
         self.seconds += result["seconds"]
         self.notes.update(result["notes"])
@@ -87,19 +96,54 @@ class _Totals:
             yield from map(json.loads, file)
 
 
+@dataclass(frozen=True)
+class Steps:
+    """The parts of a conversion that depend on whether its source is utterances or a corpus.
+
+    Attributes:
+        job: Names the source and its options, so that only the same work is resumed.
+        verb: For the progress bar.
+        admit: Gives the source's items, checked against the corpus that is appended to, if any.
+        write: Runs in a worker, as `convert_items` does.
+        is_still_in: Whether the files of a result of `write` are in a folder.
+        commit: Makes the new shards the corpus.
+        notes: What the source counts as it is read.
+    """
+
+    job: str
+    verb: str
+    admit: Callable[[Folder | None], Iterable[Admitted]]
+    write: Callable[[ShardTask], dict[str, Any]]
+    is_still_in: Callable[[Location, dict[str, Any]], bool]
+    commit: Callable[[Destination, Totals], None]
+    notes: Counter[str] = field(default_factory=Counter)
+
+
 def run_conversion(
     items: Iterable[Item], folder: Location, settings: Settings, run: Run, extras: Extras, job: str
 ) -> Summary:
     """`job` names the source and the reader's options."""
-    job = digest(job, dataclasses.asdict(settings), run.append)
+    steps = Steps(
+        job=job,
+        verb="Converting",
+        admit=functools.partial(admit, items, settings),
+        write=convert_items,
+        is_still_in=shards_are_in,
+        commit=functools.partial(_commit, extras),
+        notes=extras.notes,
+    )
+    return run_steps(steps, folder, settings, run)
+
+
+def run_steps(steps: Steps, folder: Location, settings: Settings, run: Run) -> Summary:
+    job = digest(steps.job, dataclasses.asdict(settings), run.append)
     try:
         with taken(folder, job, overwrite=run.overwrite, append=run.append) as destination:
-            admitted = admit(items, settings, destination.base)
-            tasks = cut_tasks(admitted, destination.claim, settings)
-            totals = _run_tasks(tasks, destination.claim, run)
+            tasks = cut_tasks(steps.admit(destination.base), destination.claim, settings)
+            totals = _run_tasks(steps, tasks, destination.claim, run)
             if destination.already_committed and not (run.overwrite or run.append):
                 _check_is_the_same(destination.claim, totals)
-            return _finish(folder, destination, totals, extras)
+            return _finish(steps, folder, destination, totals)
     except MemoryError as error:
         raise CorpusError(
             f"The conversion into {folder} ran out of memory. Allow 1 GB for each process, or pass "
@@ -114,19 +158,21 @@ def run_conversion(
         ) from error
 
 
-def _run_tasks(tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run) -> _Totals:
+def _run_tasks(
+    steps: Steps, tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run
+) -> Totals:
     first = list(itertools.islice(tasks, 2))
     needs_processes = len(first) > 1 or any(task.input.decodes for task in first)
-    on_cluster = functools.partial(convert_items_on_cluster, claim.folder.route())
-    totals = _Totals(claim.scratch / "rejections")
+    write_there = functools.partial(on_cluster, steps.write, claim.folder.route())
+    totals = Totals(claim.scratch / "rejections")
     with jobs.run(
         itertools.chain(first, tasks),
-        on_cluster if run.scheduler else convert_items,
+        write_there if run.scheduler else steps.write,
         workers=0 if run.workers is None and not needs_processes else run.workers,
         scheduler=run.scheduler,
-        progress="Converting" if run.progress else None,
+        progress=steps.verb if run.progress else None,
         receipts=jobs.Receipts(
-            claim.folder / UNFINISHED, functools.partial(shards_are_in, claim.folder)
+            claim.folder / UNFINISHED, functools.partial(steps.is_still_in, claim.folder)
         ),
         after_crash=note_crash,
     ) as finished:
@@ -141,43 +187,49 @@ def _run_tasks(tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run) ->
     return totals
 
 
-def _check_is_the_same(claim: Claim, totals: _Totals) -> None:
+def _check_is_the_same(claim: Claim, totals: Totals) -> None:
     """A run may finish tidying up after its own commit. It may not replace any other corpus."""
     if [new.shard for new in totals.shards] != Manifest.read(claim.folder).shards:
         abandon(claim)
         raise occupied(claim.folder)
 
 
-def _finish(folder: Location, destination: Destination, totals: _Totals, extras: Extras) -> Summary:
-    claim, notes = destination.claim, totals.notes + extras.notes
-    if not totals.shards:
+def _finish(steps: Steps, folder: Location, destination: Destination, totals: Totals) -> Summary:
+    totals.notes += steps.notes
+    if not totals.written:
         if destination.already_committed and destination.base:
-            finish_tidying(claim)
+            finish_tidying(destination.claim)
             return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
-        abandon(claim)
-        raise InputError(_nothing_usable(totals, notes))
+        abandon(destination.claim)
+        raise InputError(_nothing_usable(totals))
+    steps.commit(destination, totals)
+    return Summary(
+        folder.for_users(),
+        records=sum(new.shard.records for new in totals.shards),
+        seconds=totals.seconds,
+        shards=len(totals.written),
+        rejected=dict(totals.rejected),
+        first_rejection=totals.first_rejection,
+        notes=dict(sorted((+totals.notes).items())),
+        reused_shards=totals.reused_shards,
+        stale_shards=totals.stale_shards,
+    )
+
+
+def _commit(extras: Extras, destination: Destination, totals: Totals) -> None:
     extras.check()
+    folder, shards = destination.claim.folder, totals.shards
     sections = {f"{UNFINISHED}/{n}" for n in (folder / UNFINISHED).list() if n.endswith(".parquet")}
+    totals.stale_shards = len(sections - {new.index.path for new in shards})
     commit(
-        claim,
-        totals.shards,
+        destination.claim,
+        shards,
         rejected=totals.rejections(),
         shared=extras.shared,
         metadata=extras.metadata,
         base=destination.base,
     )
-    notes["reference_not_stored"] += _dangling_references(Folder(folder))
-    return Summary(
-        folder.for_users(),
-        records=sum(new.shard.records for new in totals.shards),
-        seconds=totals.seconds,
-        shards=len(totals.shards),
-        rejected=dict(totals.rejected),
-        first_rejection=totals.first_rejection,
-        notes=dict(sorted((+notes).items())),
-        reused_shards=totals.reused_shards,
-        stale_shards=len(sections - {new.index.path for new in totals.shards}),
-    )
+    totals.notes["reference_not_stored"] += _dangling_references(Folder(folder))
 
 
 def _dangling_references(corpus: Folder) -> int:
@@ -187,9 +239,9 @@ def _dangling_references(corpus: Folder) -> int:
     return int(pc.sum(pc.invert(pc.is_in(references, corpus.index.column("id")))).as_py() or 0)
 
 
-def _nothing_usable(totals: _Totals, notes: Counter[str]) -> str:
+def _nothing_usable(totals: Totals) -> str:
     if totals.first_rejection is None:
-        passed_over = f" Passed over: {by_name(notes)}." if notes else ""
+        passed_over = f" Passed over: {by_name(totals.notes)}." if totals.notes else ""
         return f"The source has no rows, so nothing was written.{passed_over}"
     return (
         f"Nothing is usable, so nothing was written. {counted(totals.rejected.total(), 'row')} "

@@ -5,7 +5,7 @@ import itertools
 import os
 import socket
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -94,8 +94,10 @@ def _by_shard(records: Iterable[Record], codec: Codec) -> Iterator[tuple[int, Re
         yield shard, record
 
 
-def convert_items_on_cluster(route: str, task: ShardTask) -> dict[str, Any]:
-    """As `convert_items`, once it is clear that this machine sees what the client saw.
+def on_cluster(
+    write: Callable[[ShardTask], dict[str, Any]], route: str, task: ShardTask
+) -> dict[str, Any]:
+    """Calls `write`, once it is clear that this machine sees what the client saw.
 
     Otherwise sound items would be rejected for their missing files.
 
@@ -124,7 +126,7 @@ def convert_items_on_cluster(route: str, task: ShardTask) -> dict[str, Any]:
             f"{worker} cannot see {min(unseen)}. Every worker needs the source at the same path, "
             "on a shared file system."
         )
-    return convert_items(task)
+    return write(task)
 
 
 def _files(utterance: Utterance) -> Iterator[Path]:

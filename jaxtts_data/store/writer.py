@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +19,23 @@ from jaxtts_data.store.manifest import INDEX, REJECTED, SHARDS, File, Manifest
 from jaxtts_data.store.new_shard import NewShard, widen
 
 
+class Beside(NamedTuple):
+    """Attached arrays and provenance that come with new records, as when a corpus is copied.
+
+    Attributes:
+        shards: The shards of the attached arrays.
+        schemas: Of the columns that `complete` adds, apart from those of these shards.
+        complete: Given a new shard's number and its section of the index, adds those columns.
+        attached, computed: For the manifest. They are read once every section is complete.
+    """
+
+    shards: Sequence[NewShard]
+    schemas: Sequence[pa.Schema]
+    complete: Callable[[int, pa.Table], pa.Table]
+    attached: dict[str, list[File]]
+    computed: dict[str, Any]
+
+
 def commit(
     claim: Claim,
     shards: Sequence[NewShard],
@@ -27,6 +44,7 @@ def commit(
     shared: Mapping[str, Array] | None = None,
     metadata: Mapping[str, Any] | None = None,
     base: Folder | None = None,
+    beside: Beside | None = None,
 ) -> None:
     """Makes the folder the corpus of these shards, after the records of `base` if that is given.
 
@@ -34,17 +52,22 @@ def commit(
     makes sure that ids are unique, and that there is at least one record.
     """
     claim.confirm()
+    if beside is None:
+        attached, computed = (base.manifest.attached, base.manifest.computed) if base else ({}, {})
+        beside = Beside((), (), lambda _, section: section, attached, computed)
     arrays = dict(base.manifest.arrays) if base else {}
-    for new in shards:
+    schemas = [*beside.schemas, *([base.index.schema] if base else [])]
+    for new in (*shards, *beside.shards):
         widen(arrays, new.arrays)
-    schemas = [new.open_index(claim.folder).schema_arrow for new in shards]
-    schema = columns.common_schema(schemas + ([base.index.schema] if base else []))
+        schemas.append(new.open_index(claim.folder).schema_arrow)
+    schema = columns.common_schema(schemas)
     if both := arrays.keys() & set(schema.names):
         raise InputError(f"{min(both)!r} is an array in some records and a field in others.")
 
     def sections() -> Iterator[pa.Table]:
         yield from base.index.sections() if base else ()
-        yield from (new.open_index(claim.folder).read() for new in shards)
+        for number, new in enumerate(shards):
+            yield beside.complete(number, new.open_index(claim.folder).read())
 
     def rejections() -> Iterator[Mapping[str, Any]]:
         yield from base.rejected() if base else ()
@@ -56,10 +79,10 @@ def commit(
         rejected=_write_rejected(claim, rejections()),
         shards=(base.manifest.shards if base else []) + [new.shard for new in shards],
         arrays=dict(sorted(arrays.items())),
-        attached=base.manifest.attached if base else {},
+        attached=beside.attached,
         shared=write_shared(claim, shared),
         metadata=merge("metadata", [base.manifest.metadata if base else {}, metadata or {}]),
-        computed=base.manifest.computed if base else {},
+        computed=beside.computed,
     )
     switch(claim, manifest)
 
