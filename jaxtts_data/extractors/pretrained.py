@@ -122,8 +122,8 @@ def check_model_option(extractor: Any) -> None:
 def repeatably() -> Iterator[None]:
     """Runs torch without gradients, on one thread.
 
-    Threads split a sum in a way that depends on their number. That changes its last bits, and now
-    and then which code is nearest.
+    Threads split a sum in a way that depends on their number. That can change its last bits,
+    and so which code is nearest.
     """
     import torch
 
