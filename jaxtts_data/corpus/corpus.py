@@ -16,6 +16,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus import conditions
+from jaxtts_data.corpus.computed import Computed, computed
 from jaxtts_data.corpus.groups import group_hashes
 from jaxtts_data.corpus.html import corpus_html
 from jaxtts_data.corpus.view import Part, View
@@ -147,6 +148,11 @@ class Corpus:
     def shared(self) -> dict[str, Array]:
         """Arrays that belong to the whole corpus, such as one vector for each tag."""
         return self.view.shared
+
+    @property
+    def computed(self) -> dict[str, Computed]:
+        """How each computed array or field was made, and which records are stale or failed."""
+        return computed(self.view)
 
     def rejected(self) -> list[dict[str, Any]]:
         """What conversion rejected, and why. A view lists its parent's rejections."""
