@@ -41,7 +41,7 @@ test-colab:
 # This environment has tokenizers 0.x. The cases that need 1.x are left to `make test`.
 test-trainers:
 	bash tests/real/trainers/setup.sh .venv-trainers
-	.venv-trainers/bin/pytest tests/real/trainers tests/text/test_other_libraries.py \
+	.venv-trainers/bin/pytest tests/real/trainers tests/real/models tests/text/test_other_libraries.py \
 		-k "not (test_other_libraries.py and compiled)"
 
 # These two make their environments anew, and leave out what needs torch. They lack the other
