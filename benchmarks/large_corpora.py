@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from jaxtts_data.files.disk import Disk
 from jaxtts_data.store import columns
-from jaxtts_data.store.committing import claimed
+from jaxtts_data.store.committing import claim_folder
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import MANIFEST, REJECTED, SHARDS, File
 from jaxtts_data.store.new_shard import Encoded, write_shard
@@ -41,7 +41,7 @@ def large_corpus(scratch: Path, records: int, *, index_only: bool = False) -> Pa
             shutil.copyfile(source / file.path, folder / path)
         return dataclasses.replace(file, path=path, table=file.table and copy(file.table, number))
 
-    with claimed(Disk(folder)) as claim:
+    with claim_folder(Disk(folder)) as claim:
         index = write_index(claim, section.schema, (_section(section, n) for n in copies))
         shards = [copy(shard, number) for number in copies]
         shutil.copyfile(source / REJECTED, folder / REJECTED)
@@ -62,7 +62,7 @@ def _one_shard(scratch: Path) -> Path:
         return Encoded.of_record(record, "pcm16")
 
     if not (folder / MANIFEST).exists():
-        with claimed(Disk(folder)) as claim:
+        with claim_folder(Disk(folder)) as claim:
             clips = map(clip, range(SHARD_RECORDS))
             commit(claim, [write_shard(claim.folder, claim.scratch, "model", clips)])
     return folder

@@ -21,7 +21,7 @@ from jaxtts_data.files.locating import locate, on_disk
 from jaxtts_data.files.location import Claim, Location
 from jaxtts_data.store import columns
 from jaxtts_data.store.attaching import encode_attached
-from jaxtts_data.store.committing import abandon, claimed, refuse_interrupted_conversion
+from jaxtts_data.store.committing import abandon, claim_folder, refuse_interrupted_conversion
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, Manifest
 from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
@@ -100,7 +100,7 @@ def attach(
         if len(rejections) < _LISTED:
             rejections.append(rejection)
 
-    with claimed(locate(path)) as claim:
+    with claim_folder(locate(path)) as claim:
         base = Folder(claim.folder)
         _check_name(base, name, overwrite=overwrite, append=append)
         had = _were_given(base, name) if append else np.zeros(len(base), bool)

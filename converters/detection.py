@@ -97,8 +97,8 @@ def summary_line(format: str) -> str:
 def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choice:
     """Finds the format of `src`, or what to read of it if `format` is given."""
     given = {name: value for name, value in options.items() if value is not None}
-    own = given.keys() - describe(Intake).keys()
-    _check_names(format, own)
+    reader_flags = given.keys() - describe(Intake).keys()
+    _check_names(format, reader_flags)
     path = Path(os.path.abspath(Path(src).expanduser()))  # noqa: PTH100 (links must stay)
     _check_source(path, src)
     source = Source(path, build(Intake, given), named=format is not None)
@@ -115,14 +115,16 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
             _check_no_manifest_is_left(source, texts, columns)
         if not choices:
             raise InputError(_unrecognised(source, format, columns, texts))
-    able = [choice for choice in choices if own <= reader_options(choice.format).keys()]
+    accepting = [
+        choice for choice in choices if reader_flags <= reader_options(choice.format).keys()
+    ]
     # A reader's own option may settle a tie. It must not lead from a manifest to the bare audio,
     # which would lose the text, so that is reported as an option of the wrong format.
-    if not able or (able[0].match.rank == GUESS < choices[0].match.rank):
-        _check_names(choices[0].format, own)
-    best = able[0]
-    _check_is_clear(best, [choice for choice in able if choice.match.rank == best.match.rank])
-    best = _unless_outnumbered(best, able)
+    if not accepting or (accepting[0].match.rank == GUESS < choices[0].match.rank):
+        _check_names(choices[0].format, reader_flags)
+    best = accepting[0]
+    _check_is_clear(best, [choice for choice in accepting if choice.match.rank == best.match.rank])
+    best = _unless_outnumbered(best, accepting)
     if needs_no_search and best.match.rank == GUESS:
         texts = TextFiles.of(source)
     return dataclasses.replace(best, others=_others(best, choices, texts))
@@ -130,13 +132,17 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
 
 def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> list[Choice]:
     """The readers that recognise the source, the surest first."""
-    own = given.keys() - describe(Intake).keys()
+    reader_flags = given.keys() - describe(Intake).keys()
     choices = []
     for name in [format] if format else FORMATS:
         kind = getattr(reader(name), "Options", None)
         # A reader that does not take all the options gets none, so that it cannot refuse a value
         # which was meant for another reader.
-        values = build(kind, given if own <= reader_options(name).keys() else {}) if kind else None
+        values = (
+            build(kind, given if reader_flags <= reader_options(name).keys() else {})
+            if kind
+            else None
+        )
         if match := reader(name).find(source, values):
             choices.append(Choice(name, source, values, match))
     source.notes.clear()
@@ -229,14 +235,14 @@ def _advice(manifest: Path, source: Source, columns: ListOptions) -> str:
     )
 
 
-def _unless_outnumbered(best: Choice, able: list[Choice]) -> Choice:
+def _unless_outnumbered(best: Choice, accepting: list[Choice]) -> Choice:
     """Returns `best`, unless it reads fewer than half of the clips that have a transcript file.
 
     A small LibriSpeech in one subfolder, for example, must not hide the clips around it.
     """
-    source, plain = best.source, able[-1]
+    source, bare_audio = best.source, accepting[-1]
     listed = any(path.parent == source.path and path.is_file() for path in best.match.inputs)
-    if plain is best or plain.format != "audio" or listed or not source.survey.pairs:
+    if bare_audio is best or bare_audio.format != "audio" or listed or not source.survey.pairs:
         return best
     enough = min(source.survey.pairs // 2 + 1, _PLENTY_OF_ENTRIES)
     trial = dataclasses.replace(best, source=Source(source.path, source.intake))
@@ -249,7 +255,7 @@ def _unless_outnumbered(best: Choice, able: list[Choice]) -> Choice:
     folders = {clip.parent for clip in clips if clip}
     pairs = {folder / name for folder in folders for name in Contents.of(folder).transcripts()}
     if best.format == "libritts" and pairs.issuperset(clips):
-        return plain  # It reads LibriTTS's text files too.
+        return bare_audio  # It reads LibriTTS's text files too.
     raise InputError(
         f"{source.path} fits {best.format}, with {counted(len(clips), 'row')}, but it also holds "
         f"{source.survey.pairs:,} audio files with a transcript beside each. Pass --format audio "

@@ -21,7 +21,10 @@ from .intake.survey import JUNK, Contents, Survey
 from .options import option
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
-GUESS, GENERIC, MANIFEST, LAYOUT = 0, 10, 20, 40
+GUESS = 0  # Files of a kind that anything may hold, such as bare audio.
+GENERIC = 10  # A kind of file that many formats share, such as any table.
+MANIFEST = 20  # A manifest with this format's own header, keys or shape of line.
+LAYOUT = 40  # Folders and names that only one data set has.
 # What a manifest gains by the name `metadata`. It beats a format of the next rank, but no layout.
 _METADATA_BONUS = 15
 

@@ -7,13 +7,17 @@ import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
+import types
 from pathlib import Path
 
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.converters import detection
 
 from . import layouts
+from .converters.corpora import noise, put
 from .support import command, python
 from .text.vocabularies import write_vocabulary
 
@@ -101,3 +105,17 @@ def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     assert page == PAGES[0] or f"({name(page)})" in PAGES[0].read_text(encoding="utf-8")
+
+
+def test_the_reader_in_the_guide_works(tmp_path, monkeypatch):
+    guide = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
+    reader = types.ModuleType("jaxtts_data.converters.readers.festival")
+    reader.__package__ = "jaxtts_data.converters.readers"
+    exec(textwrap.dedent(re.search(r"```py\n(.*?) *```", guide, re.DOTALL)[1]), vars(reader))
+    monkeypatch.setitem(sys.modules, reader.__name__, reader)
+    monkeypatch.setattr(detection, "FORMATS", (*detection.FORMATS, "festival"))
+    put(tmp_path / "src/wav/a1.wav", noise(0))
+    (tmp_path / "src/prompts.data").write_text('( a1 "Hello." )\n( a2 "Gone." )\nnonsense\n')
+    summary = jd.converters.convert(tmp_path / "src", tmp_path / "dst", workers=0)
+    assert (summary.format, summary.rejected) == ("festival", {"bad_row": 1, "missing_audio": 1})
+    assert jd.Corpus(tmp_path / "dst")[0]["text"] == "Hello."

@@ -11,7 +11,7 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.files.disk import LOCK
 from jaxtts_data.files.local import TEMPORARY
 from jaxtts_data.files.location import Claim, Location
-from jaxtts_data.store.committing import JOB, SCRATCH, abandon, claimed, holds_corpus, switch
+from jaxtts_data.store.committing import JOB, SCRATCH, abandon, claim_folder, holds_corpus, switch
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import (
     FORMAT,
@@ -44,10 +44,12 @@ class Destination:
 
 
 @contextmanager
-def taken(folder: Location, job: str, *, overwrite: bool, append: bool) -> Iterator[Destination]:
+def claim_destination(
+    folder: Location, job: str, *, overwrite: bool, append: bool
+) -> Iterator[Destination]:
     """Holds the folder for one conversion. `job` is a hash of its source and its options."""
     _check_is_ours(folder)
-    with claimed(folder) as claim:
+    with claim_folder(folder) as claim:
         _check_is_ours(folder)  # Again, since an export may have started there meanwhile.
         already_committed = _note_job(folder, job, overwrite=overwrite, append=append)
         try:

@@ -27,7 +27,7 @@ from ..extras import Extras
 from ..summary import Summary, by_name
 from ..utterance import Item, Rejection
 from .admission import Admitted, admit
-from .destination import Destination, finish_tidying, occupied, taken
+from .destination import Destination, claim_destination, finish_tidying, occupied
 from .settings import Settings
 from .shard_work import convert_items, note_crash, on_cluster, shards_are_in
 from .tasks import ShardTask, cut_tasks
@@ -138,7 +138,9 @@ def run_conversion(
 def run_steps(steps: Steps, folder: Location, settings: Settings, run: Run) -> Summary:
     job = digest(steps.job, dataclasses.asdict(settings), run.append)
     try:
-        with taken(folder, job, overwrite=run.overwrite, append=run.append) as destination:
+        with claim_destination(
+            folder, job, overwrite=run.overwrite, append=run.append
+        ) as destination:
             tasks = cut_tasks(steps.admit(destination.base), destination.claim, settings)
             totals = _run_tasks(steps, tasks, destination.claim, run)
             if destination.already_committed and not (run.overwrite or run.append):

@@ -2,9 +2,7 @@
 
 import dataclasses
 import inspect
-import pkgutil
 import re
-import sys
 import typing
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +12,10 @@ import typer
 
 from jaxtts_data import extractors
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.importing import OWN_CLASS, own_dataclass
 from jaxtts_data.converters.options import flag
 
 _BUILT_IN = ("phones", "alignment", "pitch", "codes", "caption", "tags", "transcript", "quality")
-_OWN = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # Keeps an extractor's fields apart from the command's own parameters.
 _PREFIX = "extractor_"
 
@@ -27,28 +25,23 @@ def name_among(arguments: Sequence[str]) -> str | None:
     for place in [*range(1, len(arguments)), 0][: len(arguments)]:
         before = arguments[place - 1] if place else ""
         is_value = before.startswith("--") and "=" not in before and before != "--overwrite"
-        if not is_value and (arguments[place] in _BUILT_IN or _OWN.fullmatch(arguments[place])):
+        if not is_value and (
+            arguments[place] in _BUILT_IN or OWN_CLASS.fullmatch(arguments[place])
+        ):
             return arguments[place]
     return None
 
 
 def find(name: str) -> type:
     if name in _BUILT_IN:
-        kind = getattr(extractors, name.title())
-    elif not _OWN.fullmatch(name):
+        kind: type = getattr(extractors, name.title())
+        return kind
+    if not OWN_CLASS.fullmatch(name):
         raise OptionError(
             f"{name!r} is not an extractor. After the corpus, name one of {', '.join(_BUILT_IN)}, "
             "or your own as module:Class. For a recipe, use --for."
         )
-    else:
-        sys.path.append(str(Path.cwd()))  # As `python` would find it. The workers inherit this.
-        try:
-            kind = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError) as error:
-            raise OptionError(f"{name} cannot be imported: {error}.") from None
-    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
-        raise OptionError(f"{name} is not an extractor's class, which is a dataclass.")
-    return kind
+    return own_dataclass(name, "an extractor")
 
 
 def help_text(kind: type | None, general: str) -> str:

@@ -20,7 +20,8 @@ JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of text."
 # The flag for each field of `StreamChoice`, which gives its type and its default.
 _FLAGS = {
     "recipe": Option(
-        metavar="NAME", help=f"One of: {', '.join(RECIPES)}. The first is the default."
+        metavar="NAME",
+        help=f"One of {', '.join(RECIPES)}, or your own as module:Class. By default the first.",
     ),
     "vocab": Option(
         metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jaxtts_data as jd
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.importing import OWN_CLASS, own_dataclass
 from jaxtts_data.base.options import one_of
 
 if TYPE_CHECKING:
@@ -104,9 +105,14 @@ _OPENERS: dict[str, Callable[[str], Any]] = {
 
 
 def _recipe(name: str, vocab: Path | None, settings: list[str] | None) -> "Recipe":
-    one_of("--recipe", name.lower(), list(RECIPES))
-    recipe_name, tokenizer_name = RECIPES[name.lower()]
-    recipe = getattr(jd.recipes, recipe_name)
+    if OWN_CLASS.fullmatch(name):
+        recipe = own_dataclass(name, "a recipe")
+        has_tokenizer = "tokenizer" in {field.name for field in dataclasses.fields(recipe)}
+        recipe_name, tokenizer_name = recipe.__name__, "XTTSTokenizer" if has_tokenizer else None
+    else:
+        one_of("--recipe", name.lower(), list(RECIPES))
+        recipe_name, tokenizer_name = RECIPES[name.lower()]
+        recipe = getattr(jd.recipes, recipe_name)
     fields = {field.name: field for field in dataclasses.fields(recipe)}
     settable = [key for key in fields if key != "tokenizer"]
     options: dict[str, Any] = {}

@@ -12,7 +12,7 @@ from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate
 from jaxtts_data.files.location import Location
-from jaxtts_data.store.committing import claimed, refuse_interrupted_conversion, switch
+from jaxtts_data.store.committing import claim_folder, refuse_interrupted_conversion, switch
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, VERSION, File, Manifest
 from jaxtts_data.store.new_shard import with_table
@@ -44,7 +44,7 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
     location = locate(corpus)
     if not _lacking_tables(Manifest.read(location)) and not (location / UNFINISHED).exists():
         return Upgrade(location.for_users(), 0)
-    with claimed(location) as claim:
+    with claim_folder(location) as claim:
         refuse_interrupted_conversion(claim.folder)
         folder = Folder(claim.folder)
         manifest, lacking = folder.manifest, _lacking_tables(folder.manifest)

@@ -35,7 +35,7 @@ from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate
 from jaxtts_data.files.location import Claim
 from jaxtts_data.store import columns, provenance
-from jaxtts_data.store.committing import changing
+from jaxtts_data.store.committing import claim_corpus
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED
 from jaxtts_data.store.new_shard import NewShard
@@ -79,7 +79,7 @@ def compute(
         workers = available_cores() if device == "cpu" else 1
     pool = {"workers": whole("workers", workers, 0), "scheduler": scheduler}
     location = locate(corpus)
-    with changing(location) as claim:
+    with claim_corpus(location) as claim:
         base = Folder(claim.folder)
         extraction = extractor.extraction(corpus_of(View([Part("0", base)])))
         check_extraction(extraction, len(base))

@@ -25,7 +25,7 @@ from jaxtts_data.converters.source import Intake
 from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.locating import locate
 from jaxtts_data.store import provenance
-from jaxtts_data.store.committing import changing
+from jaxtts_data.store.committing import claim_corpus
 from jaxtts_data.store.edits import values_of
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.record import LABELS
@@ -69,7 +69,7 @@ def edit(
     reading = {"encoding": encoding, "separator": separator, "quoting": quoting}
     intake = build(Intake, {name: value for name, value in reading.items() if value is not None})
     location = locate(corpus)
-    with changing(location) as claim:
+    with claim_corpus(location) as claim:
         base = Folder(claim.folder)
         try:
             table = Changes() if changes is None else read_changes(changes, base, intake)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest
 from jaxtts_data.base.options import check_types, one_of, positive
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
@@ -124,7 +123,7 @@ class NaturalSpeech2:
             exclude=exclude,
             count=count,
             prepare=None if all_aligned and self.zero_pitch != "interpolate" else prepare,
-            depends_on={"speaker ids": digest(speaker_ids)} if self.return_ref_fields else {},
+            depends_on={"speaker ids": speaker_ids} if self.return_ref_fields else {},
         )
 
     def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:

@@ -101,7 +101,8 @@ class Spec:
         examples_per_record: How many adjacent rows one read of a record fills.
         weights: What `weights="auto"` means on an endless training stream: a name such as
             "language", or a number for each record, in proportion to which it is drawn.
-        depends_on: Hashes of whatever else decides the examples, such as token ids, by name.
+        depends_on: By name, whatever else decides the examples: an array, such as speakers' ids, or
+            a hash, such as that of the token ids.
     """
 
     axes: Mapping[str, Axis]
@@ -116,7 +117,7 @@ class Spec:
     cache_bytes: int = 0
     examples_per_record: int = 1
     weights: str | Array | None = None
-    depends_on: Mapping[str, str] = field(default_factory=dict)
+    depends_on: Mapping[str, str | Array] = field(default_factory=dict)
 
 
 class Recipe(Protocol):

@@ -26,15 +26,15 @@ JOB = "job.json"
 SCRATCH = "scratch"
 
 
-def claimed(folder: Location) -> AbstractContextManager[Claim]:
+def claim_folder(folder: Location) -> AbstractContextManager[Claim]:
     return folder.absolute().claim(f"{UNFINISHED}/{SCRATCH}", (MANIFEST, INDEX, REJECTED))
 
 
 @contextmanager
-def changing(folder: Location) -> Iterator[Claim]:
+def claim_corpus(folder: Location) -> Iterator[Claim]:
     """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway."""
     Manifest.read(folder)
-    with claimed(folder) as claim:
+    with claim_folder(folder) as claim:
         refuse_interrupted_conversion(claim.folder)
         if (manifest := Manifest.read(claim.folder)) != manifest.with_fixed_names():
             switch(claim, manifest)

@@ -64,7 +64,9 @@ class Shard:
         """Reads those of the named arrays that a record has. The shard must have a table."""
         table = self._table or self._load_table(number)
         places = table.places(number, table.names if names is None else names)
-        arrays: dict[str, Array] = self.reading(number, self._read_all, table, number, places)
+        arrays: dict[str, Array] = self.call_with_fill(
+            number, self._read_all, table, number, places
+        )
         return arrays
 
     def _read_all(
@@ -108,10 +110,10 @@ class Shard:
                 self._checked[number] = found
             return riegeli.entry_offset(start, len(entry)), entry
 
-        found: tuple[int, memoryview] = self.reading(number, read)
+        found: tuple[int, memoryview] = self.call_with_fill(number, read)
         return found
 
-    def reading(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
+    def call_with_fill(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
         """Calls `read(fill, *arguments)` on a sound copy in the cache, or else on the shard."""
         if self._cache and (copy := self._cache.copy_of(self.file)):
             try:

@@ -17,31 +17,31 @@ from jaxtts_data.store.table import BLOCK_BYTES, Place, Table
 _WRONG = "its bytes do not match their checksum"
 
 
-class Source(Protocol):
+class ShardReader(Protocol):
     """Where an array's bytes come from."""
 
-    def reading(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
+    def call_with_fill(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
         """Calls `read(fill, *arguments)`, and names record `number` in any error."""
 
 
 class StoredArray:
     """Making one reads nothing. Threads can share it."""
 
-    __slots__ = ("_number", "_place", "_source", "_table", "dtype", "is_plain", "shape")
+    __slots__ = ("_number", "_place", "_shard", "_table", "dtype", "is_plain", "shape")
 
-    def __init__(self, source: Source, table: Table, number: int, place: Place) -> None:
-        self._source, self._table, self._number, self._place = source, table, number, place
+    def __init__(self, shard: ShardReader, table: Table, number: int, place: Place) -> None:
+        self._shard, self._table, self._number, self._place = shard, table, number, place
         self.dtype, self.shape = place.kind.dtype, place.shape
         self.is_plain = place.kind.layout == "plain"
 
     def read(self, start: int = 0, stop: int | None = None) -> Array:
         """`array[..., start:stop]`, read-only. Both ends must lie within the array."""
-        array: Array = self._source.reading(self._number, self.read_from, start, stop)
+        array: Array = self._shard.call_with_fill(self._number, self.read_from, start, stop)
         return array
 
     def read_whole_into(self, out: memoryview) -> None:
         """Puts all the bytes of a plain array straight into a buffer of their size."""
-        self._source.reading(self._number, self._fill_whole, out)
+        self._shard.call_with_fill(self._number, self._fill_whole, out)
 
     def read_from(self, fill: Fill, start: int = 0, stop: int | None = None) -> Array:
         """As `read`, with the bytes from `fill`, and errors that give only their cause."""

@@ -37,7 +37,8 @@ class BatchMaker:
         self._recycler = Recycler(
             {
                 key: max(
-                    plan.rows(n) * made.large.get(key, 0) for n, made in enumerate(self.layouts)
+                    plan.rows(n) * made.recycled_bytes.get(key, 0)
+                    for n, made in enumerate(self.layouts)
                 )
                 for key in plan.spec.fields
             }
@@ -57,7 +58,7 @@ class BatchMaker:
 
     def _make(self, slots: Slots, on_damage: Callable[[DamageError], None] | None = None) -> Batch:
         plan, ids = self._plan, np.array(slots.records, np.int32)
-        rows = SlotRows(plan, self._reader, self._completed(slots), on_damage)
+        rows = SlotRows(plan, self._reader, self._with_filler_and_keys(slots), on_damage)
         allocate = functools.partial(self._recycler, len(ids) / plan.rows(slots.bucket))
         canvas = Canvas(self.layouts[slots.bucket], len(ids), allocate)
         if isinstance(plan.spec.example, AllRows):
@@ -88,7 +89,7 @@ class BatchMaker:
                 raise error from None
             self._log_once("A row was replaced by filler.", error)
         except Exception as error:
-            raise self._naming(slot, error) from error
+            raise self._error_naming_record(slot, error) from error
         filler = self._make_with_stand_ins(slot._replace(records=[FILLER]))
         filler["row_flags"] |= RowFlag.UNREADABLE.value
         return filler
@@ -103,7 +104,7 @@ class BatchMaker:
         outcome = "A row goes without a record that it would have drawn on."
         return self._make(slot, functools.partial(self._log_once, outcome))
 
-    def _completed(self, slots: Slots) -> Slots:
+    def _with_filler_and_keys(self, slots: Slots) -> Slots:
         """The slots with a record in the place of `FILLER`, and a key for each."""
         if FILLER not in slots.records and None not in slots.numbers:
             return slots
@@ -147,7 +148,7 @@ class BatchMaker:
             self._logged.add(str(error))
             log.warning("%s %s", outcome, error)
 
-    def _naming(self, slot: Slots, error: Exception) -> Error:
+    def _error_naming_record(self, slot: Slots, error: Exception) -> Error:
         """An error that names the record. Grain would take a StopIteration for the stream's end."""
         (position,) = slot.records
         if position == FILLER:

@@ -28,7 +28,10 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
         "buckets": saved_digest(plan.sizes(), plan.bucket_of),
         "weights": saved_digest(groups.of_record, groups.record_mass) if groups else "none",
-        **plan.spec.depends_on,
+        **{
+            name: value if isinstance(value, str) else saved_digest(value)
+            for name, value in plan.spec.depends_on.items()
+        },
     }
     return {
         "plan version": str(PLAN_VERSION),

@@ -45,7 +45,7 @@ class SlotRows:
 
     def spans(self, name: str = "audio") -> Spans:
         if self._reader.reads_parts():
-            return self._finding(name, None, self._slots.records)
+            return self._unread_spans(name, None, self._slots.records)
         return Spans.whole([record[name] for record in self._records()])
 
     def arrays(self) -> list[Example]:
@@ -55,7 +55,7 @@ class SlotRows:
         def read(row: int) -> Example | None:
             return self.try_read(row, int(positions[row]), corpus) if positions[row] >= 0 else None
 
-        return list(overlapped(read, range(len(positions)), self._at_once(corpus)))
+        return list(overlapped(read, range(len(positions)), self._reads_at_once(corpus)))
 
     def others(
         self, positions: Array, corpus: Corpus | None = None, name: str = "audio"
@@ -63,7 +63,7 @@ class SlotRows:
         # Damage that is to be masked must be met now, and not when the spans are read.
         if self._reader.reads_parts(corpus) and not self._on_damage:
             found = np.asarray(positions) >= 0
-            others = self._finding(name, corpus, np.asarray(positions)[found].tolist())
+            others = self._unread_spans(name, corpus, np.asarray(positions)[found].tolist())
         else:
             records = self.other_arrays(positions, corpus)
             found = np.array([record is not None for record in records])
@@ -74,7 +74,7 @@ class SlotRows:
         arrays = [
             next(rest) if has else array for has, array in zip(found, own.arrays, strict=True)
         ]
-        return self._in_form(
+        return self._as_float_unless_pcm(
             name, Spans.whole(arrays, max(own.reads_at_once, others.reads_at_once))
         ), found
 
@@ -111,7 +111,9 @@ class SlotRows:
 
         groups = itertools.groupby(range(len(randoms)), slots.records.__getitem__)
         reads = [list(rows) for _, rows in groups]
-        return itertools.chain.from_iterable(overlapped(from_one_read, reads, self._at_once(None)))
+        return itertools.chain.from_iterable(
+            overlapped(from_one_read, reads, self._reads_at_once(None))
+        )
 
     def _records(self) -> list[Example]:
         """The rows' own records, each read once however many rows it fills."""
@@ -119,26 +121,26 @@ class SlotRows:
             return self._own
         positions = list(dict.fromkeys(self._slots.records))
         read = overlapped(
-            lambda n: self._reader.read(n, labels=False), positions, self._at_once(None)
+            lambda n: self._reader.read(n, labels=False), positions, self._reads_at_once(None)
         )
         records = dict(zip(positions, read, strict=True))
         self._own = [records[position] for position in self._slots.records]
         return self._own
 
-    def _finding(self, name: str, corpus: Corpus | None, positions: list[int]) -> Spans:
+    def _unread_spans(self, name: str, corpus: Corpus | None, positions: list[int]) -> Spans:
         view, at_once = (
             (self._plan.corpus if corpus is None else corpus).view,
-            self._at_once(corpus),
+            self._reads_at_once(corpus),
         )
         # Finding an array is a request too, the first time that its shard is used.
         arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
-        return self._in_form(name, Spans.whole(arrays, at_once))
+        return self._as_float_unless_pcm(name, Spans.whole(arrays, at_once))
 
-    def _in_form(self, name: str, spans: Spans) -> Spans:
+    def _as_float_unless_pcm(self, name: str, spans: Spans) -> Spans:
         floats = name == "audio" and not self._plan.spec.pcm
         return spans.map(lambda samples, _: to_float(samples)) if floats else spans
 
-    def _at_once(self, corpus: Corpus | None) -> int:
+    def _reads_at_once(self, corpus: Corpus | None) -> int:
         return (self._plan.corpus if corpus is None else corpus).view.reads_at_once
 
     def _passes(self, stream: str, size: int) -> Passes:

@@ -139,6 +139,7 @@ def _per_second(name: str, axis: Axis) -> float:
     if axis.per_second is None:
         raise OptionError(
             f"batch_seconds needs to know how many {name} make a second, and the recipe does not "
-            "say. Pass batch_size instead, or give the recipe its frame rate."
+            "say. Pass batch_size instead, or give the recipe its frame rate. In a recipe of your "
+            "own, that is Axis(per_second=...)."
         )
     return axis.per_second

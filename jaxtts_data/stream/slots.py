@@ -14,7 +14,8 @@ class Slots(NamedTuple):
         rows: Its row in the whole batch.
         numbers: Its row's number in the whole stream. None in evaluation, where a slot's draws go
             by its record's id.
-        keys: What seeds its draws, as uint64. Without a number, it is still to be worked out.
+        keys: What seeds its draws, as uint64. Without a number it is 0, until the maker of the
+            batch hashes the record's id.
     """
 
     bucket: int

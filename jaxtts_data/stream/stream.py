@@ -65,14 +65,16 @@ class Stream:
 
     def for_host(self, host: HostRows) -> "Stream":
         """The same stream, loading only some of the rows that this one loads."""
-        return self._but(host=self.host.then(host).checked([b["rows"] for b in self.plan.sizes()]))
+        return self._copy_with(
+            host=self.host.then(host).checked([b["rows"] for b in self.plan.sizes()])
+        )
 
     def rerun(self, number: int) -> "Stream":
         """A later run of a finite stream, for this process: reshuffled, and with new draws."""
         plan, schedule = self.plan, self.plan.schedule
         reshuffled = Schedule(schedule.decks, schedule.epochs, derive(plan.seed, f"run {number}"))
         rows_a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
-        return self._but(
+        return self._copy_with(
             plan=dataclasses.replace(plan, schedule=reshuffled), _earlier_rows=number * rows_a_run
         )
 
@@ -87,13 +89,13 @@ class Stream:
     @property
     def useful_threads(self) -> int:
         """Threads help only while copies release the GIL, which those of small arrays do not."""
-        copies = "audio" in self.plan.spec.arrays or self.maker.layouts[-1].large
+        copies = "audio" in self.plan.spec.arrays or self.maker.layouts[-1].recycled_bytes
         return min(_MOST_THREADS, available_cores()) if copies else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _plan_again, (self.options, self.host, self.fingerprint)
 
-    def _but(self, **attributes: Any) -> "Stream":
+    def _copy_with(self, **attributes: Any) -> "Stream":
         twin = object.__new__(Stream)
         vars(twin).update(vars(self), **attributes)
         return twin

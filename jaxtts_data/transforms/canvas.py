@@ -30,7 +30,7 @@ class _Column(NamedTuple):
     shape: tuple[int, ...]
     before: tuple[int, ...]
     after: tuple[int, ...]
-    large: bool
+    is_large: bool
 
 
 class Layout:
@@ -38,14 +38,14 @@ class Layout:
 
     Attributes:
         leaves: The shape of a row, and the dtype, of every array of a batch.
-        large: The bytes in a row of each array that is worth recycling.
+        recycled_bytes: The bytes in a row of each array that is worth recycling.
     """
 
     def __init__(self, fields: Mapping[str, Field], widths: Widths, compact: bool = False) -> None:
         self.compact = compact
         self.columns: list[_Column] = []
         self.leaves: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
-        self.large: dict[str, int] = {}
+        self.recycled_bytes: dict[str, int] = {}
         for key, spec in fields.items():
             if compact and spec.derived:
                 continue
@@ -57,9 +57,11 @@ class Layout:
             if spec.mask and not compact:
                 self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32))
             if (size := math.prod(shape) * dtype.itemsize) >= _LARGE_ROW_BYTES and not spec.batched:
-                self.large[key] = size
+                self.recycled_bytes[key] = size
             around = (shape[:axis], shape[axis + 1 :])
-            self.columns.append(_Column(key, spec, dtype, shape, *around, key in self.large))
+            self.columns.append(
+                _Column(key, spec, dtype, shape, *around, key in self.recycled_bytes)
+            )
 
 
 class Canvas:
@@ -71,8 +73,8 @@ class Canvas:
         self._arrays: dict[str, Array] = {}
         self._lengths: dict[str, list[int]] = {}
         self._row_writers: list[tuple[Any, Callable[[int, Any], None]]] = []
-        for key, spec, dtype, shape, *_, large in self._columns:
-            if large and allocate:
+        for key, spec, dtype, shape, *_, is_large in self._columns:
+            if is_large and allocate:
                 self._arrays[key] = allocate(key, (rows, *shape), dtype)
             elif spec.pad:
                 self._arrays[key] = np.full((rows, *shape), spec.pad, dtype)
@@ -101,7 +103,7 @@ class Canvas:
                 raise InputError(f"{column.key!r} needs a value for each of the {self._rows} rows.")
             if target := self._target(column, values):
                 targets.append(target)
-            elif not self._copied_whole(column, values):
+            elif not self._try_to_copy_all(column, values):
                 self._write_each(column, read_column(values))
         write_spans(targets)
 
@@ -117,7 +119,7 @@ class Canvas:
     def _write_each(self, column: _Column, values: Sequence[Any]) -> None:
         """Pads a value into each row. The usual case is checked once, and not row by row."""
         out, lengths = self._arrays[column.key], self._lengths[column.key]
-        if not column.large and not column.after and _are_alike(column, values):
+        if not column.is_large and not column.after and _are_alike(column, values):
             lengths[:] = [value.shape[-1] for value in values]
             if _least_length(column) <= min(lengths) and max(lengths) <= out.shape[-1]:
                 for row, value, length in zip(out, values, lengths, strict=True):
@@ -139,7 +141,7 @@ class Canvas:
         self._lengths[column.key][:] = lengths
         return Target(column.key, values, out.reshape(self._rows, width), column.field.pad)
 
-    def _copied_whole(self, column: _Column, values: Any) -> bool:
+    def _try_to_copy_all(self, column: _Column, values: Any) -> bool:
         """Takes an array that has the field's full shape already, if its dtype loses nothing."""
         out = self._arrays[column.key]
         if not isinstance(values, np.ndarray) or values.shape != out.shape:
@@ -200,9 +202,9 @@ def _least_length(column: _Column) -> int:
 
 def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, Any], None]:
     """A function that writes one row. It runs for every row of every field, so it does little."""
-    key, spec, dtype, shape, before, after, large = column
+    key, spec, dtype, shape, before, after, is_large = column
     if not shape:
-        return out.__setitem__ if dtype.kind == "f" else functools.partial(_write_whole, key, out)
+        return out.__setitem__ if dtype.kind == "f" else functools.partial(_write_integer, key, out)
     axis, rank, width, pad = len(before), len(shape), shape[len(before)], spec.pad
     scales = spec.audio and dtype.kind == "f"
     # With the padded axis first, one slice serves any rank. `order` does the same to a value.
@@ -237,13 +239,13 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
                     raise InputError(
                         f"{key!r} holds {value.dtype} values that {dtype} cannot hold."
                     )
-        if large:
+        if is_large:
             rows[row, length:] = pad
 
     return write
 
 
-def _write_whole(key: str, out: Array, row: int, value: Any) -> None:
+def _write_integer(key: str, out: Array, row: int, value: Any) -> None:
     out[row] = value
     if out.item(row) != value:
         raise InputError(f"{key!r} is {value}, which {out.dtype} cannot hold.")
