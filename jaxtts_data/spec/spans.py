@@ -58,15 +58,20 @@ class Spans:
     def where(self, mask: Array, otherwise: "Spans") -> "Spans":
         """These spans in the rows where `mask` is True, and the others elsewhere.
 
-        It keeps what `map` did to these, and applies it to all rows.
+        Each row keeps what `map` did to the spans that it comes from.
         """
+
+        def change(values: Array, row: int) -> Array:
+            return (self if mask[row] else otherwise).changed(values, row)
+
+        mask = np.array(mask, bool)
         pairs = zip(mask, self.arrays, otherwise.arrays, strict=True)
         return Spans(
             [own if chosen else other for chosen, own, other in pairs],
             np.where(mask, self.starts, otherwise.starts),
             np.where(mask, self.stops, otherwise.stops),
             np.where(mask, self.lengths, otherwise.lengths),
-            self.changes,
+            self.changes if self.changes == otherwise.changes else (change,),
             max(self.reads_at_once, otherwise.reads_at_once),
         )
 
@@ -88,9 +93,14 @@ class Spans:
             values = array.read(start, stop)
         else:
             values = array[..., start:stop] if array.ndim else array
-        for change in self.changes:
-            values = change(values, row)
+        values = self.changed(values, row)
         if missing := self.lengths.item(row) - (stop - start):
             zeros = np.zeros((*values.shape[:-1], missing), values.dtype)
             values = np.concatenate([values, zeros], axis=-1)
+        return values
+
+    def changed(self, values: Array, row: int) -> Array:
+        """A row's values after what `map` does to them."""
+        for change in self.changes:
+            values = change(values, row)
         return values

@@ -102,3 +102,35 @@ def test_slips_are_named(corpus, audio, message):
 
     with pytest.raises(jd.Error, match=f"Slip failed on record .*{message}"):
         jd.Batches(corpus, Slip(), batch_size=4)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Made:
+    """A recipe whose audio is what a function makes of the rows."""
+
+    make: object = dataclasses.field(compare=False)
+    length: int = 500
+
+    def spec(self, corpus):
+        return Spec(
+            axes={"samples": Axis(np.ones(len(corpus), int), width=1)},
+            example=AllRows(lambda rows: {"audio": self.make(rows)}),
+            fields={"audio": Field((self.length,), lengths="lengths", audio=True)},
+        )
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_where_keeps_each_sides_changes_to_its_own_rows(corpus, read):
+    def mixed(rows):
+        crops = rows.spans().crop(0, 500)
+        louder, inverted = crops.map(lambda x, row: 2 * x), crops.map(lambda x, row: -x)
+        chosen = louder.where(rows.positions % 2 == 0, inverted)
+        return chosen.read() if read else chosen
+
+    plain, batch = (
+        jd.Batches(corpus, Made(make), batch_size=8)[0]
+        for make in (lambda rows: rows.spans().crop(0, 500), mixed)
+    )
+    gains = np.where(batch["record_id"] % 2 == 0, 2, -1)
+    assert set(gains) == {2, -1}
+    np.testing.assert_array_equal(batch["audio"], gains[:, None] * plain["audio"])
