@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store.stored_array import StoredArray
 
@@ -102,5 +103,10 @@ class Spans:
     def changed(self, values: Array, row: int) -> Array:
         """A row's values after what `map` does to them."""
         for change in self.changes:
-            values = change(values, row)
+            before, values = values.shape, change(values, row)
+            if (after := np.shape(values))[-1:] != before[-1:]:
+                raise InputError(
+                    f"A function given to `map` must keep the length, but it made {after} of "
+                    f"{before}. Call `read()`, and change what that returns."
+                )
         return values

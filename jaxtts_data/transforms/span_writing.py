@@ -54,7 +54,7 @@ class _Done(NamedTuple):
 class _Writer:
     def __init__(self, target: Target) -> None:
         self._key, spans, self._out, self._pad = target
-        self._arrays, self._changes = spans.arrays, spans.changes
+        self._arrays, self._changes, self._changed = spans.arrays, spans.changes, spans.changed
         self._starts, self._stops = spans.starts.tolist(), spans.stops.tolist()
         self._lengths = spans.lengths.tolist()
         self._dtype, self._size = self._out.dtype, self._out.itemsize
@@ -92,8 +92,8 @@ class _Writer:
         return done
 
     def _copy(self, row: int, values: Array) -> None:
-        for change in self._changes:
-            values = change(values, row)
+        if self._changes:
+            values = self._changed(values, row)
         out = self._out[row, : len(values)]
         if values.dtype == _INT16 and self._dtype.kind == "f":
             np.multiply(values, PCM_SCALE, out=out)
