@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtts_data.base.audio import Array, to_float
-from jaxtts_data.base.errors import DamageError
+from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.base.flags import RowFlag
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.overlap import overlapped
@@ -44,6 +44,7 @@ class SlotRows:
         self._own: list[Example] = []
 
     def spans(self, name: str = "audio") -> Spans:
+        self._check_listed(name)
         if self._reader.reads_parts():
             return self._unread_spans(name, None, self._slots.records)
         return Spans.whole([record[name] for record in self._records()])
@@ -60,6 +61,7 @@ class SlotRows:
     def others(
         self, positions: Array, corpus: Corpus | None = None, name: str = "audio"
     ) -> tuple[Spans, Array]:
+        self._check_listed(name)
         # Damage that is to be masked must be met now, and not when the spans are read.
         if self._reader.reads_parts(corpus) and not self._on_damage:
             found = np.asarray(positions) >= 0
@@ -126,6 +128,11 @@ class SlotRows:
         records = dict(zip(positions, read, strict=True))
         self._own = [records[position] for position in self._slots.records]
         return self._own
+
+    def _check_listed(self, name: str) -> None:
+        """An unlisted array would be found in some corpora, and not in those read whole."""
+        if name not in (listed := self._plan.spec.arrays):
+            raise InputError(f"{name!r} is not in Spec.arrays, which has {list(listed)}. Add it.")
 
     def _unread_spans(self, name: str, corpus: Corpus | None, positions: list[int]) -> Spans:
         view, at_once = (

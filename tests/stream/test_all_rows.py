@@ -135,3 +135,12 @@ def test_where_keeps_each_sides_changes_to_its_own_rows(corpus, read):
     gains = np.where(batch["record_id"] % 2 == 0, 2, -1)
     assert set(gains) == {2, -1}
     np.testing.assert_array_equal(batch["audio"], gains[:, None] * plain["audio"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda rows: rows.spans("pitch"), lambda rows: rows.others(rows.positions, name="pitch")],
+)
+def test_an_array_must_be_listed(corpus, make):
+    with pytest.raises(jd.Error, match=r"'pitch' is not in Spec\.arrays"):
+        jd.Batches(corpus, Made(make), batch_size=4)[0]
