@@ -100,6 +100,11 @@ class View:
         return all(s.table for part in self.parts for s in part.folder.manifest.all_shards)
 
     @cached_property
+    def has_tables(self) -> bool:
+        """Whether any shard has a table, as those added to a corpus of format 1 do."""
+        return any(s.table for part in self.parts for s in part.folder.manifest.all_shards)
+
+    @cached_property
     def has_long_records(self) -> bool:
         """Whether any record has over two million samples: a minute or two of audio."""
         return bool(self.lengths().max(initial=0) > 2_000_000)

@@ -29,9 +29,9 @@ class Reader:
         # Where each read is a slow request, it is better to make one for all of a record's arrays,
         # unless records are long.
         one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
-        return (
-            view.reads_parts and one_request and not (self._spec.prepare or self._resamples(view))
-        )
+        # Shards of format 1 are read whole either way. They must not make long recordings so too.
+        in_parts = view.reads_parts or (view.has_tables and view.has_long_records)
+        return in_parts and one_request and not (self._spec.prepare or self._resamples(view))
 
     def _resamples(self, view: View) -> bool:
         rate = self._spec.sample_rate

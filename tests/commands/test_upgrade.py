@@ -1,6 +1,7 @@
 """A corpus of format 1, as the first release wrote it, is brought to format 2."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from jaxtts_data.converters import upgrade, verify
 
 from ..converters.corpora import contents
 from ..released.test_released import stream, utterance
-from ..support import as_a_large_job, assert_same, command, flip_bit, python
+from ..support import as_a_large_job, assert_same, clip, command, flip_bit, python, write
 
 V1 = Path(__file__).parents[1] / "released/v1"
 KILLED_AT_RENAME = """
@@ -80,3 +81,16 @@ def test_a_kill_at_any_step_leaves_a_whole_corpus_and_the_command_carries_on(old
         assert verify(folder).ok
         upgrade(folder)
         assert contents(folder) == contents(old)
+
+
+def test_a_long_recording_beside_old_shards_is_not_read_whole(old, monkeypatch):
+    recipe = jd.recipes.Vocoder(sample_rate=22050, segment=512)
+    batches = jd.Batches(write(old, [clip(900, 100)], append=True), recipe, batch_size=4)
+    sizes, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *call: sizes.append(preadv(*call)) or sizes[-1])
+    before = [batches[step] for step in range(20)]
+    assert max(sizes) < 200_000
+    upgrade(old)
+    after = jd.Batches(jd.Corpus(old), recipe, batch_size=4)
+    for step, batch in enumerate(before):
+        assert_same(after[step], batch)
