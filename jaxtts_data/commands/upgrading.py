@@ -15,7 +15,7 @@ from jaxtts_data.files.location import Location
 from jaxtts_data.store.committing import claim_folder, refuse_interrupted_conversion, switch
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED, VERSION, File, Manifest
-from jaxtts_data.store.new_shard import with_table
+from jaxtts_data.store.new_shard import remake_table, with_table
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Upgrade:
 def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = False) -> Upgrade:
     """Makes a corpus of format 1 as quick to read as a new one. It reads and checks every record.
 
+    It also makes again any table that is lost or damaged.
+
     Batches and fingerprints stay the same, and a run may go on reading meanwhile. If this fails or
     is stopped, the corpus stays as it was, and the same call carries on.
 
@@ -42,12 +44,16 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
         workers: How many processes. By default one a core, or none for a small corpus.
     """
     location = locate(corpus)
-    if not _lacking_tables(Manifest.read(location)) and not (location / UNFINISHED).exists():
+    shards = Manifest.read(location).all_shards
+    lost = [shard for shard in shards if shard.table and not _is_sound(location, shard.table)]
+    if all(shard.table for shard in shards) and not (lost or (location / UNFINISHED).exists()):
         return Upgrade(location.for_users(), 0)
     with claim_folder(location) as claim:
         refuse_interrupted_conversion(claim.folder)
         folder = Folder(claim.folder)
         manifest, lacking = folder.manifest, _lacking_tables(folder.manifest)
+        for shard in set(lost).intersection(manifest.all_shards):
+            remake_table(claim.folder, claim.scratch, shard)
         size = sum(file.bytes for file in lacking)
         with jobs.run(
             (jobs.Task(file, file.records, key=f"table-{file.checksum[:24]}") for file in lacking),
@@ -69,7 +75,14 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
             claim,
             dataclasses.replace(manifest, shards=upgraded(manifest.shards), attached=attached),
         )
-    return Upgrade(location.for_users(), len(lacking))
+    return Upgrade(location.for_users(), len(lacking) + len(lost))
+
+
+def _is_sound(folder: Location, table: File) -> bool:
+    try:
+        return (folder / table.path).measure(table.checksum).checksum == table.checksum
+    except FileNotFoundError:
+        return False
 
 
 def _lacking_tables(manifest: Manifest) -> list[File]:

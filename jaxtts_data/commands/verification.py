@@ -18,7 +18,7 @@ from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.long_records import read_sparingly
-from jaxtts_data.store.manifest import MANIFEST, RESTORE, File, Manifest
+from jaxtts_data.store.manifest import MANIFEST, REMAKE_TABLE, RESTORE, File, Manifest
 from jaxtts_data.store.record import LABELS, Record
 from jaxtts_data.store.shards import RecordDamageError
 
@@ -48,7 +48,8 @@ class Verification:
         if self.damaged_ids:
             lost = counted(len(self.damaged_ids), "record")
             lines.append(f"{lost} of {self.records:,} affected: {some_of(self.damaged_ids)}.")
-        return as_lines([*lines, RESTORE])
+        has_bad_table = any(".table" in problem for problem in self.problems)
+        return as_lines([*lines, *[REMAKE_TABLE] * has_bad_table, RESTORE])
 
 
 def verify(corpus: StrPath, *, progress: bool = False) -> Verification:

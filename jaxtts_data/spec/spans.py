@@ -46,8 +46,9 @@ class Spans:
         Args:
             pad: Whether a crop that runs past its span's end gets zeros, instead of being shorter.
         """
-        if np.minimum(starts, lengths).min() < 0:
-            raise ValueError("A crop's start and length cannot be negative.")
+        least = np.minimum(starts, lengths).min()
+        if least < 0 or least.dtype.kind == "f":
+            raise ValueError("A crop's start and length must be integers, from 0 up.")
         if pad:
             lengths = np.zeros_like(self.lengths) + lengths
         else:

@@ -22,6 +22,7 @@ SHARDS = "shards"
 UNFINISHED = "unfinished"
 
 RESTORE = "Copy the corpus again, or convert it again with --overwrite."
+REMAKE_TABLE = "If its shard is sound, `jaxtts-data upgrade CORPUS` makes a table again."
 
 
 class ReplacedError(CorpusError):

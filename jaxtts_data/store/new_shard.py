@@ -1,6 +1,7 @@
 """Writing one shard, with its table and its section of the index. Any process may write one."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from array_record.python.array_record_module import ArrayRecordWriter
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from jaxtts_data.base.digest import file_hasher
 from jaxtts_data.files.disk import Disk
@@ -89,18 +90,31 @@ def write_shard(folder: Location, scratch: Path, stem: str, records: Iterable[En
 
     size, checksum = Disk(temporary).measure()
     name = f"{stem}-{checksum[:12]}"
-    chunks = riegeli.find_chunks(
-        riegeli.filling(Disk(temporary).open(size)), size, len(table.sizes)
-    )
-    offsets = list(map(riegeli.entry_offset, chunks.tolist(), table.sizes))
+    table_bytes = _finish(table, temporary, size)
     shard = File(f"{SHARDS}/{name}.arrayrecord", size, checksum, len(cells))
     (folder / shard.path).move_in(temporary)
-    shard = with_table(folder, shard, table.finish(offsets))
+    shard = with_table(folder, shard, table_bytes)
 
     section = pa.BufferOutputStream()
     pq.write_table(columns.to_table(cells), section)
     index = _write(folder, f"{UNFINISHED}/{name}.parquet", section.getvalue().to_pybytes(), 0)
     return NewShard(shard, dtypes, index)
+
+
+def remake_table(folder: Location, scratch: Path, shard: File) -> None:
+    """Writes a shard's lost or damaged table again, if the shard itself is sound."""
+    assert shard.table is not None
+    copy, table = scratch / "shard", TableMaker()
+    copy.write_bytes(shard.read(folder))
+    with closing(ArrayRecordReader(str(copy))) as reader:
+        for _ in range(reader.num_records()):
+            table.add(reader.read())
+    (folder / shard.table.path).write(_finish(table, copy, shard.bytes))
+
+
+def _finish(table: TableMaker, shard: Path, size: int) -> bytes:
+    chunks = riegeli.find_chunks(riegeli.filling(Disk(shard).open(size)), size, len(table.sizes))
+    return table.finish(list(map(riegeli.entry_offset, chunks.tolist(), table.sizes)))
 
 
 def with_table(folder: Location, shard: File, table: bytes) -> File:

@@ -12,7 +12,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.files.location import Location
 from jaxtts_data.store import blob, riegeli
-from jaxtts_data.store.manifest import RESTORE, File, ReplacedError, why_missing
+from jaxtts_data.store.manifest import REMAKE_TABLE, RESTORE, File, ReplacedError, why_missing
 from jaxtts_data.store.record import decode, decode_labels
 from jaxtts_data.store.riegeli import Fill
 from jaxtts_data.store.shard_cache import ShardCache
@@ -29,10 +29,14 @@ _MOST_BYTES_TOGETHER = 32 << 20
 
 
 class RecordDamageError(DamageError):
-    """One record is damaged. `file` is the damaged file's path within the corpus."""
+    """One record is damaged. `file` is the damaged file's path within the corpus.
+
+    `lost_file` is its full path if none of the file can be read, and else empty.
+    """
 
     file = ""
     cause = ""
+    lost_file = ""
 
 
 class Shard:
@@ -154,8 +158,11 @@ class Shard:
         record = f"record {number} ({self._id_of(number)!r})"
         message = f"{self._folder / file.path}: {record} cannot be read: {cause}."
         if isinstance(error, DamageError):
-            damage = RecordDamageError(f"{message} {RESTORE}")
+            advice = RESTORE if file is self.file else f"{REMAKE_TABLE} If not: {RESTORE}"
+            damage = RecordDamageError(f"{message} {advice}")
             damage.file, damage.cause = file.path, cause
+            if file is not self.file or self._fill is None:
+                damage.lost_file = str(self._folder / file.path)
             return damage
         if isinstance(error, ReplacedError):
             return ReplacedError(f"{message} Open it again.")

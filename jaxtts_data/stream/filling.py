@@ -144,8 +144,10 @@ class BatchMaker:
         yield from map(int, np.flatnonzero(others)[fitting])
 
     def _log_once(self, outcome: str, error: DamageError) -> None:
-        if str(error) not in self._logged:
-            self._logged.add(str(error))
+        # A file that is lost as a whole fails all of its records, and is logged for the first.
+        key = getattr(error, "lost_file", "") or str(error)
+        if key not in self._logged:
+            self._logged.add(key)
             log.warning("%s %s", outcome, error)
 
     def _error_naming_record(self, slot: Slots, error: Exception) -> Error:

@@ -115,6 +115,8 @@ def _bucket_notes(plan: Plan) -> list[str]:
     notes = [
         f"The bucket {bucket.widths} holds no record, and is dropped." for bucket in plan.unused
     ]
+    if isinstance(plan.spec.weights, np.ndarray):
+        return notes  # Such a recipe takes a new crop each time, so records are meant to repeat.
     for bucket, deck in zip(plan.buckets, plan.schedule.decks, strict=True):
         if len(deck.members) < deck.rows and plan.schedule.epochs != 1:
             notes.append(

@@ -10,7 +10,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import upgrade, verify
 
-from ..converters.corpora import contents
+from ..converters.corpora import contents, write_varied
 from ..released.test_released import stream, utterance
 from ..support import as_a_large_job, assert_same, clip, command, flip_bit, python, write
 
@@ -94,3 +94,20 @@ def test_a_long_recording_beside_old_shards_is_not_read_whole(old, monkeypatch):
     after = jd.Batches(jd.Corpus(old), recipe, batch_size=4)
     for step, batch in enumerate(before):
         assert_same(after[step], batch)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_lost_or_damaged_table_is_made_again(old, tmp_path, is_old):
+    folder = old if is_old else write_varied(tmp_path / "new")
+    jd.converters.attach(folder, "more", {jd.Corpus(folder)[0]["id"]: [1, 2]})
+    upgrade(folder)
+    before = contents(folder)
+    first, *others = sorted(folder.glob("shards/*.table"))
+    first.unlink()
+    for table in others:
+        table.write_bytes(table.read_bytes()[::-1])
+    with pytest.raises(jd.DamageError, match="jaxtts-data upgrade"):
+        jd.Corpus(folder)[0]
+    assert "jaxtts-data upgrade" in str(verify(folder))
+    assert upgrade(folder).shards == 1 + len(others)
+    assert contents(folder) == before

@@ -209,3 +209,8 @@ def test_the_plan_command_takes_it(speech_folder):
 def test_wrong_options_are_refused(framed, options, message):
     with pytest.raises(jd.OptionError, match=message):
         first_batch(framed, **options)
+
+
+def test_a_few_long_recordings_are_no_cause_for_warnings(tmp_path):
+    corpus = write(tmp_path, [clip(n, 3 + n) for n in range(3)])
+    assert not jd.Batches(corpus, PLAIN, batch_size=16).report().notes

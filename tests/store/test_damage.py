@@ -148,3 +148,14 @@ def test_masking_does_not_hide_a_corpus_that_was_replaced(own_folder):
     with pytest.raises(jd.CorpusError, match=r"the corpus was replaced\. Open it again"):
         batches[0]
     assert (own_folder / "shards/notes.txt").read_text() == "mine"
+
+
+def test_a_lost_file_is_logged_once(tmp_path, caplog):
+    write(tmp_path, [clip(n, 1) for n in range(4)])
+    lost = next(tmp_path.glob("shards/*.table"))
+    corpus = write(tmp_path, [clip(n, 1) for n in range(4, 8)], append=True)
+    lost.unlink()
+    recipe = jd.recipes.TextToSpeech()
+    batch = jd.Batches(corpus, recipe, batch_size=8, epochs=1, on_error="mask")[0]
+    assert batch["example_mask"].sum() == 4
+    assert [lost.name in message for message in caplog.messages] == [True]

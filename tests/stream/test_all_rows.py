@@ -87,7 +87,8 @@ def test_a_built_in_example_can_still_be_called_for_one_row(cases, name):
     [
         (lambda spans: spans, "'audio' has shape .* which does not fit"),
         (lambda spans: spans.crop(0, 8).map(lambda x, row: x[::2]), "must keep the length"),
-        (lambda spans: spans.crop(-1, 5), "cannot be negative"),
+        (lambda spans: spans.crop(-1, 5), "from 0 up"),
+        (lambda spans: spans.crop(0.5, 5), "must be integers"),
         (lambda spans: spans.crop(0, 5).read()[1:], "a value for each"),
     ],
 )
