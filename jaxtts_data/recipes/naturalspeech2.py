@@ -1,5 +1,6 @@
 """Amphion's NaturalSpeech2 dataset."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
@@ -49,7 +51,7 @@ class NaturalSpeech2:
             Records with one are excluded, interpolated, or kept as they are.
         return_ref_fields: Whether to add `ref_pitch`, `ref_duration`, `ref_phone_id`,
             `ref_phone_id_frame`, `ref_phone_nums` and `spkid`, which Amphion's collator drops.
-        frame_rate: Frames a second, for `batch_seconds`.
+        frame_rate: Frames a second, for `batch_seconds` and of arrays that `compute` did not make.
         width_margin: Room for long draws, in standard deviations of their frames. More pads more,
             and shortens fewer draws.
         frame_multiple, phone_multiple: Buckets' widths are multiples of these.
@@ -74,6 +76,7 @@ class NaturalSpeech2:
 
     def spec(self, corpus: Corpus) -> Spec:
         arrays.require(corpus, _ARRAYS, "NaturalSpeech2", "amphion")
+        self._check_frame_rates(corpus)
         code_shape, odd_codes = arrays.padded_shape(corpus, "code", -1, "frames", rank=2)
         exclude = [odd_codes, *self._rules(corpus)]
         partner, count = None, []
@@ -138,6 +141,23 @@ class NaturalSpeech2:
                 full[f"{ref}phone_id_frame"] = compact.repeated(*phones, width)
         mask = length_mask(full["phone_nums"], full["phone_id"].shape[1])
         return full | {"phone_mask": mask.astype(np.float32)}
+
+    def _check_frame_rates(self, corpus: Corpus) -> None:
+        """`AlignFrames` cuts arrays to one length, which would hide that their rates differ."""
+        found: dict[tuple[str, float], None] = {}
+        for part in corpus.view.parts:
+            for name in ("code", "pitch", "durations"):
+                if name in part.folder.manifest.arrays:
+                    rate = part.folder.manifest.computed.get(name, {}).get("frame_rate")
+                    found[name, rate or self.frame_rate] = None
+        rates = [rate for _, rate in found]
+        if not math.isclose(min(rates), max(rates), rel_tol=1e-4):
+            listed = ", ".join(f"{name!r} has {rate:g}" for name, rate in found)
+            raise OptionError(
+                f"NaturalSpeech2 needs one frame rate, but {listed} frames a second. Compute pitch "
+                "and alignment with the codes' --frame-rate, and --overwrite. An array whose rate "
+                f"was not recorded is taken to have the recipe's frame_rate={self.frame_rate:g}."
+            )
 
     def _rules(self, corpus: Corpus) -> list[Rule]:
         unaligned = corpus.lengths("phone_id") != corpus.lengths("durations")

@@ -10,6 +10,7 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 from jaxtts_data.recipes import NaturalSpeech2
 
+from ..computing.extractors import Given
 from ..support import Scripted, rows, write
 
 
@@ -212,3 +213,19 @@ def test_batch_by_size_sorts_carries_over_and_refuses_what_cannot_fit():
     assert jd.recipes.batch_by_size(lengths, **options) == [[1, 3], [4, 5], [2, 0]]
     with pytest.raises(jd.OptionError, match="Record 0 has length 5"):
         jd.recipes.batch_by_size(lengths, max_tokens=4)
+
+
+def with_computed(folder, name, **how):
+    own = arrays([2] * 8)
+    result = {name: own.pop(name)}
+    corpus_of(folder, own)
+    parts = {"reads": ["phone_id"], "arrays": [name], "extract": lambda _, records: [result]}
+    jd.compute(folder / "c", Given(parts | how), workers=0)
+    return jd.Corpus(folder / "c")
+
+
+def test_arrays_at_different_frame_rates_are_refused(tmp_path):
+    corpus = with_computed(tmp_path, "pitch", frame_rate=100)
+    with pytest.raises(jd.OptionError, match="'code' has 75, 'pitch' has 100"):
+        jd.Batches(corpus, NaturalSpeech2(), batch_size=1)
+    assert jd.Batches(corpus, NaturalSpeech2(frame_rate=100), batch_size=1).report().eligible == 1
