@@ -20,6 +20,7 @@ from jaxtts_data.base.soundfiles import encode_audio
 from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
+from jaxtts_data.corpus.computed import computed
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.view import View
 from jaxtts_data.files.local import StrPath, replacing
@@ -65,6 +66,7 @@ def export(
     corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
     if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
         raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
+    _refuse_stale(corpus)
     folder = on_disk(dst, "An export")
     _claim(folder)
     try:
@@ -75,6 +77,17 @@ def export(
         (folder / ABOUT).unlink(missing_ok=True)
         raise
     return Export(folder, len(corpus))
+
+
+def _refuse_stale(corpus: Corpus) -> None:
+    """An export has no provenance, so a stale array in it would pass for a sound one."""
+    for name, output in computed(corpus.view).items():
+        if name in corpus.arrays and (count := int((output.stale & corpus.view.has(name)).sum())):
+            raise CorpusError(
+                f"{name!r} is stale in {counted(count, 'record')}, and an export cannot mark that. "
+                f"Renew it with: {output.command}\n"
+                f"Or, in Python, export corpus.select(~corpus.computed[{name!r}].stale)."
+            )
 
 
 def _claim(folder: Path) -> None:

@@ -11,6 +11,8 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance, export
 
 from .. import support
+from ..computing.conftest import clips
+from ..computing.extractors import Letters
 from ..converters.corpora import (
     CLIPS,
     RATE,
@@ -105,3 +107,14 @@ def test_worker_processes_export_the_same_files(tmp_path):
     with support.as_a_large_job():
         assert export(view, tmp_path / "workers").records == len(view)
     assert contents(tmp_path / "workers") == contents(tmp_path / "here")
+
+
+def test_stale_arrays_are_not_exported(tmp_path):
+    path, out = tmp_path / "c", tmp_path / "out"
+    support.write(path, clips(["one", "two"]))
+    jd.compute(path, Letters(), workers=0)
+    jd.edit(path, {"id": ["c0"], "text": ["new"]})
+    with pytest.raises(jd.CorpusError, match="'letters' is stale in 1 record"):
+        export(path, out)
+    corpus = jd.Corpus(path)
+    assert export(corpus.select(~corpus.computed["letters"].stale), out).records == 1
