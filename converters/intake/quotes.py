@@ -29,11 +29,13 @@ class QuoteEvidence:
     Attributes:
         csv_line: The first line that only a CSV writer would have written.
         spoken_line: The first line that no CSV writer would have written.
+        wrapped_line: The first line with a cell in quotes, which either might have written.
         always_quoted: There are several lines, and each has a cell in quotes.
     """
 
     csv_line: int = 0
     spoken_line: int = 0
+    wrapped_line: int = 0
     always_quoted: bool = True
 
 
@@ -97,6 +99,7 @@ class Splitter:
             cells = list(self._cell.finditer(self._unwrapped(line))) if '"' in line else []
             wrapped = [cell for cell in cells if cell["wrapped"] is not None]
             found.always_quoted &= bool(wrapped)
+            found.wrapped_line = found.wrapped_line or number * bool(wrapped)
             if any('"' in (cell["plain"] or "") for cell in cells):
                 found.spoken_line = found.spoken_line or number
             elif wrapped and not found.csv_line and self._needs_csv(line, wrapped, first_is_id):

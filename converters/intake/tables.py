@@ -119,7 +119,8 @@ class Table:
 
         Args:
             names: The columns' keys, in place of the header's. A column named "" is left out.
-            quoting: "csv" or "none": the format's own, for when the content leaves a doubt.
+            quoting: "csv" or "none": the format's own, for when the content leaves a doubt. With
+                "ask", a single cell in quotes is a doubt, and an error.
             optional_last: A line may leave out its last cell, and the separator before it.
         """
         keys = list(names or self.header or ())
@@ -197,9 +198,11 @@ class Table:
             )
         elif seen.always_quoted and not seen.csv_line and not seen.spoken_line:
             doubt = "every row has a cell in quotes"
+        elif usual == "ask" and seen.wrapped_line and not seen.csv_line and not seen.spoken_line:
+            doubt = f"line {seen.wrapped_line} has a cell in quotes"
         else:
             return "csv" if seen.csv_line else "none"
-        if usual:
+        if usual and usual != "ask":
             return usual
         raise InputError(
             f"{self._name} can be read in two ways: {doubt}. Pass --quoting none to keep every "

@@ -100,7 +100,8 @@ def _in_file(source: Source) -> tuple[Iterable[Entry | Rejection], bool]:
         raise InputError(
             f"{path.name} needs a header with `id` and the columns to set, such as: id,text"
         )
-    return table.rows(), True
+    # Excel quotes cells with commas even between tabs, and a few changes are little evidence.
+    return table.rows(quoting="ask"), True
 
 
 def _in_memory(table: Any) -> Iterator[Entry]:

@@ -152,3 +152,11 @@ def test_a_forgotten_language_is_one_command(dst, tmp_path):
     assert repr(jd.Corpus(dst)) == repr(write(tmp_path / "again", source, language="en"))
     command("edit", dst, "--language", "pt_br", "--overwrite")
     assert jd.Corpus(dst).languages == ("pt-BR",)
+
+
+def test_the_quotes_of_excels_tab_separated_text_do_not_become_text(path, tmp_path):
+    file = saved(tmp_path / "a.txt", 'id\ttext\r\nc0\t"Yes, sir"\r\nc1\tNo\r\n'.encode("utf-16"))
+    with pytest.raises(jd.InputError, match="line 2 has a cell in quotes"):
+        jd.edit(path, file)
+    jd.edit(path, file, quoting="csv")
+    assert jd.Corpus(path)[0]["text"] == "Yes, sir"
