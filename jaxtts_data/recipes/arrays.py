@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.wording import some_of
+from jaxtts_data.base.wording import log, some_of
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.spec.contract import Rule
 from jaxtts_data.spec.field import Size
@@ -22,6 +22,16 @@ def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: 
             f"{recipe} needs the arrays {some_of(missing)}, but the corpus has only "
             f"{some_of(corpus.arrays)}. Convert its source with --format {source_format}."
             f"{computing}"
+        )
+
+
+def warn_of_mixed_models(corpus: Corpus, name: str) -> None:
+    """Two models' codes or vectors do not mix. It is no error, as one model can have two names."""
+    made = (part.folder.manifest.computed.get(name, {}) for part in corpus.view.parts)
+    if len(models := sorted({how["model"] for how in made if how.get("model")})) > 1:
+        log.warning(
+            f"The joined corpora have {name!r} from different models: {some_of(models)}. Unless "
+            "those have the same weights, compute it with one of them, and --overwrite."
         )
 
 

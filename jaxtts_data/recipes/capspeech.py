@@ -57,6 +57,7 @@ class CapSpeech:
 
     def spec(self, corpus: Corpus) -> Spec:
         arrays.require(corpus, _ARRAYS, "CapSpeech", "capspeech")
+        arrays.warn_of_mixed_models(corpus, "t5")
         tags = {k.removeprefix(_TAGS): v for k, v in corpus.shared.items() if k.startswith(_TAGS)}
         names = _tag_names(corpus)
         if names is None or len({vector.shape for vector in tags.values()}) != 1:

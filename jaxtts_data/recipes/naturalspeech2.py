@@ -77,6 +77,7 @@ class NaturalSpeech2:
     def spec(self, corpus: Corpus) -> Spec:
         arrays.require(corpus, _ARRAYS, "NaturalSpeech2", "amphion")
         self._check_frame_rates(corpus)
+        arrays.warn_of_mixed_models(corpus, "code")
         code_shape, odd_codes = arrays.padded_shape(corpus, "code", -1, "frames", rank=2)
         exclude = [odd_codes, *self._rules(corpus)]
         partner, count = None, []
