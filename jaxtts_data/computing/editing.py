@@ -84,6 +84,10 @@ def edit(
                 revision.set_values(name, positions, new)
                 revision.note_given(name, positions)
                 _clear_marks(revision, base, name, positions)
+                for label in LABELS:  # One that the table repeats must not be removed as stale.
+                    if name in base.manifest.computed.get(label, {}).get("reads", ()):
+                        named = np.array(_named_in(base, table, label), int)
+                        revision.note_given(label, np.intersect1d(positions, named))
                 touched[positions], changed[name] = True, changed.get(name, 0) + len(positions)
 
         kept = {}

@@ -9,6 +9,7 @@ import jaxtts_data as jd
 
 from ..support import CHARACTERS, command, write
 from .conftest import clips
+from .extractors import Given
 
 CHANGES = {
     "id": ["c1", "c3"],
@@ -160,3 +161,15 @@ def test_the_quotes_of_excels_tab_separated_text_do_not_become_text(path, tmp_pa
         jd.edit(path, file)
     jd.edit(path, file, quoting="csv")
     assert jd.Corpus(path)[0]["text"] == "Yes, sir"
+
+
+def test_a_models_text_that_the_table_repeats_survives_a_new_language(dst):
+    write(dst, clips(["", ""]))
+    parts = {"reads": ["language"], "fields": ["text"]}
+    jd.compute(
+        dst, Given(parts | {"extract": lambda _, rs: [{"text": "heard"} for _ in rs]}), workers=0
+    )
+    jd.edit(dst, {"id": ["c0"], "text": ["heard"]}, language="fr", overwrite=True)
+    corpus = jd.Corpus(dst)
+    assert corpus.column("text").to_pylist() == ["heard", ""]
+    assert corpus[0]["text_labelled_by"]
