@@ -102,11 +102,9 @@ def _from_textgrids(folder: str | Path, corpus: Corpus) -> _Aligner:
     stored = corpus.metadata.get(vocabulary.METADATA_KEY, {})
     earlier = sorted(stored, key=stored.get)
     known = earlier if tuple(earlier[: len(PHONES)]) == PHONES else PHONES
-    # A TextGrid needs no text, and a record without one would be passed over if text were read.
-    all_have_text = corpus.column("text").index("").as_py() < 0
     return _Aligner(
         model=f"TextGrids {survey.digest}",
-        reads=["audio", "speaker", "text"] if all_have_text else ["audio", "speaker"],
+        reads=["audio", "speaker", "text"],
         phones=[*known, *survey.phones],
         load=lambda device: TextGrids(path, speakers).align,
     )

@@ -171,3 +171,14 @@ def test_a_missing_library_is_named_with_its_extra(corpus, src, monkeypatch, mod
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(jd.Error, match=r'pip install "\.\[alignment\]"'):
         Alignment(textgrids=src if "praatio" in module else None).extraction(corpus)
+
+
+def test_a_record_without_text_makes_no_other_stale(src, dst):
+    for number in range(2):
+        mfa(src / f"clip-{number}.TextGrid")
+    write(dst, [german(0), german(1)])
+    computed(dst, Alignment(textgrids=src))
+    jd.edit(dst, {"id": ["clip-1"], "text": [""]})
+    computed(dst, Alignment(textgrids=src))
+    jd.edit(dst, split="train", overwrite=True)
+    assert jd.Corpus(dst).computed["durations"].made.all()
