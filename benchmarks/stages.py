@@ -35,10 +35,17 @@ def run(data: Data, board: Scoreboard) -> None:
         for _ in range(BATCH):
             trim_silence(clip, sample_rate=22050, **trim)
 
+    held = [xtts[step] for step in range(4)]  # As many as a loader has in use.
+
+    def overwrite(step: int) -> None:
+        for array in held[step % len(held)].values():
+            array.fill(1)
+
     stages: dict[str, Callable[[int], object]] = {
         "Planning a step": xtts.record_ids,
         "Reading and checking a clip": read,
         "All of XTTS, compact": compact.__getitem__,
+        "Only overwriting the memory of an XTTS batch": overwrite,
         "All of XTTS": xtts.__getitem__,
         "Trimming": trimming,
         "The mel of a crop": lambda step: mel(crops),

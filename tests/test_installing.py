@@ -69,6 +69,7 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(checkout
 def test_the_all_extra_names_every_extra_for_users():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    (requirement,) = map(Requirement, extras["all"])
-    assert requirement.name == project["name"]
-    assert requirement.extras == extras.keys() - {"all", "test", "dev"}
+    requirements = list(map(Requirement, extras["all"]))
+    assert {requirement.name for requirement in requirements} == {project["name"]}
+    named = {extra for requirement in requirements for extra in requirement.extras}
+    assert named == extras.keys() - {"all", "test", "dev", "bench"}

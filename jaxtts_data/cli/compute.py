@@ -75,14 +75,17 @@ def _compute(
 
     After an interruption, the same command carries on.
     """
-    from jaxtts_data.extractors.presets import for_recipe
+    from jaxtts_data.extractors.presets import check_all, for_recipe
 
     models = {"codec_model": codec_model, "caption_model": caption_model, "tag_model": tag_model}
     if bool(name) == bool(recipe):
         raise OptionError("Name one extractor, such as pitch, or else a recipe with --for.")
     if name and any(models.values()):
         raise OptionError(f"Those models are for --for. See: jaxtts-data compute {name} --help")
-    for one in for_recipe(recipe, **models) if recipe else [extractor]:
+    chosen = for_recipe(recipe, **models) if recipe else [extractor]
+    if recipe:
+        check_all(chosen, jd.Corpus(corpus))
+    for one in chosen:
         try:
             done = jd.compute(
                 corpus,

@@ -54,6 +54,7 @@ def check_names(base: Folder, extraction: Extraction, how: dict[str, Any], overw
             f"{how['extractor']} reads {some_of(missing)}, but {where} has only "
             f"{some_of(present)}. Add it with `jaxtts-data edit` or `jaxtts-data compute`."
         )
+    other = "use another name" if "name" in how["options"] else "use another copy of the corpus"
     for name in how["writes"]:
         earlier = manifest.computed.get(name)
         if name in extraction.arrays and name in present and name not in manifest.attached:
@@ -65,12 +66,12 @@ def check_names(base: Folder, extraction: Extraction, how: dict[str, Any], overw
         if earlier and (differs := difference(earlier, how)):
             raise CorpusError(
                 f"{name!r} in {where} was computed {differs}. Pass --overwrite to replace "
-                f"{some_of(earlier['writes'])}, or use another name."
+                f"{some_of(earlier['writes'])}, or {other}."
             )
         if not earlier and extraction.extract and name in present and name not in LABELS:
             raise CorpusError(
                 f"{where} has {name!r} already, and it was not computed here. Pass --overwrite to "
-                "replace it, or use another name."
+                f"replace it, or {other}."
             )
     ours = {
         key for name in how["writes"] for key in manifest.computed.get(name, {}).get("metadata", ())

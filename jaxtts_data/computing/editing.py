@@ -84,10 +84,7 @@ def edit(
                 revision.set_values(name, positions, new)
                 revision.note_given(name, positions)
                 _clear_marks(revision, base, name, positions)
-                for label in LABELS:  # One that the table repeats must not be removed as stale.
-                    if name in base.manifest.computed.get(label, {}).get("reads", ()):
-                        named = np.array(_named_in(base, table, label), int)
-                        revision.note_given(label, np.intersect1d(positions, named))
+                _keep_models_labels(revision, base, table, name, positions)
                 touched[positions], changed[name] = True, changed.get(name, 0) + len(positions)
 
         kept = {}
@@ -106,11 +103,25 @@ def edit(
             path=location.for_users(),
             records=int(touched.sum()),
             changed=changed,
+            added=tuple(name for name in changed if name not in base.index.names),
             kept={name: count for name, count in kept.items() if count},
             empty_cells=sum(cells.count(None) for cells in table.columns.values()),
             left_out=tuple(table.left_out),
             stale=stale_in(Folder(claim.folder)),
         )
+
+
+def _keep_models_labels(
+    revision: Revision, base: Folder, table: Changes, name: str, positions: Array
+) -> None:
+    """A transcript would be removed as stale by a change to the language that it was made with.
+
+    It stays if there was no language then, or if the table gives that text too.
+    """
+    for label in LABELS:
+        if name in base.manifest.computed.get(label, {}).get("reads", ()):
+            stays = np.isin(positions, _named_in(base, table, label)) | ~has(base, name)[positions]
+            revision.note_given(label, positions[stays])
 
 
 def _clear_marks(revision: Revision, base: Folder, name: str, positions: Array) -> None:

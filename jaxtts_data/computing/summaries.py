@@ -74,6 +74,7 @@ class Edit:
     """Attributes:
     records: How many records were changed.
     changed: How many records got another value, by column.
+    added: Those of the columns that are new.
     kept: How many records kept their own language, speaker or split, where one was passed.
     empty_cells: How many cells of the table were empty, and so changed nothing.
     left_out: The table's columns that cannot be edited, such as a duration.
@@ -83,6 +84,7 @@ class Edit:
     path: Path | Location
     records: int
     changed: dict[str, int]
+    added: tuple[str, ...]
     kept: dict[str, int]
     empty_cells: int
     left_out: tuple[str, ...]
@@ -93,6 +95,8 @@ class Edit:
         lines = [f"Edited {counted(self.records, 'record')} of {self.path}: {counts}."]
         if not self.records:
             lines = [f"Nothing to change in {self.path}."]
+        if self.added:
+            lines += [f"New columns: {some_of(self.added)}."]
         for name, count in self.kept.items():
             lines += [f"{counted(count, 'record')} kept another {name}. --overwrite replaces it."]
         if self.left_out:

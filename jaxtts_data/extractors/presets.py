@@ -1,8 +1,11 @@
 """The extractors that each recipe needs, which `compute --for` runs."""
 
+from dataclasses import replace
+
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log
 from jaxtts_data.computing.extraction import Extractor
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors.alignment import Alignment
 from jaxtts_data.extractors.caption import Caption
 from jaxtts_data.extractors.codes import Codes, find_codec
@@ -41,6 +44,14 @@ def for_recipe(
         f"--for must be 'naturalspeech2' or 'capspeech', not {name!r}. The other recipes need "
         "only audio and text."
     )
+
+
+def check_all(extractors: list[Extractor], corpus: Corpus) -> None:
+    """Raises now what a later one would raise after hours of the first: say, a missing extra."""
+    for one in extractors[1:]:
+        # The array whose frames it is to follow is not there yet.
+        alone = replace(one, frames_of=None) if isinstance(one, Alignment | Pitch) else one
+        alone.extraction(corpus)
 
 
 def _for_naturalspeech2(codec_model: str | None) -> list[Extractor]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
+from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
@@ -64,6 +65,12 @@ class CapSpeech:
             raise OptionError(
                 f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
                 f"{_COMPUTE_TAGS} Or convert the corpus's source with --format capspeech."
+            )
+        made_by = (part.folder.manifest.computed.get("phone_id", {}) for part in corpus.view.parts)
+        if any(how.get("extractor") == "alignment" for how in made_by):
+            log.warning(
+                "These phones are those of `compute alignment`, with pauses and without <BLK>. "
+                "For CapSpeech's own, run `compute --for capspeech` on a copy of the corpus."
             )
         # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
         vocabulary = corpus.metadata.get("phone_vocabulary")

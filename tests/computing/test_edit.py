@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
 
 from ..support import CHARACTERS, command, write
 from .conftest import clips
@@ -173,3 +174,17 @@ def test_a_models_text_that_the_table_repeats_survives_a_new_language(dst):
     corpus = jd.Corpus(dst)
     assert corpus.column("text").to_pylist() == ["heard", ""]
     assert corpus[0]["text_labelled_by"]
+
+
+def test_a_forgotten_language_costs_no_transcript(dst):
+    write(dst, [Utterance("a", audio=[0.0] * 100, sample_rate=8000)], language="")
+    parts = {"reads": ["language"], "fields": ["text"]}
+    jd.compute(dst, Given(parts | {"extract": lambda *_: [{"text": "heard"}]}), workers=0)
+    assert jd.edit(dst, language="en").stale == {}
+    record = jd.Corpus(dst)[0]
+    assert (record["language"], record["text"]) == ("en", "heard")
+    assert record["text_labelled_by"]
+
+
+def test_a_misspelt_column_is_shown_as_new(path):
+    assert "New columns: 'txet'." in str(jd.edit(path, {"id": ["c1"], "txet": ["Hello"]}))

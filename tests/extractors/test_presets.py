@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
 from jaxtts_data.extractors import Alignment, Caption, Codes, Phones, Pitch, Tags
 from jaxtts_data.extractors.presets import for_recipe
 
@@ -67,3 +68,10 @@ def test_a_missing_tag_is_none_only_where_tags_were_computed(metadata, eligible,
     records = [clip(0, arrays=arrays, fields={"tag": "none"}), clip(1, arrays=arrays)]
     corpus = write(dst, records, shared={"clap/none": np.ones(2, "f4")}, metadata=metadata)
     assert jd.Batches(corpus, jd.recipes.CapSpeech(), batch_size=1).report().eligible == eligible
+
+
+def test_a_missing_language_is_found_before_any_codes_are_computed(tmp_path):
+    write(tmp_path, [Utterance("a", text="Hi", audio=[0.0] * 800, sample_rate=8000)])
+    result = command("compute", tmp_path, "--for", "naturalspeech2")
+    assert result.returncode
+    assert "--language" in result.stderr

@@ -18,5 +18,5 @@ def threads_end():
         yield
     assert started, "No thread was started."
     for thread in started:
-        thread.join(10)
+        thread.join(120)  # One may be waiting for a worker, which is still importing JAX.
         assert not thread.is_alive(), thread.name

@@ -38,7 +38,8 @@ def test_a_record_costs_one_request_and_the_index_is_fetched_once(gcs, url):
     corpus = jd.Corpus(url)
     for position in range(10):
         corpus[position]
-    assert len(gcs.seen("range")) == 11
+    assert len(gcs.seen("range")) == 10
+    assert len(gcs.seen("read", ".table")) == 1
     script = (
         "import pickle, sys; corpus = pickle.loads(bytes.fromhex(sys.argv[1]));"
         "print(corpus[3]['id'], [name for name in sys.modules if 'google.auth' in name])"
@@ -172,11 +173,17 @@ def test_mistakes_say_what_to_do(url, speech_folder):
             jd.Corpus(path)
     with pytest.raises(jd.OptionError, match="cache_bytes is for"):
         jd.Corpus(speech_folder, cache_bytes=1)
-    for call in (jd.converters.convert, jd.converters.export):
-        with pytest.raises(jd.OptionError, match="must be on a disk"):
-            call(url, f"gs://{BUCKET}/other")
+    with pytest.raises(jd.OptionError, match="must be on a disk"):
+        jd.converters.convert(f"gs://{BUCKET}/wavs", f"gs://{BUCKET}/other")
+    with pytest.raises(jd.OptionError, match="must be on a disk"):
+        jd.converters.export(url, f"gs://{BUCKET}/other")
     with pytest.raises(jd.OptionError, match="must be on a disk"):
         jd.converters.attach(url, "pitch", {})
+
+
+def test_a_corpus_in_a_bucket_is_a_source(url):
+    jd.converters.convert(url, f"gs://{BUCKET}/copy", workers=0)
+    assert_same(jd.Corpus(f"gs://{BUCKET}/copy")[3], jd.Corpus(url)[3])
 
 
 def test_a_missing_extra_is_named(url):
