@@ -149,7 +149,9 @@ class NaturalSpeech2:
         for part in corpus.view.parts:
             for name in ("code", "pitch", "durations"):
                 if name in part.folder.manifest.arrays:
-                    rate = part.folder.manifest.computed.get(name, {}).get("frame_rate")
+                    how = part.folder.manifest.computed.get(name, {})
+                    # Durations have no axis of frames, so their rate is only among the options.
+                    rate = how.get("frame_rate") or how.get("options", {}).get("frame_rate")
                     found[name, rate or self.frame_rate] = None
         rates = [rate for _, rate in found]
         if not math.isclose(min(rates), max(rates), rel_tol=1e-4):

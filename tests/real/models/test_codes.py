@@ -148,3 +148,6 @@ def test_the_preset_follows_another_codec(kind, rate, models, clips, dst, caplog
     assert (
         not jd.Batches(jd.Corpus(dst), jd.recipes.NaturalSpeech2(), batch_size=1).report().excluded
     )
+    jd.compute(dst, jd.extractors.Alignment(frame_rate=75), overwrite=True, workers=0)
+    with pytest.raises(jd.OptionError, match="'durations' has 75"):
+        jd.Batches(jd.Corpus(dst), jd.recipes.NaturalSpeech2(frame_rate=float(rate)), batch_size=1)
