@@ -8,11 +8,15 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.store.manifest import VERSION
+
+from ..computing.extractors import Given
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/state.json"))
 
@@ -61,6 +65,25 @@ def write_fixtures(folder):
     state = iter(jd.loader(batches, start_step=1234)).state
     (folder / "state.json").write_text(json.dumps(state, indent=1) + "\n")
     (folder / "next.json").write_text(json.dumps(summary(batches[1234])) + "\n")
+    write_revised(folder / "revised")
+
+
+def write_revised(corpus):
+    """From format 2 on: recordings in parts, a computed array, and an edit that makes one stale."""
+    with (
+        mock.patch("jaxtts_data.base.audio.PART_SAMPLES", 1 << 15),
+        mock.patch("jaxtts_data.converters.limits.CLIP_SAMPLES", 1 << 16),
+    ):
+        for n, codec in ((800, "pcm16"), (801, "flac")):
+            jd.converters.write([utterance(n)], corpus, codec=codec, append=n > 800, workers=0)
+
+    def extract(model, records):
+        return [{"letters": np.array([len(record["text"])])} for record in records]
+
+    jd.compute(
+        corpus, Given({"reads": ["text"], "arrays": ["letters"], "extract": extract}), workers=0
+    )
+    jd.edit(corpus, {"id": ["clip-801"], "text": ["Edited."], "mos": [4.5]})
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -68,8 +91,8 @@ def folder(request):
     return request.param
 
 
-def test_there_are_fixtures():
-    assert FOLDERS
+def test_every_format_has_fixtures():
+    assert [folder.name for folder in FOLDERS] == [f"v{n + 1}" for n in range(VERSION)]
 
 
 def test_the_corpus_opens_whole(folder):
@@ -85,6 +108,22 @@ def test_the_corpus_opens_whole(folder):
     assert (corpus.metadata, corpus.shared["mean"].tolist()) == ({"rate": 50}, [1, 1])
     assert [entry["reason"] for entry in corpus.rejected()] == ["duplicate_id"]
     assert not jd.converters.verify(folder / "corpus").problems
+
+
+@pytest.mark.parametrize(
+    "path", Path(__file__).parent.glob("*/revised"), ids=lambda p: p.parent.name
+)
+def test_long_recordings_edits_and_provenance_open_whole(path):
+    corpus = jd.Corpus(path)
+    for n, record in zip((800, 801), corpus, strict=True):
+        np.testing.assert_array_equal(record["audio"] * 32768, samples(n))
+    assert (corpus[0]["letters"].tolist(), corpus[1]["text"], corpus[1]["mos"]) == (
+        [807],
+        "Edited.",
+        4.5,
+    )
+    assert corpus.computed["letters"].stale.tolist() == [False, True]
+    assert not jd.converters.verify(path).problems
 
 
 def test_the_corpus_can_still_be_appended_to(folder, tmp_path):
