@@ -111,7 +111,7 @@ def test_the_corpus_opens_whole(folder):
 
 
 @pytest.mark.parametrize(
-    "path", Path(__file__).parent.glob("*/revised"), ids=lambda p: p.parent.name
+    "path", [folder / "revised" for folder in FOLDERS[1:]], ids=lambda p: p.parent.name
 )
 def test_long_recordings_edits_and_provenance_open_whole(path):
     corpus = jd.Corpus(path)
