@@ -78,6 +78,11 @@ class View:
     def __len__(self) -> int:
         return self.starts[-1]
 
+    def how_made(self, array: str) -> list[dict[str, Any]]:
+        """For each folder that has an array, its manifest's `computed` entry, or else {}."""
+        manifests = (part.folder.manifest for part in self.parts)
+        return [m.computed.get(array, {}) for m in manifests if array in m.arrays]
+
     def locate(self, position: int) -> tuple[Folder, int]:
         """A record's folder, and its position there."""
         number = bisect.bisect_right(self.starts, position) - 1

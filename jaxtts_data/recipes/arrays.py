@@ -27,7 +27,7 @@ def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: 
 
 def warn_of_mixed_models(corpus: Corpus, name: str) -> None:
     """Two models' codes or vectors do not mix. It is no error, as one model can have two names."""
-    made = (part.folder.manifest.computed.get(name, {}) for part in corpus.view.parts)
+    made = corpus.view.how_made(name)
     if len(models := sorted({how["model"] for how in made if how.get("model")})) > 1:
         log.warning(
             f"The joined corpora have {name!r} from different models: {some_of(models)}. Unless "

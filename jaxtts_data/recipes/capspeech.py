@@ -66,8 +66,7 @@ class CapSpeech:
                 f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
                 f"{_COMPUTE_TAGS} Or convert the corpus's source with --format capspeech."
             )
-        made_by = (part.folder.manifest.computed.get("phone_id", {}) for part in corpus.view.parts)
-        if any(how.get("extractor") == "alignment" for how in made_by):
+        if any(how.get("extractor") == "alignment" for how in corpus.view.how_made("phone_id")):
             log.warning(
                 "These phones are those of `compute alignment`, with pauses and without <BLK>. "
                 "For CapSpeech's own, run `compute --for capspeech` on a copy of the corpus."

@@ -94,8 +94,7 @@ def wide_dtype(stored: np.dtype[Any]) -> str:
 
 
 def _computed_rate(corpus: Corpus, name: str) -> float:
-    manifests = (part.folder.manifest for part in corpus.view.parts)
-    rates = {m.computed.get(name, {}).get("frame_rate") for m in manifests if name in m.arrays}
+    rates: set[Any] = {how.get("frame_rate") for how in corpus.view.how_made(name)}
     if None in rates:
         raise OptionError(
             f"The corpus does not say how many frames a second {name!r} has. "

@@ -146,13 +146,11 @@ class NaturalSpeech2:
     def _check_frame_rates(self, corpus: Corpus) -> None:
         """`AlignFrames` cuts arrays to one length, which would hide that their rates differ."""
         found: dict[tuple[str, float], None] = {}
-        for part in corpus.view.parts:
-            for name in ("code", "pitch", "durations"):
-                if name in part.folder.manifest.arrays:
-                    how = part.folder.manifest.computed.get(name, {})
-                    # Durations have no axis of frames, so their rate is only among the options.
-                    rate = how.get("frame_rate") or how.get("options", {}).get("frame_rate")
-                    found[name, rate or self.frame_rate] = None
+        for name in ("code", "pitch", "durations"):
+            for how in corpus.view.how_made(name):
+                # Durations have no axis of frames, so their rate is only among the options.
+                rate = how.get("frame_rate") or how.get("options", {}).get("frame_rate")
+                found[name, rate or self.frame_rate] = None
         rates = [rate for _, rate in found]
         if not math.isclose(min(rates), max(rates), rel_tol=1e-4):
             listed = ", ".join(f"{name!r} has {rate:g}" for name, rate in found)
