@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-real test-colab test-speech test-trainers test-newest test-oldest lint format bench
+.PHONY: demo docs notebooks test test-real test-colab test-speech test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -13,7 +13,7 @@ export PYTHONDONTWRITEBYTECODE :=
 # Two processes fill two cores, so the threads of NumPy and torch would only wait for each other.
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/pytest -n 2 --dist worksteal
 
-test: lint
+test: lint docs
 	$(call PYTEST,$(VENV)) $(ARGS)
 
 # Checks against the real thing, each in an environment of its own.
@@ -61,6 +61,10 @@ test-oldest:
 	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/bounds.txt -e ".[test]"
 	$(call PYTEST,.venv-oldest) $(WITHOUT_TORCH) $(ARGS)
 
+# The manual as a site, in site/. A broken link, or a page that mkdocs.yml lacks, fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 notebooks: $(VENV)/.dev
 	$(BIN)/python colab/run_notebooks.py $(ARGS)
 
@@ -85,6 +89,10 @@ $(BIN)/python:
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[docs]"
 	touch $@
 
 # torch comes first, so that no other package chooses its version.

@@ -100,11 +100,12 @@ def test_the_examples_run_without_warnings(page, capfd):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
-def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
+def test_links_lead_somewhere_and_the_site_lists_the_page(page):
     text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    assert page == PAGES[0] or f"({name(page)})" in PAGES[0].read_text(encoding="utf-8")
+    listed = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.MULTILINE)
+    assert name(page).removeprefix("docs/") in listed, "Add the page to `nav` in mkdocs.yml."
 
 
 def test_the_reader_in_the_guide_works(tmp_path, monkeypatch):

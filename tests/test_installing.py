@@ -72,4 +72,4 @@ def test_the_all_extra_names_every_extra_for_users():
     requirements = list(map(Requirement, extras["all"]))
     assert {requirement.name for requirement in requirements} == {project["name"]}
     named = {extra for requirement in requirements for extra in requirement.extras}
-    assert named == extras.keys() - {"all", "test", "dev", "bench"}
+    assert named == extras.keys() - {"all", "test", "dev", "docs", "bench"}
