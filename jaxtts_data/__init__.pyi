@@ -14,6 +14,7 @@ from .base.flags import RowFlag as RowFlag
 from .computing.computation import compute as compute
 from .computing.editing import edit as edit
 from .corpus.corpus import Corpus as Corpus
+from .feed.attention import attention_mask as attention_mask
 from .feed.checkpoint import resume_step as resume_step
 from .feed.compiling import precompile as precompile
 from .feed.loading import loader as loader

@@ -73,7 +73,7 @@ def padding_curves(padding: Mapping[int, Mapping[str, float]], chosen: int) -> H
             if n == chosen:
                 shapes.append(tag("circle", cx=x, cy=y, r=7, fill="none", stroke=colour))
     ticks = {place: str(n) for n, place in places.items()}
-    label = "shapes (this stream's are ringed)"
+    label = "shapes (this stream's are ringed)" if chosen in counts else "shapes"
     return _chart([*shapes, *_legend(colours)], ticks, label, "Padding by number of shapes")
 
 

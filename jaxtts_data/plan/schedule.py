@@ -24,7 +24,7 @@ class Schedule:
     """
 
     def __init__(self, decks: Sequence[Deck], epochs: int | None, seed: int) -> None:
-        self.decks, self.epochs = decks, epochs
+        self.decks, self.epochs, self.seed = decks, epochs, seed
         self._deck_keys = [at(derive(seed, "records"), bucket) for bucket in range(len(decks))]
         if epochs is None:
             common = math.lcm(*(deck.rows for deck in decks))
@@ -57,5 +57,9 @@ class Schedule:
         first = batch * deck.rows
         end = math.inf if self.epochs is None else self.epochs * len(deck.members)
         numbers = [first + row for row in rows]
-        real = iter(deck.records(self._deck_keys[bucket], [n for n in numbers if n < end]))
+        real = iter(self.dealt(bucket, [n for n in numbers if n < end]))
         return [next(real) if number < end else FILLER for number in numbers]
+
+    def dealt(self, bucket: int, numbers: Sequence[int]) -> list[int]:
+        """What a bucket's deck deals at these places of its endless sequence."""
+        return self.decks[bucket].records(self._deck_keys[bucket], numbers)

@@ -5,11 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import one_of
 from jaxtts_data.base.wording import some_of
 
 _TOTAL_MASS = 2**60
@@ -20,20 +22,25 @@ class Weights:
     """Sampling weights for an endless stream. Within a group, records are drawn equally often.
 
     Attributes:
-        by: "language", "speaker" or "corpus" (the parts of `Corpus.concat`).
-        temperature: A group's share of the rows goes with `records ** (1 / temperature)`. So 1
-            keeps the natural shares, and infinity, the default, makes them equal.
+        by: A column of the corpus, such as "language", "speaker" or "emotion", or else "corpus"
+            for the parts of `Corpus.concat`. Records without a value form the group "".
+        temperature: A group's share goes with `size ** (1 / temperature)`. So 1 keeps the natural
+            shares, and infinity, the default, makes them equal.
         shares: Instead of a temperature, each group's share by name, in any unit. A share of 0
             excludes the group.
+        unit: What shares and sizes count: examples ("rows"), or "seconds" of audio. With equal
+            shares of seconds, a language of short clips gets more rows than one of long clips.
     """
 
     by: str
     temperature: float = math.inf
     shares: Mapping[str, float] | None = None
+    unit: Literal["rows", "seconds"] = "rows"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.by, str) or self.by not in ("language", "speaker", "corpus"):
-            raise OptionError(f"Weights go by 'language', 'speaker' or 'corpus', not {self.by!r}.")
+        if not isinstance(self.by, str):
+            raise OptionError(f"Weights go by a column's name, such as 'speaker', not {self.by!r}.")
+        one_of("unit", self.unit, ("rows", "seconds"))
         if not isinstance(self.temperature, Real) or not self.temperature >= 0.01:
             raise OptionError(f"temperature must be at least 0.01, not {self.temperature!r}.")
         if self.shares is None:
@@ -56,11 +63,19 @@ class Groups:
     record_mass: Array
 
 
-def resolve(weights: Weights, names: Sequence[str], sizes: Array) -> Array:
-    """Returns `Groups.record_mass`, given each group's number of eligible records."""
+def resolve(
+    weights: Weights, names: Sequence[str], sizes: Array, milliseconds: Array | None = None
+) -> Array:
+    """Returns `Groups.record_mass`.
+
+    Args:
+        sizes: Each group's number of eligible records.
+        milliseconds: How long those last together, if shares count seconds.
+    """
     present = np.flatnonzero(sizes)
     if weights.shares is None:
-        distinct, inverse = np.unique(sizes[present], return_inverse=True)
+        amounts = sizes if milliseconds is None else milliseconds
+        distinct, inverse = np.unique(amounts[present], return_inverse=True)
         # Decimal powers are the same on every machine; those of floats are not.
         context = decimal.Context(prec=20)
         exponent = context.create_decimal_from_float(1 / float(weights.temperature))
@@ -84,6 +99,8 @@ def resolve(weights: Weights, names: Sequence[str], sizes: Array) -> Array:
                 "share of 0, and see the report for why its records are excluded."
             )
         shares = np.array([weights.shares[name] for name in named])
+    if milliseconds is not None:
+        shares = shares * sizes[present] / milliseconds[present]  # As shares of the rows.
     mass = np.zeros(len(sizes), np.int64)
     mass[present] = np.maximum(
         1, np.rint(shares / math.fsum(shares) / sizes[present] * _TOTAL_MASS)

@@ -1,5 +1,6 @@
 """Amphion's NaturalSpeech2 dataset."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +17,7 @@ from jaxtts_data.recipes.partners import SameSpeaker
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
 from jaxtts_data.spec.contract import Axis, Example, Rule, Spec
-from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.field import Field, Widths
 from jaxtts_data.transforms.canvas import length_mask
 from jaxtts_data.transforms.reference import (
     AlignFrames,
@@ -52,8 +53,9 @@ class NaturalSpeech2:
         return_ref_fields: Whether to add `ref_pitch`, `ref_duration`, `ref_phone_id`,
             `ref_phone_id_frame`, `ref_phone_nums` and `spkid`, which Amphion's collator drops.
         frame_rate: Frames a second, for `batch_seconds` and of arrays that `compute` did not make.
-        width_margin: Room for long draws, in standard deviations of their frames. More pads more,
-            and shortens fewer draws.
+        width_margin: The prompt is a random number of phones, and some draws get slow ones. Rows
+            have room for a draw that is this many standard deviations longer than usual, and a
+            longer one loses its last phones. Raise it to pad more and to shorten fewer.
         frame_multiple, phone_multiple: Buckets' widths are multiples of these.
         train: False makes each record's draw depend on its id alone.
     """
@@ -97,17 +99,15 @@ class NaturalSpeech2:
 
         @AllRows
         def example(rows: Rows) -> Columns:
-            records, widths = rows.arrays(), rows.widths
+            records = rows.arrays()
             if partner:
                 for record, other in zip(
                     records, rows.other_arrays(partner.draw(rows)), strict=True
                 ):
                     record["reference_record"] = other
-            fit_target = ShortenPhones(widths["frames"], widths["phones"]).map
-            fit_prompt = ShortenPhones(widths["ref_frames"], widths.get("ref_phones"), "ref_").map
             examples = [
-                fit_prompt(fit_target(split.random_map(record, rng)))
-                for record, rng in zip(records, rows.random.each(), strict=True)
+                _shortened(split.random_map(record, rng), room)
+                for record, rng, room in zip(records, rows.random.each(), rows.room(), strict=True)
             ]
             keys = [ref + key for ref in ("", "ref_") for key in (*_ARRAYS, "phone_id_frame")]
             return {key: [made[key] for made in examples] for key in keys} | {
@@ -238,6 +238,14 @@ class NaturalSpeech2:
                     f"{ref}phone_id_frame": Field(frames, "int32", derived=True),
                 }
         return fields | ({"spkid": Field((), "int32")} if self.return_ref_fields else {})
+
+
+def _shortened(example: Example, room: Widths) -> Example:
+    example = _shortener(room["frames"], room["phones"], "").map(example)
+    return _shortener(room["ref_frames"], room.get("ref_phones"), "ref_").map(example)
+
+
+_shortener = functools.lru_cache(maxsize=1024)(ShortenPhones)
 
 
 def _has_zero_pitch(corpus: Corpus) -> Array:

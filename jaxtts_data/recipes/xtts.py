@@ -159,7 +159,7 @@ class XTTS:
 
         def unpadded_text(batch: Mapping[str, Array]) -> dict[str, list[Array]]:
             rows = zip(batch["padded_text"], batch["text_lengths"], strict=True)
-            return {"text": [row[:length].copy() for row, length in rows]}
+            return {"text": [row[: lengths.sum()].copy() for row, lengths in rows]}
 
         def key_set_to_none(asked: str | None) -> str | None:
             one_of("set_to_none", asked, ("cond_lens", "cond_idxs", None))

@@ -31,6 +31,9 @@ class Rows(Protocol):
     def widths(self) -> Mapping[str, int]:
         """The bucket's width on each axis."""
 
+    def room(self) -> list[Mapping[str, int]]:
+        """Each row's `Row.widths`. They differ from `widths` when rows are packed."""
+
     def spans(self, name: str = "audio") -> Spans:
         """One of `Spec.arrays`, whole, for each row's record. Nothing is read yet."""
 
@@ -80,6 +83,9 @@ class _OneRow:
         self._record, self._row = record, row
         self.positions, self.widths = np.array([row.position]), row.widths
         self.random = Randoms.of([row.random])
+
+    def room(self) -> list[Mapping[str, int]]:
+        return [self.widths]
 
     def spans(self, name: str = "audio") -> Spans:
         return Spans.whole([self._record[name]])

@@ -66,7 +66,7 @@ class Row(Protocol):
 
     @property
     def widths(self) -> Mapping[str, int]:
-        """The bucket's width on each axis."""
+        """The example's room on each axis: the bucket's width, or packed, its `Axis.lengths`."""
 
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
         """Another record, of this corpus or another, in the same form as the row's own."""
@@ -78,7 +78,11 @@ class Row(Protocol):
         """
 
     def pick(self, stream: str, size: int) -> int:
-        """This row's turn in a named, endless sequence of permutations of `range(size)`."""
+        """A number below `size`, such as the position of a record in a second corpus.
+
+        Unlike random draws, the rows that ask with one `stream` name get every number once, in a
+        shuffled order, before any comes again.
+        """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,6 +105,8 @@ class Spec:
         examples_per_record: How many adjacent rows one read of a record fills.
         weights: What `weights="auto"` means on an endless training stream: a name such as
             "language", or a number for each record, in proportion to which it is drawn.
+        seconds: How much audio each record's example holds, for shares in seconds. By default
+            that is the record's duration, or without audio its length on the first axis.
         depends_on: By name, whatever else decides the examples: an array, such as speakers' ids, or
             a hash, such as that of the token ids.
     """
@@ -117,6 +123,7 @@ class Spec:
     cache_bytes: int = 0
     examples_per_record: int = 1
     weights: str | Array | None = None
+    seconds: Array | None = None
     depends_on: Mapping[str, str | Array] = field(default_factory=dict)
 
 

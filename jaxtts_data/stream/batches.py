@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import jax
-import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
@@ -17,12 +16,12 @@ from jaxtts_data.files.local import StrPath
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.spec.contract import Recipe
 from jaxtts_data.stream import bucket_file
-from jaxtts_data.stream.filling import ROW_LEAVES, Batch
+from jaxtts_data.stream.filling import Batch
 from jaxtts_data.stream.hosts import HostRows
 from jaxtts_data.stream.planning import Options, make_plan, warn_of_exclusions
 from jaxtts_data.stream.report import Report
 from jaxtts_data.stream.reporting import make_report
-from jaxtts_data.stream.sizing import BucketEntry, Sizing
+from jaxtts_data.stream.sizing import BucketEntry, Budget, Sizing
 from jaxtts_data.stream.stream import Stream
 
 
@@ -34,16 +33,22 @@ class Batches:
     `corpus`, -1 for filler), `example_mask` (bool, False for filler) and `row_flags` (`RowFlag`).
 
     Args:
-        batch_size: The rows of a batch, across all hosts. With `batch_seconds`, their cap.
-        batch_seconds: A budget of padded seconds, which gives each bucket its own number of rows.
+        batch_size: The rows of a batch, across all hosts. With a budget, the most rows.
+        batch_seconds: A budget of seconds a batch, padding included. Buckets of short clips then
+            have more rows than those of long ones.
+        batch_tokens, batch_frames: The same, for a recipe whose rows are tokens or frames.
+        pack: Lay several examples end to end in rows of this width, on the recipe's first axis.
+            There is one shape then. Each such field gains `<key>_segment_ids` and
+            `<key>_positions`, and every other array gets the shape `(rows, segments, ...)`.
+        max_segments: The most examples in a packed row.
         max_shapes: The most buckets, and so the most compilations of a jitted step.
         buckets: Instead of the best ones: widths on the main axis, dicts like `Batches.buckets`,
             or the path of a file from `save_buckets`.
         batch_multiple: Every bucket's rows are a multiple of this. Set it for the largest mesh
             that the run will ever use.
-        weights: A `Weights`; "language", "speaker" or "corpus" to draw those equally often; None
-            to draw all records equally often; or "auto", which is the recipe's choice on an
-            endless training stream and None otherwise.
+        weights: A `Weights`; a column such as "language", or "corpus", to draw its groups equally
+            often; None to draw all records equally often; or "auto", which is the recipe's choice
+            on an endless training stream and None otherwise.
         epochs: How often each record comes. None is endless.
         on_error: "mask" puts filler in the place of a damaged record, and logs it. A sound
             record whose prompt clip is damaged is kept, with `RowFlag.STAND_IN`.
@@ -61,6 +66,10 @@ class Batches:
         *,
         batch_size: int | None = None,
         batch_seconds: float | None = None,
+        batch_tokens: int | None = None,
+        batch_frames: int | None = None,
+        pack: int | None = None,
+        max_segments: int | None = None,
         max_shapes: int = 8,
         buckets: StrPath | Iterable[BucketEntry] | None = None,
         batch_multiple: int = 1,
@@ -83,8 +92,6 @@ class Batches:
                 'shares={"ann": 2, "bob": 1}). To draw some records more often, select them and '
                 'weigh the parts of a Corpus.concat with Weights("corpus", shares=...).'
             )
-        if isinstance(weights, str):
-            one_of("weights", weights, ("auto", "language", "speaker", "corpus", None))
         one_of("on_error", on_error, ("raise", "mask"))
         if one_of("compact", compact, (True, False)) and not hasattr(recipe, "expand"):
             raise OptionError(
@@ -98,7 +105,8 @@ class Batches:
                     f"weights={weights!r}. Drop one of them, and stop a weighted run by its step."
                 )
         entries = None if buckets is None else bucket_file.entries(buckets)
-        sizing = Sizing(batch_size, batch_seconds, batch_multiple, max_shapes, entries)
+        budget = Budget.of(seconds=batch_seconds, tokens=batch_tokens, frames=batch_frames)
+        sizing = Sizing(batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments)
         seed = whole("seed", seed, -math.inf)
         self.stream = Stream(
             Options(corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact)
@@ -118,17 +126,16 @@ class Batches:
 
     def record_ids(self, step: int) -> Array:
         """The `record_id` that the plan gives a step, without reading anything."""
-        return np.array(self.stream.step(step).records, np.int32)
+        return self.stream.step(step).record_ids
 
     @property
     def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
         """Every shape that a batch can have, one for each bucket."""
         shapes = []
-        for bucket, layout in enumerate(self.stream.maker.layouts):
+        for bucket in range(len(self.stream.plan.buckets)):
             rows = len(self.stream.host.rows(self.stream.plan.rows(bucket)))
-            leaves = {key: ((rows, *leaf[0]), leaf[1]) for key, leaf in layout.leaves.items()}
-            leaves |= {key: ((rows,), np.dtype(dtype)) for key, dtype in ROW_LEAVES.items()}
-            shapes.append({key: jax.ShapeDtypeStruct(*leaf) for key, leaf in leaves.items()})
+            leaves = self.stream.maker.leaves(bucket).items()
+            shapes.append({k: jax.ShapeDtypeStruct((rows, *row), t) for k, (row, t) in leaves})
         return shapes
 
     @property
@@ -144,14 +151,14 @@ class Batches:
         """The buckets, padding and exclusions of the whole stream.
 
         Args:
-            compare_shapes: Values of `max_shapes` whose padding the report should give too.
+            compare_shapes: Values of `max_shapes` whose padding the report should give too. For
+                a packed stream they show what the same records would pad without packing.
         """
         options, sizing = self.stream.options, self.stream.options.sizing
-        if sizing.batch_seconds is None:
-            sizing = dataclasses.replace(sizing, batch_size=self.buckets[-1]["rows"])
+        rows = sizing.batch_size if sizing.budget else self.buckets[-1]["rows"]
         curve = {}
         for shapes in compare_shapes:
-            other = dataclasses.replace(sizing, max_shapes=shapes, buckets=None)
+            other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes)
             plan = make_plan(dataclasses.replace(options, sizing=other), self.stream.plan.spec)
             curve[len(plan.buckets)] = make_report(plan, {}).padding
         return make_report(self.stream.plan, curve)

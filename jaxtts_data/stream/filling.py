@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +23,18 @@ from jaxtts_data.stream.slots import Slots
 from jaxtts_data.transforms.canvas import Canvas, Layout
 
 Batch = dict[str, Array]
-ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
+Leaves = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+"""The shape of one row, and the dtype, of each array of a batch."""
+
+_ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
 
 
 class BatchMaker:
     """Reads the records of a step's slots, and pads their examples. Threads can share it."""
 
     def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
-        self.layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
+        self._layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
+        self.has_large_arrays = bool(self._layouts[-1].recycled_bytes)
         self._plan, self._mask_damage = plan, mask_damage
         self._reader = Reader(plan.corpus, plan.spec)
         self._filler_records: dict[int, int] = {}
@@ -38,11 +43,15 @@ class BatchMaker:
             {
                 key: max(
                     plan.rows(n) * made.recycled_bytes.get(key, 0)
-                    for n, made in enumerate(self.layouts)
+                    for n, made in enumerate(self._layouts)
                 )
                 for key in plan.spec.fields
             }
         )
+
+    def leaves(self, bucket: int) -> Leaves:
+        own = self._layouts[bucket].leaves
+        return own | {key: ((), np.dtype(dtype)) for key, dtype in _ROW_LEAVES.items()}
 
     def make(self, slots: Slots) -> Batch:
         try:
@@ -60,7 +69,7 @@ class BatchMaker:
         plan, ids = self._plan, np.array(slots.records, np.int32)
         rows = SlotRows(plan, self._reader, self._with_filler_and_keys(slots), on_damage)
         allocate = functools.partial(self._recycler, len(ids) / plan.rows(slots.bucket))
-        canvas = Canvas(self.layouts[slots.bucket], len(ids), allocate)
+        canvas = Canvas(self._layouts[slots.bucket], len(ids), allocate)
         if isinstance(plan.spec.example, AllRows):
             columns = plan.spec.example.make(rows)
             canvas.write_all(columns)
@@ -138,7 +147,7 @@ class BatchMaker:
     def _filler_candidates(self, bucket: int) -> Iterator[int]:
         """The bucket's own records, and then any others that fit it."""
         plan = self._plan
-        yield from map(int, plan.schedule.decks[bucket].members)
+        yield from map(int, plan.members(bucket))
         others = (plan.bucket_of >= 0) & (plan.bucket_of != bucket)
         fitting = fits(plan.buckets[bucket], needed_widths(plan.spec, others))
         yield from map(int, np.flatnonzero(others)[fitting])

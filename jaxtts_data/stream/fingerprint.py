@@ -15,6 +15,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.plan.schedule import PLAN_VERSION
+from jaxtts_data.plan.templates import Templates
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.text.adapter import fingerprint_of, is_tokenizer
 
@@ -28,6 +29,7 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
         "buckets": saved_digest(plan.sizes(), plan.bucket_of),
         "weights": saved_digest(groups.of_record, groups.record_mass) if groups else "none",
+        **({"packing": _packing(plan.templates)} if plan.templates else {}),
         **{
             name: value if isinstance(value, str) else saved_digest(value)
             for name, value in plan.spec.depends_on.items()
@@ -39,6 +41,10 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
         "epochs": str(plan.schedule.epochs),
         **{name: value[:16] for name, value in hashes.items()},
     }
+
+
+def _packing(made: Templates) -> str:
+    return saved_digest(made.members, made.uses, made.strata, made.starts, made.pools)
 
 
 def _options(value: Any, name: str, covered: tuple[str, ...]) -> Any:

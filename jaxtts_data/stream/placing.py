@@ -5,29 +5,24 @@ in that is its lengths and its eligible records, so this holds for anyone's reci
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.files.mapped import Values
 from jaxtts_data.files.saved import saved
-from jaxtts_data.plan.buckets import Bucket, assign, sizes
+from jaxtts_data.plan.buckets import Bucket, assign, fits, round_up, sizes
 from jaxtts_data.plan.deck import Deck, deck_arrays
 from jaxtts_data.plan.masses import group_by_mass
 from jaxtts_data.plan.schedule import PLAN_VERSION
-from jaxtts_data.plan.weights import Groups, Weights, coarse, resolve
+from jaxtts_data.plan.templates import SEGMENTS, Templates, make_templates
+from jaxtts_data.plan.weights import Groups, coarse
 from jaxtts_data.spec.contract import Spec
+from jaxtts_data.stream.packed_axes import packed_lengths
 from jaxtts_data.stream.sizing import Sizing, needed_widths
-
-
-class Weighting(NamedTuple):
-    """Weights, with each record's group and the groups' names."""
-
-    weights: Weights
-    group_of: Array
-    names: Sequence[str]
+from jaxtts_data.stream.weighting import Weighting
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +39,7 @@ class Placement:
     groups: Groups | None
     group_names: Sequence[str]
     decks: list[Deck]
+    templates: Templates | None
     longest: dict[str, int]
 
 
@@ -52,7 +48,8 @@ def place(
 ) -> Placement:
     """Records are weighted by group, or each by one of `masses`, or not at all."""
     given = (spec, sizing, eligible, weighting, masses)
-    values = saved("plan", len(eligible), lambda: _inputs(*given), lambda: _work_out(*given))
+    work_out = _packed if sizing.packs(spec) else _in_buckets
+    values = saved("plan", len(eligible), lambda: _inputs(*given), lambda: work_out(*given))
     buckets = [Bucket(**bucket) for bucket in values["buckets"]]
     group_of = weighting.group_of if weighting else values["group of"]
     mass = values["record mass"]
@@ -62,7 +59,8 @@ def place(
         bucket_of=values["bucket of"],
         groups=None if mass is None else Groups(group_of, mass),
         group_names=weighting.names if weighting else values["group names"],
-        decks=[Deck(bucket.rows, **_of_deck(values, n)) for n, bucket in enumerate(buckets)],
+        decks=[Deck(b.rows, **_part(values, f"deck {n}")) for n, b in enumerate(buckets)],
+        templates=Templates(**made) if (made := _part(values, "templates")) else None,
         longest=values["longest"],
     )
 
@@ -70,22 +68,26 @@ def place(
 def _inputs(
     spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
 ) -> Iterator[Any]:
-    """All that `_work_out` looks at."""
+    """All that `_in_buckets` and `_packed` look at."""
     yield from (PLAN_VERSION, eligible, masses, spec.examples_per_record)
     yield {name: value for name, value in vars(sizing).items() if name != "buckets"}
     yield sizing.buckets and [[*e.items()] if isinstance(e, Mapping) else e for e in sizing.buckets]
     for name, axis in spec.axes.items():
         yield from (name, np.asarray(axis.lengths), axis.multiple, axis.per_second, axis.width)
+    if sizing.packs(spec):
+        for name, lengths in packed_lengths(spec).items():
+            yield from (name, None if name in spec.axes else lengths)
     if weighting:
-        weights, group_of, names = weighting
+        weights, group_of, names, milliseconds = weighting
         yield from (vars(weights), group_of, len(names), weights.shares and list(names))
+        yield milliseconds
 
 
-def _work_out(
+def _in_buckets(
     spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
 ) -> Values:
     lengths = needed_widths(spec, eligible)
-    groups, drawn = _weigh(weighting, eligible), None
+    groups, drawn = weighting.groups(eligible) if weighting else None, None
     if groups:
         drawn = coarse(groups.record_mass, int(eligible.sum()))[groups.of_record[eligible]]
     buckets = sizing.resolve(spec, lengths, drawn)
@@ -96,7 +98,7 @@ def _work_out(
     longest = {}
     if (assigned < 0).any():
         longest = {axis: int(values.max()) for axis, values in lengths.items()}
-        groups = _weigh(weighting, bucket_of >= 0) if used.any() else None
+        groups = weighting.groups(bucket_of >= 0) if weighting and used.any() else None
     names: list[str] = []
     if masses is not None and used.any():
         groups, names = group_by_mass(masses, bucket_of >= 0)
@@ -106,10 +108,8 @@ def _work_out(
         "buckets": [asdict(bucket) for bucket in kept],
         "unused": [asdict(b) for b, holds in zip(buckets, used, strict=True) if not holds],
         "bucket of": bucket_of,
-        "record mass": groups.record_mass if groups else None,
-        "group of": groups.of_record if groups and not weighting else None,
-        "group names": names,
         "longest": longest,
+        **_group_values(groups, names),
     }
     for number, bucket in enumerate(kept):
         arrays = deck_arrays(np.flatnonzero(bucket_of == number), groups, bucket.rows)
@@ -117,15 +117,59 @@ def _work_out(
     return values
 
 
-def _of_deck(values: Values, number: int) -> dict[str, Array]:
-    prefix = f"deck {number}: "
+def _packed(
+    spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
+) -> Values:
+    """One bucket, whose deck deals the rows of a pass where others deal records."""
+    lengths = packed_lengths(spec)
+    limits = sizing.packed_limits(spec, list(lengths))
+    limited = {name: width for name, width in limits.widths.items() if name in lengths}
+    kept = eligible & fits(Bucket(limits.rows, limited), lengths)
+    values: Values = {"buckets": [], "unused": [], "bucket of": kept.astype(np.int16) - 1}
+    values["longest"] = {}
+    if (kept != eligible).any():
+        values["longest"] = {name: int(lengths[name][eligible].max()) for name in limited}
+    if not kept.any():
+        return values | _group_values(None, [])
+
+    groups, names = weighting.groups(kept) if weighting else None, list[str]()
+    if masses is not None:
+        groups, names = group_by_mass(masses, kept)
+    templates, needed = make_templates(
+        np.flatnonzero(kept),
+        {name: each[kept] for name, each in lengths.items()},
+        limits.widths,
+        groups.record_mass[groups.of_record[kept]] if groups else None,
+    )
+    widths = {
+        name: axis.width or int(round_up(np.array(needed.get(name, 0)), axis.multiple))
+        for name, axis in spec.axes.items()
+    }
+    widths = needed | widths | limits.widths
+    if sizing.buckets is None:
+        widths[SEGMENTS] = needed[SEGMENTS]  # max_segments is a limit, and a bucket is a shape.
+    in_order = {name: widths[name] for name in (*spec.axes, *lengths, SEGMENTS)}
+    deck = deck_arrays(np.arange(templates.rows), None, limits.rows)
+    return values | {
+        "buckets": [asdict(Bucket(limits.rows, in_order))],
+        **_group_values(groups, names),
+        **{f"deck 0: {name}": array for name, array in deck.items()},
+        **{
+            f"templates: {field.name}": getattr(templates, field.name)
+            for field in fields(templates)
+        },
+    }
+
+
+def _group_values(groups: Groups | None, names: list[str]) -> Values:
+    """Only groups by mass have `names`. Other groups' names and members are in the corpus."""
+    return {
+        "record mass": groups.record_mass if groups else None,
+        "group of": groups.of_record if groups and names else None,
+        "group names": names,
+    }
+
+
+def _part(values: Values, name: str) -> dict[str, Any]:
+    prefix = f"{name}: "
     return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}
-
-
-def _weigh(weighting: Weighting | None, kept: Array) -> Groups | None:
-    if weighting is None:
-        return None
-    weights, group_of, names = weighting
-    records = np.bincount(group_of[kept], minlength=len(names))
-    mass = resolve(weights, names, records)
-    return Groups(group_of, mass) if np.count_nonzero(records) > 1 else None

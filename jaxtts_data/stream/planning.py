@@ -1,28 +1,30 @@
 """Everything that is settled before any record is read."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.buckets import Bucket
 from jaxtts_data.plan.schedule import Schedule
+from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.contract import Recipe, Rule, Spec
-from jaxtts_data.stream.placing import Weighting, place
+from jaxtts_data.stream.packed_axes import check_packable
+from jaxtts_data.stream.placing import place
 from jaxtts_data.stream.sizing import Sizing
+from jaxtts_data.stream.weighting import Weighting
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03
+
+TOO_LONG = ("no_bucket", "longer_than_pack")
+"""The reasons for leaving out a record that the user's own sizes cannot hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Plan:
         bucket_of: Each record's bucket, or -1 if it is excluded.
         excluded: Why, with each record under one rule.
         group_names: The names of `groups`, if the stream is weighted.
+        templates: How rows are packed, if they are. There is one bucket then.
     """
 
     corpus: Corpus
@@ -63,6 +66,11 @@ class Plan:
     groups: Groups | None
     group_names: Sequence[str]
     schedule: Schedule
+    templates: Templates | None
+
+    def members(self, bucket: int) -> Array:
+        """The positions of a bucket's records."""
+        return (self.templates or self.schedule.decks[bucket]).members
 
     def rows(self, bucket: int) -> int:
         return self.buckets[bucket].rows * self.spec.examples_per_record
@@ -92,28 +100,19 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         masses, weights = (own, None) if isinstance(own, np.ndarray) else (None, own)
     if isinstance(weights, str):
         weights = Weights(weights)
-    if weights and weights.by == "language" and weights.shares:
-        shares = defaultdict[str, float](float)
-        for language, share in weights.shares.items():
-            shares[as_stored(language, corpus.languages)] += share
-        weights = replace(weights, shares=shares)
+    weighting = Weighting.of(weights, corpus, spec) if weights else None
+    if packs := options.sizing.packs(spec):
+        check_packable(name, spec, options.compact)
 
     exclude = [*rules.unusable(corpus, spec.arrays), *spec.exclude]
-    group_of, group_names = _groups(corpus, weights.by) if weights else (np.zeros(0, int), ())
-    if weights and weights.shares is not None:
-        zero = np.array([weights.shares.get(group) == 0 for group in group_names])
-        exclude.append(Rule("zero_weight", zero[group_of], "with a share of 0"))
+    exclude += weighting.exclusions() if weighting else []
     eligible, excluded = rules.apply(exclude, len(corpus))
     if not eligible.any():
         raise OptionError(rules.nothing_fits(name, excluded))
 
-    weighting = Weighting(weights, group_of, group_names) if weights else None
     placed = place(spec, options.sizing, eligible, weighting, masses)
     if placed.longest:
-        longest = ", ".join(f"{axis}={length}" for axis, length in placed.longest.items())
-        fix = f"Add a bucket that is wide enough: the longest records need {longest}."
-        beyond = eligible & (placed.bucket_of < 0)
-        excluded.append(Rule("no_bucket", beyond, "beyond every bucket", fix))
+        excluded.append(_too_long(eligible & (placed.bucket_of < 0), placed.longest, packs))
         if not placed.buckets:
             raise OptionError(rules.nothing_fits(name, excluded))
     return Plan(
@@ -129,6 +128,16 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         groups=placed.groups,
         group_names=placed.group_names,
         schedule=Schedule(placed.decks, epochs, options.seed),
+        templates=placed.templates,
+    )
+
+
+def _too_long(mask: Array, longest: dict[str, int], packs: bool) -> Rule:
+    need = "the longest records need " + ", ".join(f"{k}={n}" for k, n in longest.items())
+    if packs:
+        return Rule("longer_than_pack", mask, "longer than a packed row", f"Widen it: {need}.")
+    return Rule(
+        "no_bucket", mask, "beyond every bucket", f"Add a bucket that is wide enough: {need}."
     )
 
 
@@ -137,7 +146,7 @@ def warn_of_exclusions(plan: Plan) -> None:
     unwanted = [rule for rule in plan.excluded if rule.reason != "zero_weight"]
     counts = [int(np.count_nonzero(rule.mask)) for rule in unwanted]
     many = sum(counts) > _QUIET_SHARE * len(plan.corpus)
-    if many or any(rule.reason == "no_bucket" for rule in unwanted):
+    if many or any(rule.reason in TOO_LONG for rule in unwanted):
         largest_first = sorted(zip(counts, unwanted, strict=True), key=lambda pair: -pair[0])
         log.warning(
             "%s leaves out %s of %s. report().ids(reason) lists them.\n%s",
@@ -159,33 +168,13 @@ def explain(rule: Rule, count: int) -> str:
     return f"{count:,} {rule.why or 'records'}. {explained(rule).fix}".rstrip()
 
 
-class _Names(Sequence[str]):
-    """Names that become Python strings only when they are asked for. There may be millions."""
-
-    def __init__(self, names: pa.Array) -> None:
-        self._names = names
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __getitem__(self, number: Any) -> Any:
-        return self._names[int(number)].as_py()
-
-
-def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
-    if by == "corpus":
-        names = list(dict.fromkeys(part.name for part in corpus.view.parts))
-        ids = [names.index(part.name) for part in corpus.view.parts]
-        return np.repeat(np.array(ids, np.int32), np.diff(corpus.view.starts)), names
-    return corpus.view.ids(by), _Names(corpus.view.names(by))
-
-
 def _check_spec(name: str, spec: Spec, size: int) -> None:
     """Catches the slips of a user's own recipe here, where they can be named."""
     if not isinstance(spec, Spec) or not spec.axes or "rows" in spec.axes:
         raise OptionError(f"{name}.spec() must return a Spec with axes, none of them named 'rows'.")
     arrays = {f"the axis {axis!r}": spec.axes[axis].lengths for axis in spec.axes}
     arrays |= {f"the rule {rule.reason!r}": rule.mask for rule in spec.exclude}
+    arrays |= {} if spec.seconds is None else {"seconds": spec.seconds}
     for what, array in arrays.items():
         if np.shape(array) != (size,):
             raise OptionError(

@@ -9,7 +9,7 @@ from jaxtts_data.base.wording import as_lines, counted, some_of, table
 from jaxtts_data.display.markup import styled
 from jaxtts_data.spec.contract import Axis, Rule
 from jaxtts_data.stream.planning import explain
-from jaxtts_data.stream.report_html import bucket_table, report_html
+from jaxtts_data.stream.report_html import bucket_table, compared_title, report_html
 
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 
@@ -27,7 +27,9 @@ class Report:
         padding_by_shapes: The same for other numbers of shapes, if `compare_shapes` asked.
         excluded: How many records are not in the stream, by reason.
         counted: How many other records a reason applies to, such as being truncated.
-        shares: The share of the rows that each of the largest weight groups gets.
+        shares: The share of the examples that each of the largest weight groups gets.
+        hour_shares: Their shares of the hours of audio, if every record's duration is known.
+        examples_per_row: The mean number of examples in a row. It is 1 unless rows are packed.
         outliers: For each axis, the ids of the few records that are far longer than the rest.
         notes: What else deserves a look.
     """
@@ -45,10 +47,12 @@ class Report:
     shares: dict[str, float]
     outliers: dict[str, list[str]]
     notes: list[str]
-    # What follows serves the methods below, and is no part of the public interface.
+    # The next three serve the methods below, and are no part of the public interface.
     rules: dict[str, Rule] = field(compare=False)
     reasons: list[str] = field(compare=False)
     main_axis: Axis = field(compare=False)
+    hour_shares: dict[str, float] = field(default_factory=dict)
+    examples_per_row: float = 1
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
@@ -68,6 +72,8 @@ class Report:
         length = "endless" if self.steps is None else counted(self.steps, "step")
         if self.filler_rows:
             length += f" with {counted(self.filler_rows, 'filler row')}"
+        if self.examples_per_row > 1:
+            length += f", packed {self.examples_per_row:.1f} to a row"
         lines = [
             f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
             f"{counted(len(self.buckets), 'shape')}, {length}",
@@ -78,16 +84,17 @@ class Report:
             rows = [["shapes", *(f"{axis} padding" for axis in self.padding)]]
             for shapes, padding in self.padding_by_shapes.items():
                 rows.append([str(shapes), *(f"{share:.1%}" for share in padding.values())])
-            lines += ["", "With other numbers of shapes:", *table(rows).splitlines()]
+            lines += ["", f"{compared_title(self)}:", *table(rows).splitlines()]
         for title, counts in (("Excluded", self.excluded), ("Also counted", self.counted)):
             if counts:
                 lines += ["", f"{title}:"]
             for reason, count in counts.items():
                 rule = self.rules[reason]
                 lines.append(f"  {reason}: {explain(rule, count)}")
-        if self.shares:
-            shares = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in self.shares.items())
-            lines += ["", f"Shares of the rows: {shares}"]
+        lines += [""] if self.shares else []
+        for unit, shares in (("rows", self.shares), ("hours", self.hour_shares)):
+            listed = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in shares.items())
+            lines += [f"Shares of the {unit}: {listed}"] if shares else []
         if self.notes:
             lines += ["", *self.notes]
         return as_lines(lines)

@@ -25,10 +25,14 @@ def report_html(report: "Report") -> Html:
     }
     if report.filler_rows:
         figures["filler rows"] = f"{report.filler_rows:,}"
+    if packed := report.examples_per_row > 1:
+        figures["examples a row"] = f"{report.examples_per_row:.1f}"
     plots = [titled("Lengths and buckets", _lengths(report))]
     if report.padding_by_shapes:
-        curves = charts.padding_curves(report.padding_by_shapes | {shapes: report.padding}, shapes)
-        plots.append(titled("Padding against the number of shapes", curves))
+        own = {} if packed else {shapes: report.padding}
+        curves = charts.padding_curves(report.padding_by_shapes | own, 0 if packed else shapes)
+        title = compared_title(report) if packed else "Padding against the number of shapes"
+        plots.append(titled(title, curves))
     header, *rows = bucket_table(report)
     parts = [tiles(figures), columns(*plots)]
     parts.append(titled("Buckets", table(header, rows, range(len(header)))))
@@ -36,10 +40,14 @@ def report_html(report: "Report") -> Html:
         if counts:
             reasons = [_reason(report, reason, count) for reason, count in counts.items()]
             parts.append(titled(title, table(("reason", "records", "why", "ids"), reasons, [1])))
-    if report.shares:
-        shares = [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in report.shares.items()]
-        parts.append(titled("Shares of the rows", table(("group", "share", ""), shares, [1])))
+    for unit, shares in (("rows", report.shares), ("hours", report.hour_shares)):
+        if bars := [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in shares.items()]:
+            parts.append(titled(f"Shares of the {unit}", table(("group", "share", ""), bars, [1])))
     return join([*parts, *map(note, report.notes)])
+
+
+def compared_title(report: "Report") -> str:
+    return "Without packing" if report.examples_per_row > 1 else "With other numbers of shapes"
 
 
 def _lengths(report: "Report") -> Html:
@@ -60,11 +68,11 @@ def _reason(report: "Report", reason: str, count: int) -> tuple[str, ...]:
 
 def bucket_table(report: "Report") -> list[list[str]]:
     """A header, a row for each bucket, and a total."""
-    axes = list(report.padding)
-    rows = [["rows", *axes, "records", "steps", *(f"{axis} padding" for axis in axes)]]
+    axes, widths = list(report.padding), list(report.buckets[0]["widths"])
+    rows = [["rows", *widths, "records", "steps", *(f"{axis} padding" for axis in axes)]]
     for bucket in report.buckets:
         sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
         shares = [bucket["share"], *bucket["padding"].values()]
         rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
     totals = (f"{x:.1%}" for x in (1, *report.padding.values()))
-    return [*rows, ["all", *("" for _ in axes), f"{report.eligible:,}", *totals]]
+    return [*rows, ["all", *("" for _ in widths), f"{report.eligible:,}", *totals]]

@@ -9,8 +9,9 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.plan.buckets import outliers
 from jaxtts_data.spec.contract import Axis, Rule
-from jaxtts_data.stream.planning import Plan, explained
+from jaxtts_data.stream.planning import TOO_LONG, Plan, explained
 from jaxtts_data.stream.report import Report
+from jaxtts_data.stream.weighting import example_seconds
 
 _MOST_GROUPS = 20
 _UPGRADE = (
@@ -23,13 +24,16 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
     schedule, corpus = plan.schedule, plan.corpus
     members = np.flatnonzero(plan.bucket_of >= 0)
     bucket_of = plan.bucket_of[members]
-    mass, shares = np.ones(len(members)), {}
+    mass, shares, hour_shares = np.ones(len(members)), {}, {}
     if plan.groups:
         group_of = plan.groups.of_record[members]
         mass = plan.groups.record_mass[group_of].astype(float)
         totals = np.bincount(group_of, mass) / mass.sum()
         largest = np.argsort(-totals, kind="stable")[:_MOST_GROUPS]
         shares = {plan.group_names[g]: float(totals[g]) for g in largest if totals[g]}
+        if (seconds := example_seconds(corpus, plan.spec)[members]).all():
+            hours = np.bincount(group_of, mass * seconds) / (mass * seconds).sum()
+            hour_shares = {plan.group_names[g]: float(hours[g]) for g in largest if totals[g]}
 
     real, room, far = {}, {}, {}
     for name, axis in plan.spec.axes.items():
@@ -38,7 +42,10 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         typical = lengths if axis.typical is None else axis.typical[members]
         real[name] = np.bincount(bucket_of, mass * np.minimum(typical, widths[bucket_of]))
         room[name] = np.bincount(bucket_of, mass) * widths
-        if axis.width is None and len(found := outliers(lengths, plan.buckets[-1].rows)):
+        if plan.templates and axis.width is None:
+            room[name] *= plan.templates.rows / len(members)  # A row's width is shared.
+        widens = axis.width is None and not plan.templates
+        if widens and len(found := outliers(lengths, plan.buckets[-1].rows)):
             far[name] = members[found]
 
     main = next(iter(plan.spec.axes.values()))
@@ -49,7 +56,8 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         for rule in plan.spec.count
     )
     rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
-    spare = 0 if schedule.epochs is None else rows - schedule.epochs * len(members)
+    dealt = sum(len(deck.members) for deck in schedule.decks)
+    spare = 0 if schedule.epochs is None else rows - schedule.epochs * dealt
     return Report(
         recipe=type(plan.recipe).__name__,
         records=len(corpus),
@@ -60,7 +68,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             {
                 "rows": plan.rows(n),
                 "widths": dict(bucket.widths),
-                "records": len(schedule.decks[n].members),
+                "records": len(plan.members(n)),
                 "share": schedule.rates[n] / sum(schedule.rates),
                 "padding": {axis: float(1 - real[axis][n] / room[axis][n]) for axis in real},
             }
@@ -71,15 +79,17 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         excluded={reason: int(rule.mask.sum()) for reason, rule in excluded.items()},
         counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
         shares=shares,
+        hour_shares=hour_shares,
+        examples_per_row=len(members) / dealt,
         outliers=ids,
         notes=[
             *_outlier_notes(plan, far, ids),
-            *_bucket_notes(plan),
+            *(_packing_notes(plan) if plan.templates else _bucket_notes(plan)),
             *_resampling_notes(plan, members),
             *([] if corpus.view.reads_parts else [_UPGRADE]),
         ],
         reasons=sorted(
-            {"no_bucket", *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
+            {*TOO_LONG, *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
         ),
         rules={
             reason: dataclasses.replace(explained(rule), corpus=rule.corpus or corpus)
@@ -135,6 +145,24 @@ def _bucket_notes(plan: Plan) -> list[str]:
             "A record can repeat within a batch, because some weight groups have few records in "
             "a bucket for the rows that they get. Fewer shapes make that rarer."
         )
+    return notes
+
+
+def _packing_notes(plan: Plan) -> list[str]:
+    (deck,), notes = plan.schedule.decks, []
+    if len(deck.members) < 8 * deck.rows and plan.schedule.epochs != 1:
+        notes.append(
+            f"All records together fill only {counted(len(deck.members), 'row')}, and a batch has "
+            f"{deck.rows}, so the batch in which a pass ends can hold a record twice. "
+            "Lower pack or the batch size."
+        )
+    elif plan.groups:
+        masses = plan.groups.record_mass[plan.groups.of_record[plan.members(0)]]
+        if masses.max() > 1.01 * masses.mean():
+            notes.append(
+                f"The weights draw some records {masses.max() / masses.mean():.1f} times a pass, "
+                "so now and then a batch holds one of them twice."
+            )
     return notes
 
 

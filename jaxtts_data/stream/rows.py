@@ -17,6 +17,7 @@ from jaxtts_data.spec.contract import Example
 from jaxtts_data.spec.spans import Spans
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Reader
+from jaxtts_data.stream.sizing import lengths_at
 from jaxtts_data.stream.slots import Slots
 
 
@@ -42,6 +43,13 @@ class SlotRows:
         self.widths: Mapping[str, int] = plan.buckets[slots.bucket].widths
         self.flags = np.zeros(len(slots.records), np.uint8)
         self._own: list[Example] = []
+
+    def room(self) -> list[Mapping[str, int]]:
+        if self._plan.templates is None:
+            return [self.widths] * len(self.flags)
+        own = lengths_at(self._plan.spec, self.positions)
+        each = zip(*(lengths.tolist() for lengths in own.values()), strict=True)
+        return [dict(zip(own, lengths, strict=True)) for lengths in each]
 
     def spans(self, name: str = "audio") -> Spans:
         self._check_listed(name)
@@ -84,7 +92,8 @@ class SlotRows:
         if None in self._slots.numbers:
             return np.array([self.pick_one(row, stream, size) for row in range(len(self.flags))])
         draw = self._passes(stream, size).draw
-        return np.array([draw(number or 0, ahead=True) for number in self._slots.numbers])
+        in_a_run = self._plan.templates is None  # Packed examples' numbers lie far apart.
+        return np.array([draw(number or 0, ahead=in_a_run) for number in self._slots.numbers])
 
     def pick_one(self, row: int, stream: str, size: int) -> int:
         if (number := self._slots.numbers[row]) is None:
@@ -104,11 +113,12 @@ class SlotRows:
     def examples(self) -> Iterator[Example]:
         """The examples of a recipe that makes them one by one."""
         slots, example, randoms = self._slots, self._plan.spec.example, self.random.each()
+        room = self.room()
 
         def from_one_read(rows: list[int]) -> list[Example]:
             position = slots.records[rows[0]]
             record = self._reader.read(position)
-            made = (_Row(position, randoms[n], self.widths, n, self, self._reader) for n in rows)
+            made = (_Row(position, randoms[n], room[n], n, self, self._reader) for n in rows)
             return [example(dict(record), row) for row in made]
 
         groups = itertools.groupby(range(len(randoms)), slots.records.__getitem__)

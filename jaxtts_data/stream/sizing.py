@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,26 +12,68 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import positive, whole
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.plan.buckets import Bucket, add_caps, choose
+from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec.contract import Axis, Spec
 
 BucketEntry = int | Mapping[str, int]
 
 
+class Budget(NamedTuple):
+    """How many "seconds", "tokens" or "frames" a batch holds, padding included."""
+
+    unit: str
+    amount: float
+
+    @staticmethod
+    def of(**amounts: float | None) -> "Budget | None":
+        given = [Budget(unit, amount) for unit, amount in amounts.items() if amount is not None]
+        if len(given) > 1:
+            raise OptionError(f"Pass {given[0].option} or {given[1].option}, not both.")
+        for budget in given:
+            positive(budget.option, budget.amount)
+        return given[0] if given else None
+
+    @property
+    def option(self) -> str:
+        return f"batch_{self.unit}"
+
+    def cost(self, spec: Spec, width: int) -> float:
+        """How much of the budget a row of this width takes."""
+        name, axis = next(iter(spec.axes.items()))
+        if self.unit == "seconds":
+            return width / _per_second(name, axis)
+        if name != self.unit:
+            fitting = f"batch_{name}" if name in ("tokens", "frames") else "batch_seconds"
+            raise OptionError(
+                f"{self.option} is for a recipe whose rows are measured in {self.unit}, and this "
+                f"one's are in {name!r}. Pass {fitting} or batch_size."
+            )
+        return width
+
+
 @dataclass(frozen=True)
 class Sizing:
     batch_size: int | None
-    batch_seconds: float | None
+    budget: Budget | None
     batch_multiple: int
     max_shapes: int
-    buckets: Sequence[BucketEntry] | None
+    buckets: Sequence[BucketEntry] | None = None
+    pack: int | None = None
+    max_segments: int | None = None
 
     def __post_init__(self) -> None:
         whole("batch_multiple", self.batch_multiple)
         whole("max_shapes", self.max_shapes)
-        if self.batch_seconds is not None:
-            positive("batch_seconds", self.batch_seconds)
-        if self.batch_size is not None:
-            whole("batch_size", self.batch_size)
+        for name in ("batch_size", "pack", "max_segments"):
+            if getattr(self, name) is not None:
+                whole(name, getattr(self, name))
+        if self.max_segments is not None and self.pack is None:
+            raise OptionError("max_segments limits the examples in a packed row. Pass pack too.")
+        if self.pack is not None and self.buckets is not None:
+            raise OptionError(
+                "Pass pack or buckets, not both. A packed stream's buckets give its shape by "
+                "themselves, so buckets=other.buckets packs as the other does."
+            )
         if self.buckets is None and not self._sets_rows:
             raise OptionError("Pass batch_size (rows), batch_seconds (padded seconds), or both.")
         if self.buckets is not None and len(self.buckets) > self.max_shapes:
@@ -41,7 +84,7 @@ class Sizing:
 
     @property
     def _sets_rows(self) -> bool:
-        return self.batch_size is not None or self.batch_seconds is not None
+        return self.batch_size is not None or self.budget is not None
 
     def resolve(self, spec: Spec, lengths: Mapping[str, Array], mass: Array | None) -> list[Bucket]:
         """Buckets for records of these lengths. Their `rows` count records, not examples."""
@@ -51,12 +94,34 @@ class Sizing:
                 lengths, multiples, self.max_shapes, lambda e: self._records(spec, e), mass
             )
         main = next(iter(spec.axes))
-        buckets = [self._given(spec, n, entry) for n, entry in enumerate(self.buckets)]
+        buckets = [
+            self._given(spec, n, entry, [*spec.axes]) for n, entry in enumerate(self.buckets)
+        ]
         return add_caps(sorted(buckets, key=lambda b: b.widths[main]), lengths, multiples)
+
+    def packs(self, spec: Spec) -> bool:
+        """Rows are packed on request, or if the buckets are those of a packed stream."""
+        entries = (entry for entry in self.buckets or () if isinstance(entry, Mapping))
+        named = SEGMENTS not in spec.axes and any(SEGMENTS in entry for entry in entries)
+        return self.pack is not None or named
+
+    def packed_limits(self, spec: Spec, packed: Sequence[str]) -> Bucket:
+        """The rows of a packed batch, and those of its widths that the user has limited.
+
+        Args:
+            packed: The names of the widths on which examples go end to end.
+        """
+        if self.pack is not None:
+            segments = {} if self.max_segments is None else {SEGMENTS: int(self.max_segments)}
+            return Bucket(self._records(spec, self.pack), {packed[0]: int(self.pack), **segments})
+        if self.buckets is None or len(self.buckets) > 1:
+            raise OptionError(f"A bucket with {SEGMENTS!r} is packed, and must be the only one.")
+        names = [*dict.fromkeys([*spec.axes, *packed]), SEGMENTS]
+        return self._given(spec, 0, self.buckets[0], names)
 
     def _records(self, spec: Spec, edge: int) -> int:
         multiple, why = self._multiple(spec)
-        if self.batch_seconds is None:
+        if (budget := self.budget) is None:
             rows = self.batch_size or 0
             if rows % multiple:
                 raise OptionError(
@@ -64,16 +129,17 @@ class Sizing:
                     f"Use batch_size={-(-rows // multiple) * multiple}."
                 )
             return int(rows) // spec.examples_per_record
-        seconds = edge / _per_second(*next(iter(spec.axes.items())))
+        cost = budget.cost(spec, edge)
         if self.batch_size is not None and self.batch_size < multiple:
             raise OptionError(f"batch_size={self.batch_size} is less than {why}. Raise it.")
-        rows = int(min(self.batch_size or math.inf, self.batch_seconds / seconds + 1e-9))
+        rows = int(min(self.batch_size or math.inf, budget.amount / cost + 1e-9))
         if rows < multiple:
             what = "one row" if multiple == 1 else f"{multiple} rows ({why})"
+            size = f"{cost:.1f} s" if budget.unit == "seconds" else f"{edge:,} {budget.unit}"
+            shorter = "leave out the longest records with corpus.select(max_seconds=...)"
             raise OptionError(
-                f"batch_seconds={self.batch_seconds:g} cannot hold {what} of {seconds:.1f} s. "
-                f"Raise it to {math.ceil(seconds * multiple)}, or leave out the longest records "
-                "with corpus.select(max_seconds=...)."
+                f"{budget.option}={budget.amount:g} cannot hold {what} of {size}. Raise it to "
+                f"{math.ceil(cost * multiple)}, or {'lower pack' if self.pack else shorter}."
             )
         return int(rows // multiple * multiple // spec.examples_per_record)
 
@@ -86,20 +152,20 @@ class Sizing:
             f"{spec.examples_per_record} rows from each record"
         )
 
-    def _given(self, spec: Spec, number: int, entry: BucketEntry) -> Bucket:
+    def _given(self, spec: Spec, number: int, entry: BucketEntry, names: list[str]) -> Bucket:
         main, where = next(iter(spec.axes)), f"buckets[{number}]"
         sizes = entry if isinstance(entry, Mapping) else {main: entry}
-        if main not in sizes or sizes.keys() - {"rows", *spec.axes}:
+        if main not in sizes or sizes.keys() - {"rows", *names}:
             raise OptionError(
-                f"{where} has {some_of(sizes)}, but this recipe's axes are {some_of(spec.axes)}. "
+                f"{where} has {some_of(sizes)}, but this recipe's axes are {some_of(names)}. "
                 f"A bucket needs {main!r}, and may have the other axes and 'rows'."
             )
         sizes = {name: whole(f"{where}[{name!r}]", size) for name, size in sizes.items()}
-        widths = {name: sizes[name] for name in spec.axes if name in sizes}
+        widths = {name: sizes[name] for name in names if name in sizes}
         for name, axis in spec.axes.items():
             if axis.width is not None and widths.get(name, axis.width) != axis.width:
                 raise OptionError(f"{where}: the recipe fixes {name!r} at {axis.width}.")
-            if widths.get(name, 0) % axis.multiple:
+            if widths.get(name, 0) % axis.multiple and not self.packs(spec):
                 raise OptionError(
                     f"{where}: {name}={widths[name]} is not a multiple of {axis.multiple}. Use "
                     f"{-(-widths[name] // axis.multiple) * axis.multiple}, or change the recipe's "
@@ -110,7 +176,8 @@ class Sizing:
             records = self._records(spec, widths[main])
             if rows not in (None, records * spec.examples_per_record):
                 raise OptionError(
-                    f"{where} has {rows} rows, but batch_size and batch_seconds give it "
+                    f"{where} has {rows} rows, but batch_size and "
+                    f"{self.budget.option if self.budget else 'batch_seconds'} give it "
                     f"{records * spec.examples_per_record}. Leave those options out, or remove "
                     "'rows' from the buckets."
                 )
@@ -133,6 +200,16 @@ def needed_widths(spec: Spec, wanted: Array) -> dict[str, Array]:
         lengths = axis.lengths if axis.width is None else np.full(len(wanted), axis.width)
         needed[name] = np.asarray(lengths, np.int32)[slice(None) if every else wanted]
     return needed
+
+
+def lengths_at(spec: Spec, positions: Array) -> dict[str, Array]:
+    """As `needed_widths`, for the few records at some positions."""
+    return {
+        name: np.full(len(positions), axis.width)
+        if axis.width
+        else np.take(axis.lengths, positions)
+        for name, axis in spec.axes.items()
+    }
 
 
 def _per_second(name: str, axis: Axis) -> float:

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxtts_data.base.audio import Array
+from jaxtts_data.plan.schedule import FILLER
 
 
 class Slots(NamedTuple):
@@ -16,6 +19,8 @@ class Slots(NamedTuple):
             by its record's id.
         keys: What seeds its draws, as uint64. Without a number it is 0, until the maker of the
             batch hashes the record's id.
+        places: If rows are packed, an array of (rows, segments) that is True where a slot is.
+            There are no slots of filler then, and `numbers` count examples.
     """
 
     bucket: int
@@ -23,6 +28,15 @@ class Slots(NamedTuple):
     rows: list[int]
     numbers: list[int | None]
     keys: Array
+    places: Array | None = None
+
+    @property
+    def record_ids(self) -> Array:
+        if self.places is None:
+            return np.array(self.records, np.int32)
+        ids = np.full(self.places.shape, FILLER, np.int32)
+        ids[self.places] = self.records
+        return ids
 
     def part(self, start: int, stop: int) -> "Slots":
         some = slice(start, stop)

@@ -16,11 +16,14 @@ from jaxtts_data.base.cores import available_cores
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.plan.hashing import at, derive
+from jaxtts_data.plan.packed_order import PackedOrder
 from jaxtts_data.plan.schedule import Schedule
+from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.stream.filling import Batch, BatchMaker
 from jaxtts_data.stream.fingerprint import fingerprint_parts
 from jaxtts_data.stream.hosts import HostRows
-from jaxtts_data.stream.planning import Options, make_plan
+from jaxtts_data.stream.packed_filling import PackedMaker
+from jaxtts_data.stream.planning import Options, Plan, make_plan
 from jaxtts_data.stream.slots import Slots
 
 _MOST_THREADS = 8
@@ -40,9 +43,14 @@ class Stream:
         self.plan = make_plan(options)
         # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
         pa.default_memory_pool().release_unused()
-        self.maker = BatchMaker(self.plan, options.mask_damage, options.compact)
+        self._packed_order = _packed_order(self.plan)
+        self.maker = (
+            PackedMaker(self.plan, options.mask_damage)
+            if self._packed_order
+            else BatchMaker(self.plan, options.mask_damage, options.compact)
+        )
         self._key = derive(options.seed, "examples")
-        self._earlier_rows = 0
+        self._earlier_examples = 0
 
     def __len__(self) -> int:
         return self.plan.schedule.steps
@@ -52,11 +60,13 @@ class Stream:
         plan, number = self.plan, self._from_start(operator.index(number))
         bucket, earlier_batches = plan.schedule.locate(number)
         rows = self.host.rows(plan.rows(bucket)) if rows is None else list(rows)
+        if self._packed_order:
+            return self._packed_slots(self._packed_order, earlier_batches, rows)
         repeats = plan.spec.examples_per_record
         records = plan.schedule.records(bucket, earlier_batches, (row // repeats for row in rows))
         if not plan.train:
             return Slots(bucket, records, rows, [None] * len(rows), np.zeros(len(rows), np.uint64))
-        first = self._earlier_rows + plan.schedule.rows_before(number) * repeats
+        first = self._earlier_examples + plan.schedule.rows_before(number) * repeats
         keys = at(self._key, np.array(rows, np.uint64) + first % 2**64)
         return Slots(bucket, records, rows, [first + row for row in rows], keys)
 
@@ -73,9 +83,12 @@ class Stream:
         """A later run of a finite stream, for this process: reshuffled, and with new draws."""
         plan, schedule = self.plan, self.plan.schedule
         reshuffled = Schedule(schedule.decks, schedule.epochs, derive(plan.seed, f"run {number}"))
-        rows_a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
+        a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
+        if plan.templates:
+            a_run = (schedule.epochs or 0) * len(plan.templates.members)
+        plan = dataclasses.replace(plan, schedule=reshuffled)
         return self._copy_with(
-            plan=dataclasses.replace(plan, schedule=reshuffled), _earlier_rows=number * rows_a_run
+            plan=plan, _packed_order=_packed_order(plan), _earlier_examples=number * a_run
         )
 
     @cached_property
@@ -89,11 +102,22 @@ class Stream:
     @property
     def useful_threads(self) -> int:
         """Threads help only while copies release the GIL, which those of small arrays do not."""
-        copies = "audio" in self.plan.spec.arrays or self.maker.layouts[-1].recycled_bytes
+        copies = "audio" in self.plan.spec.arrays or self.maker.has_large_arrays
         return min(_MOST_THREADS, available_cores()) if copies else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _plan_again, (self.options, self.host, self.fingerprint)
+
+    def _packed_slots(self, order: PackedOrder, batch: int, rows: list[int]) -> Slots:
+        counts, records, numbers = order.rows(batch, rows)
+        places = np.arange(self.plan.buckets[0].widths[SEGMENTS]) < counts[:, None]
+        row_of = np.repeat(rows, counts).tolist()
+        if not self.plan.train:
+            keys = np.zeros(len(records), np.uint64)
+            return Slots(0, records, row_of, [None] * len(records), keys, places)
+        numbers = [self._earlier_examples + number for number in numbers]
+        keys = at(self._key, np.array([number % 2**64 for number in numbers], np.uint64))
+        return Slots(0, records, row_of, [*numbers], keys, places)
 
     def _copy_with(self, **attributes: Any) -> "Stream":
         twin = object.__new__(Stream)
@@ -107,6 +131,10 @@ class Stream:
             length = "an endless stream" if least == 0 else f"a stream of {len(self):,} steps"
             raise IndexError(f"There is no step {number} in {length}.")
         return number % len(self)
+
+
+def _packed_order(plan: Plan) -> PackedOrder | None:
+    return PackedOrder(plan.templates, plan.schedule) if plan.templates else None
 
 
 def _plan_again(options: Options, host: HostRows, fingerprint: str) -> Stream:

@@ -10,6 +10,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.spec.torch_form import TorchForm, strings_at
 from jaxtts_data.torch.dealing import Dealer, StepGroup
+from jaxtts_data.torch.packed import boundaries, without_empty_rows
 from jaxtts_data.torch.trimming import trim
 
 # Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
@@ -53,18 +54,24 @@ class BatchDataset(torch.utils.data.Dataset[Any]):
         dealer, form = self._dealer, self._form
         stream = dealer.stream(group.after.epoch)
         parts = [stream.batch(step, rows) for step, rows in dealer.share(group)]
-        arrays = parts[0] if dealer.static else trim(self._plan.spec, parts, form)
+        spec, packed = self._plan.spec, self._plan.templates is not None
+        if dealer.static:
+            arrays = parts[0]
+        else:
+            arrays = without_empty_rows(parts) if packed else trim(spec, parts, form)
         batch: dict[str, Any] = dict(arrays)
         for key, array in arrays.items():
             if array.dtype in _WIDENED and key not in form.keep_int32:
                 batch[key] = array.astype(np.int64)
+        if packed:
+            batch.update(boundaries(spec, arrays))
         if form.extras:
             batch.update(form.extras(arrays))
         for key, column in form.strings.items():
             batch[key] = strings_at(self._plan.corpus, column, arrays["record_id"])
         if self._none_key:
             batch[self._none_key] = None
-        if form.as_tuple and not dealer.static:
+        if form.as_tuple and not (dealer.static or packed):
             if missing := [key for key in form.as_tuple if key not in batch]:
                 raise OptionError(
                     f"{self._name}'s as_tuple names {missing}, but its batches have {list(batch)}."

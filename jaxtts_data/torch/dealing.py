@@ -49,8 +49,9 @@ class Dealer:
     def __init__(self, batches: Batches, rank: int, world_size: int, static: bool) -> None:
         self.batches, self.rank, self.world_size, self.static = batches, rank, world_size, static
         self._latest = (0, batches.stream)
-        schedule = batches.stream.plan.schedule
-        self.records = sum(len(deck.members) for deck in schedule.decks)
+        plan, schedule = batches.stream.plan, batches.stream.plan.schedule
+        self.records = sum(len(plan.members(bucket)) for bucket in range(len(plan.buckets)))
+        a_pass = sum(len(deck.members) for deck in schedule.decks)  # Records, or packed rows.
         self._endless = schedule.epochs is None
         if self._endless and not batches.stream.plan.train:
             raise OptionError(
@@ -58,16 +59,17 @@ class Dealer:
                 "needs. Pass epochs=1 to Batches."
             )
         if self._endless:
-            # An epoch is the number of records divided by a batch's mean rows, rounded up.
+            # An epoch is the size of a pass divided by a batch's mean rows, rounded up.
             pairs = zip(schedule.rates, schedule.decks, strict=True)
             dealt = sum(rate * deck.rows for rate, deck in pairs)
-            self._length = -(-self.records * sum(schedule.rates) // dealt)
+            self._length = -(-a_pass * sum(schedule.rates) // dealt)
         else:
             self._length = len(batches)
-        if self.records < world_size:
+        if a_pass < world_size:
             raise OptionError(
-                f"{counted(self.records, 'eligible record')} cannot be dealt to {world_size} "
-                "ranks. Add records, or load them on one rank with rank=0 and world_size=1."
+                f"{counted(a_pass, 'packed row' if plan.templates else 'eligible record')} cannot "
+                f"be dealt to {world_size} ranks. "
+                "Add records, or load them on one rank with rank=0 and world_size=1."
             )
         rows = [bucket["rows"] for bucket in batches.buckets]
         HostRows(world_size).checked(rows if static else [n for n in rows if n < world_size])

@@ -93,7 +93,7 @@ def test_auto_balances_only_an_endless_training_stream(corpus):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"by": "gender"}, "'language', 'speaker' or 'corpus'"),
+        ({"by": "gender"}, "no column 'gender'"),
         ({"temperature": 0}, "temperature must be at least"),
         ({"temperature": 2, "shares": {"en": 1}}, "both a temperature and shares"),
         ({"shares": {"en": -1}}, "share of 'en' must be 0 or more"),

@@ -17,6 +17,7 @@ from jaxtts_data.recipes import NaturalSpeech2
 from jaxtts_data.spec.field import Field
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.filling import BatchMaker
+from jaxtts_data.stream.packed_filling import one_example_a_row
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.reading import Reader
 
@@ -37,7 +38,19 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
         raise OptionError(f"There is no step {step}: the stream's last is {len(batches) - 1}.")
     plan = batches.stream.plan
     slots = batches.stream.step(step)
-    bucket, records, rows = slots.bucket, slots.records, slots.rows
+    sizes = plan.buckets[slots.bucket].widths
+    widths = ", ".join(f"{width:,} {axis}" for axis, width in sizes.items())
+    records, names = slots.records, [f"row {row}" for row in slots.rows]
+    summary = f"Step {step:,} has {counted(len(records), 'row')} of {widths}."
+    ending = " Padding is hatched."
+    if slots.places is not None:
+        names = [f"row {row}, segment {place + 1}" for row, place in np.argwhere(slots.places)]
+        summary = (
+            f"Step {step:,} packs {counted(len(records), 'example')} into "
+            f"{counted(len(slots.places), 'row')} of {widths}."
+        )
+        ending = " Each is drawn by itself, to one scale. The hatched part is not in the batch."
+        plan = one_example_a_row(plan)
     # Whatever the stream's own settings, the page shows ordinary rows, and damage as a flag.
     maker = BatchMaker(plan, mask_damage=True, compact=False)
     try:
@@ -45,15 +58,13 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
     except DamageError as error:
         return note(str(error))
     reader, cards = Reader(plan.corpus, plan.spec), []
-    for place, (number, position) in enumerate(zip(rows[:most], records, strict=False)):
+    for place, (name, position) in enumerate(zip(names[:most], records, strict=False)):
         row = {key: leaf[place] for key, leaf in batch.items()}
         flags = [str(flag.name).lower() for flag in RowFlag(int(row["row_flags"]))]
         tracks = _tracks(plan, row, reader.read(position)) if row["example_mask"] else []
-        cards.append(card(plan.corpus, position, tracks, f"row {number}", flags))
-    widths = ", ".join(f"{width:,} {axis}" for axis, width in plan.buckets[bucket].widths.items())
-    shown = f" This shows {most}." if most < len(rows) else ""
-    summary = f"Step {step:,} has {counted(len(rows), 'row')} of {widths}.{shown}"
-    return join([dim(summary, " Padding is hatched."), *cards])
+        cards.append(card(plan.corpus, position, tracks, name, flags))
+    shown = f" This shows {most}." if most < len(records) else ""
+    return join([dim(summary + shown, ending), *cards])
 
 
 def _tracks(plan: Plan, row: Mapping[str, Array], record: Mapping[str, Any]) -> list[Html]:
