@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs notebooks test test-real test-colab test-speech test-trainers test-newest test-oldest lint format bench
+.PHONY: demo docs notebooks test test-real test-colab test-speech test-stores test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -17,7 +17,11 @@ test: lint docs
 	$(call PYTEST,$(VENV)) $(ARGS)
 
 # Checks against the real thing, each in an environment of its own.
-test-real: test-colab test-speech test-trainers
+test-real: test-colab test-speech test-stores test-trainers
+
+# Object stores, against SeaweedFS on 127.0.0.1. Its `weed` must be on PATH: see .ci/run.
+test-stores: $(VENV)/.dev
+	$(call PYTEST,$(VENV)) tests/real/stores
 
 # The aligner and the pitch tracker on real speech, beside MFA's alignments and Praat; and the memory
 # that a recording of an hour takes.

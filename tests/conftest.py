@@ -54,11 +54,22 @@ def token_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_cloud():
-    """Without the emulator, a gs:// path leads to a closed local port, with no credentials."""
+    """Without a server, a bucket's URL leads to a closed local port. No key is sought."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        os.environ["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        os.environ["JAXTTS_GCS_ANONYMOUS"] = "1"
+        nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(
+            STORAGE_EMULATOR_HOST=nowhere,
+            JAXTTS_GCS_ANONYMOUS="1",
+            AWS_ENDPOINT_URL=nowhere,
+            AWS_ACCESS_KEY_ID="nobody",
+            AWS_SECRET_ACCESS_KEY="nothing",
+            AWS_EC2_METADATA_DISABLED="true",
+            AWS_CONFIG_FILE=os.devnull,
+            AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        )
         yield
 
 

@@ -10,25 +10,33 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.base.wording import log
-from jaxtts_data.files import gcs
 from jaxtts_data.files.cache import cache_folder, cached
 from jaxtts_data.files.disk import LOCK, Disk, locked
-from jaxtts_data.files.gcs_objects import GcsObject
 from jaxtts_data.files.lease import Lease, leased
 from jaxtts_data.files.local import load
 from jaxtts_data.files.location import Content, Location, Measure
+from jaxtts_data.files.objects import Object
+from jaxtts_data.files.service import ABSENT, Stored
 
 _DELETES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class ObjectStore(Location):
-    object: GcsObject
+    """A file or a folder in a bucket.
+
+    Attributes:
+        replaced: While a folder is claimed, the version of each object that a commit will replace.
+            Those versions are the ones that are read, so no commit builds on an older one.
+    """
+
+    object: Object
+    replaced: dict[Object, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     reads_at_once = 64
     worth_caching = True
@@ -36,8 +44,11 @@ class ObjectStore(Location):
     def __str__(self) -> str:
         return str(self.object)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectStore, (self.object,)
+
     def __truediv__(self, name: str) -> "ObjectStore":
-        return ObjectStore(self.object / name)
+        return ObjectStore(self.object / name, self.replaced)
 
     @property
     def name(self) -> str:
@@ -54,8 +65,7 @@ class ObjectStore(Location):
         return self
 
     def route(self) -> str:
-        endpoint, anonymous = gcs.service()
-        return f"{endpoint}, {'without' if anonymous else 'with'} credentials"
+        return self.object.service.route()
 
     def exists(self) -> bool:
         with suppress(FileNotFoundError):
@@ -68,15 +78,27 @@ class ObjectStore(Location):
             return {name.partition("/")[0]: stored.bytes for name, stored in self.object.walk()}
         return {}
 
+    def walk(self, deep: bool) -> Iterator[tuple[str, Stored]]:
+        """Every object below a folder, or else one level, where a subfolder's name ends in "/".
+
+        Raises:
+            FileNotFoundError: if there is no such bucket.
+            RefusedError: if the caller may not list it.
+        """
+        return self.object.walk(deep)
+
     def read_bytes(self) -> bytes:
-        return self.object.read_bytes()
+        return self.object.read_bytes(self.replaced.get(self.object))
 
     def read_checked(self, checksum: str) -> Content:
         """The processes of a machine fetch it once between them, and keep it in the cache."""
 
         def fetch(file: IO[bytes]) -> None:
-            if self.measure(checksum, file).checksum != checksum:
-                raise DamageError("its checksum is wrong")
+            # The first try saves a request, and a cache on the way may answer it with an old copy.
+            for newest in (False, True):
+                if self.object.download(checksum, file, newest=newest)[1] == checksum:
+                    return
+            raise DamageError("its checksum is wrong")
 
         def read_copy(path: Path) -> Content | None:
             with suppress(OSError, DamageError):
@@ -115,7 +137,7 @@ class ObjectStore(Location):
         self.object.upload(content)
 
     def move_in(self, file: Path) -> None:
-        self.object.upload(file)
+        self.object.upload(file, keep=True)
         file.unlink()
 
     @contextmanager
@@ -126,27 +148,32 @@ class ObjectStore(Location):
             bucket = dataclasses.replace(self.object, key="")
             raise CorpusError(
                 f"The bucket {bucket} does not exist. Check its name, or make it with: "
-                f"gcloud storage buckets create {bucket}"
+                f"{bucket.service.make_bucket} {bucket}"
             ) from None
         home = cache_folder().absolute() / "staging" / digest(str(self))[:16]
         home.mkdir(parents=True, exist_ok=True)
         # The lease names this machine's staging folder. If we can lock that folder and still find
         # its name on the lease, the writer who left it there is dead, and we need not wait.
         with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
-            found = {name: (self.object / name).stored() for name in committed}
-            versions = {name: stored.generation if stored else 0 for name, stored in found.items()}
+            found = {self.object / name: (self.object / name).stored() for name in committed}
+            versions = {
+                path: stored.version if stored else ABSENT for path, stored in found.items()
+            }
             staging = home / "corpus"
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
             try:
-                yield _Claim(self, staging, self.object, lease, versions)
+                yield _Claim(
+                    ObjectStore(self.object, versions), staging, self.object, lease, versions
+                )
             finally:
+                versions.clear()
                 shutil.rmtree(staging, ignore_errors=True)
 
 
 @dataclass(frozen=True)
 class _OpenObject:
-    object: GcsObject
+    object: Object
     size: int
 
     def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
@@ -164,20 +191,21 @@ class _Claim:
 
     folder: Location
     scratch: Path
-    object: GcsObject
+    object: Object
     lease: Lease
-    versions: dict[str, int]
+    versions: dict[Object, str]
 
     def confirm(self) -> None:
         self.lease.renew()
 
     def commit(self, name: str, content: Content) -> None:
         self.confirm()
-        self.versions[name] = (self.object / name).upload(content, self.versions[name])
+        path = self.object / name
+        self.versions[path] = path.upload(content, self.versions[path])
 
     def remove(self, subfolder: str, unwanted: Callable[[str], bool]) -> None:
         folder = self.object / subfolder
-        found = {name: stored.generation for name, stored in folder.walk() if unwanted(name)}
+        found = {name: stored.version for name, stored in folder.walk() if unwanted(name)}
         if found:
             self.confirm()  # If it is still ours after the listing, then so are these files.
         with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:

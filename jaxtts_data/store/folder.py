@@ -71,7 +71,9 @@ class Folder:
         self, location: Location, cache_bytes: int = 0, reads_at_once: int | None = None
     ) -> None:
         if cache_bytes and not location.worth_caching:
-            raise OptionError(f"cache_bytes is for a corpus at gs://. Leave it out for {location}.")
+            raise OptionError(
+                f"cache_bytes is for a corpus in an object store. Leave it out for {location}."
+            )
         self.manifest = Manifest.read(location)
         self.location = location.absolute()
         self.reads_at_once = reads_at_once or location.reads_at_once

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 BUCKET = "my-bucket"
 PAGE = 5
+_CHANGES = {"POST": "upload", "PUT": "upload", "DELETE": "delete"}
 _generations = itertools.count(1)
 
 
@@ -20,6 +21,7 @@ class Object:
     data: bytes
     generation: int = field(default_factory=lambda: next(_generations))
     updated: datetime = field(default_factory=lambda: datetime.now(UTC))
+    cache_control: str | None = None
 
     def resource(self, name):
         return {
@@ -27,7 +29,7 @@ class Object:
             "size": str(len(self.data)),
             "generation": str(self.generation),
             "md5Hash": base64.b64encode(hashlib.md5(self.data).digest()).decode(),
-            "updated": self.updated.isoformat(),
+            "updated": self.updated.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         }
 
 
@@ -45,6 +47,8 @@ class Emulator(ThreadingHTTPServer):
 
     "drop" hangs up at once, "lose" does the work and then hangs up, "cut" sends half of the
     answer, and "garble" changes an upload.
+
+    If `cached` is a dict, downloads are kept in it by URL, as Google keeps a public bucket's.
     """
 
     request_queue_size = 256
@@ -53,6 +57,7 @@ class Emulator(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.requests, self.lock = {}, [], threading.Lock()
         self.fault = lambda request: None
+        self.uploads, self.cached = {}, None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def put_folder(self, folder, prefix):
@@ -88,8 +93,16 @@ class _Handler(BaseHTTPRequestHandler):
         bucket, _, name = url.path.partition("/storage/v1/b/")[2].partition("/o")
         name = unquote(name[1:]) or query.get("name", "")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.about = {}
+        if query.get("uploadType") == "multipart":
+            boundary = b"\r\n--" + self.headers.get_boundary().encode()
+            about, body = (part.partition(b"\r\n\r\n")[2] for part in body.split(boundary)[:2])
+            self.about = json.loads(about)
+        elif query.get("uploadType") == "resumable" and (body := self.in_parts(body)) is None:
+            return
+        name = self.about.get("name", name)
         reading = ("range" if "Range" in self.headers else "read") if "alt" in query else "stat"
-        kind = {"POST": "upload", "DELETE": "delete"}.get(self.command, reading if name else "list")
+        kind = _CHANGES.get(self.command, reading if name else "list")
         request = Request(kind, name, self.headers.get("Authorization"))
         self.server.requests.append(request)
         fault = self.server.fault(request)
@@ -103,23 +116,50 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = fault in ("drop", "lose", "cut")
         if fault not in ("drop", "lose"):
             data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
-            self.send_response(status)
-            for header in {"Content-Length": len(data), **headers}.items():
-                self.send_header(*header)
-            self.end_headers()
+            self.start_answer(status, {"Content-Length": len(data), **headers})
             self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
 
-    do_GET = do_POST = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_DELETE = serve
+
+    def start_answer(self, status, headers):
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def in_parts(self, body):
+        """Takes a step of a resumable upload. After the last, returns the whole content."""
+        if self.command == "POST":
+            path = f"{self.path}&upload_id={next(_generations)}"
+            self.server.uploads[path] = json.loads(body), bytearray()
+            return self.start_answer(200, {"Content-Length": 0, "Location": self.server.url + path})
+        self.about, data = self.server.uploads[self.path]
+        data += body
+        if len(data) < int(self.headers["Content-Range"].rpartition("/")[2]):
+            return self.start_answer(
+                308, {"Content-Length": 0, "Range": f"bytes=0-{len(data) - 1}"}
+            )
+        return bytes(self.server.uploads.pop(self.path)[1])
 
     def act(self, kind, name, query, body):
         objects = self.server.objects
         if kind == "list":
             names = [n for n in sorted(objects) if n.startswith(query.get("prefix", ""))]
+            if "delimiter" in query:
+                start = len(query.get("prefix", ""))
+                names = sorted({n[: n.find("/", start) + 1] or n for n in names})
             names = [n for n in names if n >= query.get("pageToken", "")]
             size = min(PAGE, int(query["maxResults"]))
-            answer = {"items": [objects[n].resource(n) for n in names[:size]]} if names else {}
+            answer = {
+                "items": [objects[n].resource(n) for n in names[:size] if n in objects],
+                "prefixes": [n for n in names[:size] if n not in objects],
+            }
             return 200, answer | ({"nextPageToken": names[size]} if names[size:] else {}), {}
-        stored = objects.get(name)
+        stored, cached = objects.get(name), self.server.cached
+        if kind == "read" and cached is not None and stored and stored.cache_control != "no-store":
+            stored = cached.setdefault(self.path, stored)
+        if stored and int(query.get("generation", stored.generation)) != stored.generation:
+            stored = None
         if stored is None and kind != "upload":
             return 404, {"error": {"message": "No such object"}}, {}
         generation = str(stored.generation if stored else 0)
@@ -129,7 +169,10 @@ class _Handler(BaseHTTPRequestHandler):
             del objects[name]
             return 204, b"", {}
         if kind == "upload":
-            stored = objects[name] = Object(body)
+            stored = Object(body, cache_control=self.about.get("cacheControl"))
+            if stored.resource(name)["md5Hash"] != self.about["md5Hash"]:
+                return 400, {"error": {"message": "Provided MD5 hash doesn't match"}}, {}
+            objects[name] = stored
         if kind == "range":
             first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
             if not (data := stored.data[first : last + 1]):

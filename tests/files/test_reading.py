@@ -3,7 +3,6 @@
 import itertools
 import pickle
 import re
-import types
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
-from jaxtts_data.files import gcs as client
 
 from ..converters.corpora import contents
 from ..support import assert_same, clip, command, damage, python, write, xtts
@@ -42,9 +40,9 @@ def test_a_record_costs_one_request_and_the_index_is_fetched_once(gcs, url):
     assert len(gcs.seen("read", ".table")) == 1
     script = (
         "import pickle, sys; corpus = pickle.loads(bytes.fromhex(sys.argv[1]));"
-        "print(corpus[3]['id'], [name for name in sys.modules if 'google.auth' in name])"
+        "print(corpus[3]['id'])"
     )
-    assert python("-c", script, pickle.dumps(corpus).hex()).stdout == "clip-3 []\n"
+    assert python("-c", script, pickle.dumps(corpus).hex()).stdout == "clip-3\n"
     assert len(jd.Corpus(Path(url + "/"))) == 60
     assert len(gcs.seen("read", "index.parquet")) == 1
     assert {request.authorization for request in gcs.requests} == {None}
@@ -141,10 +139,12 @@ def test_a_damaged_index_is_not_kept(gcs, url, tmp_path):
 
 
 def test_passing_faults_are_retried(gcs, url, corpus):
-    faults = itertools.cycle(["cut", None, "cut", 503, None, "drop", 429, None, "cut", None])
+    faults = itertools.cycle(
+        ["cut", None, "cut", None, None, 503, None, "drop", 429, None, "cut", None]
+    )
     gcs.fault = lambda request: next(faults)
     assert_same(jd.Corpus(url)[5], corpus[5])
-    assert len(gcs.requests) == 10
+    assert len(gcs.requests) == 12
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_mistakes_say_what_to_do(url, speech_folder):
         (f"{url}/shards", "is inside a corpus"),
         (f"gs://{BUCKET}", "is not a corpus"),
         ("gs://", "no valid bucket"),
-        ("s3://bucket/speech", "only kind of URL"),
+        ("ftp://bucket/speech", "the kinds of URL are"),
     ]:
         with pytest.raises(jd.Error, match=message):
             jd.Corpus(path)
@@ -187,32 +187,8 @@ def test_a_corpus_in_a_bucket_is_a_source(url):
 
 
 def test_a_missing_extra_is_named(url):
-    script = "import sys; sys.modules['urllib3'] = None; import jaxtts_data as jd; jd.Corpus(%r)"
+    script = "import sys; sys.modules['google'] = None; import jaxtts_data as jd; jd.Corpus(%r)"
     assert 'pip install ".[gcs]"' in python("-c", script % url).stderr
-
-
-def test_credentials_sign_each_request(gcs, url, monkeypatch):
-    """With stand-ins for google-auth's search and credentials, which would call other hosts."""
-    from google.auth import exceptions
-
-    def sign(transport, method, url, headers):
-        headers["Authorization"] = "Bearer a-token"
-
-    def default(scopes):
-        if not found:
-            raise exceptions.DefaultCredentialsError("None here")
-        return types.SimpleNamespace(before_request=sign), None
-
-    monkeypatch.setattr("google.auth.default", default)
-    monkeypatch.setattr(client, "_ENDPOINT", gcs.url)
-    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
-    monkeypatch.delenv("JAXTTS_GCS_ANONYMOUS")
-    found = False
-    with pytest.raises(jd.CorpusError, match=r"No Google credentials.*gcloud auth"):
-        jd.Corpus(url)
-    found = True
-    assert jd.Corpus(url)[0]["id"] == "clip-0"
-    assert {request.authorization for request in gcs.requests} == {"Bearer a-token"}
 
 
 def test_export_and_a_failing_command(gcs, url, corpus, tmp_path):

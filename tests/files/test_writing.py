@@ -148,6 +148,29 @@ def test_what_is_there_is_never_harmed(gcs):
         assert {name: stored.data for name, stored in gcs.objects.items()} == before
 
 
+@pytest.mark.parametrize("is_marked", [True, False], ids=["ours", "copied there"])
+def test_appends_to_a_public_bucket_are_all_kept(gcs, tmp_path, is_marked):
+    gcs.cached = {}
+    write(rows(1, "a"), URL if is_marked else tmp_path / "c")
+    gcs.put_folder(tmp_path / "c", "c")
+    for name in "bc":
+        jd.Corpus(URL)
+        write(rows(1, name), URL, append=True)
+    assert column(jd.Corpus(URL), "id") == ["a-0", "b-0", "c-0"]
+    assert jd.converters.verify(URL).ok
+    changing = ("manifest.json", "index.parquet", "rejected.jsonl")
+    assert {gcs.objects[f"c/{name}"].cache_control for name in changing} == {"no-store"}
+
+
+def test_a_large_shard_goes_up_in_parts(gcs, tmp_path):
+    large = [Utterance("large", arrays={"a": np.arange(5_000_000)})]
+    faults = iter([503])
+    gcs.fault = lambda r: next(faults, None) if r.name.endswith(".arrayrecord") else None
+    for dst in (tmp_path / "c", URL):
+        write(large, dst)
+    assert gcs.contents("c") == contents(tmp_path / "c")
+
+
 def test_the_examples_of_the_manual(gcs, tmp_path, monkeypatch, capfd, caplog):
     page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,91 @@
+"""Calling a `Service` until it answers. The libraries' own retries are off, so one rule holds."""
+
+import math
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from jaxtts_data.base.errors import CorpusError, OptionError
+from jaxtts_data.base.wording import log
+from jaxtts_data.files.service import CredentialsError, PassingError, Service
+
+_T = TypeVar("_T")
+
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 8.0
+_QUIET_SECONDS = 5
+
+
+class _Clients:
+    def __init__(self) -> None:
+        self.forget_all()
+
+    def forget_all(self) -> None:
+        self._lock = threading.Lock()
+        self._made: dict[object, Service] = {}
+
+    def get(self, kind: type[Service], bucket: str, refused: Service | None) -> Service:
+        """Of the threads whose client was `refused`, the first makes a new one for them all."""
+        key = (kind, bucket, kind.settings())
+        with self._lock:
+            if self._made.get(key, refused) is refused:
+                self._made[key] = kind(bucket)
+            return self._made[key]
+
+
+_clients = _Clients()
+os.register_at_fork(after_in_child=_clients.forget_all)  # It must not share our connections.
+
+
+def call(kind: type[Service], bucket: str, what: str, action: Callable[[Service], _T]) -> _T:
+    """Returns `action(client)`, once it gets through. `what` is the object, for messages.
+
+    Raises:
+        FileNotFoundError: if there is no such object or bucket.
+        CorpusError: for any other failure of the service. It is never a `DamageError`.
+    """
+    variable, patience = _patience(kind)
+    start, pause, tries, warned = time.monotonic(), _FIRST_PAUSE_SECONDS, 0, False
+    client = refused = None
+    while True:
+        tries += 1
+        try:
+            client = _clients.get(kind, bucket, refused)
+            return action(client)
+        except PassingError as error:
+            fault: Exception = error
+        except Exception as error:
+            if (explained := kind.explain(error, what)) is None:
+                raise
+            fault = explained
+        if isinstance(fault, CredentialsError) and client and not refused:
+            refused = client  # A new client looks for credentials again.
+            continue
+        if not isinstance(fault, PassingError):
+            raise fault
+        if time.monotonic() - start >= patience and tries > 1:
+            raise CorpusError(
+                f"{kind.title} failed {tries} times in a row for {what} ({fault}). Check the "
+                f"network, or wait longer by raising {variable}."
+            )
+        if not warned and time.monotonic() - start > _QUIET_SECONDS:
+            warned = True
+            log.warning("Still trying %s, for up to %g s in all: %s", what, patience, fault)
+        time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _patience(kind: type[Service]) -> tuple[str, float]:
+    """The variable that says how long to try, and its seconds."""
+    variable = next(filter(os.environ.get, kind.retry_variables), kind.retry_variables[-1])
+    text = os.environ.get(variable) or "120"
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise OptionError(f"{variable} must be a number of seconds, not {text!r}.")
+    return variable, seconds

@@ -1,0 +1,23 @@
+import itertools
+
+import pytest
+
+from .seaweed import BUCKET, seaweed
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as running:
+        yield running
+
+
+@pytest.fixture
+def s3(server, monkeypatch, tmp_path):
+    """The URL of an empty folder on the server. The environment leads there."""
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "30")
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+    return f"s3://{BUCKET}/test-{next(_numbers)}"
