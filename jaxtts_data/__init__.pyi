@@ -17,6 +17,7 @@ from .corpus.corpus import Corpus as Corpus
 from .feed.attention import attention_mask as attention_mask
 from .feed.checkpoint import resume_step as resume_step
 from .feed.compiling import precompile as precompile
+from .feed.fitting import fit_rows as fit_rows
 from .feed.loading import loader as loader
 from .plan.weights import Weights as Weights
 from .stream.batches import Batches as Batches

@@ -7,8 +7,8 @@ import pytest
 
 PUBLIC = {
     "": "Batches Corpus CorpusError DamageError Error InputError OptionError RowFlag Weights "
-    "attention_mask compute edit extractors features loader precompile recipes resume_step "
-    "text transforms",
+    "attention_mask compute edit extractors features fit_rows loader precompile recipes "
+    "resume_step text transforms",
     "converters": "RejectedError Rejection Summary Utterance attach convert demo dry_run export "
     "from_dataset inspect preview segment synthesize upgrade verify write",
     "extractors": "Alignment Caption Codes Extraction Extractor Failure Phones Pitch Quality Tags "

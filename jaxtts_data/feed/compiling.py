@@ -4,11 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-from rich.console import Console
 from rich.progress import Progress
 
 from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.feed.device import for_mesh
+from jaxtts_data.feed.executables import (
+    bytes_needed,
+    compile_for,
+    described,
+    device_bytes,
+    progress_console,
+)
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.hosts import by_rows
 
@@ -55,14 +61,13 @@ def precompile(
         memory_limit: The bytes that one device may need. By default the device's own limit.
         progress: Whether to show a progress bar and each shape's memory, on standard error.
     """
-    jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
     if sharding is not None:
         for_mesh(batches, sharding)
         sharding = by_rows(sharding)
     if memory_limit is None:
-        memory_limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        memory_limit = device_bytes()
     executables, memory = {}, []
-    console = Console(stderr=True, quiet=not progress or jax.process_index() > 0, highlight=False)
+    console = progress_console(progress)
     shapes = list(zip(batches.buckets, batches.shapes, strict=True))
     with Progress(console=console, transient=True, disable=console.quiet) as bar:
         # The widest come first, as they are the likeliest to fail.
@@ -71,14 +76,9 @@ def precompile(
                 key: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
                 for key, leaf in shape.items()
             }
-            sizes = ", ".join(f"{name}={size}" for name, size in bucket.items())
-            try:
-                executable = jitted.lower(*arguments, batch).compile()
-            except Exception as error:
-                error.add_note(f"While compiling the step for the bucket {sizes}.")
-                raise
+            sizes, executable = described(bucket), compile_for(step, arguments, batch, bucket)
             executables[_signature(batch)] = executable
-            memory.append(needed := _bytes_needed(executable))
+            memory.append(needed := bytes_needed(executable))
             estimate = (
                 "no memory estimate" if needed is None else f"{needed / 1e6:,.1f} MB a device"
             )
@@ -87,7 +87,7 @@ def precompile(
                 raise Error(
                     f"The bucket {sizes} needs {estimate}, but the limit is "
                     f"{memory_limit / 1e6:,.1f} MB. Lower batch_size, or pass batch_seconds so "
-                    "that wide buckets get fewer rows."
+                    "that wide buckets get fewer rows. jd.fit_rows finds the most that fit."
                 )
     return Precompiled(executables, memory[::-1])
 
@@ -98,11 +98,3 @@ def _signature(batch: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
             f"The step's last argument must be the batch, not {type(batch).__name__}."
         )
     return tuple(sorted((key, leaf.shape) for key, leaf in batch.items()))
-
-
-def _bytes_needed(executable: Any) -> int | None:
-    found = executable.memory_analysis()
-    if found is None:
-        return None
-    held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
-    return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
