@@ -168,3 +168,23 @@ def test_plans_are_pinned(labels):
         "split": ["r6", "r20", "r81"],
         "fingerprint": "cf1743aa5a82925d51deae66f3cfb070",
     }
+
+
+def test_packed_plans_are_pinned(labels):
+    """As above, for a small corpus, a large one, and weights."""
+    small = stream(labels, 100, batch_size=1, pack=1024, seed=7)
+    large = stream(labels, 20_000, batch_size=1, pack=1024, max_segments=4)
+    weights = jd.Weights("language", 2.0, unit="seconds")
+    weighted = stream(labels, 5000, batch_size=1, pack=1024, weights=weights)
+    found = {
+        "rows": [b.record_ids(10**9)[0].tolist() for b in (small, large, weighted)],
+        "draws": small[5]["frames"][0, ::300].tolist(),
+        "buckets": large.buckets,
+        "fingerprint": weighted.fingerprint,
+    }
+    assert found == {
+        "rows": [[50, 4, -1, -1, -1], [4870, 10955, 2889, -1], [3914, 2174, 366, -1, -1]],
+        "draws": [57, 57, 85, 40],
+        "buckets": [{"rows": 1, "frames": 1024, "tokens": 344, "segments": 4}],
+        "fingerprint": "8fc24c9b33266cda61b635d53c155cb3",
+    }

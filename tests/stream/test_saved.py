@@ -88,6 +88,13 @@ def test_streams_that_differ_in_any_one_thing_each_get_their_own_plan(speech_fol
             {"weights": jd.Weights("language", temperature=2)},
             {"weights": shares(2)},
             {"weights": shares(3)},
+            {"weights": jd.Weights("language", unit="seconds")},
+            {"weights": "text"},
+            {"batch_frames": 150},
+            {"pack": 50},
+            {"pack": 200},
+            {"pack": 200, "max_segments": 3},
+            {"pack": 200, "weights": "language"},
         ):
             yield outcome(corpus, Lengths(FRAMES), **options)
 
