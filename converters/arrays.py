@@ -11,6 +11,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.pickles import load_npy
 from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.remote_path import as_path
 from jaxtts_data.store import blob
 
 from . import limits
@@ -22,7 +23,7 @@ def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
     loaded: dict[str, Array] = {}
     total = 0
     for name, value in arrays.items():
-        array = value if isinstance(value, np.ndarray) else _load(name, Path(value), total)
+        array = value if isinstance(value, np.ndarray) else _load(name, as_path(value), total)
         if not blob.storable(array.dtype):
             raise RejectedError(
                 "bad_array", f"The array {name!r} holds {array.dtype}, not numbers."
@@ -36,7 +37,7 @@ def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
 def path_or_array(value: Any) -> Path | Array:
     """An absolute path, or a copy of anything that NumPy takes for an array."""
     if isinstance(value, str | os.PathLike):
-        return (value if isinstance(value, Path) else Path(value)).absolute()
+        return as_path(value).absolute()
     try:
         return np.asarray(value).copy()
     except ValueError as error:

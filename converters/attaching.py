@@ -17,8 +17,10 @@ from jaxtts_data.base.digest import digest64, digest_all
 from jaxtts_data.base.errors import CorpusError, Error, InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.locating import locate, on_disk
+from jaxtts_data.files.locating import locate
 from jaxtts_data.files.location import Claim, Location
+from jaxtts_data.files.overlap import overlapped
+from jaxtts_data.files.remote_path import RemotePath, source_path, version_of
 from jaxtts_data.store import columns
 from jaxtts_data.store.attaching import encode_attached
 from jaxtts_data.store.committing import abandon, claim_folder, refuse_interrupted_conversion
@@ -30,6 +32,7 @@ from jaxtts_data.store.revising import Revision
 
 from .arrays import load_arrays, path_or_array
 from .intake.paths import clean_id, walk
+from .pipeline.fetching import AT_ONCE, fetched_whole
 from .pipeline.shard_work import shards_are_in
 from .summary import by_name
 from .utterance import RejectedError, Rejection
@@ -50,7 +53,7 @@ class Attachment:
     rejections: The first 1,000 of those.
     """
 
-    path: Path
+    path: Path | Location
     name: str
     attached: int
     without: int
@@ -81,15 +84,15 @@ def attach(
     stays as it was, and after a stop the same call keeps the shards that were finished.
 
     Args:
-        corpus: The corpus's folder.
+        corpus: The corpus's folder or URL.
         arrays: Arrays or `.npy` paths by id, as a mapping or as pairs in any order; or a folder
-            of `<id>.npy` files.
+            of `<id>.npy` files, which may be in an object store.
         strict: Fail at an array that cannot be stored, such as one whose id is unknown.
         overwrite: Replace all that was attached under this name.
         append: Keep that, and add the array to records that lack it.
     """
-    path = on_disk(corpus, "A corpus to attach to")
-    Manifest.read(locate(path))
+    location = locate(corpus)
+    Manifest.read(location)
     rejected: Counter[str] = Counter()
     rejections: list[Rejection] = []
 
@@ -100,7 +103,7 @@ def attach(
         if len(rejections) < _LISTED:
             rejections.append(rejection)
 
-    with claim_folder(locate(path)) as claim:
+    with claim_folder(location) as claim:
         base = Folder(claim.folder)
         _check_name(base, name, overwrite=overwrite, append=append)
         had = _were_given(base, name) if append else np.zeros(len(base), bool)
@@ -125,6 +128,7 @@ def attach(
             abandon(claim)
             raise
     without = len(base) - int(had.sum()) - len(owners)
+    path = location.for_users()
     return Attachment(path, name, len(owners), without, dict(rejected), tuple(rejections))
 
 
@@ -151,7 +155,7 @@ def _cut_tasks(items: Iterable[_Item], name: str, number: int) -> Iterator[jobs.
             if isinstance(item.array, Path):
                 status = item.array.stat()
                 size += status.st_size
-                stamps.append([item.position, item.id, str(item.array), status.st_mtime_ns])
+                stamps.append([item.position, item.id, str(item.array), version_of(status)])
             else:
                 size += item.array.nbytes
                 stamps += [[item.position, item.id], item.array]
@@ -190,7 +194,10 @@ def _write_arrays(folder: Location, scratch: Path, name: str, task: _ShardTask) 
     owners, rejections = [], []
 
     def entries() -> Iterator[Encoded]:
-        for position, id, array in task.items:
+        remote = isinstance(task.items[0].array, RemotePath)
+        for position, id, array in (
+            overlapped(_fetched, task.items, AT_ONCE) if remote else task.items
+        ):
             try:
                 yield encode_attached(name, id, load_arrays({name: array})[name])
                 owners.append(position)
@@ -199,6 +206,10 @@ def _write_arrays(folder: Location, scratch: Path, name: str, task: _ShardTask) 
 
     shard = write_shard(folder, scratch, task.stem, entries())
     return {"shards": [shard.to_json()], "owners": owners, "rejections": rejections}
+
+
+def _fetched(item: _Item) -> _Item:
+    return item._replace(array=fetched_whole(item.array))
 
 
 def _check_name(base: Folder, name: str, *, overwrite: bool, append: bool) -> None:
@@ -244,7 +255,7 @@ def _holding_their_own(base: Folder, name: str) -> Array:
 def _pairs(arrays: Any) -> Iterable[Any]:
     if not isinstance(arrays, str | os.PathLike):
         return arrays.items() if isinstance(arrays, Mapping) else arrays
-    folder = Path(arrays).expanduser()
+    folder = source_path(arrays, whole=True)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Pass the one that holds the <id>.npy files.")
     files = (file for _, files in walk(folder) for file in files if file.suffix.lower() == ".npy")

@@ -2,14 +2,14 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.locating import locate, on_disk
+from jaxtts_data.files.locating import locate
+from jaxtts_data.files.remote_path import source_path
 from jaxtts_data.store.record import Codec
 
 from .detection import choose
@@ -42,8 +42,8 @@ def convert(
     """Converts a corpus, as `jaxtts-data convert` does. `write` describes the other arguments.
 
     Args:
-        src: The corpus's folder, or its manifest. It may also be a converted corpus, a `Corpus`
-            or a view, to be stored again at another rate or with another codec.
+        src: The corpus's folder or its manifest, as a path or a URL. It may also be a converted
+            corpus, a `Corpus` or a view, to be stored again at another rate or with another codec.
         format: A reader's name. By default it is found from the content.
         codec: By default "pcm16", or "float32" for a corpus that has it, and for its export.
         language, speaker, split: For rows that name none.
@@ -58,9 +58,10 @@ def convert(
             corpus, folder, replace(settings, codec=codec or codec_of(corpus)), run
         )
     assert not isinstance(src, Corpus)
-    source = on_disk(src, "The source")
-    if source.resolve().is_relative_to(Path(folder).resolve()):
-        raise OptionError(f"The source {src} is, or is inside, the destination. Pass another DST.")
+    if source_path(src).resolve().is_relative_to(source_path(folder).resolve()):
+        raise OptionError(
+            f"The source {locate(src)} is, or is inside, the destination. Pass another DST."
+        )
     choice = choose(src, format, options)
     settings = replace(settings, codec=codec or choice.match.codec)
     if progress:

@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import importlib
 import itertools
-import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -16,6 +15,8 @@ from typing import Any
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted, some_of
 from jaxtts_data.files.local import StrPath
+from jaxtts_data.files.locating import locate
+from jaxtts_data.files.remote_path import source_path
 
 from .intake import text
 from .intake.lists import ListOptions
@@ -99,7 +100,7 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
     given = {name: value for name, value in options.items() if value is not None}
     reader_flags = given.keys() - describe(Intake).keys()
     _check_names(format, reader_flags)
-    path = Path(os.path.abspath(Path(src).expanduser()))  # noqa: PTH100 (links must stay)
+    path = source_path(src, whole=True)
     _check_source(path, src)
     source = Source(path, build(Intake, given), named=format is not None)
     choices = _choices(source, format, given)
@@ -178,7 +179,7 @@ def _check_names(format: str | None, names: Iterable[str]) -> None:
 
 def _check_source(path: Path, src: StrPath) -> None:
     if not path.exists():
-        raise InputError(f"{src} does not exist. Pass a corpus's folder, or its manifest.")
+        raise InputError(f"{locate(src)} does not exist. Pass a corpus's folder, or its manifest.")
     if not path.is_dir() and not path.is_file():
         raise InputError(f"{src} is a pipe or a device, and cannot be read twice. Save it first.")
 

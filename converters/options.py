@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.files.remote_path import source_path
 
 _T = TypeVar("_T")
 
@@ -78,7 +79,7 @@ def _checked(spec: Described, value: Any) -> Any:
             f"{flag(spec.name)} must be one of {', '.join(spec.choices)}, not {value!r}."
         )
     if spec.kind is Path and isinstance(value, str | os.PathLike):
-        return Path(os.path.abspath(Path(value).expanduser()))  # noqa: PTH100 (links must stay)
+        return source_path(value)
     if isinstance(value, spec.kind) or (spec.kind is float and isinstance(value, int)):
         return value
     if spec.kind in (int, float) and isinstance(value, str):

@@ -2,7 +2,6 @@
 
 import codecs
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import is_language
+from jaxtts_data.files.remote_path import is_file, is_folder, scandir
 from jaxtts_data.store.record import Codec
 
 from .extras import Extras
@@ -162,7 +162,7 @@ class Source:
 
     def child(self, folder: Path, name: str) -> Path | None:
         """What a folder holds under this name, in any letter case."""
-        if os.path.exists(folder / name):  # noqa: PTH110 (Path's raises without permission)
+        if is_file(folder, name) or is_folder(folder, name):
             return folder / name
         paths = itertools.chain(*self.listing(folder))
         return next((path for path in paths if path.name.lower() == name.lower()), None)
@@ -204,10 +204,10 @@ class Source:
 
 def listing(folder: Path) -> Listing:
     """A folder's files and its folders, sorted, without hidden ones and what macOS leaves."""
-    with os.scandir(folder) as entries:
+    with scandir(folder) as entries:
         names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
-    files = [folder / name for name, is_folder in names if not is_folder]
-    folders = [folder / name for name, is_folder in names if is_folder and name not in JUNK]
+    files = [folder / name for name, is_dir in names if not is_dir]
+    folders = [folder / name for name, is_dir in names if is_dir and name not in JUNK]
     return Listing(files, folders)
 
 

@@ -1,7 +1,7 @@
 """What readers yield and `write` takes: utterances, and the rejections that stand in for them."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -117,6 +117,21 @@ class RejectedError(InputError):
 
     def at(self, id: str, where: str) -> Rejection:
         return Rejection(id, self.reason, where, self.message)
+
+
+def files_of(item: Item) -> Iterator[Path]:
+    """The files that a worker will open for an item, or the folder that its command runs in."""
+    if isinstance(item, Rejection):
+        return
+    audio = item.audio
+    parts = [part for part, _ in audio.parts] if isinstance(audio, Tracks) else [audio]
+    for value in (*parts, *item.arrays.values(), *item.files):
+        if isinstance(value, Path):
+            yield value
+        elif isinstance(value, Span):
+            yield value.path
+        elif isinstance(value, Command):
+            yield value.folder
 
 
 def transcribed(utterance: Utterance) -> Item:

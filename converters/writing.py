@@ -39,7 +39,7 @@ def write(
 
     Args:
         utterances: `Utterance`s, and a `Rejection` for each row that should be listed as lost.
-        dst: A new or empty folder, or a corpus to overwrite or append to. It may be at `gs://`.
+        dst: A new or empty folder, or a corpus to overwrite or append to. It may be a URL.
         sample_rate: Resample to this rate. By default each clip keeps its own.
         codec: "pcm16", "flac" (the same samples; smaller, and slower to read) or "float32".
         language: For utterances that name none.

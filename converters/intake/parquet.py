@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtts_data.base.errors import InputError
+from jaxtts_data.files.remote_path import RemotePath
 
 from ..source import Source
 from .names import column_key
@@ -22,10 +23,8 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 def schema_of(path: Path) -> pa.Schema | None:
     """The file's schema, or None if it is not Parquet or Arrow."""
     try:
-        if _is_parquet(path):
-            return pq.read_schema(path)
-        with pa.memory_map(str(path)) as file:
-            return pa.ipc.open_stream(file).schema
+        with _opened(path) as file:
+            return pq.read_schema(file) if _is_parquet(path) else pa.ipc.open_stream(file).schema
     except (pa.ArrowException, OSError):
         return None
 
@@ -70,13 +69,17 @@ def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() != ".arrow"
 
 
+def _opened(path: Path) -> Any:
+    return path.open("rb") if isinstance(path, RemotePath) else pa.OSFile(str(path))
+
+
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:
     if not _is_parquet(path):
-        with pa.OSFile(str(path)) as file:
+        with _opened(path) as file:
             for batch in pa.ipc.open_stream(file):
                 yield from (batch.slice(start, 16) for start in range(0, len(batch), 16))
         return
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+    with _opened(path) as raw, pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False) as file:
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)

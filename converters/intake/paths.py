@@ -1,11 +1,13 @@
-"""From paths as manifests write them to files on this machine, and from files to ids."""
+"""From paths as manifests write them to files, and from files to ids."""
 
 import functools
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from jaxtts_data.files.remote_path import RemotePath, is_file, is_folder, scandir
 
 from ..idset import IdSet
 from ..source import Source, listing
@@ -13,6 +15,8 @@ from ..utterance import RejectedError
 from .names import AUDIO_FOLDERS, AUDIO_SUFFIXES, is_audio_name
 from .names import without_suffix as without_suffix
 from .survey import folded
+
+_URL = re.compile(r"(?!file:)[a-z][a-z0-9]+://[^/]*")
 
 
 class Locator:
@@ -32,6 +36,8 @@ class Locator:
     ) -> None:
         self._source, self._bases, self._every_file = source, tuple(bases), every_file
         self._root = source.intake.audio_root
+        # A URL in a manifest is followed only into a bucket that the user has named.
+        self._buckets = [p.bucket for p in (source.path, self._root) if isinstance(p, RemotePath)]
         self._used, self._used_folders = IdSet(), set[Path]()
         self._names = functools.lru_cache(64)(_names_by_fold)
         self._folders = functools.lru_cache(4096)(self._folders_for)
@@ -59,8 +65,11 @@ class Locator:
             or len(written) > 4096
         ):
             raise RejectedError(reason, f"The row names no file: {written[:80]!r}.")
-        if re.match(r"(?!file:)[a-z][a-z0-9]+://", written):
-            raise RejectedError("remote_file", f"{written} is a URL. Download it first.")
+        if (url := _URL.match(written)) and not self._bucket_of(written):
+            advice = "Download it first."
+            if url[0].startswith(("gs:", "s3:")):
+                advice = f"To read it from there, pass --audio-root {url[0]}"
+            raise RejectedError("remote_file", f"{written} is a URL. {advice}")
         folder, slash, name = written.removeprefix("file://").replace("\\", "/").rpartition("/")
         places = self._folders(folder or slash, near)
         bare = without_suffix(name) if suffixes else name
@@ -68,7 +77,7 @@ class Locator:
         # A name without an extension is tried last: it rarely exists, and a miss lists the folder.
         for candidate in [*others, name] if bare == name else [name, *others]:
             for place in places:
-                if actual := self._spelling(place, candidate, os.path.isfile):
+                if actual := self._spelling(place, candidate, is_file):
                     if bare != name and candidate != name:
                         self._source.notes["other_extension"] += 1
                     return place / actual
@@ -84,7 +93,7 @@ class Locator:
     def count_unused(self, *folders: Path, note: str = "audio_without_transcript") -> None:
         """Notes the audio that was not asked for: in `folders`, and beside the audio that was."""
         for folder in self._used_folders.union(folders):
-            with os.scandir(folder) as entries:
+            with scandir(folder) as entries:
                 names = (e.name for e in entries if is_audio_name(e.name) and e.name[0] != ".")
                 unused = sum(self._used.add(_clip_key(folder, name)) for name in names)
             self._source.notes[note] += unused
@@ -98,28 +107,33 @@ class Locator:
             # For "a/b/c", try ROOT/a/b/c, ROOT/b/c, ROOT/c and ROOT. Only the first that exists is
             # used, so that a missing file is never replaced by its namesake in another folder.
             tails = (self._descend(self._root, parts[n:]) for n in range(len(parts) + 1))
-            places.append(next((tail for tail in tails if os.path.isdir(tail)), self._root))  # noqa: PTH112
-        if written.startswith(("/", "~/")) or written == "~":
+            places.append(next((tail for tail in tails if is_folder(tail)), self._root))
+        if bucket := self._bucket_of(written):  # A URL is exact, so no other place is tried.
+            places = [self._descend(bucket, parts[len(bucket.parts) :])]
+        elif written.startswith(("/", "~/")) or written == "~":
             start = Path("/") if written[0] == "/" else Path.home()
             places.append(self._descend(start, parts[written[0] == "~" :]))
         else:
             places += [self._descend(base, parts) for base in (near, *self._bases) if base]
         return list(dict.fromkeys(places))
 
+    def _bucket_of(self, url: str) -> Path | None:
+        return next((top for top in self._buckets if f"{url}/".startswith(f"{top}/")), None)
+
     def _descend(self, folder: Path, parts: Sequence[str]) -> Path:
         for part in parts:
             if part == "..":
                 folder = folder.resolve().parent if folder.is_symlink() else folder.parent
             else:
-                folder /= self._spelling(folder, part, os.path.isdir) or part
+                folder /= self._spelling(folder, part, is_folder) or part
         return folder
 
-    def _spelling(self, folder: Path, name: str, exists: Callable[[str], bool]) -> str | None:
+    def _spelling(self, folder: Path, name: str, exists: Callable[[Path, str], bool]) -> str | None:
         """The one name in the folder that is `name`, but for letter case and Unicode form."""
-        if exists(f"{folder}/{name}"):
+        if exists(folder, name):
             return name
         alike = (folded(name), *self._names(folder).get(folded(name), ()))
-        found = [other for other in alike if other != name and exists(f"{folder}/{other}")]
+        found = [other for other in alike if other != name and exists(folder, other)]
         return found[0] if len(found) == 1 else None
 
     def _id_prefix(self, folder: Path) -> str:
@@ -139,7 +153,8 @@ class Locator:
         """The deepest folder that holds all the audio outside SRC and `--audio-root`."""
         files = self._every_file() if self._every_file else ()
         outside = [f for f in {file.parent for file in files} if not self._root_of(f)]
-        return Path(os.path.commonpath(outside)) if outside else None
+        above = [outside[0], *outside[0].parents] if outside else []
+        return next((top for top in above if all(f.is_relative_to(top) for f in outside)), None)
 
 
 def audio_folders(source: Source) -> list[Path]:
@@ -174,8 +189,8 @@ def _clip_key(folder: Path, name: str) -> str:
 def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
     """A folder's names by their `folded` form. Names already in that form are left out."""
     names: dict[str, tuple[str, ...]] = {}
-    if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
-        with os.scandir(folder) as entries:
+    if is_folder(folder):
+        with suppress(PermissionError), scandir(folder) as entries:
             for entry in entries:
                 if (key := folded(entry.name)) != entry.name:
                     names[key] = (*names.get(key, ()), entry.name)

@@ -4,6 +4,9 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.files.remote_path import RemotePath
+
 from ..options import option
 from ..source import Source
 from ..utterance import Command, RejectedError
@@ -27,6 +30,7 @@ class Recordings:
     def __init__(self, source: Source, options: CommandOptions, folder: Path) -> None:
         self._allowed = options.allow_commands
         self._working_folder = source.intake.audio_root or Path.cwd()
+        self._is_remote = isinstance(source.intake.audio_root or source.path, RemotePath)
         locator = Locator(source, [Path.cwd(), folder, *folder.parents[:4]])
         self.file = functools.lru_cache(256)(locator.audio)
 
@@ -35,6 +39,12 @@ class Recordings:
             raise RejectedError(
                 "command_not_allowed",
                 f"Its audio is a shell command: {line[:200]!r}. To run it, pass --allow-commands.",
+            )
+        if self._is_remote:
+            raise InputError(
+                f"The audio is given by shell commands, such as {line[:200]!r}, which cannot run "
+                "in an object store. Copy the files that they read to a disk, and pass that folder "
+                "as --audio-root."
             )
         if "\0" in line:
             raise RejectedError("command_failed", "Its command holds a zero byte.")

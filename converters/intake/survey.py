@@ -1,13 +1,13 @@
 """Listing everything below a folder once, for the readers to recognise their layouts in."""
 
 import contextlib
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxtts_data.files.remote_path import scandir
 from jaxtts_data.store.manifest import INDEX, SHARDS, UNFINISHED
 
 from ..idset import IdSet
@@ -30,7 +30,7 @@ class Contents:
     def of(path: Path) -> "Contents":
         """Leaves out what is hidden. A locked folder or a converted corpus counts as empty."""
         clips, files, folders = list[str](), list[str](), list[str]()
-        with contextlib.suppress(PermissionError), os.scandir(path) as entries:
+        with contextlib.suppress(PermissionError), scandir(path) as entries:
             for entry in entries:
                 if entry.name[0] != "." and entry.name not in JUNK:
                     kind = (

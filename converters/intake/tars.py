@@ -1,5 +1,6 @@
 """The members of a tar, without unpacking it."""
 
+import io
 import lzma
 import re
 import tarfile
@@ -38,6 +39,11 @@ class Member:
             raise _damaged(error) from error
 
 
+def at_span(span: Span) -> Member:
+    """A member that an earlier pass found. Its content is to be read through its span."""
+    return Member(span.name, span.size, io.BytesIO(), span)
+
+
 def is_compressed(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(5).startswith(_COMPRESSED)
@@ -51,7 +57,12 @@ def members(path: Path) -> Generator[Member]:
     """
     compressed, size = is_compressed(path), path.stat().st_size
     try:
-        with tarfile.open(path, "r:*" if compressed else "r:", errors="backslashreplace") as tar:
+        with (
+            path.open("rb") as raw,
+            tarfile.open(
+                None, "r:*" if compressed else "r:", raw, errors="backslashreplace"
+            ) as tar,
+        ):
             while (info := tar.next()) is not None:
                 # tarfile remembers every header, which takes too much memory in a large tar.
                 tar.members.clear()  # type: ignore[attr-defined]

@@ -1,6 +1,5 @@
 """What a reader leaves behind in a folder, and what the user can do about it."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.files.remote_path import is_folder
 
 from ..idset import IdSet
 from ..source import Source
@@ -179,7 +179,7 @@ class Coverage:
     def _unread_sidecars(self) -> "_Tally":
         """The text files beside clips that were taken, unless they say what the clip was given."""
         unread, source = _Tally(), self._source.tolerant()
-        for folder in sorted(filter(os.path.isdir, self._folders)):
+        for folder in sorted(filter(is_folder, self._folders)):
             for clip, name in Contents.of(folder).transcripts().items():
                 if without_suffix(str(folder / clip)) in self._files:
                     try:

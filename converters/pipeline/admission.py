@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.languages import as_stored, language_code
+from jaxtts_data.files.remote_path import as_path, version_of
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.record import LABELS, check_name
 
@@ -29,11 +30,11 @@ _LOSSY_EXPANSION = 8
 
 @dataclass(frozen=True)
 class Admitted:
-    """An item, about how many bytes it will store, and the sizes and times of its files."""
+    """An item, about how many bytes it will store, and the sizes and versions of its files."""
 
     item: Item
     weight: int = 0
-    stamps: tuple[int, ...] = ()
+    stamps: tuple[int | str, ...] = ()
 
 
 def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Iterator[Admitted]:
@@ -81,7 +82,7 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
         check_name(name)
     values["arrays"] = {name: path_or_array(value) for name, value in utterance.arrays.items()}
     values["fields"] = {name: _plain(value) for name, value in utterance.fields.items()}
-    values["files"] = tuple(Path(file).absolute() for file in utterance.files)
+    values["files"] = tuple(as_path(file).absolute() for file in utterance.files)
     if utterance.channels is not None:
         values["channels"] = tuple(utterance.channels)
     if isinstance(utterance.audio, bytearray | memoryview):
@@ -130,7 +131,7 @@ def _plain(value: Any) -> Any:
 
 
 def _measured(utterance: Utterance) -> Admitted:
-    stamps: list[int] = []
+    stamps: list[int | str] = []
 
     def size(path: Any, reason: str) -> int:
         try:
@@ -139,7 +140,7 @@ def _measured(utterance: Utterance) -> Admitted:
             raise RejectedError(reason, f"{path} does not exist.") from None
         if not stat.S_ISREG(status.st_mode):
             raise RejectedError(reason, f"{path} is not a file.")
-        stamps.extend((status.st_size, status.st_mtime_ns))
+        stamps.extend((status.st_size, version_of(status)))
         return int(status.st_size)
 
     def audio_weight(audio: Any) -> int:

@@ -12,10 +12,12 @@ from typing import Any
 
 from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.files.location import Location
+from jaxtts_data.files.remote_path import RemotePath
 from jaxtts_data.store.new_shard import Encoded, NewShard, write_shard
 from jaxtts_data.store.record import Codec, Record
 
-from ..utterance import Command, RejectedError, Rejection, Span, Tracks, Utterance
+from ..utterance import RejectedError, Rejection, files_of
+from .fetching import fetched_ahead
 from .records import RecordMaker
 from .tasks import MOST_ITEMS, ShardTask
 
@@ -31,7 +33,8 @@ def convert_items(task: ShardTask) -> dict[str, Any]:
 
     def records(marker: int) -> Iterator[Record]:
         nonlocal seconds
-        for position, item in enumerate(task.read_items()):
+        items = task.read_items()
+        for position, item in enumerate(fetched_ahead(items) if task.fetches else items):
             if isinstance(item, Rejection):
                 rejections.append(item)
             elif position in fatal:
@@ -108,34 +111,20 @@ def on_cluster(
     if route != task.folder.route():
         raise CorpusError(
             f"{worker} would reach {task.folder} in another way than this machine. "
-            "Give it the same STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+            "Give it the same AWS_ENDPOINT_URL, STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
         )
     if not os.access(task.items, os.R_OK) or not os.access(task.items.parent, os.W_OK):
         raise CorpusError(
             f"{worker} cannot see or write {task.items.parent}. Every worker needs it at the same "
-            "path, on a shared file system. For a gs:// destination, put JAXTTS_CACHE_DIR on one."
+            "path, on a shared file system. For a bucket, put JAXTTS_CACHE_DIR on one."
         )
     try:
-        paths = {
-            p for item in task.read_items() if isinstance(item, Utterance) for p in _files(item)
-        }
+        paths = {path for item in task.read_items() for path in files_of(item)}
     except ImportError as error:
         raise CorpusError(f"{worker} lacks a module that `prepare` needs ({error}).") from None
-    if unseen := [path for path in paths if not os.access(path, os.F_OK)]:
+    if unseen := [p for p in paths if not isinstance(p, RemotePath) and not os.access(p, os.F_OK)]:
         raise CorpusError(
             f"{worker} cannot see {min(unseen)}. Every worker needs the source at the same path, "
             "on a shared file system."
         )
     return write(task)
-
-
-def _files(utterance: Utterance) -> Iterator[Path]:
-    audio = utterance.audio
-    parts = [part for part, _ in audio.parts] if isinstance(audio, Tracks) else [audio]
-    for value in (*parts, *utterance.arrays.values(), *utterance.files):
-        if isinstance(value, Path):
-            yield value
-        elif isinstance(value, Span):
-            yield value.path
-        elif isinstance(value, Command):
-            yield value.folder

@@ -20,9 +20,10 @@ from jaxtts_data import jobs
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.files.location import Claim, Location
+from jaxtts_data.files.remote_path import RemotePath
 from jaxtts_data.store.manifest import VERSION
 
-from ..utterance import Item, Rejection, Utterance
+from ..utterance import Item, Rejection, Utterance, files_of
 from .admission import Admitted
 from .settings import Settings
 
@@ -42,6 +43,7 @@ class ShardTask:
     stem: What the names of its shards start with.
     items: The file of its pickled items, in the claim's scratch folder.
     decodes: Whether it runs a decoder or a user's function, either of which may crash.
+    fetches: Whether some of its files are in an object store.
     crashes: For each crash so far, the position of the item and the signal's name.
     """
 
@@ -50,6 +52,7 @@ class ShardTask:
     items: Path
     settings: Settings
     decodes: bool
+    fetches: bool
     crashes: tuple[tuple[int, str], ...] = ()
 
     def read_items(self) -> Iterator[Item]:
@@ -64,7 +67,7 @@ def cut_tasks(
     """Writes each task's items to disk as they arrive, and yields the task when it is full."""
     for number, group in itertools.groupby(_numbered(entries), key=lambda pair: pair[0]):
         state = hashlib.sha256(digest(VERSION, dataclasses.asdict(settings)).encode())
-        stem, count, decodes = f"{number:05d}", 0, False
+        stem, count, decodes, fetches = f"{number:05d}", 0, False, False
         items = claim.scratch / f"{stem}.items"
         with items.open("wb") as file:
             for batch in _batches(entry for _, entry in group):
@@ -74,7 +77,8 @@ def cut_tasks(
                 state.update(repr([entry.stamps for entry in batch]).encode())
                 count += len(batch)
                 decodes = decodes or any(_decodes(entry.item) for entry in batch)
-        task = ShardTask(claim.folder, stem, items, settings, decodes)
+                fetches = fetches or any(_fetches(entry.item) for entry in batch)
+        task = ShardTask(claim.folder, stem, items, settings, decodes, fetches)
         yield jobs.Task(task, count, items.stat().st_size, f"{stem}-{state.hexdigest()[:24]}")
 
 
@@ -107,6 +111,10 @@ def _decodes(item: Item) -> bool:
     if isinstance(item, Rejection):
         return False
     return item.prepare is not None or not isinstance(item.audio, np.ndarray | None)
+
+
+def _fetches(item: Item) -> bool:
+    return any(isinstance(path, RemotePath) for path in files_of(item))
 
 
 def _batches(entries: Iterable[Admitted]) -> Iterator[list[Admitted]]:

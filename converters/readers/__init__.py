@@ -24,6 +24,8 @@ writes. It raises `InputError` only if the whole source is unreadable. It has th
 - `intake.text.lines`, `intake.tables.Table` and `intake.jsons.json_entries` read every text file,
   so that encodings, separators and quotes are handled once. `intake.paths.Locator` finds files and
   makes ids. `intake.rows.EntryReader` does all the rest for lines with named cells.
+- A path may be a `files.remote_path.RemotePath`, in an object store. Use its methods and that
+  module's functions, and give a library `path.open("rb")`: `os` and `open` cannot reach it.
 - `utterance.transcribed` rejects blank text, in formats that should have text.
 - `Utterance.arrays` may name `.npy` files, and `Utterance.prepare` may load, check and align
   anything else. Both happen in a worker. `prepare` is a module's function or a `functools.partial`

@@ -11,6 +11,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.pickles import load_pickle
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.files.remote_path import as_path
 
 from ..arrays import check_size, load_arrays
 from ..utterance import RejectedError, Utterance
@@ -85,7 +86,7 @@ def prepare(codes: Codes, utterance: Utterance) -> Utterance:
 
 
 def _load(codes: Codes, utterance: Utterance) -> tuple[Array, Array, Array]:
-    values = _unpickled(Path(utterance.files[0])) if utterance.files else None
+    values = _unpickled(as_path(utterance.files[0])) if utterance.files else None
     values = values or load_arrays(utterance.arrays)
     code = numbers(values["code"], "code", 2)
     pitch, durations = (numbers(values[name], name, 1) for name in ("pitch", "durations"))

@@ -1,10 +1,11 @@
 """Hugging Face audiofolder: a metadata.csv, .jsonl or .parquet with `file_name`, for each split."""
 
 import functools
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from jaxtts_data.files.remote_path import is_folder
 
 from ..intake import lists, parquet, trees
 from ..intake.names import column_key
@@ -32,7 +33,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
         names = [*manifest.relative_to(source.folder).parts[:-1], *folder.split("/")]
         usual = next(filter(None, (split_of(Path(name)) for name in names)), "")
         inside = manifest.parent / folder
-        there = os.path.isdir(inside) and ".." not in names  # noqa: PTH112 (Path's can raise)
+        there = is_folder(inside) and ".." not in names
         return usual or (source.split_by_place(inside / manifest.name) if there else "")
 
     def rows() -> Iterator[Entry | Rejection]:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.files.remote_path import as_path
 
 from ..intake import text
 from ..source import Intake, Source, listing
@@ -58,7 +59,7 @@ class Preparer:
     t5_width: int | None
 
     def __call__(self, utterance: Utterance) -> Utterance:
-        phones, t5 = self._phones(Path(utterance.files[0])), load_t5(utterance)
+        phones, t5 = self._phones(as_path(utterance.files[0])), load_t5(utterance)
         if self.t5_width not in (None, t5.shape[1]):
             raise RejectedError(
                 "array_shape_mismatch",
@@ -91,7 +92,7 @@ class Preparer:
 
 
 def load_t5(utterance: Utterance) -> Array:
-    return numbers(load_npz(Path(utterance.files[1])), "T5 embedding", 2)
+    return numbers(load_npz(as_path(utterance.files[1])), "T5 embedding", 2)
 
 
 class Tags:

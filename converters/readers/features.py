@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import CorpusError
 
 from ..arrays import check_size
 from ..intake.paths import Locator
@@ -57,13 +58,13 @@ def sample(
 def load_npz(path: Path) -> Array:
     """The array `arr_0` of an `.npz` file, or its only one. Nothing is unpickled."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
             names = archive.namelist()
             member = archive.getinfo(names[0] if len(names) == 1 else "arr_0.npy")
             check_size(path.name, member.file_size - 4096)  # Less the header.
             with archive.open(member) as file:
                 return npy.read_array(file, allow_pickle=False)
-    except RejectedError:
+    except (RejectedError, CorpusError):  # The second is an object store's outage.
         raise
     except Exception as error:  # zipfile, zlib and NumPy's header parser raise many kinds.
         raise RejectedError(

@@ -188,7 +188,11 @@ class _Manifests:
         if root := self._source.intake.audio_root:
             below = [f for f in folders if f.is_relative_to(self._source.folder)]
             folders = [*(root / f.relative_to(self._source.folder) for f in below), root]
-        return next((folder for folder in folders if any(folder.glob("audio_[0-9]*.tar"))), None)
+        return next(filter(self._holds_tars, folders), None)
+
+    def _holds_tars(self, folder: Path) -> bool:
+        files = self._source.listing(folder).files if folder.is_dir() else []
+        return any(file.match("audio_[0-9]*.tar") for file in files)
 
     @functools.cached_property
     def _segmented(self) -> IdSet:

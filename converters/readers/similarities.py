@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.pickles import unpickle
 
 from .. import limits
@@ -89,14 +89,17 @@ def _table(folder: Path) -> dict[str, list[str]] | None:
 def _torch_load(path: Path) -> Any:
     """What `torch.save` wrote in either of its forms, if that is plain containers."""
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                name = next((n for n in archive.namelist() if n.endswith("/data.pkl")), "data.pkl")
-                with archive.open(name) as member:
-                    data = member.read(limits.ARRAY_BYTES + 1)
-        else:
-            with path.open("rb") as opened:
+        with path.open("rb") as opened:
+            if zipfile.is_zipfile(opened):
+                with zipfile.ZipFile(opened) as archive:
+                    names = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+                    with archive.open(next(names, "data.pkl")) as member:
+                        data = member.read(limits.ARRAY_BYTES + 1)
+            else:
+                opened.seek(0)
                 data = opened.read(limits.ARRAY_BYTES + 1)
+    except CorpusError:  # An object store's outage.
+        raise
     except Exception as error:  # zipfile and its decompressors raise many kinds.
         raise InputError(f"{path} cannot be read ({error}). Copy it again.") from error
     if len(data) > limits.ARRAY_BYTES:

@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxtts_data.base.errors import InputError
+from jaxtts_data.files.remote_path import RemotePath
 
 from .. import limits
 from ..arrays import check_size
@@ -28,7 +29,7 @@ from ..intake.rows import EntryReader
 from ..intake.splits import split_in_path
 from ..intake.tables import Entry
 from ..source import GENERIC, Match, Source
-from ..utterance import Item, RejectedError, Rejection
+from ..utterance import Item, RejectedError, Rejection, Span
 
 Options = Columns
 _TEXT_FIELDS = {"txt": "text", "lab": "text", "normalized": "normalized_text", "original": "text"}
@@ -57,6 +58,7 @@ class _Sidecar:
 
 class _Members(NamedTuple):
     audio_names: list[str]
+    audio_spans: list[Span]  # Of those that can be read at an offset.
     sidecars: list[_Sidecar]
     damage: RejectedError | None  # What ended the pass early, if anything did.
 
@@ -96,9 +98,9 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
 class _Shard:
     """One tar, whose members with the same key are one sample.
 
-    A sample's members may lie far apart, so the tar is read twice: first for the names and the
-    sidecars, and then for the audio. A compressed tar cannot be read at an offset, so the first
-    pass copies its sidecars to a temporary file.
+    A sample's members may lie far apart, so a first pass finds the names and the sidecars. A
+    compressed tar cannot be read at an offset, so it takes a second pass for the audio. Its
+    sidecars are copied to a temporary file, as are those that would each cost a request to a store.
     """
 
     def __init__(self, path: Path, source: Source, wanted: str | None) -> None:
@@ -106,14 +108,15 @@ class _Shard:
         self._name = source.name(path)
 
     def rows(self, seen: IdSet) -> Iterator[Entry | Rejection]:
-        compressed = tars.is_compressed(self._path)
-        with tempfile.TemporaryFile() if compressed else self._path.open("rb") as store:
-            audio, sidecars, damage = self._first_pass(store, copy=compressed)
+        copy = isinstance(self._path, RemotePath) or tars.is_compressed(self._path)
+        with tempfile.TemporaryFile() if copy else self._path.open("rb") as store:
+            audio, spans, sidecars, damage = self._first_pass(store, copy=copy)
             samples, keys = _group(audio, sidecars)
             counts = Counter(keys.values())
             earlier = {key for key in {*samples, *counts} if not seen.add(key)}
             with closing(tars.members(self._path)) as members:
-                clips = (member for member in members if is_audio_name(member.name))
+                again = (member for member in members if is_audio_name(member.name))
+                clips = map(tars.at_span, spans) if len(spans) == len(audio) else again
                 repeats = Counter[str]()
                 for member in itertools.islice(clips, len(audio) if self._wanted != NONE else 0):
                     key = keys[member.name]
@@ -133,11 +136,13 @@ class _Shard:
 
     def _first_pass(self, store: IO[bytes], *, copy: bool) -> _Members:
         audio: list[str] = []
+        spans: list[Span] = []
         sidecars: list[_Sidecar] = []
         try:
             for member in tars.members(self._path):
                 if is_audio_name(member.name):
                     audio.append(member.name)
+                    spans += [member.span] if member.span else []
                 elif member.name.rpartition(".")[2].lower() not in _SIDECAR_EXTENSIONS:
                     self._source.notes["unread_member"] += 1
                 elif copy and member.size <= limits.ARRAY_BYTES:
@@ -147,8 +152,8 @@ class _Shard:
                     offset = member.span.offset if member.span else 0
                     sidecars.append(_Sidecar(member.name, offset, member.size))
         except RejectedError as error:
-            return _Members(audio, sidecars, error)
-        return _Members(audio, sidecars, None)
+            return _Members(audio, spans, sidecars, error)
+        return _Members(audio, spans, sidecars, None)
 
     def _is_chosen(self, name: str, key: str, count: int) -> bool:
         """Whether this member is the audio to store, of the `count` that its sample has."""

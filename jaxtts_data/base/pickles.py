@@ -51,7 +51,7 @@ def load_npy(path: str | os.PathLike[str]) -> np.ndarray:
 
 def _read(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return (path if isinstance(path, Path) else Path(path)).read_bytes()  # It may be remote.
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 

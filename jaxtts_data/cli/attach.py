@@ -7,9 +7,9 @@ import typer
 
 
 def attach(
-    corpus: Annotated[Path, typer.Argument(help="The corpus's folder.")],
+    corpus: Annotated[Path, typer.Argument(help="The corpus's folder or URL.")],
     name: Annotated[str, typer.Argument(help="What to call the array, such as codes.")],
-    folder: Annotated[Path, typer.Argument(help="A folder of <id>.npy files.")],
+    folder: Annotated[Path, typer.Argument(help="A folder of <id>.npy files, or its URL.")],
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail at an array that cannot be stored.")
     ] = False,

@@ -49,7 +49,7 @@ def _model(what: str) -> Any:
 
 def _compute(
     extractor: Any,
-    corpus: Annotated[Path, typer.Argument(help="The corpus's folder, or gs://...")],
+    corpus: Annotated[Path, typer.Argument(help="The corpus's folder or URL.")],
     name: Annotated[str | None, typer.Argument(help="An extractor, or module:Class.")] = None,
     recipe: Annotated[
         str | None,

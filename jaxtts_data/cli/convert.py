@@ -65,8 +65,8 @@ def _switch(name: str, help: str) -> Any:
 
 
 def _convert(
-    src: Annotated[Path, typer.Argument(help="The corpus's folder, or its manifest.")],
-    dst: Annotated[Path | None, typer.Argument(help="The folder to write, or gs://...")] = None,
+    src: Annotated[Path, typer.Argument(help="The corpus's folder or manifest, or its URL.")],
+    dst: Annotated[Path | None, typer.Argument(help="The folder or URL to write.")] = None,
     format: Annotated[str | None, _option("By default, found from the content.", "NAME")] = None,
     sample_rate: Annotated[int | None, _option("Resample to this rate.", "HZ")] = None,
     codec: Annotated[str | None, _option("pcm16 (the default), flac or float32.", "NAME")] = None,

@@ -13,7 +13,7 @@ def _option(help: str, metavar: str) -> Any:
 
 
 def edit(
-    corpus: Annotated[Path, typer.Argument(help="The corpus's folder, or gs://...")],
+    corpus: Annotated[Path, typer.Argument(help="The corpus's folder or URL.")],
     changes: Annotated[
         Path | None,
         typer.Argument(help="A CSV, JSON Lines or Parquet file with `id` and the columns to set."),

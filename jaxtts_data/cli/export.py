@@ -7,8 +7,8 @@ import typer
 
 
 def export(
-    corpus: Annotated[Path, typer.Argument(help="The corpus's folder.")],
-    dst: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    corpus: Annotated[Path, typer.Argument(help="The corpus's folder or URL.")],
+    dst: Annotated[Path, typer.Argument(help="A new or empty folder, or its URL.")],
     audio_format: Annotated[str, typer.Option(help="wav or flac.", metavar="NAME")] = "wav",
 ) -> None:
     """Write a corpus back out as audio files and a manifest."""

@@ -14,7 +14,7 @@ def _option(help: str, metavar: str) -> Any:
 
 def segment(
     src: Annotated[Path, typer.Argument(help="A converted corpus of recordings.")],
-    dst: Annotated[Path, typer.Argument(help="The folder to write, or gs://...")],
+    dst: Annotated[Path, typer.Argument(help="The folder or URL to write.")],
     min_seconds: Annotated[float, _option("The shortest utterance.", "S")] = 1.0,
     max_seconds: Annotated[float, _option("The longest utterance.", "S")] = 20.0,
     pause_seconds: Annotated[float, _option("A pause this long ends an utterance.", "S")] = 0.7,

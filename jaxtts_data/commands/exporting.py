@@ -6,9 +6,10 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 import soundfile
@@ -23,14 +24,19 @@ from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
 from jaxtts_data.corpus.computed import computed
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.view import View
-from jaxtts_data.files.local import StrPath, replacing
-from jaxtts_data.files.locating import on_disk
+from jaxtts_data.files.disk import LOCK
+from jaxtts_data.files.local import StrPath, load, replacing
+from jaxtts_data.files.locating import locate
+from jaxtts_data.files.location import Location
 from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.store.long_records import read_sparingly
 from jaxtts_data.store.record import LABELS
 
 _FOLDERS = ("audio", "arrays", "shared")
 _TASK_RECORDS = 500
+_UPLOADS_AT_ONCE = 16
+# In an object store, a file in this folder marks an export that is under way or was stopped.
+_EXPORTING = "exporting"
 # A WAV header counts bytes in 32 bits. RF64 is the same format with room for more.
 _MOST_WAV_BYTES = 2**32 - 1024
 # No dots in folders, so that a file of one id is never the folder of another.
@@ -39,7 +45,7 @@ _SAFE_NAME = re.compile(r"([^\W_][\w#+ -]{0,59}/){0,8}[^\W_][\w#+. -]{0,59}")
 
 @dataclass(frozen=True)
 class Export:
-    path: Path
+    path: Path | Location
     records: int
 
     def __str__(self) -> str:
@@ -58,8 +64,9 @@ def export(
     Converting the result gives the same records again.
 
     Args:
-        corpus: A corpus's folder, a corpus, or a view.
-        dst: A new or empty folder. If exporting fails, it is emptied again.
+        corpus: A corpus's folder or URL, a corpus, or a view.
+        dst: A new or empty folder. If exporting fails, one on a disk is emptied again. One in an
+            object store is emptied by the next export to it.
     """
     if audio_format not in ("wav", "flac"):
         raise OptionError(f"--audio-format must be wav or flac, not {audio_format!r}.")
@@ -67,16 +74,11 @@ def export(
     if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
         raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
     _refuse_stale(corpus)
-    folder = on_disk(dst, "An export")
-    _claim(folder)
-    try:
-        _write(corpus, folder, audio_format, progress)
-    except BaseException:
-        for name in _FOLDERS:
-            shutil.rmtree(folder / name, ignore_errors=True)
-        (folder / ABOUT).unlink(missing_ok=True)
-        raise
-    return Export(folder, len(corpus))
+    folder = locate(dst)
+    path = folder.for_users()
+    with _to_a_disk(path) if isinstance(path, Path) else _to_a_store(folder) as (output, manifest):
+        _write(corpus, output, manifest, audio_format, progress)
+    return Export(path, len(corpus))
 
 
 def _refuse_stale(corpus: Corpus) -> None:
@@ -90,41 +92,82 @@ def _refuse_stale(corpus: Corpus) -> None:
             )
 
 
-def _claim(folder: Path) -> None:
+class _Output(NamedTuple):
+    """Files are made in `folder`. If there is a `store`, each is then moved to it."""
+
+    folder: Path
+    store: Location | None = None
+
+    def deliver(self, name: str) -> None:
+        if self.store is not None:
+            (self.store / name).move_in(self.folder / name)
+
+
+# Each of the next two also yields the manifest. It takes its place last, so that an export that
+# was killed is plainly unfinished.
+@contextmanager
+def _to_a_disk(folder: Path) -> Iterator[tuple[_Output, IO[str]]]:
     """Takes an empty folder by making its first file, which only one of several exports can do."""
-    taken = CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ABOUT).touch(exist_ok=False)
     except FileExistsError:
-        raise taken from None
+        raise _not_empty(folder) from None
     if any(path.name != ABOUT for path in folder.iterdir()):
         (folder / ABOUT).unlink()
-        raise taken
+        raise _not_empty(folder)
+    try:
+        with replacing(folder / MANIFEST) as path, path.open("w", encoding="utf-8") as manifest:
+            yield _Output(folder.absolute()), manifest
+    except BaseException:
+        for name in _FOLDERS:
+            shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / ABOUT).unlink(missing_ok=True)
+        raise
 
 
-def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> None:
+@contextmanager
+def _to_a_store(folder: Location) -> Iterator[tuple[_Output, IO[str]]]:
+    """Nothing can be removed in an outage, so it is the next export that tidies up."""
+    with folder.claim(_EXPORTING, [MANIFEST]) as claim:
+        found, mark = folder.list().keys() - {LOCK}, folder / _EXPORTING / ABOUT
+        if found and not (found <= {*_FOLDERS, ABOUT, _EXPORTING} and mark.exists()):
+            raise _not_empty(folder)
+        for name in _FOLDERS:
+            claim.remove(name, lambda _: True)
+        mark.write(b"")
+        with (claim.scratch / MANIFEST).open("w", encoding="utf-8") as manifest:
+            yield _Output(claim.scratch, folder), manifest
+        claim.commit(MANIFEST, load(claim.scratch / MANIFEST))
+        claim.remove(_EXPORTING, lambda _: True)
+
+
+def _not_empty(folder: Path | Location) -> CorpusError:
+    return CorpusError(f"{folder} is not empty. Export to a new or an empty folder.")
+
+
+def _write(
+    corpus: Corpus, output: _Output, manifest: IO[str], audio_format: str, progress: bool
+) -> None:
+    folder = output.folder
     taken, shared = IdSet(), {}
     for number, (name, array) in enumerate(corpus.shared.items()):
         shared[name] = _save(folder, f"shared/{_file_name(name, number, taken)}.npy", _npy(array))
     codec = {"codec": "float32"} if corpus.arrays.get("audio") == np.float32 else {}
     about = {"format": MARK, **codec, "metadata": corpus.metadata, "shared": shared}
     (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
+    for name in (ABOUT, *shared.values()):
+        output.deliver(name)
     taken = IdSet()
     arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}
     stored = sum(file.bytes for part in corpus.view.parts for file in part.folder.manifest.shards)
-    # The manifest comes last, so that an export that was killed is plainly unfinished.
-    with (
-        replacing(folder / MANIFEST) as temporary,
-        temporary.open("w", encoding="utf-8") as manifest,
-        jobs.run(
-            _tasks(corpus),
-            functools.partial(_export_records, _Target(folder.absolute(), audio_format, arrays)),
-            setup=lambda: corpus.view,
-            workers=jobs.workers_for(stored if len(corpus) > _TASK_RECORDS else 0),
-            progress="Exporting" if progress else None,
-        ) as finished,
-    ):
+    with jobs.run(
+        _tasks(corpus),
+        functools.partial(_export_records, _Target(output, audio_format, arrays)),
+        setup=lambda: corpus.view,
+        workers=jobs.workers_for(stored if len(corpus) > _TASK_RECORDS else 0),
+        progress="Exporting" if progress else None,
+    ) as finished:
         for _, lines, _ in finished:
             manifest.writelines(lines)
 
@@ -132,7 +175,7 @@ def _write(corpus: Corpus, folder: Path, audio_format: str, progress: bool) -> N
 class _Target(NamedTuple):
     """`array_folders` gives each stored array the name of its folder."""
 
-    folder: Path
+    output: _Output
     audio_format: str
     array_folders: dict[str, str]
 
@@ -148,7 +191,18 @@ def _tasks(corpus: Corpus) -> Iterator[jobs.Task[dict[int, str]]]:
 
 def _export_records(target: _Target, view: View, names: dict[int, str]) -> list[str]:
     """Writes the records' files, and returns their lines of the manifest."""
-    folder, suffix, lines = target.folder, target.audio_format, []
+
+    def deliver(line: dict[str, Any]) -> str:
+        for name in filter(None, [line.get("file_name"), *line.get("arrays", {}).values()]):
+            target.output.deliver(name)
+        return json.dumps(line, ensure_ascii=False) + "\n"
+
+    at_once = 1 if target.output.store is None else _UPLOADS_AT_ONCE
+    return list(overlapped(deliver, _made_records(target, view, names), at_once))
+
+
+def _made_records(target: _Target, view: View, names: dict[int, str]) -> Iterator[dict[str, Any]]:
+    folder, suffix = target.output.folder, target.audio_format
 
     def read(position: int) -> dict[str, Any]:
         return read_sparingly(*view.locate(position), view.cell("num_samples", position))
@@ -165,9 +219,7 @@ def _export_records(target: _Target, view: View, names: dict[int, str]) -> list[
             if key in record:
                 file = _save(folder, f"arrays/{subfolder}/{name}.npy", _npy(record.pop(key)))
                 line.setdefault("arrays", {})[key] = file
-        line |= {"fields": record} if record else {}
-        lines.append(json.dumps(line, ensure_ascii=False) + "\n")
-    return lines
+        yield line | ({"fields": record} if record else {})
 
 
 def _file_name(name: str, number: int, taken: IdSet) -> str:

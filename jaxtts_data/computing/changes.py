@@ -22,6 +22,7 @@ from jaxtts_data.converters.intake.names import ROLES, column_key, field_name
 from jaxtts_data.converters.intake.tables import Entry, Table
 from jaxtts_data.converters.source import Intake, Source
 from jaxtts_data.converters.utterance import RejectedError, Rejection
+from jaxtts_data.files.remote_path import source_path
 from jaxtts_data.store import columns
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.record import LABELS, RESERVED_NAMES, check_name
@@ -47,7 +48,7 @@ class Changes:
 
 def read_changes(table: Any, base: Folder, intake: Intake) -> Changes:
     if isinstance(table, str | os.PathLike):
-        path = Path(table).expanduser().absolute()
+        path = source_path(table)
         title, (rows, is_text) = path.name, _in_file(Source(path, intake, named=True))
     else:
         title, rows, is_text = "The table", _in_memory(table), False

@@ -66,7 +66,7 @@ def compute(
     call keeps the finished work. Open the corpus again to see the result.
 
     Args:
-        corpus: The corpus's folder, on a disk or at `gs://bucket/folder`.
+        corpus: The corpus's folder, or its `gs://` or `s3://` URL.
         workers: How many processes, each with its own copy of the model. By default one a core, or
             one in all on a GPU. With 0, this process does the work.
         scheduler: The address of a Dask scheduler, whose workers then do the work instead.

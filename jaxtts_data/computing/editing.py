@@ -52,7 +52,7 @@ def edit(
     No audio is rewritten. Either every change is made, or none is.
 
     Args:
-        corpus: The corpus's folder, on a disk or at `gs://bucket/folder`.
+        corpus: The corpus's folder, or its `gs://` or `s3://` URL.
         changes: A table with a column `id`: the path of a CSV, JSON Lines or Parquet file, a
             pyarrow or pandas table, a dict of columns or a list of dicts. A null, or an empty cell
             of a CSV, changes nothing. Elsewhere, "" empties a label and removes a field.

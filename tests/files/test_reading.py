@@ -173,12 +173,6 @@ def test_mistakes_say_what_to_do(url, speech_folder):
             jd.Corpus(path)
     with pytest.raises(jd.OptionError, match="cache_bytes is for"):
         jd.Corpus(speech_folder, cache_bytes=1)
-    with pytest.raises(jd.OptionError, match="must be on a disk"):
-        jd.converters.convert(f"gs://{BUCKET}/wavs", f"gs://{BUCKET}/other")
-    with pytest.raises(jd.OptionError, match="must be on a disk"):
-        jd.converters.export(url, f"gs://{BUCKET}/other")
-    with pytest.raises(jd.OptionError, match="must be on a disk"):
-        jd.converters.attach(url, "pitch", {})
 
 
 def test_a_corpus_in_a_bucket_is_a_source(url):
