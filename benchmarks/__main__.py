@@ -24,6 +24,7 @@ _BENCHMARKS = (
     "crops",
     "storage",
     "cold",
+    "object_store",
     "conversion",
     "computing",
     "scale",

@@ -3,12 +3,11 @@
 Every peer gets batches of clips of about one length, so that it pads no more than we do.
 """
 
-import collections
 import functools
 import itertools
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +15,18 @@ import lhotse
 import numpy as np
 import soundfile
 import spdl.io
-import torch
 from spdl.pipeline import PipelineBuilder
 
 import jaxtts_data as jd
 
 from .data import Data
 from .harness import BATCH, Scoreboard, Stream, ours, race
-from .streams import by_workers
+from .streams import bucketed, by_workers, padded_samples, streamed
 
 os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
 import litdata
 from litdata.streaming import Cache
-
-_SCALE = np.float32(1 / 32768)
-_BUCKETS = 8
 
 
 def run(data: Data, board: Scoreboard) -> None:
@@ -51,28 +46,6 @@ def run(data: Data, board: Scoreboard) -> None:
         board.at_least(f"Audio as {dtype}: times the fastest peer", ratio, target)
 
 
-def _padded(dtype: str, clips: list[Any]) -> Any:
-    """One copy of each clip, into memory that is not cleared first."""
-    batch = np.empty((len(clips), max(map(len, clips))), dtype)
-    for row, clip in zip(batch, clips, strict=True):
-        if dtype == "float32":
-            np.multiply(clip, _SCALE, out=row[: len(clip)])
-        else:
-            row[: len(clip)] = clip
-        row[len(clip) :] = 0
-    return batch
-
-
-def _bucketed(items: Iterable[Any], length: Callable[[Any], int]) -> Iterator[list[Any]]:
-    """Batches from a stream, each from one of eight ranges of length."""
-    waiting = collections.defaultdict(list)
-    for item in items:
-        bucket = length(item) * _BUCKETS // 224_000
-        waiting[bucket].append(item)
-        if len(waiting[bucket]) == BATCH:
-            yield waiting.pop(bucket)
-
-
 def spdl_streams(data: Data, dtype: str) -> dict[str, Stream]:
     """Threads that each make whole batches from the wavs, which is quicker than a task a clip."""
     paths = [path for path, _ in data.listing()]
@@ -80,11 +53,11 @@ def spdl_streams(data: Data, dtype: str) -> dict[str, Stream]:
 
     def load(batch: list[str]) -> Any:
         clips = [np.asarray(spdl.io.load_wav(Path(path).read_bytes()))[:, 0] for path in batch]
-        return _padded(dtype, clips)
+        return padded_samples(dtype, clips)
 
     def stream(threads: int) -> Iterator[int]:
         passes = (random.sample(paths, len(paths)) for _ in itertools.count())
-        source = _bucketed(itertools.chain.from_iterable(passes), samples.get)
+        source = bucketed(itertools.chain.from_iterable(passes), samples.get)
         builder = PipelineBuilder().add_source(source).pipe(load, concurrency=threads)
         pipeline = builder.add_sink(2).build(num_threads=threads)
         with pipeline.auto_stop():
@@ -99,19 +72,6 @@ def _write_shar(folder: Path, data: Data) -> None:
     cuts.to_shar(folder, fields={"recording": "wav"}, shard_size=250)
 
 
-class _Batches(torch.utils.data.IterableDataset):
-    def __init__(self, clips: Callable[[], Iterable[Any]], dtype: str) -> None:
-        self.clips, self.dtype = clips, dtype
-
-    def __iter__(self) -> Iterator[Any]:
-        endless = itertools.chain.from_iterable(self.clips() for _ in itertools.count())
-        return (_padded(self.dtype, clips) for clips in _bucketed(endless, len))
-
-
-def _in_workers(dataset: _Batches, workers: int) -> Iterator[int]:
-    return map(len, torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=workers))
-
-
 def _shar(folder: Path, dtype: str, workers: int) -> Iterator[int]:
     """The tars in order. Their wavs are parsed by SPDL, which is quicker than `load_audio`."""
 
@@ -120,7 +80,7 @@ def _shar(folder: Path, dtype: str, workers: int) -> Iterator[int]:
         for cut in cuts:
             yield np.asarray(spdl.io.load_wav(cut.recording.sources[0].source))[:, 0]
 
-    return _in_workers(_Batches(clips, dtype), workers)
+    return streamed(clips, dtype, workers)
 
 
 def _write_litdata(folder: Path, data: Data) -> None:
@@ -138,4 +98,4 @@ def _litdata(folder: Path, dtype: str, workers: int) -> Iterator[int]:
         dataset = litdata.StreamingDataset(str(folder), shuffle=True, seed=random.getrandbits(16))
         return (np.frombuffer(item, np.int16) for item in dataset)
 
-    return _in_workers(_Batches(clips, dtype), workers)
+    return streamed(clips, dtype, workers)

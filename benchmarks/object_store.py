@@ -1,0 +1,146 @@
+"""Loading from SeaweedFS on this machine, with 30 ms added to each request.
+
+The server and the link share the cores with the loader, so bare requests show what is left of them.
+"""
+
+import functools
+import http.client
+import itertools
+import os
+import random
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import botocore.session
+import numpy as np
+import webdataset
+
+import jaxtts_data as jd
+from jaxtts_data.files.overlap import overlapped
+from tests.real.stores.seaweed import BUCKET, seaweed
+
+from .data import Data
+from .harness import BATCH, Scoreboard, Stream, ours, race
+from .slow_link import Link, Traffic, slow_link
+from .streams import streamed
+
+_DELAY_SECONDS = 0.03
+_CLIPS_IN_A_TAR = 250
+_WAV_HEADER = 44
+_CORPUS = f"s3://{BUCKET}/corpus"
+_LIMIT = "Bare requests for a clip's bytes"
+
+
+def run(data: Data, board: Scoreboard) -> None:
+    folders = {"corpus": data.corpus(), "tars": data.made("tars", lambda f: _write_tars(f, data))}
+    with (
+        tempfile.TemporaryDirectory(dir=data.scratch) as scratch,
+        seaweed(Path(scratch, "server")) as server,
+        slow_link(server.port, _DELAY_SECONDS) as link,
+        mock.patch.dict(os.environ, server.environment, AWS_ENDPOINT_URL=link.endpoint),
+        mock.patch.dict(os.environ, JAXTTS_CACHE_DIR=f"{scratch}/cache", no_proxy="127.0.0.1"),
+    ):
+        for name, folder in folders.items():
+            server.put_folder(folder, f"s3://{BUCKET}/{name}")
+        tars = _signed_urls(sorted(folders["tars"].iterdir()), "tars", link)
+        _price(data, board, link, list(tars))
+        _race(data, board, link, tars)
+
+
+def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
+    def epoch(corpus: jd.Corpus, recipe: Any) -> Traffic:
+        for _ in jd.loader(jd.Batches(corpus, recipe, batch_size=BATCH, epochs=1)):
+            pass
+        for thread in threading.enumerate():
+            if thread.name == "jaxtts-cache":
+                thread.join()
+        return link.take_traffic()
+
+    corpus, audio = jd.Corpus(_CORPUS), jd.recipes.TextToSpeech()
+    epochs = {
+        "Audio alone, with the index and the tables": epoch(corpus, audio),
+        "Audio alone, later": (later := epoch(corpus, audio)),
+        "XTTS, later": epoch(corpus, data.xtts()),
+        "With the cache, the first": epoch(cached := _with_cache(), audio),
+        "With the cache, the second": epoch(cached, audio),
+        "With the cache, the third": epoch(cached, audio),
+    }
+    assert sum(1 for _ in _clips(tars)) == len(corpus)
+    epochs["WebDataset, each"] = link.take_traffic()
+    stored = sum(file.stat().st_size for file in data.corpus().rglob("*.*"))
+    print(f"\n### An epoch of {len(corpus):,} clips, stored in {stored / 1e6:,.0f} MB\n")
+    print("| Epoch | Requests | MB |\n|---|---|---|")
+    for name, traffic in epochs.items():
+        print(f"| {name} | {traffic.requests:,} | {traffic.bytes / 1e6:,.0f} |")
+    print()
+    board.at_most("Object store: requests a record", later.requests / len(corpus), 1)
+
+
+def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> None:
+    def our(corpus: jd.Corpus) -> dict[str, Stream]:
+        return ours(jd.Batches(corpus, jd.recipes.TextToSpeech(), batch_size=BATCH))
+
+    clips, clip_bytes = functools.partial(_clips, list(tars)), sum(tars.values()) // data.clips
+    contenders = {
+        "jaxtts_data": our(jd.Corpus(_CORPUS)),
+        "jaxtts_data, with a full cache": our(_with_cache()),
+        "WebDataset": {
+            f"{workers} workers": functools.partial(streamed, clips, "float32", workers)
+            for workers in (0, 2, 4)
+        },
+        _LIMIT: {
+            f"{threads} threads": functools.partial(_bare, link, tars, clip_bytes, threads)
+            for threads in (64, 128)
+        },
+    }
+    rates = race(contenders, data.rounds, 3 * data.seconds)
+    board.rates("From an object store, with 30 ms added to each request", rates)
+    rate, goal = rates["jaxtts_data"].median, min(1000, rates[_LIMIT].median)
+    board.at_least("Object store: clips a second", rate, round(goal))
+    board.note("Object store: times WebDataset", rate / rates["WebDataset"].median)
+
+
+def _with_cache() -> jd.Corpus:
+    return jd.Corpus(_CORPUS, cache_bytes=10**12)
+
+
+def _write_tars(folder: Path, data: Data) -> None:
+    with webdataset.ShardWriter(f"{folder}/%03d.tar", _CLIPS_IN_A_TAR, verbose=0) as writer:
+        for path, text in data.listing():
+            writer.write({"__key__": Path(path).stem, "wav": Path(path).read_bytes(), "txt": text})
+
+
+def _signed_urls(files: list[Path], folder: str, link: Link) -> dict[str, int]:
+    """The files' sizes, by URLs that need no client. Signing them takes no request."""
+    signer = botocore.session.Session().create_client("s3", endpoint_url=link.endpoint)
+    sign = functools.partial(signer.generate_presigned_url, "get_object")
+    return {sign({"Bucket": BUCKET, "Key": f"{folder}/{f.name}"}): f.stat().st_size for f in files}
+
+
+def _clips(tars: list[str]) -> Iterator[Any]:
+    """Each tar in order, through curl. The samples are taken without parsing their wav."""
+    for sample in webdataset.WebDataset(tars, shardshuffle=len(tars), empty_check=False):
+        yield np.frombuffer(sample["wav"], np.int16, offset=_WAV_HEADER)
+
+
+def _bare(link: Link, files: dict[str, int], size: int, threads: int) -> Iterator[int]:
+    """Ranges at random places, which are neither signed again, nor checked, nor padded."""
+    own, choices = threading.local(), list(files.items())
+
+    def fetch(_: int) -> None:
+        if not hasattr(own, "connection"):
+            own.connection = http.client.HTTPConnection("127.0.0.1", link.port)
+        url, whole = random.choice(choices)
+        start, target = random.randrange(whole - size), urlsplit(url)
+        headers = {"Range": f"bytes={start}-{start + size - 1}"}
+        own.connection.request("GET", f"{target.path}?{target.query}", headers=headers)
+        assert len(own.connection.getresponse().read()) == size
+
+    answers = overlapped(fetch, itertools.count(), threads)
+    while True:
+        yield len(list(itertools.islice(answers, BATCH)))
