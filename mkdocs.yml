@@ -8,6 +8,15 @@ exclude_docs: |
 
 nav:
   - Home: README.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guides/xtts.md
+      - guides/vocoder.md
+      - guides/cleaning.md
+      - guides/pod.md
+      - guides/moving.md
+  - troubleshooting.md
+  - glossary.md
   - Making a corpus:
       - converting.md
       - sources.md

@@ -1,4 +1,8 @@
-"""Runs every ```python and ```console block of the manual, in order, one script a page."""
+"""Runs every ```python and ```console block of the manual, in order, one script a page.
+
+A Python block whose first line is `# NAME.py` is saved under that name, for a console to run. What
+a console shows below a command must be what the command prints, with `...` for any text.
+"""
 
 import os
 import re
@@ -24,6 +28,9 @@ from .text.vocabularies import write_vocabulary
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+# These pages promise to need no file of the reader's.
+FROM_NOTHING = [ROOT / "README.md", ROOT / "docs/tutorial.md"]
 
 
 def name(page):
@@ -38,6 +45,7 @@ def files(tmp_path_factory):
     jd.converters.convert(
         folder / "LJSpeech-1.1", folder / "data/ljspeech", language="en", workers=0
     )
+    (folder / "recordings").symlink_to("LJSpeech-1.1")
     write_vocabulary(folder / "vocab.json")
     write_vocabulary(folder / "dlas_tokenizer.json", added=["[SPACE]"])
     layouts.amphion(folder / "processed", 40, dataset="libritts", zero_pitch=0.2)
@@ -48,54 +56,59 @@ def files(tmp_path_factory):
 
 
 def script(page):
-    """The page as a program, in which each line of a console is a call of `shell`."""
+    """The page as a program, in which each command of a console is a call of `shell`."""
     parts = []
     for kind, block in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if kind == "python":
-            parts.append(block)
+        if kind == "console":
+            parts += [f"shell({line!r}, {shown!r})" for line, shown in COMMAND.findall(block)]
+        elif file := re.match(r"# (\w+\.py)\n", block):
+            parts.append(f"__import__('pathlib').Path({file[1]!r}).write_text({block!r})")
         else:
-            lines = re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.MULTILINE)
-            parts += [f"shell({line!r})" for line in lines]
+            parts.append(block)
     return "\n".join(parts)
 
 
-def shell(line):
+def shell(line, shown):
     """Runs our own command in this process, unless the line needs a real shell."""
     program, *arguments = shlex.split(line.replace("\\\n", ""), comments=True)
     if program == "jaxtts-data" and not re.search(r"[|&;<>$*~`]", line):
         result = command(*arguments)
-        assert result.returncode == 0, result.stderr
-        sys.stderr.write(result.stderr)
     else:
-        subprocess.run(line, shell=True, check=True)
+        result = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    sys.stderr.write(result.stderr)
+    for expected in shown.splitlines():
+        pattern = ".*".join(map(re.escape, expected.split("...")))
+        printed = result.stdout + "\n" + result.stderr
+        assert re.search(f"^{pattern}$", printed, re.MULTILINE), f"No {expected!r} in:\n{printed}"
 
 
-@pytest.fixture
-def own_files(files, tmp_path, monkeypatch):
-    """Works in a copy of `files`, with the installed command on the path."""
-    monkeypatch.chdir(shutil.copytree(files, tmp_path / "page"))
+@pytest.fixture(autouse=True)
+def installed_command(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
-def save(program):
+def test_the_readme_runs_without_warnings_in_a_new_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(script(PAGES[0]), encoding="utf-8")
+    result = python("page.py")
+    assert result.returncode == 0, result.stderr
+    assert "Warning" not in result.stderr
+    assert result.stdout.count("Compiling for") == 3
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if script(page)], ids=name)
+def test_the_examples_run_without_warnings(page, files, tmp_path, monkeypatch, capfd):
+    program = script(page)
+    if "lhotse" in re.findall(r"^from (\w+)", program, re.MULTILINE):
+        pytest.importorskip("lhotse")
+    monkeypatch.chdir(tmp_path)
+    if page not in FROM_NOTHING:
+        shutil.copytree(files, tmp_path, symlinks=True, dirs_exist_ok=True)
     if "convert LJSpeech-1.1 data/ljspeech" in program:
         shutil.rmtree("data")
     Path("page.py").write_text(program, encoding="utf-8")
-    return "page.py"
-
-
-@pytest.mark.usefixtures("own_files")
-def test_the_readme_runs_without_warnings_in_a_new_process():
-    real_shell = "import subprocess\nshell = lambda s: subprocess.run(s, shell=True, check=True)\n"
-    result = python(save(real_shell + script(PAGES[0])))
-    assert result.returncode == 0, result.stderr
-    assert "Warning" not in result.stderr
-
-
-@pytest.mark.usefixtures("own_files")
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if script(page)], ids=name)
-def test_the_examples_run_without_warnings(page, capfd):
-    runpy.run_path(save(script(page)), {"shell": shell}, "__main__")
+    runpy.run_path("page.py", {"shell": shell}, "__main__")
     assert "Warning" not in capfd.readouterr().err  # In this process, a warning is an error.
 
 

@@ -1,4 +1,4 @@
-"""Runs the Coqui code of docs/torch.md, as it stands there, with Coqui's own trainer."""
+"""Runs the Coqui code of the manual, as it stands there, with Coqui's own trainer."""
 
 import copy
 import re
@@ -20,12 +20,13 @@ from .coqui import wavegrad_config, xtts_config
 # Coqui and what it imports warn of much that is not ours to mend.
 pytestmark = pytest.mark.filterwarnings("ignore", "error:::jaxtts_data")
 
-PAGE = Path(__file__).parents[3] / "docs/torch.md"
+PAGES = [Path(__file__).parents[3] / "docs" / name for name in ("guides/xtts.md", "torch.md")]
 MODELS = {"GPTTrainer": xtts_config, "Wavegrad": wavegrad_config}
 
 
 def block_with(words):
-    blocks = re.findall(r"^```py\n(.*?)^```$", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    blocks = re.findall(r"^```py\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
     (block,) = [block for block in blocks if words in block]
     return block
 
@@ -50,7 +51,7 @@ def run_page(folder, model, *arguments):
 @pytest.fixture(scope="module", params=MODELS)
 def fitted(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    write(folder / "data/ljspeech", [clip(n, 1 + n / 1000) for n in range(8)])
+    write(folder / "data/xtts", [clip(n, 1 + n / 1000) for n in range(8)])
     yield folder, request.param, *run_page(folder, request.param)
     # Even a tiny XTTS has a checkpoint of over 100 MB.
     shutil.rmtree(folder)
