@@ -14,7 +14,8 @@ PUBLIC = {
     "extractors": "Alignment Caption Codes Extraction Extractor Failure Phones Pitch Quality Tags "
     "Transcript",
     "features": "CoquiAudio Mel",
-    "recipes": "AllRows Axis CapSpeech Conjoined Field NaturalSpeech2 Recipe Row Rows Rule Spans "
+    "recipes": "AllRows Axis CapSpeech CodecLM Conjoined Field NaturalSpeech2 "
+    "Recipe Row Rows Rule Spans "
     "Spec TextToSpeech TorchForm Vocoder WaveGrad XTTS batch_by_size",
     "text": "CharacterTokenizer DLASTokenizer Tokenizer Tokens UnsupportedTextError XTTSTokenizer",
     "torch": "Loader loader",

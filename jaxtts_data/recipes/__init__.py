@@ -1,6 +1,7 @@
 """The recipes, and the pieces to write your own with."""
 
 from jaxtts_data.recipes.capspeech import CapSpeech
+from jaxtts_data.recipes.codec_lm import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.dynamic import batch_by_size
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
@@ -19,6 +20,7 @@ __all__ = [
     "AllRows",
     "Axis",
     "CapSpeech",
+    "CodecLM",
     "Conjoined",
     "Field",
     "NaturalSpeech2",

@@ -110,7 +110,11 @@ class Canvas:
     def write_filler_values(self, row: int) -> None:
         """Gives a row that is written already the values that its fields want in filler."""
         for column in self._columns:
-            if column.field.filler is not None:
+            if column.field.filler is None:
+                continue
+            if column.shape and not (column.field.lengths or column.field.mask):
+                self._arrays[column.key][row] = column.field.filler
+            else:
                 self._writer(column)(row, column.field.filler)
 
     def _writer(self, column: _Column) -> Callable[[int, Any], None]:

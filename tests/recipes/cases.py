@@ -110,12 +110,33 @@ def text_to_speech_case(folder):
     return Case(converted(folder / "source", folder), recipe)
 
 
+def codec_lm_case(folder):
+    """Codes without audio. One record has none, and one id is taken."""
+    rng = np.random.default_rng(2)
+    utterances = [
+        jd.converters.Utterance(
+            f"c{n % (ROWS - 1)}",
+            text=sentence(n),
+            speaker=f"voice-{n % 3}",
+            arrays={"code": rng.integers(1024, size=(3, int(75 * s)), dtype=np.int16)} if n else {},
+            fields={"description": "a calm voice, " * (1 + n % 3)},
+        )
+        for n, s in enumerate(SECONDS)
+    ]
+    jd.converters.write(utterances, folder / "corpus", workers=0)
+    recipe = jd.recipes.CodecLM(
+        tokenizer=CHARACTERS, layout="delayed", prompt="speaker", frame_rate=75
+    )
+    return Case(jd.Corpus(folder / "corpus"), recipe)
+
+
 CASES = {
     "XTTS": xtts_case,
     "NaturalSpeech2": naturalspeech2_case,
     "WaveGrad": wavegrad_case,
     "Vocoder": vocoder_case,
     "CapSpeech": capspeech_case,
+    "CodecLM": codec_lm_case,
     "Conjoined": conjoined_case,
     "TextToSpeech": text_to_speech_case,
 }

@@ -1,0 +1,458 @@
+"""Language models over codec tokens, such as Orpheus, Fish Speech, Parler-TTS and CosyVoice 2."""
+
+import itertools
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import check_types, one_of, positive
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.files.saved import saved_digest
+from jaxtts_data.recipes import arrays
+from jaxtts_data.recipes.codec_layouts import FrameLayout, Layout, Marks, OneTokenLayout, Turn
+from jaxtts_data.recipes.codec_prompts import PromptsOfOneLength
+from jaxtts_data.recipes.codec_vocabulary import FreeIds, as_ids, size_of
+from jaxtts_data.spec import rules
+from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
+from jaxtts_data.spec.contract import Axis, Rule, Spec
+from jaxtts_data.spec.field import Field
+from jaxtts_data.spec.torch_form import TorchForm
+from jaxtts_data.text.adapter import NO_IDS, Adapter, check_tokenizer
+from jaxtts_data.text.cache import Tokens
+from jaxtts_data.text.protocol import AnyTokenizer
+from jaxtts_data.transforms.canvas import length_mask
+
+Ids = Sequence[int] | int
+
+_ONE_TOKEN, _FRAMES = ("flat", "interleaved"), ("stacked", "delayed")
+# The options that only some layouts have.
+_LAYOUTS_OF = {
+    "delays": ("delayed",),
+    "interleave": ("interleaved",),
+    **dict.fromkeys(("code_offset", "pad_token"), _ONE_TOKEN),
+    **dict.fromkeys(("frame_token", "code_start", "code_end", "code_pad"), _FRAMES),
+}
+_IGNORED_LABEL = -100
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodecLM:
+    """A text and its codec tokens as one sequence, with a mask of what is to be predicted.
+
+    A batch of B rows holds `speaker_id` and `language_id`, (B,) int32, and:
+
+        tokens     (B, tokens) int32, or (B, tokens, 1 + codebooks) if stacked or delayed
+        loss_mask  bool, of the same shape
+        tokens_lengths  (B,) int32
+
+    `loss_mask[t]` says that `tokens[t]` is predicted from those before it. It is False at an
+    example's first position, so a shifted loss never crosses from one packed example to the next.
+
+    Attributes:
+        tokenizer: Ours, Hugging Face's or your own. Without one the sequence has no text.
+        layout: "flat" is the text, and then each frame's codes in turn. "interleaved" takes turns
+            between text and frames. In "stacked" a position holds a token and a whole frame, and
+            in "delayed" each codebook is some positions late.
+        array: The stored codes, of shape (codebooks, frames) or (frames,).
+        codebooks: How many to use, from the first. By default, all that are stored.
+        codebook_size: How many codes a codebook has.
+        delays: How late each codebook is. By default, codebook k is k positions late.
+        interleave: The text tokens and the frames of a block. By default 5 and 15.
+        prompt: "speaker" puts another clip of the speaker first, with its text, and adds
+            `prompt_lengths`. "start" takes up to half of the clip's own frames out of the loss.
+        max_prompt_frames: The longest prompt of either kind.
+        prompt_choices: How many clips a record draws its prompt from. Fewer leave less padding.
+        description: A column with a second text, which gives `description`, (B, description)
+            int32, and `description_lengths`.
+        description_tokenizer: By default, `tokenizer`.
+        text_loss: Whether the text and the tokens around it are predicted too.
+        text_vocab_size: How many ids the tokenizer has, if it does not say. Special tokens and
+            codes that are not given ids get those that follow.
+        text_offset: Is added to the text's ids.
+        before_text, before_speech, after_speech: Special tokens, each one id or several.
+        code_offset: If flat or interleaved, the id of the first codebook's code 0, which the
+            other codebooks follow. Or one such id for each codebook.
+        pad_token: If flat or interleaved, what padding holds. By default 0, as in the others.
+        frame_token: If stacked or delayed, the token beside each frame.
+        code_start, code_end, code_pad: If stacked or delayed, what a codebook holds before its
+            codes, right after them, and elsewhere. By default, `codebook_size` plus 2, 0 and 1.
+        max_tokens: Longer examples are excluded.
+        frame_rate: Frames a second, for shares in seconds, if the corpus does not say.
+        token_multiple: Buckets' widths are multiples of this.
+        train: With False, a record always gets the same prompt.
+    """
+
+    tokenizer: AnyTokenizer | None = None
+    layout: Literal["flat", "stacked", "delayed", "interleaved"] = "flat"
+    array: str = "code"
+    codebooks: int | None = None
+    codebook_size: int = 1024
+    delays: Sequence[int] | None = None
+    interleave: Sequence[int] | None = None
+    prompt: Literal["speaker", "start"] | None = None
+    max_prompt_frames: int | None = None
+    prompt_choices: int = 4
+    description: str | None = None
+    description_tokenizer: AnyTokenizer | None = None
+    text_loss: bool = False
+    text_vocab_size: int | None = None
+    text_offset: int = 0
+    before_text: Ids = ()
+    before_speech: Ids | None = None
+    after_speech: Ids | None = None
+    code_offset: Ids | None = None
+    pad_token: int | None = None
+    frame_token: int | None = None
+    code_start: int | None = None
+    code_end: int | None = None
+    code_pad: int | None = None
+    max_tokens: int | None = None
+    frame_rate: float | None = None
+    token_multiple: int = 8
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        one_of("layout", self.layout, (*_ONE_TOKEN, *_FRAMES))
+        one_of("prompt", self.prompt, (None, "speaker", "start"))
+        for name in ("before_text", "before_speech", "after_speech", "delays", "interleave"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, as_ids(name, value, int(name == "interleave")))
+                if name != "before_text" and not getattr(self, name):
+                    raise OptionError(f"{name} is empty. Give it a number, or leave it out.")
+        if self.code_offset is not None:
+            object.__setattr__(self, "code_offset", as_ids("code_offset", self.code_offset))
+        check_types(self, may_be_zero=("text_offset", *_LAYOUTS_OF))
+        for tokenizer in (self.tokenizer, self.description_tokenizer):
+            if tokenizer is not None:
+                check_tokenizer(tokenizer)
+        if self.frame_rate is not None:
+            positive("frame_rate", self.frame_rate)
+        self._check_combination()
+        self._layout(None)
+
+    def _check_combination(self) -> None:
+        for name, layouts in _LAYOUTS_OF.items():
+            if getattr(self, name) is not None and self.layout not in layouts:
+                raise OptionError(
+                    f"{name} is for the layout {' or '.join(map(repr, layouts))}, not "
+                    f"{self.layout!r}. Leave it out, or change the layout."
+                )
+        if self.interleave is not None and len(self.interleave) != 2:
+            raise OptionError(f"interleave must be (text tokens, frames), not {self.interleave}.")
+        if self.layout == "interleaved" and self.tokenizer is None:
+            raise OptionError('layout="interleaved" needs a text to interleave. Pass a tokenizer.')
+        if self.max_prompt_frames and not self.prompt:
+            raise OptionError('max_prompt_frames needs prompt="speaker" or prompt="start".')
+        if self.description is None and self.description_tokenizer is not None:
+            raise OptionError("description_tokenizer needs description, the name of a column.")
+        if self.description is not None and self._describer is None:
+            raise OptionError("description needs a tokenizer. Pass description_tokenizer.")
+
+    @property
+    def vocab_size(self) -> int:
+        """How many ids a model needs for `tokens`, or if stacked or delayed for its column 0."""
+        layout = self._layout(self._codebooks("vocab_size") if self.layout in _ONE_TOKEN else None)
+        if self._free.first is None:
+            raise OptionError(
+                "The tokenizer does not say how many ids it has. Pass text_vocab_size."
+            )
+        if isinstance(layout, FrameLayout):
+            last = layout.frame_token
+        else:
+            last = max(layout.offsets.max() + self.codebook_size - 1, self.pad_token or 0)
+        return max(self._free.first, int(last) + 1, int(layout.marks.all().max()) + 1)
+
+    @property
+    def code_vocab_size(self) -> int:
+        """How many ids a model needs for each codebook's column, if stacked or delayed."""
+        if self.layout in _ONE_TOKEN:
+            raise OptionError(f"The layout {self.layout!r} has one vocabulary. Use vocab_size.")
+        return max(self.codebook_size - 1, *self._code_marks.values()) + 1
+
+    def to_tokens(self, text: str, codes: ArrayLike | None = None, language: str = "") -> Array:
+        """A text and its codes as they are in a batch. Without codes, what a model goes on from.
+
+        For a prompt from the same speaker, join the two: the prompt's with codes, then the text's.
+        """
+        ids = NO_IDS if self.tokenizer is None else Adapter(self.tokenizer).encode(text, language)
+        if codes is None:
+            layout = self._layout(self._codebooks("to_tokens") if self.layout in _FRAMES else None)
+            return layout.start(*self._checked_texts([ids], layout))
+        given = np.atleast_2d(codes)
+        if given.ndim != 2 or given.dtype.kind not in "iu" or len(given) < (self.codebooks or 1):
+            raise InputError(
+                f"codes must be integers of shape ({self.codebooks or 'codebooks'}, frames), not "
+                f"{given.dtype} of shape {given.shape}."
+            )
+        layout = self._layout(codebooks := self.codebooks or len(given))
+        (text_ids,) = self._checked_texts([ids], layout)
+        return np.array(layout.turn(text_ids, *self._checked_codes([given], codebooks)).tokens)
+
+    def to_codes(self, tokens: ArrayLike) -> Array:
+        """The codes in one example's tokens, as int32 of shape (codebooks, frames).
+
+        The tokens may start with the text, or after it. They are read up to the end of the first
+        speech, so leave out a prompt's. A last frame that lacks some of its codes is dropped.
+        """
+        given = np.asarray(tokens)
+        if given.size and given.dtype.kind not in "iu":
+            raise InputError(f"tokens must be integers, not {given.dtype}. Sample them first.")
+        if self.layout in _FRAMES and given.ndim != 2:
+            raise InputError(
+                f"Pass one example's tokens, of shape (n, 1 + codebooks), not {given.shape}."
+            )
+        in_columns = max(given.shape[1] - 1, 1) if self.layout in _FRAMES else None
+        return self._layout(self._codebooks("to_codes", in_columns)).codes(given.astype(np.int64))
+
+    def spec(self, corpus: Corpus) -> Spec:
+        codebooks, odd = self._stored_codebooks(corpus)
+        layout, frames = self._layout(codebooks), corpus.lengths(self.array)
+        text = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
+        text_tokens = np.zeros_like(frames) if text is None else text.lengths
+        exclude = [odd, Rule("no_frames", frames == 0, f"whose {self.array!r} is empty")]
+        exclude += [] if text is None else rules.text_rules(text)
+        count, lengths = [], layout.lengths(text_tokens, frames)
+        if isinstance(layout, OneTokenLayout) and layout.ratio:
+            why = "laid out flat, since they have too few frames for their text"
+            fast = np.asarray(layout.is_too_fast(text_tokens, frames))
+            count.append(Rule("not_interleaved", fast, why, "Change interleave."))
+
+        prompts, typical = None, None
+        if self.prompt == "speaker":
+            usable = rules.eligible(corpus, [self.array], exclude)
+            usable &= frames <= (self.max_prompt_frames or np.inf)
+            prompts = PromptsOfOneLength(corpus, usable, lengths, self.prompt_choices)
+            lengths, typical = lengths + prompts.longest, lengths + prompts.typical
+            why = "with no other clip of their speaker to take as a prompt"
+            count.append(Rule("no_prompt", prompts.longest == 0, why))
+        if self.max_tokens is not None:
+            why = f"with more than max_tokens={self.max_tokens} tokens"
+            exclude.append(
+                Rule("too_many_tokens", lengths > self.max_tokens, why, "Raise max_tokens.")
+            )
+        ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
+
+        def turns(positions: Array, records: Sequence[Any], given: Sequence[int]) -> list[Turn]:
+            texts = [NO_IDS] * len(records) if text is None else text.take(positions)
+            codes = self._checked_codes([record[self.array] for record in records], codebooks)
+            return list(map(layout.turn, self._checked_texts(texts, layout), codes, given))
+
+        @AllRows
+        def example(rows: Rows) -> Columns:
+            columns: Columns = {key: values[rows.positions] for key, values in ids.items()}
+            made = turns(rows.positions, rows.arrays(), self._given_frames(rows, frames))
+            if prompts:
+                others = prompts.draw(rows)
+                records = rows.other_arrays(others)
+                columns["prompt_lengths"] = taken = np.zeros(len(made), np.int32)
+                if found := [row for row, record in enumerate(records) if record is not None]:
+                    before = turns(others[found], [records[n] for n in found], [0] * len(found))
+                    for row, prompt in zip(found, before, strict=True):
+                        made[row], taken[row] = made[row].after(prompt), len(prompt.tokens)
+            columns["tokens"], columns["loss_mask"] = map(list, zip(*made, strict=True))
+            return columns
+
+        shape = ("tokens",) if self.layout in _ONE_TOKEN else ("tokens", 1 + codebooks)
+        scalars = [*ids, *(["prompt_lengths"] if prompts else [])]
+        return Spec(
+            axes={"tokens": Axis(lengths, self.token_multiple, typical=typical)},
+            example=example,
+            fields={
+                "tokens": Field(shape, "int32", pad=self.pad_token or 0, lengths="tokens_lengths"),
+                "loss_mask": Field(shape, "bool", filler=False),
+                **dict.fromkeys(scalars, Field((), "int32")),
+            },
+            arrays=[self.array],
+            exclude=exclude,
+            count=count,
+            seconds=self._seconds(corpus, frames),
+            depends_on={
+                "speaker and language ids": saved_digest(*ids.values()),
+                "tokenizer": digest(text and text.fingerprint, self._free.first),
+            },
+        )
+
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A compact batch of this recipe is the ordinary one."""
+        return dict(batch)
+
+    def torch_form(self, corpus: Corpus) -> TorchForm:
+        """Adds `input_ids` and `labels`, and to unpacked rows `attention_mask`.
+
+        The labels are not shifted, since the models of `transformers` do that themselves.
+        """
+
+        def extras(batch: Mapping[str, Array]) -> dict[str, Array]:
+            tokens = batch["tokens"].astype(np.int64)
+            labels = np.where(batch["loss_mask"], tokens, _IGNORED_LABEL)
+            if "tokens_segment_ids" in batch:  # With a mask, transformers would ignore the packing.
+                return {"input_ids": tokens, "labels": labels}
+            real = length_mask(batch["tokens_lengths"], tokens.shape[1]).astype(np.int64)
+            return {"input_ids": tokens, "labels": labels, "attention_mask": real}
+
+        return TorchForm(extras=extras)
+
+    @property
+    def _describer(self) -> Any:
+        return self.tokenizer if self.description_tokenizer is None else self.description_tokenizer
+
+    @cached_property
+    def _free(self) -> FreeIds:
+        size = self.text_vocab_size or (0 if self.tokenizer is None else size_of(self.tokenizer))
+        return FreeIds(None if size is None else self.text_offset + size)
+
+    @property
+    def _offsets_given(self) -> int:
+        """The number of codebooks, if `code_offset` has an id for each of several, or else 0."""
+        given = 0 if self.code_offset is None else np.size(self.code_offset)
+        return given if given > 1 else 0
+
+    @property
+    def _code_marks(self) -> dict[str, int]:
+        given = {name: getattr(self, name) for name in ("code_end", "code_pad", "code_start")}
+        return {
+            name: self.codebook_size + number if value is None else value
+            for number, (name, value) in enumerate(given.items())
+        }
+
+    def _codebooks(self, needed_by: str, otherwise: int | None = None) -> int:
+        if known := self.codebooks or len(self.delays or ()) or self._offsets_given or otherwise:
+            return known
+        raise OptionError(
+            f"{needed_by} needs the number of codebooks. Pass CodecLM(codebooks=...)."
+        )
+
+    def _layout(self, codebooks: int | None) -> Layout:
+        """`codebooks` may be None for a use that does not depend on them."""
+        codebooks, free = codebooks or self._codebooks("", 1), self._free
+        for name, given in ("delays", len(self.delays or ())), ("code_offset", self._offsets_given):
+            if given not in (0, codebooks):
+                raise OptionError(
+                    f"{name} has {given} numbers, and there are {codebooks} codebooks. Give one "
+                    f"for each, or pass codebooks={given}."
+                )
+        marks = Marks(
+            before_text=np.array(self.before_text, np.int32),
+            before_speech=free.unless("before_speech", self.before_speech, 0),
+            after_speech=free.unless("after_speech", self.after_speech, 1),
+        )
+        shared: dict[str, Any] = {
+            "marks": marks,
+            "codebook_size": self.codebook_size,
+            "text_loss": self.text_loss,
+        }
+        layout: Layout
+        if self.layout in _FRAMES:
+            late = range(codebooks) if self.layout == "delayed" else [0] * codebooks
+            frame_token = int(free.unless("frame_token", self.frame_token, 2)[0])
+            layout = FrameLayout(
+                **shared,
+                **self._code_marks,
+                delays=(*(self.delays or late),),
+                frame_token=frame_token,
+            )
+        else:
+            offsets = free.unless("code_offset", self.code_offset, 2)
+            if len(offsets) == 1:
+                offsets = offsets + self.codebook_size * np.arange(codebooks, dtype=np.int32)
+            text, frames = self.interleave or (5, 15)
+            ratio = (text, frames) if self.layout == "interleaved" else None
+            layout = OneTokenLayout(**shared, offsets=offsets, ratio=ratio)
+        if len(clash := marks.all()[layout.is_speech(marks.all())]):
+            raise OptionError(
+                f"The special token {clash[0]} is also an id of speech. Change it, or "
+                f"{self._speech_option}."
+            )
+        return layout
+
+    @property
+    def _speech_option(self) -> str:
+        return "code_offset" if self.layout in _ONE_TOKEN else "frame_token"
+
+    def _stored_codebooks(self, corpus: Corpus) -> tuple[int, Rule]:
+        """How many codebooks to use, and the records whose codes have another shape."""
+        name = self.array
+        if name not in corpus.arrays:
+            path = str(corpus.view.parts[0].folder.location)
+            raise OptionError(
+                f"CodecLM needs the array {name!r}, but the corpus has {some_of(corpus.arrays)}. "
+                f"Name its codes in array=, or run: jaxtts-data compute {shlex.quote(path)} codes"
+            )
+        arrays.warn_of_mixed_models(corpus, name)
+        shape, odd = arrays.padded_shape(corpus, name, -1, "frames")
+        if corpus.arrays[name].kind not in "iu" or len(shape) > 2:
+            raise OptionError(
+                f"{name!r} holds {corpus.arrays[name]} on {len(shape)} axes. CodecLM needs "
+                "integers, of shape (codebooks, frames) or (frames,). Name such an array in array=."
+            )
+        whole = corpus.view.whole()
+        first, last = (whole.lengths(name, axis=axis)[whole.has(name)] for axis in (0, -1))
+        if np.ptp(first) and not np.ptp(last):
+            raise OptionError(
+                f"{name!r} differs in length on its first axis, and CodecLM needs the frames on "
+                "the last. Store it transposed, as (codebooks, frames)."
+            )
+        stored = int(shape[0]) if isinstance(shape[0], int) else 1
+        if (self.codebooks or 0) > stored:
+            raise OptionError(f"codebooks={self.codebooks} is more than the {stored} of {name!r}.")
+        return self.codebooks or stored, odd
+
+    def _seconds(self, corpus: Corpus, frames: Array) -> Array | None:
+        """The durations, in which a record without audio gets that of its frames."""
+        computed = {how.get("frame_rate") for how in corpus.view.how_made(self.array)}
+        rate = self.frame_rate or (computed.pop() if len(computed) == 1 else None)
+        if not (rate := rate or corpus.metadata.get("frame_rate")):
+            return None
+        durations = corpus.column("duration").to_numpy()
+        return np.where(durations > 0, durations, frames / rate)
+
+    def _given_frames(self, rows: Rows, frames: Array) -> list[int]:
+        """How many of each row's first frames are its prompt."""
+        if self.prompt != "start":
+            return [0] * len(rows.positions)
+        most = np.minimum(frames[rows.positions] // 2, self.max_prompt_frames or 2**31)
+        given: list[int] = rows.random.integers(most, endpoint=True).tolist()
+        return given
+
+    def _checked_codes(self, stored: Sequence[Array], codebooks: int) -> list[Array]:
+        """Each as int32 of shape (codebooks, frames). A code out of range would be another's."""
+        each = [(codes if codes.ndim > 1 else codes[None])[:codebooks] for codes in stored]
+        joined = np.concatenate(each, axis=1)
+        lowest, highest = joined.min(initial=0), joined.max(initial=0)
+        if lowest < 0 or highest >= self.codebook_size:
+            raise InputError(
+                f"There is a code {lowest if lowest < 0 else highest}, and codebook_size="
+                f"{self.codebook_size} allows 0 to {self.codebook_size - 1}. Pass the codec's own "
+                "codebook_size."
+            )
+        return _cut_like(joined.astype(np.int32, copy=False), each)
+
+    def _checked_texts(self, texts: Sequence[Array], layout: Layout) -> list[Array]:
+        """With the offset added. An id that is also one of speech could not be told from it."""
+        joined = np.concatenate(texts) + self.text_offset
+        if self._free.first is not None and joined.max(initial=-1) >= self._free.first:
+            raise InputError(
+                f"The text has the id {joined.max() - self.text_offset}, and the tokenizer should "
+                f"have only {self._free.first - self.text_offset}. Pass its true text_vocab_size."
+            )
+        if (clash := layout.is_speech(joined)).any():
+            raise InputError(
+                f"The text has the id {joined[clash][0]}, which is also one of speech. Change "
+                f"text_offset or {self._speech_option}."
+            )
+        return _cut_like(joined, texts) if self.text_offset else list(texts)
+
+
+def _cut_like(joined: Array, parts: Sequence[Array]) -> list[Array]:
+    """Undoes a concatenation along the last axis."""
+    ends = itertools.accumulate((part.shape[-1] for part in parts), initial=0)
+    return [joined[..., start:stop] for start, stop in itertools.pairwise(ends)]
