@@ -3,9 +3,9 @@
 import itertools
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -194,8 +194,8 @@ class CodecLM:
                 f"{given.dtype} of shape {given.shape}."
             )
         layout = self._layout(codebooks := self.codebooks or len(given))
-        (text_ids,) = self._checked_texts([ids], layout)
-        return np.array(layout.turn(text_ids, *self._checked_codes([given], codebooks)).tokens)
+        texts, checked = self._checked_texts([ids], layout), self._checked_codes([given], codebooks)
+        return np.array(layout.turn(texts[0], checked[0]).tokens)
 
     def to_codes(self, tokens: ArrayLike) -> Array:
         """The codes in one example's tokens, as int32 of shape (codebooks, frames).
@@ -239,6 +239,10 @@ class CodecLM:
             exclude.append(
                 Rule("too_many_tokens", lengths > self.max_tokens, why, "Raise max_tokens.")
             )
+        described = None
+        if self.description is not None:
+            described = Tokens(corpus, self._describer, self.description)
+            exclude += _description_rules(described, self.description)
         ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
 
         def turns(positions: Array, records: Sequence[Any], given: Sequence[int]) -> list[Turn]:
@@ -258,26 +262,33 @@ class CodecLM:
                     before = turns(others[found], [records[n] for n in found], [0] * len(found))
                     for row, prompt in zip(found, before, strict=True):
                         made[row], taken[row] = made[row].after(prompt), len(prompt.tokens)
+            if described:
+                columns["description"] = described.take(rows.positions)
             columns["tokens"], columns["loss_mask"] = map(list, zip(*made, strict=True))
             return columns
 
         shape = ("tokens",) if self.layout in _ONE_TOKEN else ("tokens", 1 + codebooks)
-        scalars = [*ids, *(["prompt_lengths"] if prompts else [])]
+        axes = {"tokens": Axis(lengths, self.token_multiple, typical=typical)}
+        fields = {
+            "tokens": Field(shape, "int32", pad=self.pad_token or 0, lengths="tokens_lengths"),
+            "loss_mask": Field(shape, "bool", filler=False),
+            **dict.fromkeys([*ids, *(["prompt_lengths"] if prompts else [])], Field((), "int32")),
+        }
+        if described:
+            axes["description"] = Axis(described.lengths, self.token_multiple)
+            fields["description"] = Field(("description",), "int32", lengths="description_lengths")
+        token_ids = [tokens and tokens.fingerprint for tokens in (text, described)]
         return Spec(
-            axes={"tokens": Axis(lengths, self.token_multiple, typical=typical)},
+            axes=axes,
             example=example,
-            fields={
-                "tokens": Field(shape, "int32", pad=self.pad_token or 0, lengths="tokens_lengths"),
-                "loss_mask": Field(shape, "bool", filler=False),
-                **dict.fromkeys(scalars, Field((), "int32")),
-            },
+            fields=fields,
             arrays=[self.array],
             exclude=exclude,
             count=count,
             seconds=self._seconds(corpus, frames),
             depends_on={
                 "speaker and language ids": saved_digest(*ids.values()),
-                "tokenizer": digest(text and text.fingerprint, self._free.first),
+                "tokenizer": digest(*token_ids, self._free.first),
             },
         )
 
@@ -354,9 +365,9 @@ class CodecLM:
         if self.layout in _FRAMES:
             late = range(codebooks) if self.layout == "delayed" else [0] * codebooks
             frame_token = int(free.unless("frame_token", self.frame_token, 2)[0])
+            shared |= self._code_marks
             layout = FrameLayout(
                 **shared,
-                **self._code_marks,
                 delays=(*(self.delays or late),),
                 frame_token=frame_token,
             )
@@ -450,6 +461,20 @@ class CodecLM:
                 f"text_offset or {self._speech_option}."
             )
         return _cut_like(joined, texts) if self.text_offset else list(texts)
+
+
+def _description_rules(tokens: Tokens, column: str) -> list[Rule]:
+    blank, *others = rules.text_rules(tokens)
+    fix = "Add it with `jaxtts-data edit`, or leave description out."
+    return [Rule("no_description", blank.mask, f"without {column!r}", fix)] + [
+        replace(
+            rule,
+            reason=f"{rule.reason}_in_description",
+            why=f"{rule.why}, in {column!r}",
+            detail=rule.detail and partial(cast(Any, rule.detail), column=column),
+        )
+        for rule in others
+    ]
 
 
 def _cut_like(joined: Array, parts: Sequence[Array]) -> list[Array]:

@@ -11,7 +11,7 @@ import itertools
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import CorpusError, MissingExtraError
+from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
 from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.view import Part
@@ -45,6 +45,10 @@ class Tokens:
     They are cached on disk if the tokenizer has a `fingerprint` or is Hugging Face's: in
     `JAXTTS_CACHE_DIR`, or else in `jaxtts_data` under the user's cache folder.
 
+    Args:
+        column: The text to use, if it is a field such as a description. Where it is missing, it
+            counts as blank.
+
     Attributes:
         lengths: Each record's number of tokens.
         blank: True where the text is empty or white space.
@@ -54,12 +58,14 @@ class Tokens:
         fingerprint: A hash of all the ids.
     """
 
-    def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer) -> None:
+    def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer, column: str = "text") -> None:
+        if column != "text" and corpus.column(column).type != pa.string():
+            raise OptionError(f"The column {column!r} does not hold text. Name one that does.")
         self.adapter = Adapter(tokenizer)
         self.corpus = corpus
         fingerprint, parts = fingerprint_of(tokenizer), corpus.view.parts
         self._tables = {
-            folder: _Table(folder, self.adapter, fingerprint, parts)
+            folder: _Table(folder, column, self.adapter, fingerprint, parts)
             for folder in dict.fromkeys(part.folder for part in parts)
         }
         if all(table.checksum for table in self._tables.values()):
@@ -106,9 +112,14 @@ class _Table:
     """
 
     def __init__(
-        self, folder: Folder, adapter: Adapter, fingerprint: str | None, parts: Iterable[Part]
+        self,
+        folder: Folder,
+        column: str,
+        adapter: Adapter,
+        fingerprint: str | None,
+        parts: Iterable[Part],
     ) -> None:
-        self._folder, self._adapter = folder, adapter
+        self._folder, self._column, self._adapter = folder, column, adapter
         self._path: Path | None = None
         values = None
         if fingerprint:
@@ -116,16 +127,17 @@ class _Table:
             # installing one must not keep a run in English from resuming.
             # Nor is `legacy_refusals`, which exists to keep a stored run's fingerprint.
             outside = (romanisers.versions(), getattr(adapter.tokenizer, "legacy_refusals", False))
-            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside)
+            field = [] if column == "text" else [column]
+            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside, *field)
             self._path = cache_folder() / f"tokens-{name[:32]}.arrow"
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):
-                values = _fill(self._path, folder, adapter)
+                values = _fill(self._path, folder, column, adapter)
         if values is None:
             wanted, ids = np.zeros(len(folder), bool), io.BytesIO()
             for part in (part for part in parts if part.folder is folder):
                 wanted[slice(None) if part.positions is None else part.positions] = True
-            values = _tokenize(folder, adapter, ids, wanted) | {HEAD: ids.getvalue()}
+            values = _tokenize(folder, column, adapter, ids, wanted) | {HEAD: ids.getvalue()}
         self.values = values
         self.checksum: str | None = values.get("checksum")
         self._ids = np.frombuffer(values[HEAD], np.int32)
@@ -144,7 +156,7 @@ class _Table:
 
     def _tokenize_again(self, row: int) -> Array:
         cell, damage = self._folder.index.cell, f"The token cache {self._path} is damaged."
-        ids = self._adapter.attempt(cell("text", row), cell("language", row))[0]
+        ids = self._adapter.attempt(cell(self._column, row), cell("language", row))[0]
         if zlib.crc32(ids.data) != self._crcs[row]:
             raise CorpusError(f"{damage} Delete it and start again.")
         if not self._has_warned:
@@ -153,12 +165,20 @@ class _Table:
         return np.frombuffer(ids.tobytes(), np.int32)
 
 
-def _fill(path: Path, folder: Folder, adapter: Adapter) -> Values | None:
+def texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """A folder's texts and languages, without holding a whole column. A missing text is ""."""
+    names = sorted({column, "language"} & folder.index.names)
+    for cells in folder.index.in_batches(names, _PIECE_RECORDS):
+        texts = cells[column] if column in names else pa.nulls(len(cells))
+        yield texts.cast(pa.string()).fill_null(""), cells["language"]
+
+
+def _fill(path: Path, folder: Folder, column: str, adapter: Adapter) -> Values | None:
     """The cache file's content. It is written first if need be. None if it cannot be written."""
 
     def write(temporary: Path) -> None:
         with temporary.open("wb") as ids:
-            values = _tokenize(folder, adapter, ids)
+            values = _tokenize(folder, column, adapter, ids)
         values["checksum"] = quick_hash(*(values[name] for name in (*_SUMMARY, "crc")))
         append_values(temporary, path.name, values)
 
@@ -176,16 +196,18 @@ def _fill(path: Path, folder: Folder, adapter: Adapter) -> Values | None:
 
 
 def _tokenize(
-    folder: Folder, adapter: Adapter, file: BinaryIO, wanted: Array | None = None
+    folder: Folder, column: str, adapter: Adapter, file: BinaryIO, wanted: Array | None = None
 ) -> Values:
     """Writes all the ids to a file. Returns columns about the records, and the errors' messages."""
     pieces: dict[str, list[Array]] = defaultdict(list)
     messages: list[str] = []
     reserved = np.array(sorted(adapter.reserved_ids), np.int32)
     positions = itertools.count()
-    for texts in folder.index.in_batches(["text", "language"], _PIECE_RECORDS):
+    for texts, languages in texts_in_pieces(folder, column):
         rows, errors, blank = [], [], []
-        for text, language, position in zip(*texts.to_pydict().values(), positions, strict=False):
+        for text, language, position in zip(
+            texts.to_pylist(), languages.to_pylist(), positions, strict=False
+        ):
             blank.append(not text.strip() or (wanted is not None and not wanted[position]))
             try:
                 ids, error = (NO_IDS, None) if blank[-1] else adapter.attempt(text, language)

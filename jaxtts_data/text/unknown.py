@@ -9,21 +9,25 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.text.adapter import Adapter
+from jaxtts_data.text.cache import texts_in_pieces
 from jaxtts_data.text.characters import CharacterTokenizer
 from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 _SAMPLE_RECORDS = 200
-_RECORDS_AT_ONCE = 65_536
 _MOST_NAMED = 40
 
 
 def unknown_characters(
-    corpus: Corpus, adapter: Adapter, reserved: frozenset[int], positions: Array
+    corpus: Corpus,
+    adapter: Adapter,
+    reserved: frozenset[int],
+    positions: Array,
+    column: str = "text",
 ) -> str:
     """A sentence on the characters of the first few records that get a reserved id."""
     tokenizer, words = adapter.tokenizer, Counter[tuple[str, str]]()
-    for text, language in _texts(corpus, positions):
+    for text, language in _texts(corpus, column, positions):
         if isinstance(tokenizer, CharacterTokenizer | DLASTokenizer | XTTSTokenizer):
             text = tokenizer.clean(text, language)
         words.update((word, language) for word in re.findall(r"\S+|\s", text))
@@ -45,14 +49,17 @@ def unknown_characters(
     sentence = f"Unknown characters: {some_of(dict(found.most_common()), _MOST_NAMED)}."
     if isinstance(tokenizer, CharacterTokenizer):
         case = "" if tokenizer.lowercase else ", lowercase=False"
-        make = f'CharacterTokenizer.from_texts(corpus.column("text"){case})'
+        make = f'CharacterTokenizer.from_texts(corpus.column("{column}"){case})'
         return f"{sentence} Make a tokenizer that knows them with {make}."
     return sentence
 
 
-def refused_characters(corpus: Corpus, adapter: Adapter, positions: Array) -> str:
+def refused_characters(
+    corpus: Corpus, adapter: Adapter, positions: Array, column: str = "text"
+) -> str:
     """A sentence on the characters that are refused alone, or "" if the cause is another."""
-    seen = Counter((c, language) for text, language in _texts(corpus, positions) for c in text)
+    texts = _texts(corpus, column, positions)
+    seen = Counter((c, language) for text, language in texts for c in text)
     usable = {code for code in {code for _, code in seen} if not adapter.attempt("a", code)[1]}
     found = [
         character
@@ -62,7 +69,7 @@ def refused_characters(corpus: Corpus, adapter: Adapter, positions: Array) -> st
     return f"Refused characters: {some_of(dict.fromkeys(found), _MOST_NAMED)}." if found else ""
 
 
-def _texts(corpus: Corpus, positions: Array) -> Iterator[tuple[str, str]]:
+def _texts(corpus: Corpus, column: str, positions: Array) -> Iterator[tuple[str, str]]:
     """The first few records' texts and languages, without holding a whole column."""
     wanted = defaultdict(list)
     for position in positions[:_SAMPLE_RECORDS]:
@@ -70,11 +77,10 @@ def _texts(corpus: Corpus, positions: Array) -> Iterator[tuple[str, str]]:
         wanted[folder].append(place)
     for folder, places in wanted.items():
         start = 0
-        for cells in folder.index.in_batches(["text", "language"], _RECORDS_AT_ONCE):
+        for texts, languages in texts_in_pieces(folder, column):
             for place in places:
-                if start <= place < start + len(cells):
-                    text, language = (column[place - start].as_py() for column in cells.columns)
-                    yield text, language
-            start += len(cells)
+                if start <= place < start + len(texts):
+                    yield texts[place - start].as_py(), languages[place - start].as_py()
+            start += len(texts)
             if start > max(places):
                 break

@@ -125,7 +125,11 @@ def codec_lm_case(folder):
     ]
     jd.converters.write(utterances, folder / "corpus", workers=0)
     recipe = jd.recipes.CodecLM(
-        tokenizer=CHARACTERS, layout="delayed", prompt="speaker", frame_rate=75
+        tokenizer=CHARACTERS,
+        layout="delayed",
+        prompt="speaker",
+        description="description",
+        frame_rate=75,
     )
     return Case(jd.Corpus(folder / "corpus"), recipe)
 
