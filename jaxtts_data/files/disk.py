@@ -49,6 +49,10 @@ class Disk(Location):
     def parent(self) -> "Disk":
         return Disk(self.path.parent)
 
+    @property
+    def limits_requests(self) -> bool:
+        return False
+
     def absolute(self) -> "Disk":
         return Disk(self.path.absolute())
 

@@ -20,10 +20,11 @@ _SIGN_IN = (
 )
 
 
-class Gcs(service.Service):
+class Gcs(service.WritableService):
     scheme = "gs"
     title = "Cloud Storage"
     make_bucket = "gcloud storage buckets create"
+    may_ignore_conditions = False
     retry_variables = ("JAXTTS_GCS_RETRY_SECONDS", "JAXTTS_RETRY_SECONDS")
 
     def __init__(self, bucket: str) -> None:
@@ -56,9 +57,11 @@ class Gcs(service.Service):
         return f"{endpoint}, {'without' if anonymous else 'with'} credentials"
 
     @classmethod
+    def settings(cls) -> object:
+        return cls.route(), os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+
+    @classmethod
     def explain(cls, error: Exception, what: str) -> Exception | None:
-        if isinstance(error, ImportError):
-            return None
         import requests
         import urllib3
         from google.api_core.exceptions import GoogleAPICallError
@@ -76,8 +79,7 @@ class Gcs(service.Service):
         return _refusal(error.response, what) if isinstance(error, GoogleAPICallError) else None
 
     def describe(self, key: str) -> Stored:
-        blob = self._bucket.blob(key)
-        blob.reload(**_ONE_TRY)
+        blob = self._described(key)
         return Stored(blob.size, str(blob.generation), service.age(blob.updated, self._date))
 
     def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
@@ -98,18 +100,18 @@ class Gcs(service.Service):
         blob.download_to_file(SimpleNamespace(write=sink), checksum=None, **_ONE_TRY)
 
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
-        blob = self._bucket.blob(key)
-        url = f"{self._endpoint}/storage/v1{blob.path}?alt=media"
+        url = f"{self._endpoint}/storage/v1{self._bucket.blob(key).path}?alt=media"
         headers: dict[str, str] = {}
         with self._signing:
             self._credentials.before_request(self._token_transport, "GET", url, headers)
         if found := self._reads.read(url, headers, start, stop):
             return found
-        blob.reload(**_ONE_TRY)
+        blob = self._described(key)
         if blob.size <= start:
             return None
+        # An emulator may ignore the range, and send everything.
         data = blob.download_as_bytes(start=start, end=stop - 1, checksum=None, **_ONE_TRY)
-        return data, blob.size
+        return data[start:stop] if len(data) == blob.size else data, blob.size
 
     def upload(self, key: str, upload: Upload) -> str:
         blob = self._bucket.blob(key, chunk_size=_UPLOAD_CHUNK_BYTES)
@@ -126,6 +128,13 @@ class Gcs(service.Service):
 
     def delete(self, key: str, version: str) -> None:
         self._bucket.delete_blob(key, if_generation_match=int(version), **_ONE_TRY)
+
+    def _described(self, key: str) -> Any:
+        blob = self._bucket.blob(key)
+        blob.reload(**_ONE_TRY)
+        if blob.size is None:
+            raise service.PassingError("that is no answer of Cloud Storage")
+        return blob
 
     def _note_date(self, response: Any, **_: object) -> None:
         self._date = response.headers.get("Date")

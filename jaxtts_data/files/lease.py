@@ -52,7 +52,7 @@ def leased(path: Object, holder: str) -> Iterator[Lease]:
         )
     lease = Lease(path, holder, stored.version if stored else ABSENT)
     lease.renew()
-    if path.service.may_ignore_conditions:
+    if path.writable().may_ignore_conditions:
         _check_conditions(path, holder)
     stopped = threading.Event()
 

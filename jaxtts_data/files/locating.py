@@ -7,6 +7,7 @@ from pathlib import Path
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.files.disk import Disk
 from jaxtts_data.files.gcs import Gcs
+from jaxtts_data.files.hub import Hub
 from jaxtts_data.files.local import StrPath
 from jaxtts_data.files.location import Location
 from jaxtts_data.files.object_store import ObjectStore
@@ -16,7 +17,9 @@ from jaxtts_data.files.s3 import S3
 # pathlib turns "gs://" into "gs:/", so that is taken too.
 _URL = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]*")
-_SERVICES = {service.scheme: service for service in (Gcs, S3)}
+# The Hub's own libraries take these two kinds of revision with their slashes.
+_DATA_SET = re.compile(r"datasets/[\w.-]+/[\w.-]+(@(refs/(convert|pr)/)?[^/]+)?")
+_SERVICES = {service.scheme: service for service in (Gcs, S3, Hub)}
 
 
 def locate(path: StrPath) -> Location:
@@ -29,12 +32,15 @@ def locate(path: StrPath) -> Location:
             f"{scheme}://{rest} cannot be used: the kinds of URL are gs://, s3:// and hf://. "
             "Mount it, or copy it to a disk."
         )
-    bucket, *names = rest.split("/")
-    if not _BUCKET.fullmatch(bucket):
+    is_hub = scheme == Hub.scheme
+    bucket = (_DATA_SET if is_hub else _BUCKET).match(rest)
+    if not bucket or rest[bucket.end() :][:1] not in ("", "/"):
+        kind, form = ("data set", "datasets/OWNER/NAME") if is_hub else ("bucket", "BUCKET")
         raise OptionError(
-            f"{scheme}://{rest} names no valid bucket. Write {scheme}://BUCKET/FOLDER."
+            f"{scheme}://{rest} names no valid {kind}. Write {scheme}://{form}/FOLDER."
         )
-    return ObjectStore(Object(_SERVICES[scheme], bucket, "/".join(filter(None, names))))
+    key = "/".join(filter(None, rest[bucket.end() :].split("/")))
+    return ObjectStore(Object(_SERVICES[scheme], bucket[0], key))
 
 
 def on_disk(path: StrPath, what: str) -> Path:

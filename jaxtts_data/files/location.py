@@ -81,6 +81,11 @@ class Location(ABC):
     @abstractmethod
     def parent(self) -> Self: ...
 
+    @property
+    @abstractmethod
+    def limits_requests(self) -> bool:
+        """Whether it allows too few requests to make one for each record."""
+
     @abstractmethod
     def absolute(self) -> Self:
         """The same place, named in a way that does not depend on the working folder."""

@@ -58,6 +58,10 @@ class ObjectStore(Location):
     def parent(self) -> "ObjectStore":
         return ObjectStore(self.object.parent)
 
+    @property
+    def limits_requests(self) -> bool:
+        return self.object.service.limits_requests
+
     def absolute(self) -> "ObjectStore":
         return self
 
@@ -70,7 +74,7 @@ class ObjectStore(Location):
     def exists(self) -> bool:
         with suppress(FileNotFoundError):
             is_file = bool(self.object.key) and self.object.stored() is not None
-            return is_file or any(itertools.islice(self.object.walk(page=1), 1))
+            return is_file or any(itertools.islice(self.object.walk(deep=False, page=1), 1))
         return False
 
     def list(self) -> dict[str, int]:
@@ -142,13 +146,14 @@ class ObjectStore(Location):
 
     @contextmanager
     def claim(self, scratch: str, committed: Collection[str]) -> Iterator["_Claim"]:
+        service = self.object.writable()
         try:
             next(self.object.walk(page=1), None)
         except FileNotFoundError:
             bucket = dataclasses.replace(self.object, key="")
             raise CorpusError(
                 f"The bucket {bucket} does not exist. Check its name, or make it with: "
-                f"{bucket.service.make_bucket} {bucket}"
+                f"{service.make_bucket} {bucket}"
             ) from None
         home = cache_folder().absolute() / "staging" / digest(str(self))[:16]
         home.mkdir(parents=True, exist_ok=True)

@@ -12,8 +12,16 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from jaxtts_data.base.digest import file_hasher
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.files import retrying
-from jaxtts_data.files.service import ConflictError, PassingError, Service, Stored, Upload
+from jaxtts_data.files.service import (
+    ConflictError,
+    PassingError,
+    Service,
+    Stored,
+    Upload,
+    WritableService,
+)
 
 _T = TypeVar("_T")
 
@@ -35,6 +43,15 @@ class Object:
     @property
     def parent(self) -> "Object":
         return dataclasses.replace(self, key=self.key.rpartition("/")[0])
+
+    def writable(self) -> type[WritableService]:
+        """Its service. Raises an `OptionError` if that can only be read."""
+        if not issubclass(self.service, WritableService):
+            raise OptionError(
+                f"{self} can only be read. Write to a disk or a bucket, and publish that folder "
+                "with `hf upload`."
+            )
+        return self.service
 
     def stored(self) -> Stored | None:
         with suppress(FileNotFoundError):
@@ -132,13 +149,13 @@ class Object:
         with opened() as file:
             md5, size = _md5(file), file.seek(0, io.SEEK_END)
 
-        def send(client: Service) -> str:
+        def send(client: WritableService) -> str:
             with opened() as file:
                 upload = Upload(file, size, md5, replaces, None if keep else "no-store")
                 return client.upload(self.key, upload)
 
         try:
-            return self._call(send)
+            return self._change(send)
         except FileNotFoundError:
             if not replaces:
                 raise
@@ -155,10 +172,13 @@ class Object:
     def delete(self, version: str) -> None:
         """Removes the object, unless it is gone, or the service sees that it was written again."""
         with suppress(FileNotFoundError, ConflictError):
-            self._call(lambda client: client.delete(self.key, version))
+            self._change(lambda client: client.delete(self.key, version))
 
     def _call(self, action: Callable[[Service], _T]) -> _T:
         return retrying.call(self.service, self.bucket, str(self), action)
+
+    def _change(self, action: Callable[[WritableService], _T]) -> _T:
+        return retrying.call(self.writable(), self.bucket, str(self), action)
 
 
 def _md5(file: IO[bytes]) -> str:

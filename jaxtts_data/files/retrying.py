@@ -6,13 +6,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from jaxtts_data.base.errors import CorpusError, OptionError
+from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
 from jaxtts_data.base.wording import log
 from jaxtts_data.files.service import CredentialsError, PassingError, Service
 
 _T = TypeVar("_T")
+_S = TypeVar("_S", bound=Service)
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 8.0
@@ -27,20 +28,20 @@ class _Clients:
         self._lock = threading.Lock()
         self._made: dict[object, Service] = {}
 
-    def get(self, kind: type[Service], bucket: str, refused: Service | None) -> Service:
+    def get(self, kind: type[_S], bucket: str, refused: _S | None) -> _S:
         """Of the threads whose client was `refused`, the first makes a new one for them all."""
         key = (kind, bucket, kind.settings())
         with self._lock:
             if self._made.get(key, refused) is refused:
                 self._made[key] = kind(bucket)
-            return self._made[key]
+            return cast(_S, self._made[key])
 
 
 _clients = _Clients()
 os.register_at_fork(after_in_child=_clients.forget_all)  # It must not share our connections.
 
 
-def call(kind: type[Service], bucket: str, what: str, action: Callable[[Service], _T]) -> _T:
+def call(kind: type[_S], bucket: str, what: str, action: Callable[[_S], _T]) -> _T:
     """Returns `action(client)`, once it gets through. `what` is the object, for messages.
 
     Raises:
@@ -57,6 +58,8 @@ def call(kind: type[Service], bucket: str, what: str, action: Callable[[Service]
             return action(client)
         except PassingError as error:
             fault: Exception = error
+        except MissingExtraError:
+            raise  # Without the library, there is nothing to explain its errors with.
         except Exception as error:
             if (explained := kind.explain(error, what)) is None:
                 raise
@@ -81,7 +84,7 @@ def call(kind: type[Service], bucket: str, what: str, action: Callable[[Service]
 def _patience(kind: type[Service]) -> tuple[str, float]:
     """The variable that says how long to try, and its seconds."""
     variable = next(filter(os.environ.get, kind.retry_variables), kind.retry_variables[-1])
-    text = os.environ.get(variable) or "120"
+    text = os.environ.get(variable) or str(kind.retry_seconds)
     try:
         seconds = float(text)
     except ValueError:

@@ -23,13 +23,14 @@ _CREDENTIAL_CODES = {
     "SignatureDoesNotMatch",
     "TokenRefreshRequired",
 }
+_NOT_S3 = "The answer about {} is not that of an S3 server. Check AWS_ENDPOINT_URL."
 _SIGN_IN = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run `aws sso login`; "
     "for a public bucket, set JAXTTS_S3_ANONYMOUS=1."
 )
 
 
-class S3(service.Service):
+class S3(service.WritableService):
     scheme = "s3"
     title = "The S3 server"
     make_bucket = "aws s3 mb"
@@ -77,10 +78,8 @@ class S3(service.Service):
 
     @classmethod
     def explain(cls, error: Exception, what: str) -> Exception | None:
-        if isinstance(error, ImportError):
-            return None
         import urllib3
-        from botocore import exceptions
+        from botocore import exceptions, parsers
 
         broken = (
             exceptions.ConnectionError,
@@ -92,8 +91,14 @@ class S3(service.Service):
             return service.PassingError(str(error))
         if isinstance(error, exceptions.ParamValidationError):
             return CorpusError(f"{what} is not a name that S3 takes ({error}).")
-        if isinstance(error, exceptions.BotoCoreError):
-            return CorpusError(f"There are no usable credentials for {what} ({error}). {_SIGN_IN}")
+        if isinstance(error, parsers.ResponseParserError):
+            return CorpusError(_NOT_S3.format(what))
+        # botocore has no class of its own for credentials that say when they end, and have.
+        has_expired = isinstance(error, RuntimeError) and "expired" in str(error)
+        if has_expired or isinstance(error, exceptions.BotoCoreError):
+            return service.CredentialsError(
+                f"The AWS credentials or settings cannot be used for {what} ({error}). {_SIGN_IN}"
+            )
         return _refusal(error.response, what) if isinstance(error, exceptions.ClientError) else None
 
     def describe(self, key: str) -> Stored:
@@ -117,7 +122,7 @@ class S3(service.Service):
         return Page(objects | folders, answer.get("NextContinuationToken", ""))
 
     def download(self, key: str, version: str | None, sink: Sink) -> None:
-        answer = self._client.get_object(Bucket=self._bucket, Key=key, **_given(IfMatch=version))
+        answer = self._get(key, **_given(IfMatch=version))
         with answer["Body"]:
             if version and answer["ETag"] != version:
                 raise service.PassingError("it sent an old copy, perhaps from a cache")
@@ -152,12 +157,17 @@ class S3(service.Service):
         names = {"Bucket": self._bucket, "Key": key}
         return str(self._client.generate_presigned_url("get_object", names, 3 * _LINK_SECONDS))
 
+    def _get(self, key: str, **options: str) -> Any:
+        answer = self._client.get_object(Bucket=self._bucket, Key=key, **options)
+        if not {"ETag", "LastModified"} <= answer.keys():
+            answer["Body"].close()
+            raise CorpusError(_NOT_S3.format(f"s3://{self._bucket}/{key}"))
+        return answer
+
     def _get_range(self, key: str, start: int, stop: int) -> Any:
         """None if the object ends before `start`."""
         try:
-            return self._client.get_object(
-                Bucket=self._bucket, Key=key, Range=range_header(start, stop)
-            )
+            return self._get(key, Range=range_header(start, stop))
         except self._client.exceptions.ClientError as error:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                 raise

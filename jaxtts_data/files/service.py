@@ -81,15 +81,15 @@ class Service(ABC):
 
     Attributes:
         retry_variables: Those that say how long to try. The first that is set counts.
-        make_bucket: The command that makes a bucket, without the bucket's URL.
-        may_ignore_conditions: Whether some servers of this kind write regardless of `replaces`.
+        retry_seconds: How long to try if none is.
+        limits_requests: See `Location.limits_requests`.
     """
 
     scheme: ClassVar[str]
     title: ClassVar[str]
-    make_bucket: ClassVar[str]
     retry_variables: ClassVar[tuple[str, ...]] = ("JAXTTS_RETRY_SECONDS",)
-    may_ignore_conditions: ClassVar[bool] = False
+    retry_seconds: ClassVar[int] = 120
+    limits_requests: ClassVar[bool] = False
 
     @abstractmethod
     def __init__(self, bucket: str) -> None: ...
@@ -100,9 +100,9 @@ class Service(ABC):
         """Where the environment sends requests. It holds no secret."""
 
     @classmethod
+    @abstractmethod
     def settings(cls) -> object:
         """What a client takes from the environment. If it changes, a new client is made."""
-        return cls.route()
 
     @classmethod
     @abstractmethod
@@ -122,6 +122,18 @@ class Service(ABC):
     @abstractmethod
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
         """Some bytes and the whole object's size, or None if it ends before `start`."""
+
+
+class WritableService(Service):
+    """A service that can be written to.
+
+    Attributes:
+        make_bucket: The command that makes a bucket, without the bucket's URL.
+        may_ignore_conditions: Whether some servers of this kind write regardless of `replaces`.
+    """
+
+    make_bucket: ClassVar[str]
+    may_ignore_conditions: ClassVar[bool]
 
     @abstractmethod
     def upload(self, key: str, upload: Upload) -> str:

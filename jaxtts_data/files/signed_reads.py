@@ -30,7 +30,7 @@ class SignedReads:
             raise PassingError(str(error).replace(url.partition("?")[2], "")) from None
         if response.status in PASSING_STATUSES:
             raise PassingError(f"HTTP {response.status}")
-        if response.status not in (200, 206):
+        if response.status != 206:
             return None
         return part_of(response.data, response.headers.get("Content-Range"), start, stop)
 

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import json
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -80,7 +81,8 @@ class Folder:
         self._cache_bytes = cache_bytes
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
         self.index = self._open_index()
-        cache = ShardCache(self.location, cache_bytes) if cache_bytes else None
+        is_cached = cache_bytes or location.limits_requests
+        cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
         id_of = functools.partial(self.index.cell, "id")
         self._records = _Series(self.location, self.manifest.shards, cache, id_of)
         self._attached = {

@@ -34,9 +34,12 @@ class _Copy(NamedTuple):
 
 
 class ShardCache:
-    """A shard is fetched in the background when it is first read, and named by its checksum."""
+    """A shard is fetched when it is first read, and named by its checksum.
 
-    def __init__(self, source: Location, limit: int) -> None:
+    That happens in the background, unless the source limits requests. Then readers wait for it.
+    """
+
+    def __init__(self, source: Location, limit: float) -> None:
         self._source, self._limit = source, limit
         self._folder = cache_folder() / "shards"
         self._held: dict[str, _Copy] = {}
@@ -47,6 +50,17 @@ class ShardCache:
 
     def copy_of(self, shard: File) -> OpenFile | None:
         """The shard's copy, or None if there is none yet."""
+        if copy := self._open(shard):
+            return copy
+        if self._source.limits_requests:
+            self._wait_for(shard)
+            return self._open(shard)
+        if self._is_due(shard) and self._downloads.acquire(blocking=False):
+            self._tried[shard.checksum] = time.monotonic() + _LOOK_AGAIN_SECONDS
+            threading.Thread(None, self._fill, "jaxtts-cache", (shard,), daemon=True).start()
+        return None
+
+    def _open(self, shard: File) -> OpenFile | None:
         now, copy = time.monotonic(), self._held.get(shard.checksum)
         if copy is None or now - copy.opened_at > _LOOK_AGAIN_SECONDS:
             self._held.pop(shard.checksum, None)
@@ -54,7 +68,6 @@ class ShardCache:
                 os.utime(self._path(shard))  # It tells other processes that the copy is in use.
                 file = Disk(self._path(shard)).open(shard.bytes)
             except OSError:
-                self._start(shard, now)
                 return None
             except DamageError as error:
                 self.drop(shard, error)
@@ -71,11 +84,25 @@ class ShardCache:
     def _path(self, shard: File) -> Path:
         return self._folder / f"{shard.checksum}.arrayrecord"
 
-    def _start(self, shard: File, now: float) -> None:
-        due = max(self._full_until, self._tried.get(shard.checksum, 0.0))
-        if now >= due and self._downloads.acquire(blocking=False):
-            self._tried[shard.checksum] = now + _LOOK_AGAIN_SECONDS
-            threading.Thread(None, self._fill, "jaxtts-cache", (shard,), daemon=True).start()
+    def _is_due(self, shard: File) -> bool:
+        return time.monotonic() >= max(self._full_until, self._tried.get(shard.checksum, 0.0))
+
+    def _wait_for(self, shard: File) -> None:
+        """Of the threads and processes that want a shard, one fetches it."""
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._path(shard).with_suffix(".lock")):
+                if self._is_due(shard) and not self._path(shard).exists():
+                    self._downloads.acquire()
+                    self._tried[shard.checksum] = time.monotonic() + _LOOK_AGAIN_SECONDS
+                    self._fill(shard)
+        except (OSError, NotImplementedError) as error:
+            self._warn(shard, error)
+
+    def _warn(self, shard: File, error: Exception) -> None:
+        level = logging.INFO if self._warned else logging.WARNING
+        log.log(level, "%s is not cached: %s", self._source / shard.path, error)
+        self._warned = True
 
     def _fill(self, shard: File) -> None:
         part = self._folder / f"{shard.checksum}.part"
@@ -95,9 +122,7 @@ class ShardCache:
                     part.unlink(missing_ok=True)
                     raise
         except (CorpusError, OSError) as error:
-            level = logging.INFO if self._warned else logging.WARNING
-            log.log(level, "%s is not cached: %s", self._source / shard.path, error)
-            self._warned = True
+            self._warn(shard, error)
         finally:
             self._downloads.release()
 

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest as checksum
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.files.location import Location
+from jaxtts_data.files.service import RefusedError
 from jaxtts_data.store import blob, riegeli
 from jaxtts_data.store.manifest import REMAKE_TABLE, RESTORE, File, ReplacedError, why_missing
 from jaxtts_data.store.record import decode, decode_labels
@@ -166,6 +167,8 @@ class Shard:
             return damage
         if isinstance(error, ReplacedError):
             return ReplacedError(f"{message} Open it again.")
+        if isinstance(error, RefusedError):
+            return CorpusError(message)  # It says what to do.
         return CorpusError(f"{message} Check the drive or the connection, and try again.")
 
 

@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from .emulator import Emulator
+from .hub import Hub
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +20,19 @@ def gcs(monkeypatch, tmp_path):
         for thread in threading.enumerate():
             if thread.name == "jaxtts-cache":
                 thread.join()
+        server.shutdown()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A Hub without data sets, and an empty cache. hf:// leads there, with a token of its own."""
+    with Hub() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_TOKEN", "a-token")
+        monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "20")
+        monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+        yield server
         server.shutdown()
 
 

@@ -149,7 +149,12 @@ def test_passing_faults_are_retried(gcs, url, corpus):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [(503, "failed . times.*503.*RETRY_SECONDS"), ("drop", "failed . times"), (403, "Viewer")],
+    [
+        (503, "failed . times.*503.*RETRY_SECONDS"),
+        ("drop", "failed . times"),
+        (403, "Viewer"),
+        (200, "no answer of Cloud Storage"),
+    ],
 )
 def test_a_lasting_fault_is_not_damage(gcs, url, monkeypatch, fault, message):
     batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=4, on_error="mask")

@@ -1,7 +1,9 @@
 import itertools
+import threading
 
 import pytest
 
+from .relay import Relay
 from .seaweed import BUCKET, seaweed
 
 _numbers = itertools.count()
@@ -21,3 +23,13 @@ def s3(server, monkeypatch, tmp_path):
     monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "30")
     monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
     return f"s3://{BUCKET}/test-{next(_numbers)}"
+
+
+@pytest.fixture
+def relay(server, s3, monkeypatch):
+    """As `s3`, but the environment leads through this `Relay`."""
+    with Relay(server.port) as between:
+        threading.Thread(target=between.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", between.url)
+        yield between
+        between.shutdown()
