@@ -11,7 +11,7 @@ class RowFlag(enum.IntFlag):
     UNREADABLE = 2
     """The planned record is damaged, and `on_error="mask"` put filler in its place."""
     SHORTENED = 4
-    """A draw did not fit its bucket, and was shortened."""
+    """A randomly chosen part, such as a prompt, did not fit its bucket, and was shortened."""
     TRUNCATED = 8
     """A record is longer than the recipe's limit, and was cut."""
     STAND_IN = 16

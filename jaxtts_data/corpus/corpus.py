@@ -30,10 +30,11 @@ Names = str | Iterable[str]
 
 
 class Corpus:
-    """A converted corpus, or a view of one. It is a Grain random-access source of records.
+    """The records of a converted dataset, or some of them. `corpus[i]` is one record, as a dict.
 
-    It is immutable, can be shared by threads, and pickles as its path. Shards are opened when they
-    are first read. Views keep the records' order, and the speaker and language ids.
+    It is a Grain data source. It is immutable, can be shared by threads, and pickles as its path.
+    `select` and `split` give views, which are corpora that copy nothing. A view keeps the records'
+    order, and the speaker and language ids.
 
     Args:
         path: The folder that `jaxtts-data convert` wrote, on a disk or at `gs://bucket/folder`.
@@ -105,7 +106,7 @@ class Corpus:
 
     @cached_property
     def index(self) -> pa.Table:
-        """One row a record: see docs/format.md. `column` reads less of a large corpus."""
+        """A table of every record's labels, fields and lengths. For one column, use `column`."""
         return self.view.table()
 
     @property
@@ -212,8 +213,8 @@ class Corpus:
     ) -> tuple["Corpus", "Corpus"]:
         """Holds out `n` records, or that share of them. Returns `(the rest, those held out)`.
 
-        The choice hashes each record's id, so it does not depend on the records' order. It moves
-        when the corpus grows: docs/selecting.md says how to keep it.
+        The choice depends on `seed` and the records' ids, not on their order. It changes
+        when records are added: docs/selecting.md says how to keep it.
 
         Args:
             by: "speaker", "recording", or any column. Records that share it stay together, and

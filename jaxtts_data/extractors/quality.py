@@ -34,8 +34,8 @@ class Quality:
 
         loudness_lufs          Integrated loudness by ITU-R BS.1770-4. Silence gets -70.
         clipped_share          The share of samples at full scale.
-        leading_silence        Seconds before the first 10 ms within 40 dB of the loudest.
-        trailing_silence       Seconds after the last such 10 ms.
+        leading_silence        Seconds at the start that are 40 dB below the loudest 10 ms.
+        trailing_silence       The same at the end.
         bandwidth_hz           The highest frequency within 50 dB of the mean spectrum's peak.
         characters_per_second  The text's length over the duration. None without text.
         character_error_rate   With `asr`: the edits that turn the text into what Whisper heard,

@@ -41,7 +41,7 @@ class CapSpeech:
     Attributes:
         norm_audio: Whether to scale each clip's peak to 1.
         sample_multiple, phone_multiple, caption_multiple: Buckets' widths are multiples of these.
-        train: This recipe draws nothing, so evaluation gets the same examples.
+        train: Nothing here is random, so evaluation gets the same examples.
     """
 
     sr: int = 24000

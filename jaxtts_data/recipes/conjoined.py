@@ -32,8 +32,9 @@ _MOST_ATTEMPTS = 16
 class Conjoined:
     """Paired speech, unpaired speech and unpaired text, in one batch.
 
-    `Batches` takes the paired corpus, which alone defines epochs, weights and `record_id`. The
-    other two are endless permutations, so a record's partners change. A batch of B rows holds:
+    Pass the paired corpus to `Batches`: epochs, weights and `record_id` refer to that one. The
+    other two are each gone through in a shuffled order, again and again, so a record's partners
+    change. A batch of B rows holds:
 
         paired_audio        (B, 1, max_paired_audio_length) float32   paired_audio_lengths
         paired_text_tokens  (B, max_paired_text_length) int32         paired_text_lengths
@@ -46,10 +47,11 @@ class Conjoined:
     Attributes:
         speech, text: The unpaired corpora. Longer speech is cropped at random. Longer text is
             truncated, and its row is flagged.
-        only_paired: Whether the pair stands in for them, as it does in the original's validation.
+        only_paired: Fill the unpaired keys from the pair too, as the original's validation does.
         needs_collate: Whether the pair is padded to buckets instead of to its limits.
-        min_paired_audio_length: The later original has 13230 (0.6 s).
-        num_conditioning_candidates: With K of them, `paired_audio_conditioning` and
+        min_paired_audio_length: Shorter pairs are excluded. Later versions of the original use
+            13230 (0.6 s).
+        num_conditioning_candidates: The number of voice prompts, K. `paired_audio_conditioning` and
             `speech_audio_conditioning` are (B, K, 1, conditioning_length), without the K axis if it
             is 1, each with `_lengths`. They are crops of the clips that a record's `similar` field
             names, or else of the clip itself.

@@ -25,7 +25,8 @@ def batch_by_size(
         indices: The records, in the order in which to take them. By default, shortest first.
         max_tokens: The most that a batch's size times its longest length may be.
         max_sentences: The most records in a batch.
-        required_batch_size_multiple: A full batch hands on what is over a multiple of this.
+        required_batch_size_multiple: A batch's size is rounded down to a multiple of this, and
+            the records that are left over start the next batch.
     """
     most_tokens = math.inf if max_tokens is None else whole("max_tokens", max_tokens)
     most_records = math.inf if max_sentences is None else whole("max_sentences", max_sentences)

@@ -47,17 +47,18 @@ class NaturalSpeech2:
     Attributes:
         clip_mode: Where the prompt comes from: see `SplitReference`.
         use_cross_reference: Whether the prompt comes from another record of the same speaker, and
-            the target is the whole record. A record without such another is split as usual.
+            the target is the whole record. A speaker's only record is split as usual.
         zero_pitch: The model takes the pitch's logarithm, so a zero makes its loss infinite.
             Records with one are excluded, interpolated, or kept as they are.
         return_ref_fields: Whether to add `ref_pitch`, `ref_duration`, `ref_phone_id`,
             `ref_phone_id_frame`, `ref_phone_nums` and `spkid`, which Amphion's collator drops.
-        frame_rate: Frames a second, for `batch_seconds` and of arrays that `compute` did not make.
-        width_margin: The prompt is a random number of phones, and some draws get slow ones. Rows
-            have room for a draw that is this many standard deviations longer than usual, and a
-            longer one loses its last phones. Raise it to pad more and to shorten fewer.
+        frame_rate: Frames a second, which `batch_seconds` needs. An array that `compute` did not
+            make is taken to have this rate.
+        width_margin: Extra width in each bucket. A prompt or target that happens to get slow phones
+            may not fit, and then loses its last ones. Raise this to shorten fewer rows, and pad
+            more. Its unit is the standard deviation of that chance variation in length.
         frame_multiple, phone_multiple: Buckets' widths are multiples of these.
-        train: False makes each record's draw depend on its id alone.
+        train: False splits a record in the same place every time.
     """
 
     clip_mode: Literal["start", "mid"] = "start"

@@ -52,7 +52,7 @@ class TextToSpeech:
         frame_rate: Without audio, the first padded array's frames a second. `batch_seconds` and
             the limits in seconds need it.
         sample_multiple, token_multiple, array_multiple: Buckets' widths are multiples of these.
-        train: This recipe draws nothing, so evaluation gets the same examples.
+        train: Nothing here is random, so evaluation gets the same examples.
     """
 
     tokenizer: AnyTokenizer | None = None

@@ -46,7 +46,7 @@ class Vocoder:
         loudness_db: Brings each crop's RMS to this level, in dB of full scale, such as -24.
         gain_db: The range of a random gain, such as `(-6, 0)`. It comes after `loudness_db`.
         invert_phase: Whether a random half of the crops change sign.
-        train: False makes a record's crop depend on its id alone, with no random gain or sign.
+        train: False gives a record the same crop every time, with no random gain or sign.
     """
 
     sample_rate: int

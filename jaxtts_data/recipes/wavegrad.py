@@ -44,15 +44,15 @@ class WaveGrad:
 
     Attributes:
         ap: The rate, trimming, levels and mel. `CoquiAudio.load` reads them from Coqui's config.
-        mel: Any other mel in the place of `ap`'s. Its rate and its hop then hold.
+        mel: Any other mel in the place of `ap`'s. Its sample rate and hop are then used.
         hop_len: It must be the mel's hop, which is the default.
-        pad_short: Zeros beyond `seq_len` that a short clip gets before it is cropped.
+        pad_short: A short clip is padded with zeros to `seq_len + pad_short` before it is cropped.
         use_noise_augment: Whether training adds noise of one 16-bit step, before the mel.
         segments_per_record: How many rows one read of a record fills, each with its own crop.
         use_cache: Whether each process keeps trimmed clips in memory, up to `cache_bytes`, where
             that saves work. Batches are the same either way.
         frame_multiple: Whole clips' buckets are multiples of this many frames.
-        train: False adds no noise, and makes each record's crop depend on its id alone.
+        train: False adds no noise, and gives a record the same crop every time.
     """
 
     ap: CoquiAudio = CoquiAudio()  # noqa: RUF009 - it is frozen

@@ -39,8 +39,8 @@ class XTTS:
         cond_lens      (B,) int32                cond_idxs     (B, 2) int32
 
     Attributes:
-        tokenizer: Any object with `encode(text, language)`, or a Hugging Face tokenizer. With the
-            former, text that has id 0 or 1 is excluded.
+        tokenizer: Any object with `encode(text, language)`, or a Hugging Face tokenizer. Unless
+            it is Hugging Face's, a text that holds id 0 (padding) or 1 (unknown) is excluded.
         prompt: What the conditioning is a slice of: the clip itself ("self"), the record that its
             `reference` field names ("reference"), or another clip of its speaker ("speaker").
             A record without one uses itself, and `cond_is_target`, (B,) bool, says so.

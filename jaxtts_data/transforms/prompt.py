@@ -15,9 +15,9 @@ from jaxtts_data.plan.hashing import Random
 class SlicePrompt(grain.transforms.RandomMap):
     """Adds `conditioning`, a view of part of the audio, and `cond_idxs`, its start and end.
 
-    The length is uniform between the two limits, both included, or half the clip if the clip is
-    shorter than that draw. The start is uniform. With `train=False`, the length is the middle of
-    the limits and the start is 0. The slice is of `reference_audio`, if the record has it.
+    The start is random, and so is the length, between the two limits. If the clip is shorter than
+    that length, half of it is taken. With `train=False`, the length is midway between the
+    limits and the start is 0. The slice is of `reference_audio`, if the record has it.
     """
 
     min_conditioning_length: int = 66150

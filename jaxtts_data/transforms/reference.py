@@ -18,7 +18,7 @@ _PHONE_KEYS = ("durations", "phone_id")
 
 @dataclass(frozen=True)
 class AlignFrames(grain.transforms.Map):
-    """Gives `code`, `pitch` and `durations` the same number of frames, by Amphion's rule."""
+    """Gives `code`, `pitch` and `durations` the same number of frames, as Amphion does."""
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
         code, pitch, durations = align(record["code"], record["pitch"], record["durations"])
@@ -45,14 +45,14 @@ class SplitReference(grain.transforms.RandomMap):
     """Moves 10% to 50% of an aligned record's phones, and their frames, to `ref_*` keys.
 
     What is left is joined, and stays under `code`, `pitch`, `durations` and `phone_id`. Both parts
-    get `phone_id_frame`, each phone repeated by its duration. A draw that would leave either part
-    without frames is changed by the fewest phones that give it some.
+    get `phone_id_frame`, each phone repeated by its duration. If either part would have no frames,
+    the split is moved by as few phones as possible.
 
-    If the record has a `reference_record`, the prompt is as many phones of that one, and the
+    If the record has a `reference_record`, the prompt is taken from that one instead, and the
     target is the whole record.
 
     Attributes:
-        clip_mode: "start" takes the first phones. "mid" takes any run but one with the last phone.
+        clip_mode: "start" takes the first phones. "mid" starts anywhere, but never takes the last.
     """
 
     clip_mode: Literal["start", "mid"] = "start"

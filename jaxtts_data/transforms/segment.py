@@ -14,7 +14,7 @@ from jaxtts_data.plan.hashing import Random
 
 @dataclass(frozen=True)
 class Crop(grain.transforms.RandomMap):
-    """Keeps `length` samples from a uniform start, the last included. A shorter clip is kept."""
+    """Keeps `length` samples from a random place in `audio`. A shorter clip is kept whole."""
 
     length: int
 
@@ -34,7 +34,7 @@ class Crop(grain.transforms.RandomMap):
 class Segment(grain.transforms.RandomMap):
     """WaveGrad's crop: exactly `seq_len` samples, from any start, not only a multiple of the hop.
 
-    The clip counts as padded with zeros to `seq_len + pad_short`, and then as `PadToHop` pads.
+    Before the crop, the clip is padded with zeros to `seq_len + pad_short`, and then by `PadToHop`.
     """
 
     seq_len: int = 6144
