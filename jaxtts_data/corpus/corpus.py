@@ -37,7 +37,7 @@ class Corpus:
     order, and the speaker and language ids.
 
     Args:
-        path: The folder that `jaxtts-data convert` wrote, on a disk or at `gs://bucket/folder`.
+        path: The folder that `jaxtts-data convert` wrote, or its URL in an object store.
         cache_bytes: For an object store, how much of the local disk may hold copies of shards.
         reads_at_once: How many records of a batch to read at the same time. By default 1 on a disk
             and 64 in an object store. Raise it for a network mount such as gcsfuse or NFS.

@@ -1,6 +1,7 @@
 """Google Cloud Storage, through google-cloud-storage."""
 
 import os
+import ssl
 import threading
 from types import SimpleNamespace
 from typing import Any
@@ -45,6 +46,7 @@ class Gcs(service.WritableService):
         # A refused token is renewed by `retrying.call`, once for all threads.
         session = AuthorizedSession(self._credentials, refresh_status_codes=())
         session.trust_env = False
+        session.verify = ssl.get_default_verify_paths().cafile or True  # As for `SignedReads`.
         session.mount(endpoint, requests.adapters.HTTPAdapter(pool_maxsize=service.CONNECTIONS))
         session.hooks["response"].append(self._note_date)
         options = {"api_endpoint": endpoint}

@@ -41,14 +41,3 @@ def locate(path: StrPath) -> Location:
         )
     key = "/".join(filter(None, rest[bucket.end() :].split("/")))
     return ObjectStore(Object(_SERVICES[scheme], bucket[0], key))
-
-
-def on_disk(path: StrPath, what: str) -> Path:
-    """As `locate`, for something that must be on a disk. `what` names it, as in "The source"."""
-    place = locate(path)
-    if not isinstance(place, Disk):
-        raise OptionError(
-            f"{what} must be on a disk, and {place} is in an object store. "
-            "Copy it with `gcloud storage cp -r`."
-        )
-    return place.path

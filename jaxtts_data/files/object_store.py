@@ -33,6 +33,7 @@ class ObjectStore(Location):
     Attributes:
         replaced: While a folder is claimed, the version of each object that a commit will replace.
             Those versions are the ones that are read, so no commit builds on an older one.
+            The locations below a folder share its dict.
     """
 
     object: Object
@@ -161,18 +162,16 @@ class ObjectStore(Location):
         # its name on the lease, the writer who left it there is dead, and we need not wait.
         with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
             found = {self.object / name: (self.object / name).stored() for name in committed}
-            versions = {
-                path: stored.version if stored else ABSENT for path, stored in found.items()
-            }
             staging = home / "corpus"
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
+            for path, stored in found.items():
+                self.replaced[path] = stored.version if stored else ABSENT
             try:
-                yield _Claim(
-                    ObjectStore(self.object, versions), staging, self.object, lease, versions
-                )
+                yield _Claim(self, staging, self.object, lease, self.replaced)
             finally:
-                versions.clear()
+                for path in found:
+                    del self.replaced[path]
                 shutil.rmtree(staging, ignore_errors=True)
 
 
@@ -182,6 +181,8 @@ class _OpenObject:
     size: int
 
     def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
+        if start == stop:
+            return  # A request cannot name an empty range.
         data, size = self.object.read_range(start, stop)
         if size != self.size:
             raise DamageError(f"the file has {size:,} bytes instead of {self.size:,}")

@@ -39,6 +39,7 @@ class S3(service.WritableService):
     def __init__(self, bucket: str) -> None:
         boto3 = import_extra("boto3", extra="s3", purpose="An s3:// path")
         import botocore.config
+        import botocore.httpsession
         import botocore.session
 
         config = botocore.config.Config(
@@ -54,9 +55,14 @@ class S3(service.WritableService):
         )
         session = botocore.session.Session()
         region = os.environ.get("AWS_REGION") or None  # boto3 reads only AWS_DEFAULT_REGION.
+        certificates = (
+            session.get_config_variable("ca_bundle")
+            or os.environ.get("REQUESTS_CA_BUNDLE")
+            or botocore.httpsession.get_cert_path(True)
+        )
         try:
             self._client = boto3.Session(botocore_session=session).client(
-                "s3", region, config=config
+                "s3", region, verify=certificates, config=config
             )
         except ValueError as error:
             raise CorpusError(
@@ -64,7 +70,7 @@ class S3(service.WritableService):
                 "Write AWS_ENDPOINT_URL as https://HOST or http://HOST:PORT."
             ) from None
         self._bucket = bucket
-        self._reads = SignedReads(session.get_config_variable("ca_bundle"))
+        self._reads = SignedReads(certificates)
         self._link = functools.lru_cache(maxsize=1 << 14)(self._sign)
 
     @staticmethod

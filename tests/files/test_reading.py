@@ -48,6 +48,16 @@ def test_a_record_costs_one_request_and_the_index_is_fetched_once(gcs, url):
     assert {request.authorization for request in gcs.requests} == {None}
 
 
+def test_a_forked_worker_has_connections_of_its_own(url):
+    script = (
+        "import multiprocessing, sys, jaxtts_data as jd\n"
+        "corpus = jd.Corpus(sys.argv[1]); corpus[0]\n"
+        "def read(n): return corpus[n]['id'] == f'clip-{n}'\n"
+        "with multiprocessing.get_context('fork').Pool(3) as p: print(sum(p.map(read, range(60))))"
+    )
+    assert python("-c", script, url).stdout == "60\n"
+
+
 def test_a_spoilt_or_unwritable_index_cache_costs_only_a_fetch(url, tmp_path, monkeypatch, caplog):
     jd.Corpus(url)
     (copy,) = (path for path in tmp_path.glob("cache/indexes/*") if not path.suffix)
@@ -185,9 +195,17 @@ def test_a_corpus_in_a_bucket_is_a_source(url):
     assert_same(jd.Corpus(f"gs://{BUCKET}/copy")[3], jd.Corpus(url)[3])
 
 
-def test_a_missing_extra_is_named(url):
-    script = "import sys; sys.modules['google'] = None; import jaxtts_data as jd; jd.Corpus(%r)"
-    assert 'pip install ".[gcs]"' in python("-c", script % url).stderr
+@pytest.mark.parametrize(
+    ("extra", "module", "path"),
+    [
+        ("gcs", "google", "gs://b/c"),
+        ("s3", "boto3", "s3://b/c"),
+        ("hf", "huggingface_hub", "hf://datasets/b/c"),
+    ],
+)
+def test_a_missing_extra_is_named(hub, extra, module, path):
+    script = "import sys; sys.modules[%r] = None; import jaxtts_data as jd; jd.Corpus(%r)"
+    assert f'pip install ".[{extra}]"' in python("-c", script % (module, path)).stderr
 
 
 def test_export_and_a_failing_command(gcs, url, corpus, tmp_path):

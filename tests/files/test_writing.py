@@ -171,11 +171,12 @@ def test_a_large_shard_goes_up_in_parts(gcs, tmp_path):
     assert gcs.contents("c") == contents(tmp_path / "c")
 
 
-def test_the_examples_of_the_manual(gcs, tmp_path, monkeypatch, capfd, caplog):
+def test_the_examples_of_the_manual(gcs, hub, speech_folder, tmp_path, monkeypatch, capfd, caplog):
     page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     jd.converters.synthesize("LJSpeech-1.1", 40)
-    for line in re.findall(r"^jaxtts-data (.*)", page, re.MULTILINE):
+    hub.put_folder(speech_folder, "corpus", "my-name/my-voice")
+    for line in re.findall(r"^jaxtts-data (.*gs://.*)", page, re.MULTILINE):
         result = command(*line.split())
         assert result.returncode == 0, result.stderr
     exec("\n".join(re.findall(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)), {})

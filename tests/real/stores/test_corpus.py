@@ -1,11 +1,14 @@
 """A corpus on a real S3 server is the corpus that a disk would hold."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 import jaxtts_data as jd
 
 from ...converters.corpora import contents
-from ...support import assert_same, speech, write, xtts
+from ...support import assert_same, command, speech, write, xtts
 
 
 def test_the_files_and_batches_are_those_of_a_disk(server, s3, tmp_path):
@@ -22,3 +25,12 @@ def test_the_files_and_batches_are_those_of_a_disk(server, s3, tmp_path):
         assert_same(batch, here[step])
     assert step == len(here) - 1
     assert jd.converters.verify(url).ok
+
+
+def test_the_examples_of_the_manual(s3, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/cloud.md").read_text(encoding="utf-8")
+    jd.converters.synthesize(tmp_path / "LJSpeech-1.1", 10)
+    for line in re.findall(r"^jaxtts-data (.*s3://.*)", page, re.MULTILINE):
+        result = command(*line.replace("s3://my-bucket", s3).split(), cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    assert len(jd.Corpus(f"{s3}/ljspeech")) == 10
