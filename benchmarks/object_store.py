@@ -8,8 +8,10 @@ import http.client
 import itertools
 import os
 import random
+import shutil
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,9 @@ _LIMIT = "Bare requests for a clip's bytes"
 
 
 def run(data: Data, board: Scoreboard) -> None:
+    if not shutil.which("weed"):
+        board.missed.append("object_store was not run, since SeaweedFS's `weed` is not on PATH")
+        return
     folders = {"corpus": data.corpus(), "tars": data.made("tars", lambda f: _write_tars(f, data))}
     with (
         tempfile.TemporaryDirectory(dir=data.scratch) as scratch,
@@ -53,32 +58,43 @@ def run(data: Data, board: Scoreboard) -> None:
 
 
 def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
-    def epoch(corpus: jd.Corpus, recipe: Any) -> Traffic:
-        for _ in jd.loader(jd.Batches(corpus, recipe, batch_size=BATCH, epochs=1)):
-            pass
+    """An epoch is as many steps of a training stream as there are clips to fill."""
+
+    def traffic(batches: jd.Batches, steps: range) -> Traffic:
+        for step in steps:
+            batches[step]
         for thread in threading.enumerate():
             if thread.name == "jaxtts-cache":
                 thread.join()
         return link.take_traffic()
 
+    def epoch(corpus: jd.Corpus, recipe: Any, number: int) -> Traffic:
+        batches = jd.Batches(corpus, recipe, batch_size=BATCH)
+        return traffic(batches, range(number * steps, (number + 1) * steps))
+
     corpus, audio = jd.Corpus(_CORPUS), jd.recipes.TextToSpeech()
+    steps, once = len(corpus) // BATCH, jd.Batches(corpus, audio, batch_size=BATCH, epochs=1)
     epochs = {
-        "Audio alone, with the index and the tables": epoch(corpus, audio),
-        "Audio alone, later": (later := epoch(corpus, audio)),
-        "XTTS, later": epoch(corpus, data.xtts()),
-        "With the cache, the first": epoch(cached := _with_cache(), audio),
-        "With the cache, the second": epoch(cached, audio),
-        "With the cache, the third": epoch(cached, audio),
+        "Audio alone, the first: with the index and the tables": epoch(corpus, audio, 0),
+        "Audio alone, later": (later := epoch(corpus, audio, 1)),
+        "XTTS, later": epoch(corpus, data.xtts(), 1),
+        f"`epochs=1`, with {once.report().filler_rows} filler rows": (
+            finite := traffic(once, range(len(once)))
+        ),
+        "With the cache, the first": epoch(cached := _with_cache(), audio, 0),
+        "With the cache, the second": epoch(cached, audio, 1),
+        "With the cache, the third": epoch(cached, audio, 2),
     }
     assert sum(1 for _ in _clips(tars)) == len(corpus)
     epochs["WebDataset, each"] = link.take_traffic()
     stored = sum(file.stat().st_size for file in data.corpus().rglob("*.*"))
     print(f"\n### An epoch of {len(corpus):,} clips, stored in {stored / 1e6:,.0f} MB\n")
     print("| Epoch | Requests | MB |\n|---|---|---|")
-    for name, traffic in epochs.items():
-        print(f"| {name} | {traffic.requests:,} | {traffic.bytes / 1e6:,.0f} |")
+    for name, (requests, size) in epochs.items():
+        print(f"| {name} | {requests:,} | {size / 1e6:,.0f} |")
     print()
-    board.at_most("Object store: requests a record", later.requests / len(corpus), 1)
+    board.at_most("Object store: requests a record", later.requests / (steps * BATCH), 1)
+    board.note("Object store: requests a record with `epochs=1`", finite.requests / len(corpus))
 
 
 def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> None:
@@ -98,7 +114,10 @@ def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> No
             for threads in (64, 128)
         },
     }
-    rates = race(contenders, data.rounds, 3 * data.seconds)
+    # Workers that wait for a network may outnumber the cores, of which torch warns.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This DataLoader will create")
+        rates = race(contenders, data.rounds, 3 * data.seconds)
     board.rates("From an object store, with 30 ms added to each request", rates)
     rate, goal = rates["jaxtts_data"].median, min(1000, rates[_LIMIT].median)
     board.at_least("Object store: clips a second", rate, round(goal))

@@ -42,7 +42,7 @@ class Tracks:
 
 @dataclass(frozen=True)
 class Utterance:
-    """A future record, with its audio not yet decoded. A label that is not known is "".
+    """A clip to be stored, with its audio not yet decoded. A label that is not known is "".
 
     Attributes:
         id: Unique in the corpus. Splits and evaluation draws hash it.
