@@ -5,6 +5,7 @@ import io
 import itertools
 import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -160,7 +161,7 @@ def test_names_that_no_path_can_have_are_reported(gcs, src, dst, caplog):
     assert "Leaving out 3 objects" in caplog.text
 
 
-def test_mistakes_name_the_url(gcs, src, dst):
+def test_mistakes_name_the_url(corpus, gcs, src, dst):
     put_lines(src / "wav.scp", ["a cat a.wav |"])
     put_lines(src / "text", ["a Hello."])
     url = gcs.put_folder(src, "src")
@@ -173,6 +174,8 @@ def test_mistakes_name_the_url(gcs, src, dst):
         result = command("convert", *arguments)
         assert result.returncode
         assert message in result.stderr
+    with pytest.raises(jd.OptionError, match="Name a file on a disk"):
+        jd.converters.preview(corpus, f"{url}/page.html")
 
 
 def test_transcripts_that_are_read_out_of_order_do_not_bring_their_neighbours(gcs, monkeypatch):
@@ -211,3 +214,47 @@ def test_an_export_that_was_stopped_is_replaced_and_no_other_files_are(corpus, g
         with pytest.raises(jd.CorpusError, match="not empty"):
             jd.converters.export(few, f"gs://{BUCKET}/{name}")
         assert gcs.contents(name) == before
+
+
+@pytest.mark.parametrize(
+    ("layout", "prefix", "revision"),
+    [
+        (parquet, "", "main"),
+        (parquet, "default/train", "refs/convert/parquet"),
+        (layouts.webdataset, "a b%#?é", "v1.0"),
+        (layouts.kaldi, "data", "main"),
+    ],
+)
+def test_a_data_set_on_the_hub_is_a_source(layout, prefix, revision, hub, src, tmp_path):
+    layout(src, CLIPS)
+    url = hub.put_folder(src, prefix, revision=revision)
+    result = command("convert", url, tmp_path / "there", "--workers", 0)
+    assert result.returncode == 0, result.stderr
+    convert(src, tmp_path / "here")
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+    assert not hub.seen("read")
+
+
+def test_commands_read_from_the_hub_and_refuse_to_write_there(hub, src, own_folder, tmp_path):
+    put_lines(src / "changes.csv", ["id,text", "clip-1,New words."])
+    np.save(src / "clip-2.npy", np.arange(3))
+    files, corpus = hub.put_folder(src, "files"), hub.put_folder(own_folder, "corpus")
+    for arguments in [
+        ("edit", own_folder, f"{files}/changes.csv"),
+        ("attach", own_folder, "codes", files),
+        ("export", corpus, tmp_path / "out"),
+    ]:
+        assert command(*arguments).returncode == 0
+    changed = jd.Corpus(own_folder)
+    assert (changed[1]["text"], changed[2]["codes"].tolist()) == ("New words.", [0, 1, 2])
+    assert len(list(tmp_path.glob("out/audio/*.wav"))) == 60
+    for arguments in [
+        ("convert", own_folder, f"{files}/new"),
+        ("export", own_folder, f"{files}/new"),
+        ("edit", corpus, src / "changes.csv"),
+        ("attach", corpus, "codes", src),
+        ("compute", corpus, "tests.computing.extractors:Letters"),
+    ]:
+        result = command(*arguments)
+        assert result.returncode, arguments
+        assert "can only be read" in result.stderr, arguments

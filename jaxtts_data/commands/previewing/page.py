@@ -17,6 +17,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.html import corpus_html
 from jaxtts_data.display.markup import Html, dim, join, styled, tag, text, titled
 from jaxtts_data.files.local import StrPath, replacing
+from jaxtts_data.files.locating import locate
 from jaxtts_data.stream.report_html import report_html
 
 if TYPE_CHECKING:
@@ -133,7 +134,8 @@ def preview(
 
 
 def _destination(out: StrPath) -> Path:
-    path = Path(out).expanduser()
+    if not isinstance(path := locate(out).for_users(), Path):
+        raise OptionError(f"Cannot write the page to {path}. Name a file on a disk.")
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise OptionError(f"Cannot write the page to {out}. Name a file that ends in .html.")
     if not path.parent.is_dir():
