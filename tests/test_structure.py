@@ -14,10 +14,11 @@ PUBLIC = {
     "extractors": "Alignment Caption Codes Extraction Extractor Failure Phones Pitch Quality Tags "
     "Transcript",
     "features": "CoquiAudio Mel",
-    "recipes": "AllRows Axis CapSpeech CodecLM Conjoined Field NaturalSpeech2 "
+    "recipes": "AllRows Axis CapSpeech CodecLM Conjoined Extended F5 Field NaturalSpeech2 "
     "Recipe Row Rows Rule Spans "
     "Spec TextToSpeech TorchForm Vocoder WaveGrad XTTS batch_by_size",
-    "text": "CharacterTokenizer DLASTokenizer Tokenizer Tokens UnsupportedTextError XTTSTokenizer",
+    "text": "CharacterTokenizer DLASTokenizer F5Tokenizer Tokenizer Tokens "
+    "UnsupportedTextError XTTSTokenizer",
     "torch": "Loader loader",
     "transforms": "AddNoise AlignFrames Clip Crop InterpolatePitch MelSpectrogram NormalizePeak "
     "NormalizeRMS Pad PadToHop Resample Segment ShortenPhones SlicePrompt SplitReference Tokenize "

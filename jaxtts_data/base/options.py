@@ -40,7 +40,7 @@ def check_types(
     for field in dataclasses.fields(options):
         name, value = field.name, getattr(options, field.name)
         kinds = typing.get_args(field.type) or (field.type,)
-        if value is None and type(None) in kinds:
+        if (value is None and type(None) in kinds) or typing.get_origin(field.type) is tuple:
             continue
         least = -math.inf if name in may_be_negative else 0
         if kinds[0] is bool:

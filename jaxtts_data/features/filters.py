@@ -24,8 +24,9 @@ def mel_filters(
     fmin: float,
     fmax: float,
     scale: Literal["slaney", "htk"],
+    normalize_filters: bool = True,
 ) -> np.ndarray:
-    """Returns triangles of unit area in Hz, of shape `(num_mels, fft_size // 2 + 1)`."""
+    """Returns `(num_mels, fft_size // 2 + 1)`: triangles of unit area in Hz, or of unit height."""
     if scale == "htk":  # Even steps in mels are even ratios of 700 + Hz.
         corners = np.geomspace(700 + fmin, 700 + fmax, num_mels + 2) - 700
     else:
@@ -35,8 +36,8 @@ def mel_filters(
     low, peak, high = corners[:-2, None], corners[1:-1, None], corners[2:, None]
     bins = np.fft.rfftfreq(fft_size, 1 / sample_rate)
     triangles = np.minimum((bins - low) / (peak - low), (high - bins) / (high - peak))
-    filters: np.ndarray = np.maximum(triangles, 0) * 2 / (high - low)
-    return filters
+    filters: np.ndarray = np.maximum(triangles, 0)
+    return filters * 2 / (high - low) if normalize_filters else filters
 
 
 def _slaney_mel(hz: float) -> float:

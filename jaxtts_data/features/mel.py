@@ -30,11 +30,12 @@ _XTTS_SIZES: dict[str, dict[str, Any]] = {
 class Mel:
     """A mel spectrogram that runs on NumPy arrays and under `jax.jit`.
 
-    A checkpoint needs exactly its own features, so start from `Mel.coqui`, `Mel.xtts` or
-    `Mel.capspeech`. A `Mel` is hashable: it can be a static argument of a jitted function.
+    A checkpoint needs exactly its own features, so start from `Mel.coqui`, `Mel.xtts`,
+    `Mel.capspeech` or `Mel.vocos`. A `Mel` is hashable: it can be a static argument of a jitted
+    function.
 
     The output is `clip(gain * ln(max(filters @ |stft| ** power, log_floor)) + offset)`, with a
-    periodic Hann window and triangular filters of equal area.
+    periodic Hann window and triangular filters.
 
     Attributes:
         sample_rate: The audio's rate in Hz. Nothing is resampled here.
@@ -55,6 +56,8 @@ class Mel:
         gain: A factor, or one a band.
         offset: A term, or one a band.
         clip: The least and the greatest output, or None.
+        normalize_filters: True gives every filter the same area, as librosa does by default. False
+            gives each a peak of 1, as torchaudio does.
     """
 
     sample_rate: int = 22050
@@ -73,6 +76,7 @@ class Mel:
     gain: float | tuple[float, ...] = 1.0
     offset: float | tuple[float, ...] = 0.0
     clip: tuple[float, float] | None = None
+    normalize_filters: bool = True
 
     def __post_init__(self) -> None:
         for name, value in _plain_options(self).items():
@@ -125,6 +129,11 @@ class Mel:
         """The 100-band mel at 24,000 Hz of CapSpeech and its BigVGAN vocoder."""
         return Mel(sample_rate=24000, num_mels=100, center=False)
 
+    @staticmethod
+    def vocos() -> Mel:
+        """The 100-band mel at 24,000 Hz that F5-TTS and E2 predict for the Vocos vocoder."""
+        return Mel(sample_rate=24000, num_mels=100, scale="htk", normalize_filters=False)
+
     def by_hop(self, audio: Any, lengths: Any = None) -> Any:
         """As calling it, but with one frame for each whole hop of the audio, as vocoders want."""
         return self(audio, lengths)[..., : audio.shape[-1] // self.hop_length]
@@ -175,7 +184,8 @@ def _plain_options(mel: Mel) -> dict[str, Any]:
     options |= {name: checks.number(name, getattr(mel, name)) for name in ("fmin", "preemphasis")}
     options["scale"] = one_of("scale", mel.scale, ("slaney", "htk"))
     options["power"] = one_of("power", mel.power, (1, 2))
-    options["center"] = checks.flag("center", mel.center)
+    for name in ("center", "normalize_filters"):
+        options[name] = checks.flag(name, getattr(mel, name))
     options["pad_mode"] = one_of("pad_mode", mel.pad_mode, ("reflect", "constant"))
     for name in ("fmax", "log_floor"):
         if (value := getattr(mel, name)) is not None:

@@ -75,6 +75,7 @@ def _constants(mel: Mel) -> _Constants:
         fmin=mel.fmin,
         fmax=mel.fmax or mel.sample_rate / 2,
         scale=mel.scale,
+        normalize_filters=mel.normalize_filters,
     )
     bins = np.flatnonzero(filters.any(axis=0)).max(initial=0) + 1
     return _Constants(

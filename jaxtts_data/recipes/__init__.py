@@ -4,6 +4,8 @@ from jaxtts_data.recipes.capspeech import CapSpeech
 from jaxtts_data.recipes.codec_lm import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.dynamic import batch_by_size
+from jaxtts_data.recipes.extended import Extended
+from jaxtts_data.recipes.f5 import F5
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
 from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.vocoder import Vocoder
@@ -16,12 +18,14 @@ from jaxtts_data.spec.spans import Spans
 from jaxtts_data.spec.torch_form import TorchForm
 
 __all__ = [
+    "F5",
     "XTTS",
     "AllRows",
     "Axis",
     "CapSpeech",
     "CodecLM",
     "Conjoined",
+    "Extended",
     "Field",
     "NaturalSpeech2",
     "Recipe",

@@ -1,4 +1,4 @@
-"""A general recipe, for models such as VITS, Matcha, F5 and codec language models."""
+"""A general recipe, for models such as VITS and Matcha."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,13 +78,9 @@ class TextToSpeech:
             check_tokenizer(self.tokenizer)
         elif self.max_tokens is not None:
             raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
-        for name in ("frame_rate", "max_seconds"):
-            if getattr(self, name) is not None:
-                positive(name, getattr(self, name))
-        if (self.min_seconds or 0) > (self.max_seconds or np.inf):
-            raise OptionError(
-                f"min_seconds={self.min_seconds} is more than max_seconds={self.max_seconds}."
-            )
+        if self.frame_rate is not None:
+            positive("frame_rate", self.frame_rate)
+        rules.check_seconds(self.min_seconds, self.max_seconds)
         if self.mel is not None and not isinstance(self.mel, Mel):
             raise OptionError(f"mel must be such as features.Mel.coqui(), not {self.mel!r}.")
         if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
@@ -221,18 +217,4 @@ class TextToSpeech:
         if main.per_second is None:
             raise OptionError("Without audio, min_seconds and max_seconds need frame_rate.")
         seconds = main.lengths / main.per_second
-        least, most = self.min_seconds or 0, self.max_seconds or np.inf
-        return [
-            Rule(
-                "too_short",
-                seconds < least,
-                f"shorter than min_seconds={least:g}",
-                "Lower min_seconds.",
-            ),
-            Rule(
-                "too_long",
-                seconds > most,
-                f"longer than max_seconds={most:g}",
-                "Raise max_seconds.",
-            ),
-        ]
+        return rules.outside_seconds(seconds, self.min_seconds, self.max_seconds)

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import positive
 from jaxtts_data.corpus.computed import Computed, computed
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.spec.contract import Rule
@@ -19,6 +21,22 @@ def too_long(samples: Array, option: str, limit: int, rate: float) -> Rule:
     shortest = f"; the shortest is {samples[mask].min() / rate:.1f} s" if mask.any() else ""
     why = f"longer than {option}={limit} ({limit / rate:.1f} s{shortest})"
     return Rule("too_long", mask, why, f"Raise {option}, or cut the recordings.")
+
+
+def check_seconds(least: float | None, most: float | None) -> None:
+    """Checks a recipe's `min_seconds` and `max_seconds` against each other."""
+    if most is not None and (least or 0) > positive("max_seconds", most):
+        raise OptionError(f"min_seconds={least} is more than max_seconds={most}.")
+
+
+def outside_seconds(seconds: Array, least: float | None, most: float | None) -> list[Rule]:
+    """The records beyond `min_seconds` and `max_seconds`."""
+    least, most = least or 0, most or np.inf
+    shorter, longer = f"shorter than min_seconds={least:g}", f"longer than max_seconds={most:g}"
+    return [
+        Rule("too_short", seconds < least, shorter, "Lower min_seconds."),
+        Rule("too_long", seconds > most, longer, "Raise max_seconds."),
+    ]
 
 
 def too_many_tokens(tokens: Tokens, option: str, limit: int) -> Rule:
@@ -75,6 +93,11 @@ def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
     ]
 
 
+def stale(output: Computed) -> Rule:
+    why = f"whose {output.name!r} is stale, since what it was computed from has changed"
+    return Rule(f"stale_{output.name}", output.stale, why, f"Renew it with: {output.command}")
+
+
 def _not_computed(corpus: Corpus, output: Computed) -> list[Rule]:
     name, command = output.name, output.command
 
@@ -82,10 +105,9 @@ def _not_computed(corpus: Corpus, output: Computed) -> list[Rule]:
         first = corpus.select(np.arange(len(corpus)) == positions[0])
         return "The first is {id!r}: {message}".format(**computed(first.view)[name].failures()[0])
 
-    changed = f"whose {name!r} is stale, since what it was computed from has changed"
     failed = f"whose {name!r} could not be computed"
     return [
-        Rule(f"stale_{name}", output.stale, changed, f"Renew it with: {command}"),
+        stale(output),
         Rule(f"failed_{name}", output.failed, failed, detail=first_failure),
         replace(lacking(corpus, name), fix=f"Compute it with: {command}"),
     ]

@@ -1,4 +1,4 @@
-"""Chinese, Japanese and Korean in Latin letters, by the optional libraries that XTTS uses."""
+"""Chinese, Japanese and Korean in Latin letters, by the libraries that XTTS and F5-TTS use."""
 
 import functools
 import importlib.metadata
@@ -9,7 +9,9 @@ from jaxtts_data.base.errors import import_extra
 from jaxtts_data.text.protocol import UnsupportedTextError
 
 # MeCab, under cutlet, takes the `unidic` dictionary instead of `unidic-lite` if both are there.
-_PACKAGES = ("pypinyin", "hangul-romanize", "cutlet", "fugashi", "jaconv", "unidic", "unidic-lite")
+_JAPANESE = ("cutlet", "fugashi", "jaconv", "unidic", "unidic-lite")
+_PACKAGES = ("pypinyin", "rjieba", "hangul-romanize", *_JAPANESE)
+_F5 = "F5Tokenizer, unless pinyin=False,"
 
 # MeCab's words point into a buffer that its next call overwrites.
 _CUTLET_LOCK = threading.Lock()
@@ -29,6 +31,17 @@ def chinese(text: str) -> str:
     pypinyin = import_extra("pypinyin", extra="zh", purpose="XTTSTokenizer, for Chinese,")
     readings = pypinyin.pinyin(text, style=pypinyin.Style.TONE3, neutral_tone_with_five=True)
     return "".join(choices[0] for choices in readings)
+
+
+def jieba_words(text: str) -> list[str]:
+    """The text in pieces: Chinese words, runs of letters and digits, and single marks."""
+    return list(import_extra("rjieba", extra="f5", purpose=_F5).cut(text))
+
+
+def spoken_pinyin(word: str) -> list[str]:
+    """A word's syllables, with their tones as they are spoken: 你好 is "ni2", "hao3"."""
+    pypinyin = import_extra("pypinyin", extra="f5", purpose=_F5)
+    return list(pypinyin.lazy_pinyin(word, style=pypinyin.Style.TONE3, tone_sandhi=True))
 
 
 def japanese(text: str) -> str:

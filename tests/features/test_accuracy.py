@@ -26,7 +26,7 @@ def exact(mel, audio):
     frames = np.lib.stride_tricks.sliding_window_view(padded, mel.fft_size)[:: mel.hop_length]
     window = np.pad(np.hanning(mel.win_length + 1)[:-1], (mel.fft_size - mel.win_length) // 2)
     energy = np.abs(np.fft.rfft(frames * window)) ** mel.power
-    names = ("sample_rate", "fft_size", "num_mels", "fmin", "scale")
+    names = ("sample_rate", "fft_size", "num_mels", "fmin", "scale", "normalize_filters")
     options = {name: getattr(mel, name) for name in names}
     filters = mel_filters(**options, fmax=mel.fmax or mel.sample_rate / 2)
     bands = sparse.csr_array(filters) @ energy.T
@@ -53,7 +53,7 @@ def test_the_manuals_figures_are_true(reference, pytestconfig):
         for rate, folder in folders.items()
     }
     rows = ROW.findall((pytestconfig.rootpath / "docs/mel.md").read_text(encoding="utf-8"))
-    assert len(rows) == 9
+    assert len(rows) == 10
     for expression, stated, limit in rows:
         mel = eval(expression, {"Mel": Mel})
         worst = max(clips[mel.sample_rate], key=functools.partial(difference, mel))

@@ -134,6 +134,26 @@ def codec_lm_case(folder):
     return Case(jd.Corpus(folder / "corpus"), recipe)
 
 
+def f5_case(folder):
+    return Case(text_to_speech_case(folder).corpus, jd.recipes.F5(tokenizer=CHARACTERS))
+
+
+def random_gain(record, rng):
+    return record | {"audio": record["audio"] * rng.uniform(0.5, 0.9)}
+
+
+def extended_case(folder):
+    base = xtts_case(folder)
+    recipe = jd.recipes.Extended(base.recipe, fields=["duration"], transform=random_gain)
+    return Case(base.corpus, recipe)
+
+
+def with_options(recipe, **options):
+    if isinstance(recipe, jd.recipes.Extended):
+        return dataclasses.replace(recipe, recipe=with_options(recipe.recipe, **options))
+    return dataclasses.replace(recipe, **options)
+
+
 CASES = {
     "XTTS": xtts_case,
     "NaturalSpeech2": naturalspeech2_case,
@@ -143,4 +163,6 @@ CASES = {
     "CodecLM": codec_lm_case,
     "Conjoined": conjoined_case,
     "TextToSpeech": text_to_speech_case,
+    "F5": f5_case,
+    "Extended": extended_case,
 }

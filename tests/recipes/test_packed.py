@@ -10,8 +10,16 @@ import jaxtts_data as jd
 from jaxtts_data.recipes import Axis, Field, Spec
 
 from ..support import CHARACTERS, assert_same, damage, first, rows
+from .cases import with_options
 
-WIDTHS = {"XTTS": 150_000, "CapSpeech": 200_000, "TextToSpeech": 150_000, "NaturalSpeech2": 900}
+WIDTHS = {
+    "Extended": 150_000,
+    "F5": 800,
+    "XTTS": 150_000,
+    "CapSpeech": 200_000,
+    "TextToSpeech": 150_000,
+    "NaturalSpeech2": 900,
+}
 
 
 def examples(batch):
@@ -28,9 +36,9 @@ def examples(batch):
         yield example
 
 
-@pytest.mark.parametrize("name", ["XTTS", "CapSpeech", "TextToSpeech"])
+@pytest.mark.parametrize("name", ["XTTS", "CapSpeech", "TextToSpeech", "F5", "Extended"])
 def test_packed_examples_are_the_unpacked_ones(cases, name):
-    corpus, recipe = cases[name].corpus, dataclasses.replace(cases[name].recipe, train=False)
+    corpus, recipe = cases[name].corpus, with_options(cases[name].recipe, train=False)
     alone = {
         int(r["record_id"]): r for r in rows(jd.Batches(corpus, recipe, batch_size=2, epochs=1))
     }

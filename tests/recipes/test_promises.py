@@ -1,6 +1,5 @@
 """P1 to P6, for every recipe, on a corpus converted from its original's layout."""
 
-import dataclasses
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ import pytest
 import jaxtts_data as jd
 
 from ..support import assert_same, drawn, python, rows
-from .cases import CASES
+from .cases import CASES, with_options
 
 
 @pytest.fixture(params=list(CASES), scope="module")
@@ -21,7 +20,7 @@ def case(request, cases):
 
 
 def stream(case, train=True, **options):
-    recipe = dataclasses.replace(case.recipe, train=train)
+    recipe = with_options(case.recipe, train=train)
     return jd.Batches(case.corpus, recipe, **{"batch_size": 4, "max_shapes": 3, **options})
 
 

@@ -10,7 +10,7 @@ from torch import float32, int32, int64
 import jaxtts_data as jd
 from jaxtts_data.recipes import Axis, Field, Spec, TorchForm
 
-from ..recipes.cases import CASES
+from ..recipes.cases import CASES, with_options
 from ..support import Lengths, clip, first, write, xtts
 from .support import assert_equal
 
@@ -79,7 +79,7 @@ LONGEST = {
 
 
 def stream(case, **changes):
-    recipe = dataclasses.replace(case.recipe, **changes)
+    recipe = with_options(case.recipe, **changes)
     return jd.Batches(case.corpus, recipe, batch_size=4, max_shapes=3, epochs=1)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the environment that Coqui's own trainers and the extractors' models run in: about 2.5 GB.
+# Makes the environment that Coqui's own trainers, F5-TTS and the extractors' models run in: about 2.5 GB.
 #
 #     bash tests/real/trainers/setup.sh .venv-trainers
 set -euo pipefail
@@ -19,9 +19,11 @@ install torch==2.13.0
 install --no-deps torchaudio==2.11.0 torchcodec
 # torchaudio's compiled parts need CUDA, and the trainers use none of them.
 rm -f "$venv"/lib/python*/site-packages/torchaudio/lib/*.so
-extras=phones,alignment,pitch,codes,caption,tags,transcript,quality,segment
+extras=f5,phones,alignment,pitch,codes,caption,tags,transcript,quality,segment
 install --constraint "$venv/pins.txt" --editable "${project}[$extras]" \
     coqui-tts==0.28.0 six accelerate hypothesis pytest \
-    cutlet hangul-romanize pypinyin unidic-lite
+    cutlet hangul-romanize pypinyin unidic-lite torchdiffeq x-transformers
+# Its other requirements are for its web pages and its logging.
+install --no-deps f5-tts==1.1.22
 
 touch "$venv/.ready"
