@@ -125,6 +125,25 @@ def test_the_flax_examples_loss_falls(corpus, tmp_path):
     assert max(end, evaluation) < 0.85 * start
 
 
+COUNTING = """
+import numpy as np
+from jaxtts_data.converters import Utterance, write
+codes = [(n + np.arange(8 + n * 7 % 30)) % 16 for n in range(48)]
+records = [Utterance(f"r{n}", text="Count.", arrays={"code": codes[n]}) for n in range(48)]
+write(records, "codes", workers=0)
+"""
+
+
+def test_the_packed_examples_loss_falls(corpus, tmp_path):
+    """It uses `corpus` for the install. Its codes count upwards, which is quick to learn."""
+    run(sys.executable, "-c", COUNTING, cwd=tmp_path)
+    options = ["--steps", 26, "--batch-size", 2, "--pack", 96, "--codebook-size", 16]
+    example = (sys.executable, ROOT / "colab/train_packed.py")
+    printed = run(*example, "codes", "--checkpoints", "run", *options, cwd=tmp_path)
+    start, end, evaluation = map(float, re.findall(r"loss (\S+)", printed))
+    assert max(end, evaluation) < 0.3 * start
+
+
 WORKER = """
 import sys, jax, jaxtts_data as jd
 batches = jd.Batches(jd.Corpus(sys.argv[1]), jd.recipes.TextToSpeech(), batch_size=4, epochs=1)

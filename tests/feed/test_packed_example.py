@@ -1,0 +1,77 @@
+"""The Flax example that trains on packed rows."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+
+import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from ..support import write
+
+SIZES = {"batch_size": 2, "pack": 96, "width": 8, "codebook_size": 16}
+
+
+@pytest.fixture
+def train_packed(monkeypatch, pytestconfig):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath / "colab")
+    import train_packed
+
+    monkeypatch.setattr(train_packed, "LAYERS", 1)  # It compiles sooner.
+    return train_packed
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("codes") / "corpus"
+    codes = [(n + np.arange(8 + n * 7 % 30)) % 16 for n in range(48)]
+    texts = ["word " * (n % 3) + "end." for n in range(48)]
+    write(folder, [Utterance(f"r{n}", text=texts[n], arrays={"code": codes[n]}) for n in range(48)])
+    return folder
+
+
+def test_it_compiles_once_and_resumes_on_another_mesh_with_the_same_losses(
+    train_packed, folder, tmp_path, quick_compiling, caplog
+):
+    def train(run, steps, mesh):
+        losses = []
+
+        def note(step, batch, loss):
+            assert batch["example_mask"].sum() > SIZES["batch_size"]
+            losses.append(float(loss))
+
+        options = {"steps": steps, "mesh": mesh, "on_step": note, **SIZES}
+        train_packed.train(jd.Corpus(folder), tmp_path / run, **options)
+        return losses
+
+    alone = jax.make_mesh((1,), ("data",), (AxisType.Auto,), devices=jax.devices()[:1])
+    two = jax.make_mesh((2,), ("data",), (AxisType.Explicit,))
+    moved = train("moved", 3, two)
+    with jax.log_compiles():
+        moved += train("moved", 12, alone)
+    assert len(re.findall(r"Compiling (jit\()?train_step", caplog.text)) == 1
+    assert len(moved) == 12
+    assert moved == pytest.approx(train("straight", 12, two), rel=1e-4)
+
+
+def test_a_packed_steps_loss_is_that_of_its_examples_one_by_one(
+    train_packed, folder, quick_compiling
+):
+    from flax import nnx
+
+    corpus, recipe = jd.Corpus(folder), train_packed.RECIPE
+    model = train_packed.Transformer(recipe.vocab_size, 8, nnx.Rngs(0))
+    errors = jax.jit(lambda batch: train_packed.token_errors(model, batch))
+    packed = jd.Batches(corpus, recipe, batch_size=2, pack=96)[0]
+    alone = jd.Batches(corpus, recipe, batch_size=1, max_shapes=1, epochs=1)
+    parts = [errors(batch) for batch in alone if batch["record_id"][0] in packed["record_id"]]
+    expected = {key: sum(part[key].item() for part in parts) for key in parts[0]}
+    assert expected["records"] > 4
+    assert jax.device_get(errors(packed)) == pytest.approx(expected, rel=1e-5)
+
+    for needed in ("tokens_segment_ids", "tokens_positions"):
+        without = errors(packed | {needed: np.ones_like(packed[needed])})
+        assert without["error"] != pytest.approx(expected["error"], rel=1e-4)
