@@ -30,7 +30,8 @@ test-speech: $(VENV)/.dev
 
 # Python 3.13 where the machine has it. That is Colab's.
 NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
-LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/feed/test_example.py
+LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/feed/test_example.py \
+	tests/feed/test_packed_example.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
 # The recipes notebook needs torch, so it runs on the Python and the torch that the other tests use.

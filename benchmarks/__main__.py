@@ -28,7 +28,8 @@ _BENCHMARKS = (
     "conversion",
     "computing",
     "scale",
-    "training",  # Last, since it starts JAX, after which torch must not fork.
+    "packing",
+    "training",  # These two are last, since they start JAX, after which torch must not fork.
 )
 
 
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(_BENCHMARKS)}")
     parser.add_argument("--speech", type=Path, help="real English clips that `convert` can read")
     parser.add_argument("--vocab", type=Path, help="XTTS's vocab.json")
+    parser.add_argument("--lengths", type=Path, help="for packing: a folder of real durations")
     parser.add_argument("--scratch", type=Path, default=Path(".bench"))
     parser.add_argument("--clips", type=int, default=3000)
     parser.add_argument("--rounds", type=int, default=5)
@@ -46,10 +48,14 @@ def main() -> None:
     if unknown := set(names) - set(_BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)!r}")
     reference = Path(os.environ.get("JAXTTS_REFERENCE_DIR", "."), "data")
-    defaults = {"speech": "ljspeech/filelist.txt", "vocab": "tokenizers/xtts_vocab.json"}
+    defaults = {
+        "speech": "ljspeech/filelist.txt",
+        "vocab": "tokenizers/xtts_vocab.json",
+        "lengths": "lengths",
+    }
     for name, default in defaults.items():
         options[name] = options[name] or reference / default
-        if not options[name].exists():
+        if not options[name].exists() and (name != "lengths" or "packing" in names):
             parser.error(
                 f"{options[name]} does not exist: pass --{name}, or set JAXTTS_REFERENCE_DIR"
             )

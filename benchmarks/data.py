@@ -19,10 +19,12 @@ class Data:
     Attributes:
         speech: Anything that `convert` reads, with English transcripts.
         vocab: XTTS's vocabulary.
+        lengths: A folder with ljspeech.tsv (seconds, text) and libritts.tsv (seconds).
     """
 
     speech: Path
     vocab: Path
+    lengths: Path
     scratch: Path
     clips: int
     rounds: int

@@ -78,9 +78,9 @@ class Scoreboard:
     def __init__(self) -> None:
         self.missed: list[str] = []
 
-    def rates(self, title: str, rates: Mapping[str, Rate]) -> None:
+    def rates(self, title: str, rates: Mapping[str, Rate], unit: str = "Clips") -> None:
         print(
-            f"\n### {title}\n\n| Loader | Best setting | Clips/s: median (range) |\n|---|---|---|"
+            f"\n### {title}\n\n| Loader | Best setting | {unit}/s: median (range) |\n|---|---|---|"
         )
         for name, rate in rates.items():
             print(f"| {name} | {rate.setting} | {rate} |")
