@@ -45,6 +45,7 @@ nav:
       - recipes/capspeech.md
       - recipes/conjoined.md
       - recipes/text-to-speech.md
+      - recipes/codec-lm.md
       - recipes/vocoder.md
       - recipes/own.md
   - Reference:
