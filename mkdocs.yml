@@ -44,9 +44,11 @@ nav:
       - recipes/wavegrad.md
       - recipes/capspeech.md
       - recipes/conjoined.md
+      - recipes/f5.md
       - recipes/text-to-speech.md
       - recipes/codec-lm.md
       - recipes/vocoder.md
+      - recipes/extending.md
       - recipes/own.md
   - Reference:
       - commands.md

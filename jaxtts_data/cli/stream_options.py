@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from jaxtts_data.commands.choosing import RECIPES, StreamChoice
+from jaxtts_data.commands.choosing import StreamChoice
+from jaxtts_data.commands.naming_recipes import RECIPES
 
 CorpusArgument = Annotated[Path, typer.Argument(help="The folder that `convert` wrote.")]
 CorporaArgument = Annotated[
@@ -21,7 +22,7 @@ JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of text."
 _FLAGS = {
     "recipe": Option(
         metavar="NAME",
-        help=f"One of {', '.join(RECIPES)}, or your own as module:Class. By default the first.",
+        help=f"One of {', '.join(RECIPES)}, or your own as module:name. By default the first.",
     ),
     "vocab": Option(
         metavar="FILE", help="The tokenizer's vocabulary. Without it, characters count."
@@ -34,13 +35,20 @@ _FLAGS = {
     "split": Option(metavar="NAME", help="Use this split alone."),
     "batch_size": Option(help="Rows a batch; 32 if no other option sets them."),
     "batch_seconds": Option(help="Padded seconds a batch."),
+    "batch_tokens": Option(help="Padded tokens a batch, for a recipe whose rows are tokens."),
+    "batch_frames": Option(help="Padded frames a batch, for a recipe whose rows are frames."),
+    "pack": Option(metavar="WIDTH", help="Put several examples in each row of this width."),
+    "max_segments": Option(help="With --pack: the most examples in a row."),
     "batch_multiple": Option(help="Make every bucket's rows a multiple of this."),
     "max_shapes": Option(help="The most buckets; 8 by default."),
     "buckets": Option(metavar="FILE", help="Use saved buckets."),
     "weights": Option(
-        metavar="BY", help="Balance by language, speaker or corpus; or none, or auto."
+        metavar="BY", help="Balance by a column, such as language, or by corpus; or none, or auto."
     ),
     "temperature": Option(help="With --weights: 1 keeps natural shares, and more evens them."),
+    "weight_unit": Option(
+        metavar="UNIT", help="With --weights: shares count rows (the default) or seconds."
+    ),
     "epochs": Option(help="A finite run of this many passes."),
     "seed": Option(help="Decides the order and the draws, but no shape."),
 }

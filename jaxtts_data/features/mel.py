@@ -135,7 +135,7 @@ class Mel:
         return Mel(sample_rate=24000, num_mels=100, scale="htk", normalize_filters=False)
 
     def by_hop(self, audio: Any, lengths: Any = None) -> Any:
-        """As calling it, but with one frame for each whole hop of the audio, as vocoders want."""
+        """The mel with exactly one frame for each whole hop of the audio, as vocoders want."""
         return self(audio, lengths)[..., : audio.shape[-1] // self.hop_length]
 
     def frames(self, samples: Samples) -> Samples:

@@ -33,7 +33,7 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Some records, and a reason under which the report counts and lists them.
+    """Marks the records that a recipe leaves out or counts, and says why.
 
     Attributes:
         reason: A short name, such as "too_long".
@@ -66,7 +66,10 @@ class Row(Protocol):
 
     @property
     def widths(self) -> Mapping[str, int]:
-        """The example's room on each axis: the bucket's width, or packed, its `Axis.lengths`."""
+        """The most that the example may hold on each axis.
+
+        That is the bucket's width. When rows are packed, it is the record's own `Axis.lengths`.
+        """
 
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
         """Another record, of this corpus or another, in the same form as the row's own."""
@@ -90,7 +93,7 @@ class Spec:
     """How a recipe turns one corpus into examples.
 
     Attributes:
-        axes: The lengths that decide buckets. Edges are chosen on the first.
+        axes: The lengths that decide buckets. Records are sorted into buckets by the first.
         example: Makes a dict with an entry for each field, from a record and its row. It must
             depend on nothing else, leave the record as it is, and use NumPy, not JAX. It may add
             `row_flags`. An `AllRows` is the fast way to write it.
@@ -100,7 +103,8 @@ class Spec:
         count: Records to count and list without excluding them, such as those that get truncated.
         sample_rate: The rate at which `example` gets audio. None leaves each record's own.
         pcm: Whether `example` accepts int16 audio, which saves a copy. Otherwise it gets float32.
-        prepare: A step without draws between reading a record and `example`.
+        prepare: A step with no randomness that runs on each record before `example`, so that its
+            result can be cached.
         cache_bytes: How many bytes of prepared records each process may keep.
         examples_per_record: How many adjacent rows one read of a record fills.
         weights: What `weights="auto"` means on an endless training stream: a name such as

@@ -20,8 +20,8 @@ class Field:
 
     Attributes:
         shape: The padded shape, without the batch axis. A size is a number, the name of a bucket's
-            axis, or a function of the bucket's widths. At most one is not a number: that one is
-            padded, or else the last if it has `lengths` or a `mask`.
+            axis, or a function of the bucket's widths. Only one size may vary, and that axis is
+            padded. If all are numbers, giving `lengths` or `mask` pads the last.
         dtype: Numeric, of 32 bits or fewer.
         pad: The value that padding holds.
         lengths: The key under which the unpadded length is given, as int32.

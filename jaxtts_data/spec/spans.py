@@ -16,8 +16,9 @@ Change = Callable[[Array, int], Array]
 
 @dataclass(frozen=True, eq=False)
 class Spans:
-    """Stretches along the last axis. Cropping is free: only what ends up in the batch is read.
+    """A part of each row's array, such as a crop of its audio, that has not been read yet.
 
+    Crops are along the last axis, and cost nothing: only what ends up in the batch is read.
     Get them from `Rows.spans`. Recipes use `lengths` and the methods.
 
     Attributes:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from ..support import command
 RECIPE = """
 from dataclasses import dataclass
 
-from jaxtts_data.recipes import Axis, Field, Rule, Spec
+from jaxtts_data.recipes import Axis, Extended, Field, Rule, Spec
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Speakers:
             exclude=[Rule("short", corpus.lengths() < self.least)],
             depends_on={"speaker ids": ids},
         )
+
+
+ready = Extended(Speakers(least=150), fields=["duration"])
+number = 5
+
+
+def make(least):
+    return Speakers(least)
 """
 
 
@@ -47,11 +56,30 @@ def folder(tmp_path, monkeypatch):
     sys.modules.pop("my_recipes", None)
 
 
-def test_plan_takes_a_module_and_a_class():
-    flags = ["--recipe", "my_recipes:Speakers", "--set", "least=150", "--batch-size", "2"]
+@pytest.mark.parametrize("flags", ["Speakers --set least=150", "make --set least=150", "ready"])
+def test_plan_and_preview_take_a_class_a_function_or_an_instance(flags):
+    flags = f"--batch-size 2 --recipe my_recipes:{flags}".split()
     report = json.loads(command("plan", "ann", *flags, "--json").stdout)
     assert (report["records"], report["eligible"]) == (4, 3)
-    assert "cannot be imported" in command("plan", "ann", "--recipe", "my_recipes:Nope").stderr
+    assert command("preview", "ann", *flags).returncode == 0
+    assert "speaker = 0" in Path("preview.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("my_recipes:Nope", "cannot be imported"),
+        ("my_recipes.py:ready", "Leave out the .py"),
+        ("my_recipes", "module:name"),
+        ("my_recipes:number", "not a recipe"),
+        ("my_recipes:make", "needs --set least=N"),
+        ("my_recipes:make --set most=1", "options: least."),
+        ("my_recipes:ready --set least=1", "has its options already"),
+    ],
+)
+def test_a_wrong_name_is_wrong_usage(flags, words):
+    result = command("plan", "ann", "--recipe", *flags.split())
+    assert (result.returncode, words in result.stderr) == (2, True), result.stderr
 
 
 def test_an_array_that_a_recipe_depends_on_is_in_the_fingerprint(tmp_path):
