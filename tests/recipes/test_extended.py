@@ -11,6 +11,7 @@ from jaxtts_data.features import CoquiAudio
 from jaxtts_data.recipes import F5, Extended, Field, TextToSpeech, Vocoder, WaveGrad
 from jaxtts_data.transforms import AddNoise, Clip, TrimSilence
 
+from ..computing.extractors import Letters
 from ..support import CHARACTERS, RATE, assert_same, clip, damage, rows, write, xtts
 from .cases import CASES, random_gain
 from .test_compact import assert_expands, both
@@ -73,6 +74,13 @@ def test_a_missing_value_can_be_filled_and_an_unlisted_label_is_counted(labelled
     assert batches.report().excluded == {"unlisted_emotion": 4}
     found = {int(row["record_id"]): (row["emotion"], row["mos"]) for row in rows(batches)}
     assert (found[0], found[1]) == ((0, 3), (-1, 0.25))
+
+
+def test_a_computed_column_that_is_stale_is_left_out(tmp_path):
+    write(folder := tmp_path / "corpus", map(clip, range(4)))
+    jd.compute(folder, Letters(), workers=0)
+    jd.edit(folder, {"id": ["clip-2"], "text": ["other words"]})
+    assert stream(jd.Corpus(folder), fields=["words"]).report().ids("stale_words") == ["clip-2"]
 
 
 def test_a_packed_batch_has_a_value_for_each_example(labelled):
