@@ -13,6 +13,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.computed import computed
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.numbers import field_names, is_mostly_numbers, parse_numbers
 from jaxtts_data.files.overlap import overlapped
 from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.recipes import arrays
@@ -51,6 +52,12 @@ def added(
         absent = absent | np.asarray(pc.equal(column, "").fill_null(True))
     exclude = _stale(corpus, name)
     if labels is None:
+        if _holds_text(column) and name in field_names(corpus.view) and is_mostly_numbers(column):
+            column, is_wrong = parse_numbers(column)  # A CSV's cells are stored as text.
+            column = column.cast(pa.float64(), safe=False)
+            absent = np.asarray(column.is_null()) & ~is_wrong
+            why, fix = f"whose {name!r} is not a number", "Correct or clear it with jd.edit."
+            exclude.append(Rule(f"unreadable_{name}", is_wrong, why, fix))
         values = _numbers(column, name)
     else:
         values = _ids(column, name, labels)

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 import pytest
+import soundfile
 
 import jaxtts_data as jd
 from jaxtts_data.features import CoquiAudio
@@ -12,7 +13,7 @@ from jaxtts_data.recipes import F5, Extended, Field, TextToSpeech, Vocoder, Wave
 from jaxtts_data.transforms import AddNoise, Clip, TrimSilence
 
 from ..computing.extractors import Letters
-from ..support import CHARACTERS, RATE, assert_same, clip, damage, rows, write, xtts
+from ..support import CHARACTERS, RATE, assert_same, clip, damage, noise, rows, write, xtts
 from .cases import CASES, random_gain
 from .test_compact import assert_expands, both
 
@@ -76,11 +77,25 @@ def test_a_missing_value_can_be_filled_and_an_unlisted_label_is_counted(labelled
     assert (found[0], found[1]) == ((0, 3), (-1, 0.25))
 
 
+def test_numbers_from_a_csv_are_numbers(src, dst):
+    lines = ["audio|text|mos"]
+    for n, mos in enumerate(["4.5", " 3", "", "n/a", "2.25"]):
+        soundfile.write(src / f"c{n}.wav", noise(n, RATE), RATE)
+        lines.append(f"c{n}.wav|Words.|{mos}")
+    (src / "metadata.csv").write_text("\n".join(lines))
+    jd.converters.convert(src, dst, workers=0)
+    batches = stream(jd.Corpus(dst), fields=["mos"])
+    assert {int(row["record_id"]): row["mos"] for row in rows(batches)} == {0: 4.5, 1: 3, 4: 2.25}
+    assert batches.report().excluded == {"no_mos": 1, "unreadable_mos": 1}
+
+
 def test_a_computed_column_that_is_stale_is_left_out(tmp_path):
     write(folder := tmp_path / "corpus", map(clip, range(4)))
     jd.compute(folder, Letters(), workers=0)
     jd.edit(folder, {"id": ["clip-2"], "text": ["other words"]})
-    assert stream(jd.Corpus(folder), fields=["words"]).report().ids("stale_words") == ["clip-2"]
+    corpus = jd.Corpus(folder)
+    batches = stream(corpus, fields={"words": [corpus.column("words")[0].as_py()]})
+    assert batches.report().ids("stale_words") == ["clip-2"]
 
 
 def test_a_packed_batch_has_a_value_for_each_example(labelled):
