@@ -90,7 +90,7 @@ def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
     stored = sum(file.stat().st_size for file in data.corpus().rglob("*.*"))
     print(f"\n### An epoch of {len(corpus):,} clips, stored in {stored / 1e6:,.0f} MB\n")
     print("| Epoch | Requests | MB |\n|---|---|---|")
-    for name, (requests, size) in epochs.items():
+    for name, (requests, size, _) in epochs.items():
         print(f"| {name} | {requests:,} | {size / 1e6:,.0f} |")
     print()
     board.at_most("Object store: requests a record", later.requests / (steps * BATCH), 1)

@@ -16,10 +16,11 @@ _METHODS = (b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")
 
 
 class Traffic(NamedTuple):
-    """`bytes` is what the server sent, headers included."""
+    """`bytes` is what the server sent, headers included, and `largest` the most in one answer."""
 
     requests: int
     bytes: int
+    largest: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Link:
     def take_traffic(self) -> Traffic:
         """What has passed since the last call."""
         with self._counts.get_lock():
-            traffic, self._counts[:] = Traffic(*self._counts), (0, 0)
+            traffic, self._counts[:] = Traffic(*self._counts), (0, 0, 0)
         return traffic
 
 
@@ -42,7 +43,7 @@ class Link:
 def slow_link(server_port: int, delay_seconds: float) -> Iterator[Link]:
     """It runs in a process of its own, so that it never waits for its client's GIL."""
     context = multiprocessing.get_context("spawn")
-    counts = context.Array("q", 2)
+    counts = context.Array("q", 3)
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         arguments = (listener, server_port, delay_seconds, counts)
         process = context.Process(target=_serve, args=arguments, daemon=True)
@@ -55,12 +56,13 @@ def slow_link(server_port: int, delay_seconds: float) -> Iterator[Link]:
 
 
 def _serve(listener: socket.socket, server_port: int, delay_seconds: float, counts: Any) -> None:
-    def requests(client: socket.socket, server: socket.socket) -> None:
+    def requests(client: socket.socket, server: socket.socket, answered: list[int]) -> None:
         with suppress(OSError):
             while data := client.recv(_CHUNK // 16):
                 if data.startswith(_METHODS):  # A client waits for one answer at a time.
                     with counts.get_lock():
                         counts[0] += 1
+                        answered[0] = 0
                     time.sleep(delay_seconds)
                 server.sendall(data)
         with suppress(OSError):
@@ -68,16 +70,17 @@ def _serve(listener: socket.socket, server_port: int, delay_seconds: float, coun
 
     def answers(client: socket.socket) -> None:
         """The kernel moves the bytes through a pipe, which leaves the cores to the contenders."""
-        outlet, inlet = os.pipe()
+        (outlet, inlet), answered = os.pipe(), [0]
         with client, suppress(OSError), socket.create_connection(address) as server:
             with suppress(PermissionError):  # A small pipe only takes more calls.
                 fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _CHUNK // 2)
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=requests, args=(client, server), daemon=True).start()
+            threading.Thread(target=requests, args=(client, server, answered), daemon=True).start()
             while size := os.splice(server.fileno(), inlet, _CHUNK):
                 with counts.get_lock():
-                    counts[1] += size
+                    answered[0] += size
+                    counts[1:] = counts[1] + size, max(counts[2], answered[0])
                 while size:
                     size -= os.splice(outlet, client.fileno(), size)
             client.shutdown(socket.SHUT_RDWR)

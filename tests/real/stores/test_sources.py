@@ -61,6 +61,7 @@ def test_a_source_is_streamed(name, make, passes, server, s3, src, tmp_path):
     assert process.returncode == 0
     assert size / 50 < peak < size / 3
     assert passes * size < traffic.bytes < (passes + 0.2) * size
+    assert size / 50 < traffic.largest < size / 5
     assert traffic.requests < CLIPS_IN_A_SOURCE / 2
     convert(src, tmp_path / "corpus")
     assert server.contents(f"{s3}/corpus") == contents(tmp_path / "corpus")
