@@ -32,6 +32,7 @@ nav:
       - cluster.md
   - Loading and training:
       - batches.md
+      - packing.md
       - tokenizers.md
       - mel.md
       - training.md
