@@ -1,8 +1,12 @@
 """Keeping the examples of a packed row from attending to one another."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+
+from jaxtts_data.base.errors import OptionError
 
 
 def attention_mask(segment_ids: ArrayLike, key_segment_ids: ArrayLike | None = None) -> jax.Array:
@@ -13,8 +17,12 @@ def attention_mask(segment_ids: ArrayLike, key_segment_ids: ArrayLike | None = N
 
     Args:
         segment_ids: A packed batch's `<key>_segment_ids`, of shape `(rows, width)`.
-        key_segment_ids: For cross-attention, those of the field that is attended to.
+        key_segment_ids: For cross-attention, those of the field that is attended to. If an
+            example has nothing there, such as no description, its rows of the mask are all False,
+            and JAX then attends to every key. Multiply the result by `mask.any(axis=-1)`.
     """
+    if isinstance(segment_ids, Mapping):
+        raise OptionError('Pass one array of the batch, such as batch["tokens_segment_ids"].')
     queries = jnp.asarray(segment_ids)
     keys = queries if key_segment_ids is None else jnp.asarray(key_segment_ids)
     return queries[..., None, :, None] == keys[..., None, None, :]

@@ -10,6 +10,7 @@ from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.feed.device import for_mesh
 from jaxtts_data.feed.executables import (
     bytes_needed,
+    check_batches,
     compile_for,
     described,
     device_bytes,
@@ -61,6 +62,7 @@ def precompile(
         memory_limit: The bytes that one device may need. By default the device's own limit.
         progress: Whether to show a progress bar and each shape's memory, on standard error.
     """
+    check_batches("precompile", batches)
     if sharding is not None:
         for_mesh(batches, sharding)
         sharding = by_rows(sharding)

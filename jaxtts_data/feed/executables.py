@@ -6,6 +6,17 @@ from typing import Any
 import jax
 from rich.console import Console
 
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.stream.batches import Batches
+
+
+def check_batches(function: str, batches: object) -> None:
+    if not isinstance(batches, Batches):
+        raise OptionError(
+            f"{function} takes the step, then the Batches, and then the step's other arguments. "
+            f"Its second argument is a {type(batches).__name__}."
+        )
+
 
 def compile_for(
     step: Callable[..., Any],

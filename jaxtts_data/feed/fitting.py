@@ -38,10 +38,12 @@ def fit_rows(
         batches: Gives the widths. The rows will be multiples of its `batch_multiple`.
         arguments: Those before the batch, as they will be in training, or `jax.ShapeDtypeStruct`s.
         memory_bytes: What the step may take on one device. By default nine tenths of the device's
-            memory, which leaves room for the batches that wait there.
+            memory, which leaves room for the batches that wait there. Arrays of the batch that the
+            step never reads are not in the estimate.
         sharding: As given to `loader`.
         progress: Whether to print each bucket's result, on standard error.
     """
+    executables.check_batches("fit_rows", batches)
     limit = _limit(memory_bytes)
     stream, shards = batches.stream, 1 if sharding is None else HostRows.like(sharding).count
     host = stream.host if sharding is None else HostRows()

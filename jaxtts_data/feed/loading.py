@@ -33,8 +33,8 @@ def loader(
 
     Its iterators have `step`, the next step; `state`, to save for `resume_step`; Grain's
     `get_state` and `set_state`, which work across any numbers of hosts and workers; and `close`,
-    which leaving a `with` block calls. After an error an iterator raises it for good, since
-    skipping a step would put hosts out of step.
+    which leaving a `with` block calls. An iterator that has raised an error raises it again at
+    every later call, since skipping a step would put hosts out of step.
 
     Args:
         workers: Processes to load in. The default, threads in this process, is fastest for the
@@ -42,7 +42,7 @@ def loader(
         threads: Threads in each process. The default follows the cores available.
         sharding: How to split the batch axis over a mesh. Batches are then global `jax.Array`s,
             prefetched to the devices, and each host reads only the rows that its devices hold.
-            Every host must make this call, in which they check that their streams agree.
+            Every host must make this call, which checks that all would load the same batches.
     """
     if not isinstance(batches, Batches):
         raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")

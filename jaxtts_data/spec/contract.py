@@ -84,7 +84,7 @@ class Row(Protocol):
         """A number below `size`, such as the position of a record in a second corpus.
 
         Unlike random draws, the rows that ask with one `stream` name get every number once, in a
-        shuffled order, before any comes again.
+        shuffled order, before any comes again. In packed rows that evens out only over a pass.
         """
 
 

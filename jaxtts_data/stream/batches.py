@@ -26,7 +26,7 @@ from jaxtts_data.stream.stream import Stream
 
 
 class Batches:
-    """A Grain random-access source of whole batches, in a few static shapes.
+    """All the batches of a training run, in a few fixed shapes. It is a Grain data source.
 
     `batches[step]` is the same in any process and in any order of access, and costs the same for
     any step. It is a dict of NumPy arrays: the recipe's, `record_id` (int32, the position in
@@ -42,8 +42,8 @@ class Batches:
             `<key>_positions`, and every other array gets the shape `(rows, segments, ...)`.
         max_segments: The most examples in a packed row.
         max_shapes: The most buckets, and so the most compilations of a jitted step.
-        buckets: Instead of the best ones: widths on the main axis, dicts like `Batches.buckets`,
-            or the path of a file from `save_buckets`.
+        buckets: Your own buckets, in place of those that pad least: widths on the first axis, dicts
+            like `Batches.buckets`, or the path of a file from `save_buckets`.
         batch_multiple: Every bucket's rows are a multiple of this. Set it for the largest mesh
             that the run will ever use.
         weights: A `Weights`; a column such as "language", or "corpus", to draw its groups equally

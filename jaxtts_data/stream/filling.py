@@ -60,7 +60,7 @@ class BatchMaker:
             if isinstance(error, CorpusError) and not isinstance(error, DamageError):
                 raise  # The storage is out of reach, which is no record's fault.
             # Making the rows one by one finds the record to name, or to mask.
-            rows = [self._make_row(slots.part(n, n + 1)) for n in range(len(slots.rows))]
+            rows = [self._make_row(slots.take([n])) for n in range(len(slots.rows))]
             if not isinstance(error, DamageError):
                 raise Error(f"{type(self._plan.recipe).__name__} failed: {error!r}") from error
         return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
@@ -147,8 +147,10 @@ class BatchMaker:
     def _filler_candidates(self, bucket: int) -> Iterator[int]:
         """The bucket's own records, and then any others that fit it."""
         plan = self._plan
-        yield from map(int, plan.members(bucket))
-        others = (plan.bucket_of >= 0) & (plan.bucket_of != bucket)
+        others = plan.bucket_of >= 0
+        if plan.templates is None:  # A packed stream's records belong to none of these buckets.
+            yield from map(int, plan.members(bucket))
+            others &= plan.bucket_of != bucket
         fitting = fits(plan.buckets[bucket], needed_widths(plan.spec, others))
         yield from map(int, np.flatnonzero(others)[fitting])
 

@@ -40,7 +40,7 @@ def packed_fields(spec: Spec) -> dict[str, str]:
         size = field.shape[field.axis] if field.shape else None
         if isinstance(size, str) and size in spec.axes and spec.axes[size].width is None:
             names[key] = size
-        elif callable(size) and _free_axes_read(spec, size):
+        elif callable(size) and free_axes_read(spec, size):
             names[key] = f"{key}_width"
     return names
 
@@ -56,7 +56,7 @@ def packed_lengths(spec: Spec) -> dict[str, Array]:
 
 def _sizes(spec: Spec, size: Callable[[Widths], int]) -> Array:
     """A size for each record, in the narrowest bucket that would hold that record."""
-    axes = {name: spec.axes[name] for name in _free_axes_read(spec, size)}
+    axes = {name: spec.axes[name] for name in free_axes_read(spec, size)}
     steps = [
         round_up(np.asarray(a.lengths, np.int64), a.multiple) // a.multiple for a in axes.values()
     ]
@@ -69,7 +69,7 @@ def _sizes(spec: Spec, size: Callable[[Widths], int]) -> Array:
     return np.asarray(np.array(sizes, np.int64)[inverse])
 
 
-def _free_axes_read(spec: Spec, size: Callable[[Widths], int]) -> list[str]:
+def free_axes_read(spec: Spec, size: Callable[[Widths], int]) -> list[str]:
     """The axes without a fixed width that a function looks at."""
     read = set()
 

@@ -12,9 +12,12 @@ from jaxtts_data.plan.buckets import Bucket, round_up
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.stream.filling import Batch, BatchMaker, Leaves
-from jaxtts_data.stream.packed_axes import packed_fields
+from jaxtts_data.stream.packed_axes import free_axes_read, packed_fields
 from jaxtts_data.stream.planning import Plan
 from jaxtts_data.stream.slots import Slots
+
+# With these, no large example is padded to much more than twice its length on the way.
+_PADDED_SHAPES = 7
 
 
 class _Joined(NamedTuple):
@@ -23,6 +26,13 @@ class _Joined(NamedTuple):
     field: str
     axis: int
     width: int
+
+
+class _Group(NamedTuple):
+    """Some of a batch's examples, as an ordinary batch, and which of its slots they are."""
+
+    numbers: Array
+    made: Batch
 
 
 class PackedMaker:
@@ -44,7 +54,8 @@ class PackedMaker:
                 self._joined |= {field.mask: _Joined(key, 0, width)} if field.mask else {}
                 if not field.batched:
                     self._fields[key] = replace(field, lengths=field.lengths or f"length of {key}")
-        examples = one_example_a_row(plan)
+        examples = one_example_a_row(plan, _PADDED_SHAPES)
+        self._edges = [next(iter(bucket.widths.values())) for bucket in examples.buckets]
         spec = replace(plan.spec, fields=self._fields)
         self._examples = BatchMaker(replace(examples, spec=spec), mask_damage, compact=False)
         self.has_large_arrays = self._examples.has_large_arrays
@@ -62,31 +73,53 @@ class PackedMaker:
         }
         if not slots.records:
             return batch
-        examples = self._examples.make(slots._replace(places=None))
-        # With on_error="mask" a damaged record has become filler. Here its place stays empty.
-        sound = examples["example_mask"]
-        filled = places.copy()
-        filled[places] = sound
-        for key in batch.keys() & examples.keys() - self._joined.keys():
-            batch[key][filled] = examples[key] if sound.all() else examples[key][sound]
-        batch["row_flags"][places] = examples["row_flags"]
+        groups = self._groups(slots._replace(places=None))
+        rows, segments = np.nonzero(places)
+        for group in groups:
+            # With on_error="mask" a damaged record has become filler. Here its place stays empty.
+            made, sound = group.made, group.made["example_mask"]
+            at = rows[group.numbers], segments[group.numbers]
+            for key in batch.keys() & made.keys() - self._joined.keys():
+                batch[key][at[0][sound], at[1][sound]] = (
+                    made[key] if sound.all() else made[key][sound]
+                )
+            batch["row_flags"][at] = made["row_flags"]
 
-        row_of, numbered = np.nonzero(places)[0].tolist(), {}
+        numbered = {}
         for key, (field, axis, width) in self._joined.items():
             lengths = np.zeros(places.shape, np.int32)
-            lengths[places] = self._lengths(field, examples, slots) * sound
+            for group in groups:
+                own = self._lengths(field, group.made) * group.made["example_mask"]
+                lengths[rows[group.numbers], segments[group.numbers]] = own
             ends = np.cumsum(lengths, axis=1, dtype=np.int32)
             if ends.max() > width:
                 raise InputError(f"The examples' {key!r} are longer than its Field's shape says.")
-            out, values = (np.moveaxis(array[key], axis + 1, 1) for array in (batch, examples))
-            spans = zip(row_of, ends[places].tolist(), lengths[places].tolist(), strict=True)
-            for number, (row, end, length) in enumerate(spans):
-                out[row, end - length : end] = values[number, :length]
+            spans = np.column_stack([rows, ends[places], lengths[places]])
+            out = batch[key].swapaxes(1, axis + 1)
+            for group in groups:
+                values = group.made[key].swapaxes(1, axis + 1)
+                for value, (row, end, length) in zip(
+                    values, spans[group.numbers].tolist(), strict=True
+                ):
+                    out[row, end - length : end] = value[:length]
             if key == field:
                 if (alike := (lengths.tobytes(), width)) not in numbered:
                     numbered[alike] = _ids_and_positions(lengths, width)
                 batch[f"{key}_segment_ids"][:], batch[f"{key}_positions"][:] = numbered[alike]
         return batch
+
+    def _groups(self, slots: Slots) -> list[_Group]:
+        """The slots' examples. Large ones are padded among those of about their own length."""
+        if not self.has_large_arrays:
+            whole = slots._replace(bucket=len(self._edges) - 1)
+            return [_Group(np.arange(len(slots.records)), self._examples.make(whole))]
+        main = next(iter(self._plan.spec.axes.values()))
+        bucket_of, groups = np.searchsorted(self._edges, np.take(main.lengths, slots.records)), []
+        for bucket in np.unique(bucket_of).tolist():
+            numbers = np.flatnonzero(bucket_of == bucket)
+            some = slots.take(numbers.tolist())._replace(bucket=bucket)
+            groups.append(_Group(numbers, self._examples.make(some)))
+        return groups
 
     def _packed_leaves(self, of_an_example: Leaves) -> Leaves:
         leaves: Leaves = {}
@@ -99,26 +132,17 @@ class PackedMaker:
                 leaves[f"{key}_{name}"] = ((joined.width,), np.dtype(np.int32))
         return leaves
 
-    def _lengths(self, key: str, examples: Batch, slots: Slots) -> Array:
+    def _lengths(self, key: str, examples: Batch) -> Array:
         """The examples' true lengths in a field. They must be within what the recipe promised."""
         field, axes = self._fields[key], self._plan.spec.axes
         size = field.shape[field.axis]
-        if field.lengths is None:  # It is made from the other fields, so their lengths decide.
-            known = {
-                self._packed[name]: examples[other.lengths]
-                for name, other in self._fields.items()
-                if name in self._packed and other.lengths
-            }
-            if not callable(size):
-                return known[str(size)]
-            fixed = {name: axis.width or 0 for name, axis in axes.items()}
-            rows = zip(*(lengths.tolist() for lengths in known.values()), strict=True)
-            return np.array([size(fixed | dict(zip(known, row, strict=True))) for row in rows])
-        lengths = examples[field.lengths]
+        if field.lengths is None:
+            return self._batched_lengths(key, examples)
+        lengths, records = examples[field.lengths], examples["record_id"]
         if isinstance(size, str):
-            promised = np.asarray(axes[size].lengths)[slots.records]
+            promised = np.take(axes[size].lengths, records)
             for n in np.flatnonzero((lengths > promised) & examples["example_mask"])[:1].tolist():
-                name = self._plan.corpus.view.cell("id", slots.records[n])
+                name = self._plan.corpus.view.cell("id", int(records[n]))
                 raise InputError(
                     f"{type(self._plan.recipe).__name__} made {lengths[n]} {size} of {key!r} from "
                     f"the record {name!r}, but its Axis promised {promised[n]} at most. Packing "
@@ -126,16 +150,43 @@ class PackedMaker:
                 )
         return lengths
 
+    def _batched_lengths(self, key: str, examples: Batch) -> Array:
+        """A `batched` field is made from the others, so those on its axis give its lengths."""
+        spec, field = self._plan.spec, self._fields[key]
+        size = field.shape[field.axis]
+        axis, *more = free_axes_read(spec, size) if callable(size) else [size]
+        found = [
+            examples[other.lengths]
+            for name, other in self._fields.items()
+            if self._packed.get(name) == axis and other.lengths
+        ]
+        if more or not found or any((lengths != found[0]).any() for lengths in found):
+            raise InputError(
+                f"{key!r} cannot be packed: it is `batched`, and the other fields give it no "
+                f'one length. Make it in the example, and give its Field lengths="{key}_lengths".'
+            )
+        if not callable(size):
+            return found[0]
+        fixed = {name: each.width or 0 for name, each in spec.axes.items()}
+        return np.array([size(fixed | {str(axis): length}) for length in found[0].tolist()])
 
-def one_example_a_row(plan: Plan) -> Plan:
-    """A packed plan with a bucket that holds any of its examples, each in a row of its own."""
+
+def one_example_a_row(plan: Plan, shapes: int = 1) -> Plan:
+    """A packed plan, with buckets in which each example has a row of its own.
+
+    The last holds any example, and each before it is half as wide on the main axis.
+    """
     assert plan.templates is not None
-    bucket = plan.buckets[0]
-    widths = {
-        name: axis.width or int(round_up(np.array(plan.templates.longest[name]), axis.multiple))
-        for name, axis in plan.spec.axes.items()
-    }
-    return replace(plan, buckets=[Bucket(bucket.rows * bucket.widths[SEGMENTS], widths)])
+    longest, (bucket,) = plan.templates.longest, plan.buckets
+    main, buckets = next(iter(plan.spec.axes)), []
+    for halvings in reversed(range(shapes)):
+        needs = longest | {main: longest[main] >> halvings}
+        widths = {
+            name: axis.width or int(round_up(np.array(needs[name]), axis.multiple))
+            for name, axis in plan.spec.axes.items()
+        }
+        buckets.append(Bucket(bucket.rows * bucket.widths[SEGMENTS] << halvings, widths))
+    return replace(plan, buckets=buckets)
 
 
 def _full(shape: tuple[int, ...], value: Any, dtype: np.dtype[Any]) -> Array:

@@ -135,7 +135,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
 def _too_long(mask: Array, longest: dict[str, int], packs: bool) -> Rule:
     need = "the longest records need " + ", ".join(f"{k}={n}" for k, n in longest.items())
     if packs:
-        return Rule("longer_than_pack", mask, "longer than a packed row", f"Widen it: {need}.")
+        return Rule("longer_than_pack", mask, "longer than a packed row", f"Raise pack: {need}.")
     return Rule(
         "no_bucket", mask, "beyond every bucket", f"Add a bucket that is wide enough: {need}."
     )

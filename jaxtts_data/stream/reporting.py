@@ -8,6 +8,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.plan.buckets import outliers
+from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec.contract import Axis, Rule
 from jaxtts_data.stream.planning import TOO_LONG, Plan, explained
 from jaxtts_data.stream.report import Report
@@ -56,6 +57,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         for rule in plan.spec.count
     )
     rows = sum(rate * deck.rows for rate, deck in zip(schedule.rates, schedule.decks, strict=True))
+    padding = {axis: float(1 - real[axis].sum() / room[axis].sum()) for axis in real}
     dealt = sum(len(deck.members) for deck in schedule.decks)
     spare = 0 if schedule.epochs is None else rows - schedule.epochs * dealt
     return Report(
@@ -74,7 +76,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             }
             for n, bucket in enumerate(plan.buckets)
         ],
-        padding={axis: float(1 - real[axis].sum() / room[axis].sum()) for axis in real},
+        padding=padding,
         padding_by_shapes=padding_by_shapes,
         excluded={reason: int(rule.mask.sum()) for reason, rule in excluded.items()},
         counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
@@ -84,7 +86,11 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         outliers=ids,
         notes=[
             *_outlier_notes(plan, far, ids),
-            *(_packing_notes(plan) if plan.templates else _bucket_notes(plan)),
+            *(
+                _packing_notes(plan, next(iter(padding.values())))
+                if plan.templates
+                else _bucket_notes(plan)
+            ),
             *_resampling_notes(plan, members),
             *([] if corpus.view.reads_parts else [_UPGRADE]),
         ],
@@ -148,21 +154,37 @@ def _bucket_notes(plan: Plan) -> list[str]:
     return notes
 
 
-def _packing_notes(plan: Plan) -> list[str]:
-    (deck,), notes = plan.schedule.decks, []
-    if len(deck.members) < 8 * deck.rows and plan.schedule.epochs != 1:
+def _packing_notes(plan: Plan, padding: float) -> list[str]:
+    (deck,), (bucket,), notes = plan.schedule.decks, plan.buckets, []
+    batches, members = len(deck.members) / deck.rows, plan.members(0)
+    if batches < 8 and plan.schedule.epochs != 1:
+        which = (
+            "every batch holds some"
+            if batches < 1
+            else "a batch that spans two passes can hold some"
+        )
         notes.append(
             f"All records together fill only {counted(len(deck.members), 'row')}, and a batch has "
-            f"{deck.rows}, so the batch in which a pass ends can hold a record twice. "
-            "Lower pack or the batch size."
+            f"{deck.rows}, so {which} of them twice. Lower pack or the batch size."
         )
     elif plan.groups:
-        masses = plan.groups.record_mass[plan.groups.of_record[plan.members(0)]]
-        if masses.max() > 1.01 * masses.mean():
+        masses = plan.groups.record_mass[plan.groups.of_record[members]]
+        turns = masses / masses.mean()
+        # A record with t turns a pass makes t * (t - 1) / 2 pairs, each in one batch by chance.
+        # Such meetings tend to come several at once, so the estimate is on the high side.
+        pairs = (turns * np.maximum(turns - 1, 0)).sum() / 2 / batches**2
+        if (share := 1 - np.exp(-pairs)) > 0.01:
             notes.append(
-                f"The weights draw some records {masses.max() / masses.mean():.1f} times a pass, "
-                "so now and then a batch holds one of them twice."
+                f"Up to {share:.0%} of the batches hold some record more than once, because the "
+                f"weights draw a record up to {turns.max():,.0f} times a pass. A lower temperature "
+                "or a smaller share for the small groups makes that rarer."
             )
+    segments = bucket.widths[SEGMENTS]
+    if padding > 0.05 and len(members) > 0.9 * segments * len(deck.members):
+        notes.append(
+            f"Rows run out of segments before they are full: each has {segments}. If max_segments "
+            "or a saved bucket sets that, raise it, or lower pack."
+        )
     return notes
 
 

@@ -75,7 +75,10 @@ class Sizing:
                 "themselves, so buckets=other.buckets packs as the other does."
             )
         if self.buckets is None and not self._sets_rows:
-            raise OptionError("Pass batch_size (rows), batch_seconds (padded seconds), or both.")
+            raise OptionError(
+                "Pass batch_size (rows), batch_seconds (padded seconds), or both. For rows of "
+                "tokens or frames, the budget is batch_tokens or batch_frames."
+            )
         if self.buckets is not None and len(self.buckets) > self.max_shapes:
             raise OptionError(
                 f"buckets has {len(self.buckets)} shapes, but max_shapes is {self.max_shapes}. "

@@ -1,5 +1,6 @@
 """What a step holds, before anything is read."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +39,12 @@ class Slots(NamedTuple):
         ids[self.places] = self.records
         return ids
 
-    def part(self, start: int, stop: int) -> "Slots":
-        some = slice(start, stop)
+    def take(self, some: Sequence[int]) -> "Slots":
+        """Some of the slots, each as a row of its own."""
         return Slots(
-            self.bucket, self.records[some], self.rows[some], self.numbers[some], self.keys[some]
+            self.bucket,
+            [self.records[n] for n in some],
+            [self.rows[n] for n in some],
+            [self.numbers[n] for n in some],
+            self.keys.take(some),
         )

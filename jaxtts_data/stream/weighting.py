@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import as_stored
-from jaxtts_data.base.wording import some_of
+from jaxtts_data.base.wording import log, some_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.mapped import Values
 from jaxtts_data.plan.weights import Groups, Weights, resolve
@@ -95,6 +95,11 @@ class _Names(Sequence[str]):
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
     view = corpus.view
     if by == "corpus":
+        if len(view.parts) == 1 and by in view.columns:
+            log.warning(
+                'Weights by "corpus" go by the parts of Corpus.concat, and there is only one. To '
+                "weigh by the column of that name, copy it to another name with `edit`."
+            )
         names = list(dict.fromkeys(part.name for part in view.parts))
         ids = [names.index(part.name) for part in view.parts]
         return np.repeat(np.array(ids, np.int32), np.diff(view.starts)), names

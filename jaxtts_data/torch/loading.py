@@ -151,11 +151,14 @@ class Loader(torch.utils.data.DataLoader[Any]):
         return self._progress.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next iteration's epoch. The epoch of a state just loaded keeps its place."""
+        """Chooses the next iteration's epoch.
+
+        After `load_state_dict`, choosing the saved epoch does not go back to its start.
+        """
         self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the batches consumed, as JSON values. Every rank's is the same."""
+        """How far training has got, as JSON values. Every rank's is the same."""
         return self._progress.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:

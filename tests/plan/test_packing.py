@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 from collections import Counter
 
 import numpy as np
@@ -146,6 +147,24 @@ def test_weights_hold_and_cost_little_padding(labels, shares):
     padding = 1 - lengths[real(rows)].sum() / (len(rows) * 2048)
     assert padding == pytest.approx(batches.report().padding["frames"], abs=0.001)
     assert padding < 0.01
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_the_report_estimates_how_many_batches_repeat_a_record(labels, share):
+    weights = jd.Weights("language", shares={"en": 1, "de": 0.1, "fr": share})
+    recipe = Lengths(speech_like(4000))
+    batches = jd.Batches(first(labels, 4000), recipe, batch_size=8, pack=2048, weights=weights)
+    ids = [real(batches.record_ids(step)) for step in range(1000)]
+    measured = 100 * np.mean([len(set(each)) < len(each) for each in ids])
+    (note,) = batches.report().notes
+    assert measured <= float(re.match(r"Up to (\d+)%", note)[1]) < 1.5 * measured
+
+
+def test_the_report_says_when_segments_run_out(labels):
+    corpus, recipe = first(labels, 4000), Lengths(speech_like(4000))
+    assert not jd.Batches(corpus, recipe, batch_size=8, pack=2048).report().notes
+    (note,) = jd.Batches(corpus, recipe, batch_size=8, pack=2048, max_segments=3).report().notes
+    assert "max_segments" in note
 
 
 def test_a_record_that_is_too_long_is_counted_and_logged(labels, caplog):

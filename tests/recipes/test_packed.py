@@ -108,6 +108,39 @@ def test_an_example_longer_than_its_axis_says_is_named(labels):
         jd.Batches(first(labels, 2), Boastful(), batch_size=2, pack=16)[0]
 
 
+@dataclasses.dataclass(frozen=True)
+class Doubled:
+    """Large arrays of very different lengths, and one that is made for all rows at once."""
+
+    prompt: bool = False
+
+    def spec(self, corpus):
+        lengths = 2 ** (np.arange(len(corpus)) % 9) + 1
+        fields = {"x": Field(("n", 80), lengths="x_lengths")}
+        fields |= {"prompt": Field(("n",), lengths="prompt_lengths")} if self.prompt else {}
+        fields["y"] = Field(("n", 80), batched=lambda batch: 2 * batch["x"])
+
+        def example(record, row):
+            return {"x": np.full((lengths[row.position], 80), row.position + 1), "prompt": [1]}
+
+        return Spec(axes={"n": Axis(lengths)}, example=example, fields=fields, arrays=())
+
+
+def test_large_examples_of_any_length_arrive_whole(labels):
+    batches = jd.Batches(first(labels, 90), Doubled(), batch_size=3, pack=600, epochs=1)
+    found = [example for batch in batches for example in examples(batch)]
+    assert len(found) == 90
+    for example in found:
+        expected = np.full((2 ** (example["record_id"] % 9) + 1, 80), example["record_id"] + 1)
+        np.testing.assert_array_equal(example["x"], expected)
+        np.testing.assert_array_equal(example["y"], 2 * expected)
+
+
+def test_a_batched_field_of_uncertain_length_is_refused(labels):
+    with pytest.raises(jd.InputError, match="'y' cannot be packed"):
+        jd.Batches(first(labels, 90), Doubled(prompt=True), batch_size=3, pack=600)[0]
+
+
 def test_attention_under_the_mask_is_that_of_each_example_alone(corpus):
     recipe = jd.recipes.TextToSpeech(tokenizer=CHARACTERS, return_audio=False)
     batch = jd.Batches(corpus, recipe, batch_size=2, pack=256)[0]

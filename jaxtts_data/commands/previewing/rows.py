@@ -54,7 +54,7 @@ def rows_html(batches: Batches, step: int, most: int) -> Html:
     # Whatever the stream's own settings, the page shows ordinary rows, and damage as a flag.
     maker = BatchMaker(plan, mask_damage=True, compact=False)
     try:
-        batch = maker.make(slots.part(0, most))
+        batch = maker.make(slots.take(range(min(most, len(records)))))
     except DamageError as error:
         return note(str(error))
     reader, cards = Reader(plan.corpus, plan.spec), []
