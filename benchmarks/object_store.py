@@ -94,7 +94,7 @@ def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
         print(f"| {name} | {requests:,} | {size / 1e6:,.0f} |")
     print()
     board.at_most("Object store: requests a record", later.requests / (steps * BATCH), 1)
-    board.note("Object store: requests a record with `epochs=1`", finite.requests / len(corpus))
+    board.at_most("Object store: the same with `epochs=1`", finite.requests / len(corpus), 1)
 
 
 def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> None:

@@ -54,6 +54,8 @@ class BatchMaker:
         return own | {key: ((), np.dtype(dtype)) for key, dtype in _ROW_LEAVES.items()}
 
     def make(self, slots: Slots) -> Batch:
+        if slots.records.count(FILLER) > 1:
+            return self._make_with_one_filler(slots)
         try:
             return self._make(slots)
         except Exception as error:
@@ -64,6 +66,14 @@ class BatchMaker:
             if not isinstance(error, DamageError):
                 raise Error(f"{type(self._plan.recipe).__name__} failed: {error!r}") from error
         return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+
+    def _make_with_one_filler(self, slots: Slots) -> Batch:
+        """Filler rows are all alike, and from an object store each would be a request."""
+        real = [place for place, record in enumerate(slots.records) if record != FILLER]
+        made = self.make(slots.take([*real, slots.records.index(FILLER)]))
+        sources = np.full(len(slots.records), len(real))
+        sources[real] = np.arange(len(real))
+        return {key: array[sources] for key, array in made.items()}
 
     def _make(self, slots: Slots, on_damage: Callable[[DamageError], None] | None = None) -> Batch:
         plan, ids = self._plan, np.array(slots.records, np.int32)
