@@ -3,6 +3,8 @@
 A turn is one text and its speech. An example is a turn, after its prompt's turn if it has one.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,18 +14,33 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 
 
-class Turn(NamedTuple):
-    """Tokens, and a mask of those that are predicted. The first is never predicted."""
+class Contents(NamedTuple):
+    """What some turns are made from. Working on all of a batch's at once is quicker.
 
-    tokens: Array
-    loss_mask: Array
+    Attributes:
+        texts: Each one's ids.
+        codes: Theirs end to end, as int32 of shape `(codebooks, frames)`.
+        frames: How many of those each has.
+        given: How many of its first frames are a prompt, and are not predicted.
+    """
 
-    def after(self, prompt: "Turn") -> "Turn":
-        """This turn after another, of which nothing is predicted."""
-        return Turn(
-            np.concatenate([prompt.tokens, self.tokens]),
-            np.concatenate([np.zeros_like(prompt.loss_mask), self.loss_mask]),
-        )
+    texts: Sequence[Array]
+    codes: Array
+    frames: Array
+    given: Array
+
+
+class Turns(NamedTuple):
+    """Each turn's tokens, and a mask of those that are predicted. The first never is."""
+
+    tokens: list[Array]
+    loss_masks: list[Array]
+
+    def put_before(self, number: int, prompt: Array) -> None:
+        """Adds tokens that are not predicted to the start of a turn."""
+        self.tokens[number] = np.concatenate([prompt, self.tokens[number]])
+        unpredicted = np.zeros(prompt.shape, bool)
+        self.loss_masks[number] = np.concatenate([unpredicted, self.loss_masks[number]])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,9 +78,10 @@ class OneTokenLayout:
         speech = frames * len(self.offsets) + len(self.marks.after_speech)
         return np.asarray(self.marks.around(text_tokens) + speech)
 
-    def is_too_fast(self, text_tokens: Array | int, frames: Array | int) -> Array | bool:
-        """Whether the speech would run out before the text. Such a turn is laid out flat."""
-        return self.ratio is not None and frames * self.ratio[0] <= text_tokens * self.ratio[1]
+    def is_too_fast(self, text_tokens: Array, frames: Array) -> Array:
+        """Where the speech would run out before the text. Such a turn is laid out flat."""
+        assert self.ratio
+        return frames * self.ratio[0] <= text_tokens * self.ratio[1]
 
     def is_speech(self, tokens: Array) -> Array:
         return (tokens >= self.offsets.min()) & (tokens < self.offsets.max() + self.codebook_size)
@@ -72,20 +90,29 @@ class OneTokenLayout:
         """The tokens that a model goes on from."""
         return np.concatenate([self.marks.before_text, text, self.marks.before_speech])
 
-    def turn(self, text: Array, codes: Array, given_frames: int = 0) -> Turn:
-        """The first `given_frames` are a prompt, and are not predicted."""
-        marks, given = self.marks, given_frames * len(self.offsets)
+    def turns(self, contents: Contents) -> Turns:
+        marks, (texts, codes, frames, given) = self.marks, contents
         speech = np.add(codes.T, self.offsets, order="C").ravel()
-        parts = [marks.before_text, text, marks.before_speech, speech, marks.after_speech]
-        tokens = np.concatenate(parts)
-        first = len(tokens) - len(speech) - len(marks.after_speech)
-        loss_mask = np.ones(len(tokens), bool)
-        loss_mask[first if self.text_loss else 0 : first + given] = False
-        if self.ratio and not self.is_too_fast(len(text), codes.shape[1]):
-            order = self._interleaving(self.ratio, len(text), first, len(tokens))
-            tokens, loss_mask = tokens[order], loss_mask[order]
-        loss_mask[0] = False
-        return Turn(tokens, loss_mask)
+        parts = (
+            (marks.before_text, text, marks.before_speech, own, marks.after_speech)
+            for text, own in zip(texts, cut(speech, frames * len(codes)), strict=True)
+        )
+        tokens = np.concatenate([*itertools.chain.from_iterable(parts)])
+        text_tokens = np.array([len(text) for text in texts])
+        heads, lengths = np.asarray(marks.around(text_tokens)), self.lengths(text_tokens, frames)
+        # A turn's mask has four runs: its first token, the other text, the prompt, and the rest.
+        prompts = given * len(codes)
+        runs = np.column_stack([np.ones_like(heads), heads - 1, prompts, lengths - heads - prompts])
+        predicted = np.tile([False, self.text_loss, False, True], len(texts)).repeat(runs.ravel())
+        made = Turns(cut(tokens, lengths), cut(predicted, lengths))
+        if self.ratio:
+            for n in np.flatnonzero(~self.is_too_fast(text_tokens, frames)).tolist():
+                order = self._interleaving(self.ratio, len(texts[n]), heads[n], lengths[n])
+                made.tokens[n], made.loss_masks[n] = (
+                    made.tokens[n][order],
+                    made.loss_masks[n][order],
+                )
+        return made
 
     def _interleaving(self, ratio: tuple[int, int], text: int, speech_at: int, size: int) -> Array:
         """For each position, where its token is in the flat turn.
@@ -104,8 +131,10 @@ class OneTokenLayout:
         if tokens.ndim != 1:
             raise InputError(f"Pass one example's tokens, of shape (n,), not {tokens.shape}.")
         is_code, codebooks = self.is_speech(tokens), len(self.offsets)
-        # A text may hold the token that ends speech, so only one after a code counts.
+        # A text may hold the token that ends speech, so only one after all the text counts.
         ends = (tokens == self.marks.after_speech[0]) & (np.cumsum(is_code) > 0)
+        if self.ratio and (text_is_over := tokens == self.marks.before_speech[-1]).any():
+            ends &= np.cumsum(text_is_over) > 0
         places = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
         places = places[: len(places) // codebooks * codebooks].reshape(-1, codebooks)
         codes = tokens[places] - self.offsets
@@ -148,10 +177,14 @@ class FrameLayout:
     def start(self, text: Array) -> Array:
         """The tokens that a model goes on from."""
         no_codes = np.zeros((len(self.delays), 0), np.int32)
-        return self.turn(text, no_codes).tokens[: -self._tail]
+        return self._turn(text, no_codes, 0)[0][: -self._tail]
 
-    def turn(self, text: Array, codes: Array, given_frames: int = 0) -> Turn:
-        """The first `given_frames` are a prompt, and are not predicted."""
+    def turns(self, contents: Contents) -> Turns:
+        each = cut(contents.codes.T, contents.frames)
+        made = map(self._turn, contents.texts, (codes.T for codes in each), contents.given.tolist())
+        return Turns(*map(list, zip(*made, strict=True)))
+
+    def _turn(self, text: Array, codes: Array, given_frames: int) -> tuple[Array, Array]:
         marks = self.marks
         head = np.concatenate([marks.before_text, text, marks.before_speech])
         first, end = len(head), len(head) + codes.shape[1]
@@ -167,7 +200,7 @@ class FrameLayout:
             tokens[1:][lines, first + delay : end + delay] = codes[lines]
             tokens[1:][lines, end + delay] = self.code_end
             loss_mask[1:][lines, first + given_frames + delay : end + delay + 1] = True
-        return Turn(tokens.T, loss_mask.T)
+        return tokens.T, loss_mask.T
 
     def _runs(self) -> list[tuple[slice | int, int]]:
         """Codebooks and their delay. If they all have one, they are written together."""
@@ -187,6 +220,12 @@ class FrameLayout:
 
 
 Layout = OneTokenLayout | FrameLayout
+
+
+def cut(joined: Array, lengths: Array) -> list[Array]:
+    """Undoes a concatenation. `np.split` takes several times as long."""
+    edges = itertools.pairwise([0, *np.cumsum(lengths).tolist()])
+    return [joined[start:stop] for start, stop in edges]
 
 
 def _leading(mask: Array) -> int:

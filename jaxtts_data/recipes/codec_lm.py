@@ -1,7 +1,5 @@
 """Language models over codec tokens, such as Orpheus, Fish Speech, Parler-TTS and CosyVoice 2."""
 
-import itertools
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,11 +12,18 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.saved import saved_digest
-from jaxtts_data.recipes import arrays
-from jaxtts_data.recipes.codec_layouts import FrameLayout, Layout, Marks, OneTokenLayout, Turn
+from jaxtts_data.recipes import codec_arrays
+from jaxtts_data.recipes.codec_layouts import (
+    Contents,
+    FrameLayout,
+    Layout,
+    Marks,
+    OneTokenLayout,
+    Turns,
+    cut,
+)
 from jaxtts_data.recipes.codec_prompts import PromptsOfOneLength
 from jaxtts_data.recipes.codec_vocabulary import FreeIds, as_ids, size_of
 from jaxtts_data.spec import rules
@@ -194,8 +199,9 @@ class CodecLM:
                 f"{given.dtype} of shape {given.shape}."
             )
         layout = self._layout(codebooks := self.codebooks or len(given))
-        texts, checked = self._checked_texts([ids], layout), self._checked_codes([given], codebooks)
-        return np.array(layout.turn(texts[0], checked[0]).tokens)
+        joined = codec_arrays.joined([given], codebooks, self.codebook_size)
+        texts, frames = self._checked_texts([ids], layout), np.array(given.shape[1:])
+        return np.array(layout.turns(Contents(texts, joined, frames, 0 * frames)).tokens[0])
 
     def to_codes(self, tokens: ArrayLike) -> Array:
         """The codes in one example's tokens, as int32 of shape (codebooks, frames).
@@ -214,7 +220,7 @@ class CodecLM:
         return self._layout(self._codebooks("to_codes", in_columns)).codes(given.astype(np.int64))
 
     def spec(self, corpus: Corpus) -> Spec:
-        codebooks, odd = self._stored_codebooks(corpus)
+        codebooks, odd = codec_arrays.codebooks_of(corpus, self.array, self.codebooks)
         layout, frames = self._layout(codebooks), corpus.lengths(self.array)
         text = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
         text_tokens = np.zeros_like(frames) if text is None else text.lengths
@@ -223,7 +229,7 @@ class CodecLM:
         count, lengths = [], layout.lengths(text_tokens, frames)
         if isinstance(layout, OneTokenLayout) and layout.ratio:
             why = "laid out flat, since they have too few frames for their text"
-            fast = np.asarray(layout.is_too_fast(text_tokens, frames))
+            fast = layout.is_too_fast(text_tokens, frames)
             count.append(Rule("not_interleaved", fast, why, "Change interleave."))
 
         prompts, typical = None, None
@@ -245,27 +251,30 @@ class CodecLM:
             exclude += _description_rules(described, self.description)
         ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
 
-        def turns(positions: Array, records: Sequence[Any], given: Sequence[int]) -> list[Turn]:
-            texts = [NO_IDS] * len(records) if text is None else text.take(positions)
-            codes = self._checked_codes([record[self.array] for record in records], codebooks)
-            return list(map(layout.turn, self._checked_texts(texts, layout), codes, given))
+        def turns(positions: Array, codes: Sequence[Array], given: Array) -> Turns:
+            texts = [NO_IDS] * len(codes) if text is None else text.take(positions)
+            joined = codec_arrays.joined(codes, codebooks, self.codebook_size)
+            own_frames = np.array([each.shape[-1] for each in codes])
+            return layout.turns(
+                Contents(self._checked_texts(texts, layout), joined, own_frames, given)
+            )
 
         @AllRows
         def example(rows: Rows) -> Columns:
             columns: Columns = {key: values[rows.positions] for key, values in ids.items()}
-            made = turns(rows.positions, rows.arrays(), self._given_frames(rows, frames))
+            own = rows.spans(self.array)
+            made = turns(rows.positions, own.read(), self._given_frames(rows, own.lengths))
             if prompts:
-                others = prompts.draw(rows)
-                records = rows.other_arrays(others)
-                columns["prompt_lengths"] = taken = np.zeros(len(made), np.int32)
-                if found := [row for row, record in enumerate(records) if record is not None]:
-                    before = turns(others[found], [records[n] for n in found], [0] * len(found))
-                    for row, prompt in zip(found, before, strict=True):
-                        made[row], taken[row] = made[row].after(prompt), len(prompt.tokens)
+                drawn = prompts.draw(rows)
+                # A row without a prompt gets its own record here, and does not use it.
+                spans, found = rows.others(drawn, name=self.array)
+                before = turns(np.where(found, drawn, rows.positions), spans.read(), 0 * drawn)
+                for row in np.flatnonzero(found).tolist():
+                    made.put_before(row, before.tokens[row])
+                columns["prompt_lengths"] = np.array([*map(len, before.tokens)]) * found
             if described:
                 columns["description"] = described.take(rows.positions)
-            columns["tokens"], columns["loss_mask"] = map(list, zip(*made, strict=True))
-            return columns
+            return columns | {"tokens": made.tokens, "loss_mask": made.loss_masks}
 
         shape = ("tokens",) if self.layout in _ONE_TOKEN else ("tokens", 1 + codebooks)
         axes = {"tokens": Axis(lengths, self.token_multiple, typical=typical)}
@@ -285,7 +294,7 @@ class CodecLM:
             arrays=[self.array],
             exclude=exclude,
             count=count,
-            seconds=self._seconds(corpus, frames),
+            seconds=codec_arrays.seconds_of(corpus, self.array, self.frame_rate),
             depends_on={
                 "speaker and language ids": saved_digest(*ids.values()),
                 "tokenizer": digest(*token_ids, self._free.first),
@@ -389,63 +398,12 @@ class CodecLM:
     def _speech_option(self) -> str:
         return "code_offset" if self.layout in _ONE_TOKEN else "frame_token"
 
-    def _stored_codebooks(self, corpus: Corpus) -> tuple[int, Rule]:
-        """How many codebooks to use, and the records whose codes have another shape."""
-        name = self.array
-        if name not in corpus.arrays:
-            path = str(corpus.view.parts[0].folder.location)
-            raise OptionError(
-                f"CodecLM needs the array {name!r}, but the corpus has {some_of(corpus.arrays)}. "
-                f"Name its codes in array=, or run: jaxtts-data compute {shlex.quote(path)} codes"
-            )
-        arrays.warn_of_mixed_models(corpus, name)
-        shape, odd = arrays.padded_shape(corpus, name, -1, "frames")
-        if corpus.arrays[name].kind not in "iu" or len(shape) > 2:
-            raise OptionError(
-                f"{name!r} holds {corpus.arrays[name]} on {len(shape)} axes. CodecLM needs "
-                "integers, of shape (codebooks, frames) or (frames,). Name such an array in array=."
-            )
-        whole = corpus.view.whole()
-        first, last = (whole.lengths(name, axis=axis)[whole.has(name)] for axis in (0, -1))
-        if np.ptp(first) and not np.ptp(last):
-            raise OptionError(
-                f"{name!r} differs in length on its first axis, and CodecLM needs the frames on "
-                "the last. Store it transposed, as (codebooks, frames)."
-            )
-        stored = int(shape[0]) if isinstance(shape[0], int) else 1
-        if (self.codebooks or 0) > stored:
-            raise OptionError(f"codebooks={self.codebooks} is more than the {stored} of {name!r}.")
-        return self.codebooks or stored, odd
-
-    def _seconds(self, corpus: Corpus, frames: Array) -> Array | None:
-        """The durations, in which a record without audio gets that of its frames."""
-        computed = {how.get("frame_rate") for how in corpus.view.how_made(self.array)}
-        rate = self.frame_rate or (computed.pop() if len(computed) == 1 else None)
-        if not (rate := rate or corpus.metadata.get("frame_rate")):
-            return None
-        durations = corpus.column("duration").to_numpy()
-        return np.where(durations > 0, durations, frames / rate)
-
-    def _given_frames(self, rows: Rows, frames: Array) -> list[int]:
+    def _given_frames(self, rows: Rows, frames: Array) -> Array:
         """How many of each row's first frames are its prompt."""
         if self.prompt != "start":
-            return [0] * len(rows.positions)
-        most = np.minimum(frames[rows.positions] // 2, self.max_prompt_frames or 2**31)
-        given: list[int] = rows.random.integers(most, endpoint=True).tolist()
-        return given
-
-    def _checked_codes(self, stored: Sequence[Array], codebooks: int) -> list[Array]:
-        """Each as int32 of shape (codebooks, frames). A code out of range would be another's."""
-        each = [(codes if codes.ndim > 1 else codes[None])[:codebooks] for codes in stored]
-        joined = np.concatenate(each, axis=1)
-        lowest, highest = joined.min(initial=0), joined.max(initial=0)
-        if lowest < 0 or highest >= self.codebook_size:
-            raise InputError(
-                f"There is a code {lowest if lowest < 0 else highest}, and codebook_size="
-                f"{self.codebook_size} allows 0 to {self.codebook_size - 1}. Pass the codec's own "
-                "codebook_size."
-            )
-        return _cut_like(joined.astype(np.int32, copy=False), each)
+            return np.zeros_like(frames)
+        most = np.minimum(frames // 2, self.max_prompt_frames or 2**31)
+        return rows.random.integers(most, endpoint=True)
 
     def _checked_texts(self, texts: Sequence[Array], layout: Layout) -> list[Array]:
         """With the offset added. An id that is also one of speech could not be told from it."""
@@ -460,7 +418,7 @@ class CodecLM:
                 f"The text has the id {joined[clash][0]}, which is also one of speech. Change "
                 f"text_offset or {self._speech_option}."
             )
-        return _cut_like(joined, texts) if self.text_offset else list(texts)
+        return cut(joined, np.array([*map(len, texts)])) if self.text_offset else list(texts)
 
 
 def _description_rules(tokens: Tokens, column: str) -> list[Rule]:
@@ -475,9 +433,3 @@ def _description_rules(tokens: Tokens, column: str) -> list[Rule]:
         )
         for rule in others
     ]
-
-
-def _cut_like(joined: Array, parts: Sequence[Array]) -> list[Array]:
-    """Undoes a concatenation along the last axis."""
-    ends = itertools.accumulate((part.shape[-1] for part in parts), initial=0)
-    return [joined[..., start:stop] for start, stop in itertools.pairwise(ends)]

@@ -74,9 +74,7 @@ def turns(draw):
         options["before_text"] = draw(st.lists(st.integers(100, 104), max_size=2))
         options["before_speech"] = draw(st.lists(st.integers(100, 104), min_size=1, max_size=3))
         # Some tokenizers end a text with the token that also ends speech.
-        ends = st.integers(9 if layout != "interleaved" else 105, 108).filter(
-            lambda n: n // 10 != 1
-        )
+        ends = st.integers(9, 108).filter(lambda n: n // 10 != 1)
         options["after_speech"] = draw(st.lists(ends, min_size=1, max_size=4))
         if layout in ("flat", "interleaved"):
             options["code_offset"] = draw(st.permutations(range(200, 240, 10)))[:codebooks]
