@@ -12,6 +12,7 @@ from jaxtts_data.files.signed_reads import SignedReads, part_of, range_header
 
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE")
 # boto3 renews temporary credentials ten minutes before they end, so a link never outlives them.
 _LINK_SECONDS = 300
 _LARGEST_PUT_BYTES = 4 << 30
@@ -80,7 +81,7 @@ class S3(service.WritableService):
 
     @classmethod
     def settings(cls) -> object:
-        return cls.route(), *map(os.environ.get, _IDENTITY)
+        return cls.route(), *map(os.environ.get, _IDENTITY + _OPTIONS)
 
     @classmethod
     def explain(cls, error: Exception, what: str) -> Exception | None:

@@ -1,5 +1,7 @@
 """Reading through outages and refusals. None of them is taken for damage."""
 
+import ssl
+import subprocess
 import threading
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import jaxtts_data as jd
 
 from ...support import assert_same, python, speech, write, xtts
-from .relay import Answer, refusal
+from .relay import Answer, Relay, refusal
 from .seaweed import BUCKET, READER, WRITER
 
 
@@ -157,3 +159,25 @@ def test_a_lost_shard_is_damage(server, url, kept, cause):
     (server.client.delete_object if kept is None else server.client.put_object)(**where)
     with pytest.raises(jd.DamageError, match=cause):
         jd.Corpus(url)[0]
+
+
+def test_a_private_certificate(server, s3, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    line = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    line += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [*line.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with Relay(server.port) as relay:
+        relay.socket = context.wrap_socket(relay.socket, server_side=True)
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url.replace("http", "https"))
+        monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
+        try:
+            fails(lambda: jd.Corpus(s3), "CERTIFICATE_VERIFY_FAILED")
+            monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+            assert write(s3, speech(3))[2]["id"] == "clip-2"
+        finally:
+            relay.shutdown()
