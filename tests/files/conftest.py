@@ -4,13 +4,13 @@ import pytest
 
 from .emulator import Emulator
 from .hub import Hub
+from .serving import serving
 
 
 @pytest.fixture(autouse=True)
 def gcs(monkeypatch, tmp_path):
     """An empty bucket and an empty cache. No test here, nor its processes, can reach another."""
-    with Emulator() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Emulator()) as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
         monkeypatch.setenv("JAXTTS_GCS_ANONYMOUS", "1")
         monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "20")
@@ -20,20 +20,17 @@ def gcs(monkeypatch, tmp_path):
         for thread in threading.enumerate():
             if thread.name == "jaxtts-cache":
                 thread.join()
-        server.shutdown()
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """A Hub without data sets, and an empty cache. hf:// leads there, with a token of its own."""
-    with Hub() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Hub()) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_TOKEN", "a-token")
         monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "20")
         monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -7,8 +7,10 @@ import json
 import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from .serving import QuietHandler
 
 BUCKET = "my-bucket"
 PAGE = 5
@@ -74,19 +76,7 @@ class Emulator(ThreadingHTTPServer):
         return [r.name for r in self.requests if r.kind == kind and r.name.endswith(ending)]
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        """Keeps the output quiet."""
-
-    def handle(self):
-        try:
-            super().handle()
-        except ConnectionError:
-            self.close_connection = True  # The test has killed the client.
-
+class _Handler(QuietHandler):
     def serve(self):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))

@@ -1,8 +1,8 @@
 import itertools
-import threading
 
 import pytest
 
+from ...files.serving import serving
 from .relay import Relay
 from .seaweed import BUCKET, seaweed
 
@@ -28,8 +28,6 @@ def s3(server, monkeypatch, tmp_path):
 @pytest.fixture
 def relay(server, s3, monkeypatch):
     """As `s3`, but the environment leads through this `Relay`."""
-    with Relay(server.port) as between:
-        threading.Thread(target=between.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Relay(server.port)) as between:
         monkeypatch.setenv("AWS_ENDPOINT_URL", between.url)
         yield between
-        between.shutdown()
