@@ -146,10 +146,12 @@ class _Handler(QuietHandler):
             }
             return 200, answer | ({"nextPageToken": names[size]} if names[size:] else {}), {}
         stored, cached = objects.get(name), self.server.cached
-        if kind == "read" and cached is not None and stored and stored.cache_control != "no-store":
-            stored = cached.setdefault(self.path, stored)
         if stored and int(query.get("generation", stored.generation)) != stored.generation:
             stored = None
+        if kind == "read" and cached is not None:
+            stored = cached.get(self.path, stored)
+            if stored and stored.cache_control != "no-store":
+                cached[self.path] = stored
         if stored is None and kind != "upload":
             return 404, {"error": {"message": "No such object"}}, {}
         generation = str(stored.generation if stored else 0)
