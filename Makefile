@@ -34,14 +34,14 @@ LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/fee
 	tests/feed/test_packed_example.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
-# The recipes notebook needs torch, so it runs on the Python and the torch that the other tests use.
+# What needs torch runs on the Python and the torch that the other tests use, with Colab's transformers.
 test-colab:
 	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
-	.venv-colab/bin/python $(COLAB_TESTS) -k "not recipes"
+	.venv-colab/bin/python $(COLAB_TESTS) -k "not torch"
 	.venv-colab/bin/python -m pip install --quiet --no-deps -e .
 	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not real_speech"
-	bash tests/real/colab/setup.sh $(PYTHON) .venv-colab-torch torch==2.13.0
-	.venv-colab-torch/bin/python $(COLAB_TESTS) -k recipes
+	bash tests/real/colab/setup.sh $(PYTHON) .venv-colab-torch torch==2.13.0 transformers==5.15.0
+	.venv-colab-torch/bin/python $(COLAB_TESTS) -k torch
 
 # This environment has tokenizers 0.x. The cases that need 1.x are left to `make test`.
 test-trainers:

@@ -11,6 +11,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - guides/xtts.md
+      - guides/codec-lm.md
       - guides/vocoder.md
       - guides/cleaning.md
       - guides/pod.md

@@ -22,7 +22,14 @@ LJSPEECH_URL = "https://data.keithito.com/data/speech/LJSpeech-1.1.tar.bz2"
 LJSPEECH_SHA256 = "be1a30453f28eb8dd26af4101ae40cbf2c50413b1bb21936cbcdc6fae3de8aa5"
 
 _ACCELERATED = re.compile(r"jax|jaxlib|jax[-_](cuda|rocm).*|libtpu.*|torch", re.IGNORECASE)
-_EXTRAS = {"examples": ("flax", "optax", "orbax"), "torch": ("torch",)}
+# The modules that each extra brings.
+_EXTRAS = {
+    "codes": ("torch", "transformers"),
+    "examples": ("flax", "optax", "orbax"),
+    "quality": ("pyloudnorm", "rapidfuzz"),
+    "torch": ("torch",),
+    "transcript": ("torch", "transformers"),
+}
 # Packages that a runtime may have imported already, and that cannot be imported twice.
 _COMPILED = ("numpy", "pyarrow", "scipy")
 

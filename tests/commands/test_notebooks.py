@@ -16,7 +16,7 @@ import pytest
 import jaxtts_data as jd
 
 COLAB = Path(__file__).parents[2] / "colab"
-NOTEBOOKS = [COLAB / f"{name}.ipynb" for name in ("quick_start", "training", "recipes")]
+NOTEBOOKS = sorted(COLAB.glob("*.ipynb"))
 
 
 def code_cells(path):

@@ -70,36 +70,77 @@ def speech(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("name", "source", "last_words"),
-    [
-        pytest.param("quick_start", "path", "steps  compilations", id="quick_start"),
-        pytest.param("training", "git", "Steps 10 to 29 got the same batches", id="training"),
-        pytest.param("recipes", "path", "torch.float32", id="recipes"),
-    ],
-)
-def test_a_notebook_installs_and_runs(clone, speech, tmp_path, name, source, last_words):
+def run_notebook(name, folder, **fields):
+    """Runs it where the package is not installed yet. Returns what each cell printed."""
     run(*PIP, "uninstall", "--yes", "jaxtts-data", cwd=sys.prefix)
     before = versions()
-    fields = {"SOURCE": clone.as_uri() if source == "git" else clone}
-    if speech:
-        fields |= {"DATA": "drive", "DRIVE_FOLDER": speech}
     settings = [f"--set={field}={value}" for field, value in fields.items()]
     notebook = f"{name}.ipynb"
     runner = (sys.executable, ROOT / "colab/run_notebooks.py")
-    run(*runner, ROOT / "colab" / notebook, *settings, "--save", tmp_path)
+    run(*runner, ROOT / "colab" / notebook, *settings, "--save", folder)
 
     after = versions()
     assert "jaxtts-data" in after.keys() - before.keys()
     assert {package: after.get(package) for package in before} == before
-    cells = json.loads((tmp_path / notebook).read_text(encoding="utf-8"))["cells"]
-    printed = [
+    cells = json.loads((folder / notebook).read_text(encoding="utf-8"))["cells"]
+    return [
         "".join("".join(output.get("text", "")) for output in cell["outputs"])
         for cell in cells
         if cell["cell_type"] == "code"
     ]
-    assert f"{32 if speech else 96} records" in printed[1]
-    assert last_words in printed[-1]
+
+
+@pytest.fixture
+def last_output(clone, speech, tmp_path):
+    """Runs a notebook on the real clips, or else on its own. Returns what its last cell printed."""
+
+    def of(name, source=clone):
+        data = {"DATA": "drive", "DRIVE_FOLDER": speech} if speech else {}
+        printed = run_notebook(name, tmp_path, SOURCE=source, **data)
+        assert f"{32 if speech else 96} records" in printed[1]
+        return printed[-1]
+
+    return of
+
+
+def test_the_quick_start_shows_what_buckets_gain(last_output):
+    table = re.findall(r"(\d+) +(\d+)%", last_output("quick_start"))
+    (compilations, padding), (ragged_compilations, _), (_, one_shape_padding) = table
+    assert int(ragged_compilations) > 4 * int(compilations)
+    assert int(one_shape_padding) > 2 * int(padding)
+
+
+def test_the_training_notebook_installs_from_git_and_resumes(last_output, clone):
+    assert "Steps 10 to 29 got the same batches" in last_output("training", clone.as_uri())
+
+
+def test_the_recipes_notebook_reaches_torch(last_output):
+    assert "torch.float32" in last_output("recipes")
+
+
+def test_the_journey_trains_on_a_mesh(last_output):
+    printed = last_output("journey")
+    start, *_, held_out = map(float, re.findall(r"loss (\S+)", printed))
+    assert "Trained on 4 devices" in printed
+    assert held_out < 0.85 * start
+
+
+def test_the_journey_transcribes_and_encodes_with_torch(clone, speech, tmp_path):
+    """With the smallest Whisper, and an EnCodec of random weights."""
+    if not speech:
+        leave = pytest.fail if os.environ.get("CI") else pytest.skip
+        leave("Whisper needs real speech. Set JAXTTS_REFERENCE_DIR.")
+    bare = tmp_path / "bare"
+    bare.mkdir()
+    for wav in sorted(speech.glob("wavs/*.wav"))[:8]:
+        shutil.copy(wav, bare)
+    codec = tmp_path / "encodec"
+    script = "import sys; from tests.real.models import small; small.encodec(sys.argv[1])"
+    run(sys.executable, "-c", script, codec, cwd=ROOT)
+    fields = {"DATA": "drive", "DRIVE_FOLDER": bare, "WHISPER": "openai/whisper-tiny"}
+    printed = run_notebook("journey", tmp_path, SOURCE=clone, CODEC=codec, **fields)
+    assert "comparatively modern" in printed[2]
+    assert "Trained on 4 devices" in printed[-1]
 
 
 @pytest.fixture(scope="module")
