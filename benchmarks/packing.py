@@ -56,8 +56,8 @@ def _corpus(data: Data, name: str, tokenizer: Any) -> Path:
 
     def utterances() -> Iterator[jd.converters.Utterance]:
         rng, read = np.random.default_rng(0), listed("LJSpeech")
-        prose = " ".join(row["text"] for row in read)
-        pace = len(prose) / sum(float(row["seconds"]) for row in read)
+        prose = " ".join(row["text"] for row in read if "[" not in row["text"])  # XTTS has no "[".
+        pace = sum(len(row["text"]) for row in read) / sum(float(row["seconds"]) for row in read)
         for number, row in enumerate(listed(name)):
             seconds, start = float(row["seconds"]), rng.integers(len(prose) - 1000)
             text = row.get("text") or prose[start : start + 2 + round(pace * seconds)].strip()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
+from jaxtts_data.text import hugging_face
 
 _INT32 = np.iinfo(np.int32).max
 
@@ -25,6 +26,8 @@ def as_ids(name: str, value: object, least: int = 0) -> tuple[int, ...]:
 
 def size_of(tokenizer: Any) -> int | None:
     """How many ids a tokenizer has, those that were added to it included, if it says."""
+    if hugging_face.is_pipeline(tokenizer) and hasattr(tokenizer, "compile"):
+        tokenizer = tokenizer.compile()  # From 1.0, `tokenizers` shows its vocabulary only then.
     if hasattr(tokenizer, "get_vocab"):  # The `vocab_size` of transformers leaves out added ids.
         return int(max(tokenizer.get_vocab().values())) + 1
     size = getattr(tokenizer, "vocab_size", None)

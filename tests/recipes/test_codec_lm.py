@@ -158,6 +158,7 @@ def test_a_description_has_its_own_axis_and_tokenizer(codes, sizes):
     made = recipe(layout="delayed", description="style", description_tokenizer=words)
     for record, example in examples(codes, made, **sizes):
         assert example["description"].tolist() == [1] * record["style"].count("calm") + [2]
+    assert CodecLM(tokenizer=words).to_tokens("calm", [0]).tolist() == [1, 3, 5, 4]
 
 
 def test_descriptions_are_cached_apart_from_texts_and_bad_ones_are_listed(codes, tmp_path):
