@@ -10,6 +10,7 @@ demo: $(VENV)/.core
 
 # Python must keep its bytecode, or each process that a test starts compiles its imports again.
 export PYTHONDONTWRITEBYTECODE :=
+export HF_HUB_DISABLE_TELEMETRY := 1
 # Two processes fill two cores, so the threads of NumPy and torch would only wait for each other.
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/pytest -n 2 --dist worksteal
 

@@ -13,6 +13,7 @@ import jaxtts_data as jd
 from . import support
 from .recipes.cases import CASES
 
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 

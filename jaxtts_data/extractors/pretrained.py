@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxtts_data.base.digest import digest, file_hasher
 from jaxtts_data.base.errors import InputError, OptionError, import_extra
+from jaxtts_data.base.telemetry import silence_the_hub
 from jaxtts_data.base.wording import some_of
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
@@ -67,6 +68,7 @@ class Pretrained:
         """Calls `from_pretrained` of a class in `transformers`."""
         import transformers
 
+        silence_the_hub()
         loader = getattr(transformers, class_name)
         try:
             with quietly():
@@ -169,6 +171,7 @@ def _config_on_the_hub(model: str) -> Path:
         raise InputError(f"{model} is a file. Pass the model's folder, which holds config.json.")
     if path.is_absolute() or name.startswith(".") or name.count("/") > 1:
         raise InputError(f"The model's folder {model} does not exist.")
+    silence_the_hub()
     try:
         return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None))
     except Exception as error:  # The Hub's errors and its HTTP client's have no common base.

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
+from jaxtts_data.base.telemetry import silence_the_hub
 from jaxtts_data.files import service
 from jaxtts_data.files.service import Page, Sink, Stored
 from jaxtts_data.files.signed_reads import part_of, range_header
@@ -24,8 +25,7 @@ class Hub(service.Service):
 
     def __init__(self, bucket: str) -> None:
         self._hub, self._utils = _import("huggingface_hub"), _import("huggingface_hub.utils")
-        # Otherwise it works out which programs run it, and tells the Hub with each request.
-        _import("huggingface_hub.constants").HF_HUB_DISABLE_TELEMETRY = True
+        silence_the_hub()
         self._name, _, revision = bucket.removeprefix("datasets/").partition("@")
         self._revision, self._endpoint = unquote(revision) or "main", self.route()
         self._headers = self._utils.build_hf_headers() | {"Accept-Encoding": "identity"}
