@@ -5,11 +5,12 @@ The lengths are those of LJSpeech and LibriTTS, with 50 codes a second. The code
 
 import csv
 import dataclasses
-import functools
+import itertools
 import json
 import shutil
 import sys
 import time
+from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ _WIDTHS = (1024, 2048, 4096)
 _ROWS, _WIDTH = 32, 2048
 _BINS = 64
 _MANY = 10**7
-_EXAMPLE_ROWS, _EXAMPLE_WIDTH = 2, 1024
+_EXAMPLE_ROWS, _EXAMPLE_WIDTH, _EXAMPLE_STEPS = 2, 1024, 24
 
 
 def run(data: Data, board: Scoreboard) -> None:
@@ -41,7 +42,7 @@ def run(data: Data, board: Scoreboard) -> None:
     _padding(corpora, recipe, board)
     _planning(data, recipe.spec(corpora["LibriTTS"]).axes["tokens"].lengths, board)
     _loading(folders["LJSpeech"], recipe, data, board)
-    _example(corpora["LJSpeech"], data, board)
+    _example(corpora["LJSpeech"], board)
 
 
 def _corpus(data: Data, name: str, tokenizer: Any) -> Path:
@@ -106,7 +107,7 @@ def _planning(data: Data, lengths: np.ndarray, board: Scoreboard) -> None:
     folder, seconds = large_corpus(data.scratch, _MANY, index_only=True), []
     for width in _WIDTHS:
         shutil.rmtree(cache_folder() / "mapped", ignore_errors=True)
-        seconds.append(alone(_seconds_to_plan, folder, _Lengths(lengths), width))
+        seconds.append(alone(_seconds_to_plan, folder, _Lengths(lengths[lengths <= width]), width))
     board.at_most("Seconds to plan ten million packed records, at worst", max(seconds), 10)
 
 
@@ -176,40 +177,44 @@ def _grain(folder: Path, example: _GrainExample, threads: int, workers: int) -> 
     return packed.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else packed
 
 
-def _example(corpus: jd.Corpus, data: Data, board: Scoreboard) -> None:
-    """The same model and the same budget of positions a step. Compiling is not timed."""
+def _example(corpus: jd.Corpus, board: Scoreboard) -> None:
+    """One model, and one budget of positions a step. The streams take turns, step by step."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "colab"))
     import jax
     import train_packed
 
-    recipe = train_packed.RECIPE
-    mesh, budget = train_packed.all_devices(), _EXAMPLE_ROWS * _EXAMPLE_WIDTH
-    sharding = jax.NamedSharding(mesh, jax.P("data"))
+    mesh = train_packed.all_devices()
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+    rows = _EXAMPLE_ROWS * mesh.size
+    unpacked = {"batch_tokens": rows * _EXAMPLE_WIDTH, "batch_multiple": mesh.size}
     sizes: dict[str, dict[str, Any]] = {
-        "Packed": {"batch_size": _EXAMPLE_ROWS * mesh.size, "pack": _EXAMPLE_WIDTH},
-        "Eight buckets": {"batch_tokens": budget * mesh.size, "batch_multiple": mesh.size},
-        "One bucket": {
-            "batch_tokens": budget * mesh.size,
-            "batch_multiple": mesh.size,
-            "max_shapes": 1,
-        },
+        "Packed": {"batch_size": rows, "pack": _EXAMPLE_WIDTH},
+        "Eight buckets": unpacked,
+        "One bucket": unpacked | {"max_shapes": 1},
     }
+    totals = {name: Counter[str]() for name in sizes}
 
-    def training(batches: jd.Batches) -> Iterator[int]:
+    def training(name: str) -> Iterator[None]:
+        batches = jd.Batches(corpus, train_packed.RECIPE, **sizes[name])
         state, step, _ = train_packed.make_steps(mesh, width=128)
         step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
-        for batch in jd.loader(batches, sharding=sharding):
-            state, _ = jax.block_until_ready(step(state, batch))
-            yield int(np.sum(batch["tokens_lengths"]))
+        total, stream = totals[name], iter(jd.loader(batches, sharding=sharding))
+        total["shapes"] = len(batches.shapes)
+        state, _ = jax.block_until_ready(step(state, next(stream)))
+        while True:
+            start = time.perf_counter()
+            state, _ = jax.block_until_ready(step(state, batch := next(stream)))
+            total.update(seconds=time.perf_counter() - start, positions=batch["tokens"].size)
+            total.update(tokens=int(np.asarray(batch["tokens_lengths"]).sum()))
+            yield
 
-    streams = {name: jd.Batches(corpus, recipe, **size) for name, size in sizes.items()}
-    contenders = {
-        name: {f"{len(batches.shapes)} compiled": functools.partial(training, batches)}
-        for name, batches in streams.items()
-    }
-    rates = race(contenders, data.rounds, data.seconds)
-    title = f"The packed example, on {jax.devices()[0].device_kind}"
-    board.rates(title, rates, unit="Real tokens")
-    packed, *others = (rate.median for rate in rates.values())
-    for name, rate in zip(list(rates)[1:], others, strict=True):
-        board.note(f"The packed example: times {name.lower()}", packed / rate)
+    deque(itertools.islice(zip(*map(training, sizes), strict=True), _EXAMPLE_STEPS), maxlen=0)
+    print(f"\n### The packed example, on {jax.devices()[0].device_kind}\n")
+    print("| Batches | Compilations | Padding | Real tokens/s |\n|---|---|---|---|")
+    rates = {name: total["tokens"] / total["seconds"] for name, total in totals.items()}
+    for name, total in totals.items():
+        padding = 1 - total["tokens"] / total["positions"]
+        print(f"| {name} | {total['shapes']} | {padding:.1%} | {rates[name]:,.0f} |")
+    print()
+    for name in ("Eight buckets", "One bucket"):
+        board.note(f"The packed example: times {name.lower()}", rates["Packed"] / rates[name])

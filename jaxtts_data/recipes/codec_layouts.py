@@ -84,7 +84,8 @@ class OneTokenLayout:
         return frames * self.ratio[0] <= text_tokens * self.ratio[1]
 
     def is_speech(self, tokens: Array) -> Array:
-        return (tokens >= self.offsets.min()) & (tokens < self.offsets.max() + self.codebook_size)
+        first, end = int(self.offsets.min()), int(self.offsets.max()) + self.codebook_size
+        return (tokens >= first) & (tokens < end)
 
     def start(self, text: Array) -> Array:
         """The tokens that a model goes on from."""
@@ -135,8 +136,8 @@ class OneTokenLayout:
         ends = (tokens == self.marks.after_speech[0]) & (np.cumsum(is_code) > 0)
         if self.ratio and (text_is_over := tokens == self.marks.before_speech[-1]).any():
             ends &= np.cumsum(text_is_over) > 0
-        places = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
-        places = places[: len(places) // codebooks * codebooks].reshape(-1, codebooks)
+        found = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
+        places = found[: len(found) // codebooks * codebooks].reshape(-1, codebooks)
         codes = tokens[places] - self.offsets
         for frame, codebook in np.argwhere((codes < 0) | (codes >= self.codebook_size))[:1]:
             place, first = places[frame, codebook], self.offsets[codebook]
@@ -215,8 +216,9 @@ class FrameLayout:
         speech = tokens[_leading(tokens[:, 0] != self.frame_token) :]
         frames = min(_leading(speech[:, 0] == self.frame_token), len(speech) - max(self.delays))
         lines = [speech[delay:, 1 + k][: max(frames, 0)] for k, delay in enumerate(self.delays)]
-        codes = np.array(lines, np.int32)
-        return codes[:, : _leading(((codes >= 0) & (codes < self.codebook_size)).all(axis=0))]
+        codes: Array = np.array(lines, np.int32)
+        whole = np.asarray(((codes >= 0) & (codes < self.codebook_size)).all(axis=0))
+        return codes[:, : _leading(whole)]
 
 
 Layout = OneTokenLayout | FrameLayout
