@@ -50,11 +50,8 @@ def test_flags_are_the_options_of_batches(folder, name, flags, options):
         assert found[key] == json.loads(json.dumps(expected[key])), key
 
 
-NOT_TEXT = pytest.mark.xfail(reason="The preview decodes codes as if they were text.", strict=True)
-
-
 @pytest.mark.parametrize("sizes", ["--batch-size 2", "--batch-size 2 --pack 600"])
-@pytest.mark.parametrize("name", ["f5", pytest.param("codeclm", marks=NOT_TEXT)])
+@pytest.mark.parametrize("name", ["f5", "codeclm"])
 def test_preview_takes_them_too(folder, name, sizes):
     flags = f"--recipe {name} {sizes} --rows 1 --sample 1"
     result = command("preview", "corpus", *flags.split(), cwd=folder)

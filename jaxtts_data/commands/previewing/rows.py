@@ -187,6 +187,8 @@ def _decoded(key: str, field: Field, ids: Array, plan: Plan) -> str | None:
         if not known and isinstance(plan.recipe, NaturalSpeech2):
             known = dict(enumerate(PHONES))
         return " ".join(str(known.get(n, n)) for n in ids.tolist())
+    if hasattr(plan.recipe, "to_codes"):
+        return None  # Its tokens are mostly codes, which no tokenizer can decode.
     if source.endswith("tokens") or field.shape == ("tokens",):
         decode = getattr(getattr(plan.recipe, "tokenizer", None), "decode", None)
         return str(decode(ids.tolist())) if decode else " ".join(map(str, ids.tolist()))
