@@ -120,23 +120,23 @@ def _seconds_to_plan(folder: Path, recipe: _Lengths, width: int) -> float:
 
 
 def _loading(folder: Path, recipe: Any, data: Data, board: Scoreboard) -> None:
-    batches = jd.Batches(jd.Corpus(folder), recipe, batch_size=_ROWS, pack=_WIDTH)
+    corpus = jd.Corpus(folder)
+    batches = jd.Batches(corpus, recipe, batch_size=_ROWS, pack=_WIDTH)
     example = _GrainExample(recipe.tokenizer.vocab_size)
     for position in batches.record_ids(0)[:, 0].tolist():
-        record = jd.Corpus(folder)[position]
+        record = corpus[position]
         ours = recipe.to_tokens(record["text"], record["code"], "en")
         assert np.array_equal(example.of_arrays(record)["tokens"], ours), "The work must be equal."
 
     def counted(loader: Any) -> Iterator[int]:
         return (np.count_nonzero(batch["tokens_segment_ids"]) for batch in loader)
 
-    def packer(threads: int, workers: int) -> Stream:
-        return lambda: counted(_grain(folder, example, threads, workers))
+    def packer(workers: int) -> Stream:
+        return lambda: counted(_grain(folder, example, workers))
 
-    settings = [(0, 0), (16, 0), (0, 1), (0, 2)]
     contenders = {
         "jaxtts_data": {"defaults": lambda: counted(jd.loader(batches))},
-        "Grain's first fit": {f"{t} threads, {w} workers": packer(t, w) for t, w in settings},
+        "Grain's first fit": {f"{workers} workers": packer(workers) for workers in (0, 1, 2)},
     }
     rates = race(contenders, data.rounds, data.seconds)
     board.rates("Packed rows", rates, unit="Real tokens")
@@ -162,13 +162,14 @@ class _GrainExample(grain.transforms.Map):
         return {"tokens": tokens, "loss_mask": loss_mask}
 
 
-def _grain(folder: Path, example: _GrainExample, threads: int, workers: int) -> Any:
+def _grain(folder: Path, example: _GrainExample, workers: int) -> Any:
     manifest = json.loads((folder / "manifest.json").read_text())
     source = grain.sources.ArrayRecordDataSource(
         [str(folder / shard["path"]) for shard in manifest["shards"]]
     )
     examples = grain.MapDataset.source(source).shuffle(seed=0).repeat().map(example)
-    reading = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=500 if threads else 0)
+    # With records this small, Grain is several times faster without its default threads.
+    reading = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
     packed = grain.experimental.FirstFitPackIterDataset(
         examples.to_iter_dataset(reading),
         length_struct={"tokens": _WIDTH, "loss_mask": _WIDTH},
