@@ -72,6 +72,8 @@ def shell(line, shown):
     """Runs our own command in this process, unless the line needs a real shell."""
     program, *arguments = shlex.split(line.replace("\\\n", ""), comments=True)
     if program == "jaxtts-data" and not re.search(r"[|&;<>$*~`]", line):
+        if arguments[0] in ("convert", "compute") and "--workers" not in arguments:
+            arguments += ["--workers", "0"]  # Starting them would take longer than the work.
         result = command(*arguments)
     else:
         result = subprocess.run(line, shell=True, capture_output=True, text=True)
