@@ -9,4 +9,4 @@ shift 2
 "$python" -m venv --clear "$venv"
 "$venv/bin/python" -m pip install --quiet --no-compile \
     --requirement "$(dirname "$0")/versions.txt" "$@" \
-    hypothesis ipykernel nbclient psutil pytest
+    hypothesis ipykernel ipywidgets nbclient psutil pytest

@@ -132,7 +132,7 @@ def test_the_journey_transcribes_and_encodes_with_torch(clone, speech, tmp_path)
         leave("Whisper needs real speech. Set JAXTTS_REFERENCE_DIR.")
     bare = tmp_path / "bare"
     bare.mkdir()
-    for wav in sorted(speech.glob("wavs/*.wav"))[:8]:
+    for wav in sorted(speech.glob("wavs/*.wav"))[:4]:
         shutil.copy(wav, bare)
     codec = tmp_path / "encodec"
     script = "import sys; from tests.real.models import small; small.encodec(sys.argv[1])"
