@@ -1,6 +1,7 @@
 """The Flax example that trains on packed rows."""
 
 import re
+import shutil
 
 import jax
 import numpy as np
@@ -36,25 +37,26 @@ def folder(tmp_path_factory):
 def test_it_compiles_once_and_resumes_on_another_mesh_with_the_same_losses(
     train_packed, folder, tmp_path, quick_compiling, caplog
 ):
-    def train(run, steps, mesh):
+    def train(mesh):
         losses = []
 
         def note(step, batch, loss):
             assert batch["example_mask"].sum() > SIZES["batch_size"]
             losses.append(float(loss))
 
-        options = {"steps": steps, "mesh": mesh, "on_step": note, **SIZES}
-        train_packed.train(jd.Corpus(folder), tmp_path / run, **options)
+        options = {"steps": 10, "save_every": 5, "mesh": mesh, "on_step": note, **SIZES}
+        train_packed.train(jd.Corpus(folder), tmp_path, **options)
         return losses
 
     alone = jax.make_mesh((1,), ("data",), (AxisType.Auto,), devices=jax.devices()[:1])
     two = jax.make_mesh((2,), ("data",), (AxisType.Explicit,))
-    moved = train("moved", 3, two)
+    straight = train(two)
+    shutil.rmtree(tmp_path / "10")  # As if it had been stopped after the save at step 5.
     with jax.log_compiles():
-        moved += train("moved", 12, alone)
+        resumed = train(alone)
     assert len(re.findall(r"Compiling (jit\()?train_step", caplog.text)) == 1
-    assert len(moved) == 12
-    assert moved == pytest.approx(train("straight", 12, two), rel=1e-4)
+    assert len(straight) == 10
+    assert resumed == pytest.approx(straight[5:], rel=1e-4)
 
 
 def test_a_packed_steps_loss_is_that_of_its_examples_one_by_one(
