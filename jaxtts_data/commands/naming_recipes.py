@@ -20,21 +20,21 @@ if TYPE_CHECKING:
     from jaxtts_data.recipes import Recipe
 
 
-class _BuiltIn(NamedTuple):
+class _Named(NamedTuple):
     name: str
     read_vocab: Callable[[Path], Any] = lambda path: jd.text.XTTSTokenizer(path)
 
 
 RECIPES = {
-    "xtts": _BuiltIn("XTTS"),
-    "naturalspeech2": _BuiltIn("NaturalSpeech2"),
-    "wavegrad": _BuiltIn("WaveGrad"),
-    "vocoder": _BuiltIn("Vocoder"),
-    "capspeech": _BuiltIn("CapSpeech"),
-    "conjoined": _BuiltIn("Conjoined", lambda path: jd.text.DLASTokenizer(path)),
-    "f5": _BuiltIn("F5", lambda path: jd.text.F5Tokenizer(path)),
-    "codeclm": _BuiltIn("CodecLM", lambda path: _hugging_face(path)),
-    "tts": _BuiltIn("TextToSpeech"),
+    "xtts": _Named("XTTS"),
+    "naturalspeech2": _Named("NaturalSpeech2"),
+    "wavegrad": _Named("WaveGrad"),
+    "vocoder": _Named("Vocoder"),
+    "capspeech": _Named("CapSpeech"),
+    "conjoined": _Named("Conjoined", lambda path: jd.text.DLASTokenizer(path)),
+    "f5": _Named("F5", lambda path: jd.text.F5Tokenizer(path)),
+    "codeclm": _Named("CodecLM", lambda path: _hugging_face(path)),
+    "tts": _Named("TextToSpeech"),
 }
 
 # How to read the options whose value names something, as in `--set speech=data/libritts`.
@@ -56,7 +56,7 @@ def stand_in_tokenizer() -> "jd.text.CharacterTokenizer":
 def named_recipe(name: str, vocab: Path | None, settings: Sequence[str]) -> "Recipe":
     """A built-in recipe, or the user's `module:name`: a recipe, its class, or a function."""
     if OWN_CLASS.fullmatch(name):
-        found, how = own_object(name), _BuiltIn(name.partition(":")[2])
+        found, how = own_object(name), _Named(name.partition(":")[2], _by_suffix)
     elif known := RECIPES.get(name.lower().replace("-", "").replace("_", "")):
         found, how = getattr(jd.recipes, known.name), known
     else:
@@ -84,7 +84,7 @@ def _is_recipe(value: object) -> bool:
 
 
 def _arguments(
-    make: Callable[..., Any], how: _BuiltIn, vocab: Path | None, settings: Sequence[str]
+    make: Callable[..., Any], how: _Named, vocab: Path | None, settings: Sequence[str]
 ) -> Mapping[str, Any]:
     every = inspect.signature(make).parameters.values()
     named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -108,6 +108,11 @@ def _arguments(
     if missing := [f"--set {key}=N" for key in required if key not in options]:
         raise OptionError(f"{how.name} needs {' '.join(missing)}.")
     return options
+
+
+def _by_suffix(path: Path) -> Any:
+    """A user's recipe does not say which kind of vocabulary it takes."""
+    return jd.text.F5Tokenizer(path) if path.suffix == ".txt" else jd.text.XTTSTokenizer(path)
 
 
 def _hugging_face(path: Path) -> Any:

@@ -35,7 +35,7 @@ class Added(NamedTuple):
 
 
 def added(
-    corpus: Corpus, name: str, labels: Sequence[str | int] | None, missing: float | None
+    corpus: Corpus, name: str, labels: Sequence[str | int] | None, missing: float | str | None
 ) -> Added:
     if name in corpus.arrays:
         if labels is not None or missing is not None:
@@ -62,6 +62,8 @@ def added(
     else:
         values = _ids(column, name, labels)
         absent = absent & (values < 0)
+        if isinstance(missing, str) and missing in labels:
+            missing = labels.index(missing)
         why, fix = f"whose {name!r} is not among its labels", "Add their labels to fields."
         exclude.append(Rule(f"unlisted_{name}", (values < 0) & ~absent, why, fix))
     if missing is None:
@@ -70,7 +72,10 @@ def added(
     elif isinstance(missing, Real) and (values.dtype.kind == "f" or holds(values.dtype, missing)):
         values = np.where(absent, np.array(missing, values.dtype), values)
     else:
-        raise OptionError(f"missing gives {name!r} {missing!r}, which is no {values.dtype}.")
+        raise OptionError(
+            f"missing gives {name!r} the value {missing!r}, which is no {values.dtype}. Give it "
+            "such a number, or one of its labels if they are strings."
+        )
     return Added(Field((), values.dtype.name), values.take, exclude, saved_digest(values))
 
 

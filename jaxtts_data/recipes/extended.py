@@ -12,6 +12,7 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import transforming
 from jaxtts_data.recipes.added_fields import Added, Wanted, added
+from jaxtts_data.recipes.transforming import Step
 from jaxtts_data.spec.all_rows import AllRows
 from jaxtts_data.spec.contract import Example, Recipe, Row, Spec
 from jaxtts_data.spec.field import Field
@@ -30,8 +31,8 @@ class Extended:
             `["mos"]`. A mapping says more of each. A column of strings needs its labels, in the
             order of their ids, as in `{"emotion": ["sad", "happy"], "mos": None}`. A `Field`
             describes a value that `transform` puts in the record.
-        missing: By column, the number that the batch gets for a record that has no value there.
-            Without one, such a record is excluded.
+        missing: By column, the number or the label that stands in for a record that has no value
+            there. Without one, such a record is excluded.
         transform: A function `(record, rng)` that returns the changed record, a Grain `Map` or
             `RandomMap`, or a list of these. `rng` is a seeded `numpy.random.Generator`. The
             fingerprint covers a function's name and its `functools.partial` arguments, but not
@@ -42,11 +43,13 @@ class Extended:
             was. Buckets and the recipe's limits then go by that longest length.
     """
 
-    recipe: Recipe
+    recipe: Recipe = field(metadata={"uncovered": ["corpus"]})
     _: KW_ONLY
     fields: Sequence[str] | Mapping[str, Wanted] = ()
-    missing: Mapping[str, float] = field(default_factory=dict)
-    transform: transforming.Step | Sequence[transforming.Step] | None = None
+    missing: Mapping[str, float | str] = field(default_factory=dict)
+    transform: Step | Sequence[Step] | None = field(
+        default=(), metadata={"uncovered": ["corpus", "tokenizer"]}
+    )
     transform_others: bool = True
     max_stretch: float | None = None
 
@@ -61,17 +64,18 @@ class Extended:
             )
         wanted = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names)
         object.__setattr__(self, "fields", wanted)
-        if not isinstance(self.missing, Mapping) or self.missing.keys() - wanted.keys():
+        columns = [key for key, how in wanted.items() if not isinstance(how, Field)]
+        if not isinstance(self.missing, Mapping) or self.missing.keys() - columns:
             raise OptionError(
-                f"missing must map some of fields ({some_of(wanted)}) to a number, and is "
-                f"{self.missing!r}."
+                f"missing must map some of fields that are columns ({some_of(columns)}) to a "
+                f"value, and is {self.missing!r}."
             )
         one_of("transform_others", self.transform_others, (True, False))
-        steps = transforming.steps(self.transform)
+        object.__setattr__(self, "transform", transforming.steps(self.transform))
         if self.max_stretch is not None:
             if positive("max_stretch", self.max_stretch) < 1:
                 raise OptionError("max_stretch must be 1 or more. With 1, audio may get shorter.")
-            if not steps:
+            if not self.transform:
                 raise OptionError("max_stretch needs a transform. Pass one, or leave it out.")
 
     def __getattr__(self, name: str) -> Any:
@@ -83,6 +87,11 @@ class Extended:
     def _wanted(self) -> Mapping[str, Wanted]:
         assert isinstance(self.fields, Mapping)
         return self.fields
+
+    @property
+    def _steps(self) -> tuple[Step, ...]:
+        assert isinstance(self.transform, tuple)
+        return self.transform
 
     def spec(self, corpus: Corpus) -> Spec:
         spec, wanted = self.recipe.spec(corpus), self._wanted
@@ -100,17 +109,15 @@ class Extended:
         name = "extension"
         while name in spec.depends_on:
             name += " again"
-        steps = transforming.steps(self.transform)
-        made = [key for key in own if own[key].source == _source(key)]
+        sources = {key: _source(key) for key in own if own[key].source == _source(key)}
         if self.max_stretch is not None:
             spec = transforming.with_room(self.recipe, corpus, spec, self.max_stretch)
-        if steps:
-            limits = transforming.Limits(spec.arrays, made, self.max_stretch)
-            sources = {key: _source(key) for key in made}
-            spec = transforming.applied(spec, steps, limits, name, self.transform_others, sources)
-        elif made:
-            raise OptionError(f"{made[0]!r} is given as a Field, so a transform must make it.")
-        content = digest(self._kinds(), {key: made.content for key, made in stored.items()})
+        if self._steps:
+            limits = transforming.Limits(spec.arrays, sources, self.max_stretch)
+            spec = transforming.applied(spec, self._steps, limits, name, self.transform_others)
+        elif sources:
+            raise OptionError(f"{min(sources)!r} is given as a Field, so a transform must make it.")
+        content = digest(self._class_names(), {key: made.content for key, made in stored.items()})
         return replace(
             spec,
             example=_with_values(spec.example, stored),
@@ -125,12 +132,10 @@ class Extended:
         form: TorchForm = own(corpus) if own else TorchForm()
         return replace(form, as_tuple=[*form.as_tuple, *self._wanted]) if form.as_tuple else form
 
-    def _kinds(self) -> list[str]:
-        """What a fingerprint of the options alone would miss: classes, and the recipe's corpora."""
-        parts = [self.recipe, *transforming.steps(self.transform)]
-        corpora = [value for value in vars(self.recipe).values() if isinstance(value, Corpus)]
-        names = [type(part).__name__ for part in parts if dataclasses.is_dataclass(part)]
-        return names + [corpus.view.fingerprint for corpus in corpora]
+    def _class_names(self) -> list[str]:
+        """A fingerprint has a nested dataclass's options, but not which class it is."""
+        parts = [self.recipe, *self._steps]
+        return [type(part).__name__ for part in parts if dataclasses.is_dataclass(part)]
 
 
 def _source(key: str) -> str:

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array, to_float, to_pcm16
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.hashing import Random, at, derive
@@ -21,29 +23,47 @@ from jaxtts_data.spec.contract import Example, Recipe, Row, Spec
 Step: TypeAlias = Callable[[Example, np.random.Generator], Example] | Any
 
 
-def steps(transform: Step | Sequence[Step] | None) -> list[Step]:
+def steps(transform: Step | Sequence[Step] | None) -> tuple[Step, ...]:
     """The steps of a transform, each checked."""
     if transform is None:
-        return []
+        return ()
     listed: list[Any] = list(transform) if isinstance(transform, list | tuple) else [transform]
     for step in listed:
-        runs = callable(step) or hasattr(step, "random_map") or hasattr(step, "map")
-        if isinstance(step, type) or not runs:
+        is_of_grain = hasattr(step, "random_map") or hasattr(step, "map")
+        if isinstance(step, type) or not (is_of_grain or callable(step)):
             raise OptionError(
                 "transform must be a function (record, rng) that returns the record, an instance "
                 f"such as transforms.AddNoise(), or a list of these. It has {step!r}."
             )
-        inner = step.func if isinstance(step, functools.partial) else step
-        if hasattr(step, "fingerprint") or hasattr(inner, "fingerprint"):
-            continue
-        name = getattr(inner, "__qualname__", "<" * (not dataclasses.is_dataclass(inner)))
-        if "<" in name:
+        if not is_of_grain:
+            _check_arguments(step)
+        if not _has_fingerprint(step):
             raise OptionError(
-                f"The transform {inner!r} has no name and options to go into the fingerprint. "
+                f"The transform {step!r} has no name and options to go into the fingerprint. "
                 "Define a function at the top of a file, and give it options with "
                 "functools.partial. Or use a dataclass, or set its `fingerprint` to any string."
             )
-    return listed
+    return tuple(listed)
+
+
+def _check_arguments(function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(function).bind("record", "rng")
+    except (TypeError, ValueError) as error:
+        raise OptionError(
+            f"The transform {function!r} cannot be called with (record, rng): {error}. Let it take "
+            "those two first, and give any others by name with functools.partial."
+        ) from None
+
+
+def _has_fingerprint(step: Step) -> bool:
+    if hasattr(step, "fingerprint"):
+        return True
+    if isinstance(step, functools.partial):
+        return _has_fingerprint(step.func)
+    if hasattr(step, "__qualname__"):
+        return "<" not in step.__qualname__  # As in "<lambda>" and "outer.<locals>.inner".
+    return dataclasses.is_dataclass(step)
 
 
 @dataclass(frozen=True)
@@ -52,17 +72,15 @@ class Limits:
 
     Attributes:
         arrays: Those that the recipe reads. They keep their shapes, but for `max_stretch`.
-        made: The keys that it must set, for the batch.
+        made: The keys that it must set for the batch, each with its key in the example.
     """
 
     arrays: Sequence[str]
-    made: Collection[str]
+    made: Mapping[str, str]
     max_stretch: float | None
 
-    def checked(self, before: Example, after: object) -> Example:
+    def checked(self, before: Example, after: Example) -> Example:
         """The changed record, with each array in the dtype that the recipe expects."""
-        if not isinstance(after, dict):
-            raise InputError(f"The transform must return the record, not {after!r:.80}.")
         for key in (*before, *self.made):
             if key not in after:
                 raise InputError(f"The transform returned a record without {key!r}.")
@@ -108,33 +126,28 @@ class Limits:
 
 
 def applied(
-    spec: Spec,
-    transform: Sequence[Step],
-    limits: Limits,
-    purpose: str,
-    others_too: bool,
-    sources: Mapping[str, str],
+    spec: Spec, transform: Sequence[Step], limits: Limits, purpose: str, others_too: bool
 ) -> Spec:
     """A spec whose records go through the steps, after resampling and before its own `prepare`.
 
     Args:
         purpose: A name for the steps' draws.
-        sources: For each of `limits.made`, its key in the example.
+        others_too: Whether the other records that a row reads go through them as well.
     """
     prepare = spec.prepare or (lambda record: record)
 
     def changed(record: Example, seed: int) -> Example:
         rng = np.random.Generator(np.random.PCG64(seed))
-        result: Any = record | {name: _own_copy(name, record[name]) for name in spec.arrays}
+        result = record | {name: _own_copy(name, record[name]) for name in spec.arrays}
         for step in transform:
-            result = _run(step, result, rng) if isinstance(result, dict) else result
+            result = _run(step, result, rng)
         return limits.checked(record, result)
 
     def example(record: Example, row: Row) -> Example:
         # Drawing from a copy leaves the recipe's own stream where it was.
         seed = at(derive(0, purpose), copy.copy(row.random).bits())
         own = changed(record, seed)
-        made = {source: own[key] for key, source in sources.items()}
+        made = {source: own[key] for key, source in limits.made.items()}
         reading = _Row(row, lambda other: prepare(changed(other, seed) if others_too else other))
         return spec.example(prepare(own), reading) | made
 
@@ -146,10 +159,20 @@ def _own_copy(name: str, array: Array) -> Array:
     return to_float(array) if name == "audio" and array.dtype == np.int16 else array.copy()
 
 
-def _run(step: Step, record: Example, rng: np.random.Generator) -> Any:
-    if hasattr(step, "random_map"):
-        return step.random_map(record, rng)
-    return step.map(record) if hasattr(step, "map") else step(record, rng)
+def _run(step: Step, record: Example, rng: np.random.Generator) -> Example:
+    try:
+        if hasattr(step, "random_map"):
+            result = step.random_map(record, rng)
+        else:
+            result = step.map(record) if hasattr(step, "map") else step(record, rng)
+    except KeyError as error:
+        raise InputError(
+            f"The transform looked for {error}. Its record has the corpus's columns and only "
+            f"those arrays that the recipe reads: {some_of(record, 30)}."
+        ) from error
+    if not isinstance(result, dict):
+        raise InputError(f"The transform must return the record, not {result!r:.80}.")
+    return result
 
 
 class _Row:

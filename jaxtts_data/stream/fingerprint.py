@@ -51,14 +51,16 @@ def _options(value: Any, name: str, covered: tuple[str, ...]) -> Any:
     """A dataclass's options as JSON values.
 
     Those with `compare=False` do not change the stream. Ours are left out at their defaults, so
-    that a later release can add options without changing fingerprints.
+    that a later release can add options without changing fingerprints. A field's metadata may
+    name, as `uncovered`, kinds of option that the spec does not account for inside that field.
     """
-    plain = functools.partial(_plain, covered=covered)
     if not dataclasses.is_dataclass(value):
-        return {k: plain(v, f"{name}.{k}") for k, v in vars(value).items() if k[0] != "_"}
+        return {k: _plain(v, f"{name}.{k}", covered) for k, v in vars(value).items() if k[0] != "_"}
     ours, options = _is_ours(value), {}
     for field in dataclasses.fields(value):
         if field.compare:
+            inside = tuple(set(covered) - set(field.metadata.get("uncovered", ())))
+            plain = functools.partial(_plain, covered=inside)
             option, default = (
                 plain(getattr(value, field.name), f"{name}.{field.name}"),
                 field.default,

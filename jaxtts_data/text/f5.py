@@ -111,8 +111,8 @@ def _read(path: Path) -> tuple[str, ...]:
     if tokens[0] != " ":
         raise InputError(
             f"{path}, line 1: an F5-TTS vocabulary starts with a line that holds one space, but "
-            f"this line is {tokens[0][:40]!r}. If an editor removed the space, put it back. "
-            f"Otherwise: {advice}"
+            f"this line is {tokens[0][:40]!r}. {advice} If an editor removed the space, put it "
+            "back."
         )
     while len(tokens) > 1 and not tokens[-1].strip(" "):
         tokens.pop()

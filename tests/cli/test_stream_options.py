@@ -61,7 +61,11 @@ def test_preview_takes_them_too(folder, name, sizes):
 
 @pytest.mark.parametrize(
     ("name", "own", "other"),
-    [("f5", "vocab.txt", "tokenizer.json"), ("codec-lm", "tokenizer.json", "vocab.txt")],
+    [
+        ("f5", "vocab.txt", "tokenizer.json"),
+        ("codec-lm", "tokenizer.json", "vocab.txt"),
+        ("jaxtts_data.recipes:F5", "vocab.txt", "absent.txt"),
+    ],
 )
 def test_a_recipe_reads_its_own_kind_of_vocabulary(folder, name, own, other):
     flags = ["plan", "corpus", "--batch-size", 2, "--recipe", name]

@@ -219,6 +219,10 @@ def test_everything_that_changes_batches_changes_the_fingerprint(labelled):
         {"transform": random_gain, "transform_others": False},
         {"transform": noted_gain},
         {"transform": functools.partial(noted_gain, least=0.5)},
+        {"transform": functools.partial(with_values, noises=labelled)},
+        {"transform": functools.partial(with_values, noises=labelled.select(speaker="s0"))},
+        {"transform": functools.partial(with_values, tokenizer=CHARACTERS)},
+        {"transform": functools.partial(with_values, tokenizer=jd.text.CharacterTokenizer("ab"))},
         {"transform": Clip()},
         {"transform": AddNoise()},
         {"transform": AddNoise(0.5)},
@@ -228,6 +232,22 @@ def test_everything_that_changes_batches_changes_the_fingerprint(labelled):
     first, again = ([stream(labelled, **each).fingerprint for each in options] for _ in range(2))
     assert first == again
     assert len(set(first)) == len(options)
+
+
+def test_two_ways_to_say_one_thing_give_one_stream(labelled):
+    options = {"fields": {"emotion": EMOTIONS}}
+    one = stream(labelled, **options, transform=random_gain)
+    assert one.fingerprint == stream(labelled, **options, transform=[random_gain]).fingerprint
+    by_label = stream(labelled, **options, missing={"emotion": "calm"})
+    by_id = stream(labelled, **options, missing={"emotion": 2})
+    for step in range(len(by_id)):
+        assert_same(by_label[step], by_id[step])
+
+
+def test_a_transform_is_told_which_arrays_it_gets(labelled):
+    codes = jd.recipes.CodecLM(tokenizer=CHARACTERS)
+    with pytest.raises(jd.InputError, match=r"looked for 'audio'.*recipe reads.*'code'"):
+        stream(labelled, codes, transform=random_gain)[0]
 
 
 @pytest.mark.parametrize(
@@ -247,6 +267,10 @@ def test_everything_that_changes_batches_changes_the_fingerprint(labelled):
         ({"missing": {"mos": 3}}, "some of fields"),
         ({"transform": lambda record, rng: record}, "at the top of a file"),
         ({"transform": AddNoise}, "an instance"),
+        ({"transform": len}, r"cannot be called with \(record, rng\)"),
+        ({"transform": resized}, "missing a required argument: 'least'"),
+        ({"fields": {"gain": Field()}, "missing": {"gain": 1}}, "fields that are columns"),
+        ({"fields": {"emotion": EMOTIONS}, "missing": {"emotion": "Sad"}}, "one of its labels"),
         ({"transform": random_gain, "max_stretch": 0.9}, "1 or more"),
         ({"max_stretch": 1.1}, "needs a transform"),
     ],
