@@ -1,20 +1,17 @@
 """Amazon S3 and the stores that speak its protocol, through boto3."""
 
-import functools
 import os
-import time
 from typing import Any
 
 from jaxtts_data.base.errors import CorpusError, import_extra
 from jaxtts_data.files import service
+from jaxtts_data.files.s3_signatures import Signatures
 from jaxtts_data.files.service import Page, Sink, Stored, Upload
 from jaxtts_data.files.signed_reads import SignedReads, part_of, range_header
 
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE")
-# boto3 renews temporary credentials ten minutes before they end, so a link never outlives them.
-_LINK_SECONDS = 300
 _LARGEST_PUT_BYTES = 4 << 30
 _PASSING_CODES = {"BadDigest", "ConditionalRequestConflict", "IncompleteBody", "RequestTimeout"}
 _CREDENTIAL_CODES = {
@@ -68,11 +65,12 @@ class S3(service.WritableService):
         except ValueError as error:
             raise CorpusError(
                 f"The S3 settings cannot be used ({error}). "
-                "Write AWS_ENDPOINT_URL as https://HOST or http://HOST:PORT."
+                "Write AWS_ENDPOINT_URL as https://HOST or http://HOST:PORT, and AWS_REGION as a "
+                "name such as us-east-1."
             ) from None
         self._bucket = bucket
         self._reads = SignedReads(certificates)
-        self._link = functools.lru_cache(maxsize=1 << 14)(self._sign)
+        self._signatures = Signatures(self._client)
 
     @staticmethod
     def route() -> str:
@@ -137,11 +135,10 @@ class S3(service.WritableService):
                 sink(chunk)
 
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
-        link = self._link(key, time.time() // _LINK_SECONDS)
-        if found := self._reads.read(link, {}, start, stop):
+        signed = self._signatures.of(key)
+        if signed and (found := self._reads.read(signed.url, signed.headers, start, stop)):
             return found
         answer = self._get_range(key, start, stop)
-        self._link.cache_clear()  # boto3 may have learnt the bucket's region just now.
         return _part(answer, start, stop) if answer else None
 
     def upload(self, key: str, upload: Upload) -> str:
@@ -160,10 +157,6 @@ class S3(service.WritableService):
     def delete(self, key: str, version: str) -> None:
         self._client.delete_object(Bucket=self._bucket, Key=key)
 
-    def _sign(self, key: str, period: float) -> str:
-        names = {"Bucket": self._bucket, "Key": key}
-        return str(self._client.generate_presigned_url("get_object", names, 3 * _LINK_SECONDS))
-
     def _get(self, key: str, **options: str) -> Any:
         answer = self._client.get_object(Bucket=self._bucket, Key=key, **options)
         if not {"ETag", "LastModified"} <= answer.keys():
@@ -174,11 +167,13 @@ class S3(service.WritableService):
     def _get_range(self, key: str, start: int, stop: int) -> Any:
         """None if the object ends before `start`."""
         try:
-            return self._get(key, Range=range_header(start, stop))
+            answer = self._get(key, Range=range_header(start, stop))
         except self._client.exceptions.ClientError as error:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                 raise
             return None
+        self._signatures.keep(key, answer)
+        return answer
 
 
 def _is_anonymous() -> bool:

@@ -1,5 +1,6 @@
 """Reading through outages and refusals. None of them is taken for damage."""
 
+import gzip
 import ssl
 import subprocess
 import threading
@@ -7,6 +8,7 @@ import threading
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.files.remote_path import source_path
 
 from ...support import assert_same, python, speech, write, xtts
 from .relay import Answer, Relay, refusal
@@ -36,6 +38,33 @@ def test_a_record_costs_one_request(relay, url):
     for position in range(1, 11):
         corpus[position]
     assert len(requests) == 10
+
+
+def test_a_record_costs_one_request_in_another_region(relay, url):
+    requests = []
+
+    def elsewhere(request):
+        requests.append(request)
+        if "eu-west-1" in request.target + request.headers.get("Authorization", ""):
+            return request.send()
+        wrong = refusal(400, "AuthorizationHeaderMalformed").body
+        return Answer(400, {}, wrong.replace(b"</Error>", b"<Region>eu-west-1</Region></Error>"))
+
+    relay.answer = elsewhere
+    corpus = jd.Corpus(url)
+    corpus[0]
+    requests.clear()
+    for position in range(1, 11):
+        corpus[position]
+    assert len(requests) == 10
+
+
+def test_an_object_with_a_content_encoding_is_read_as_stored(server, s3, monkeypatch):
+    monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
+    packed, key = gzip.compress(b"a|Words.\n" * 99), f"{s3}/a.csv".removeprefix(f"s3://{BUCKET}/")
+    server.client.put_object(Bucket=BUCKET, Key=key, Body=packed, ContentEncoding="gzip")
+    for _ in ("through boto3", "with its signature"):
+        assert source_path(f"{s3}/a.csv").read_bytes() == packed
 
 
 def test_forked_and_spawned_workers_read_after_their_parent(url, tmp_path):
