@@ -111,8 +111,11 @@ class Gcs(service.WritableService):
         blob = self._described(key)
         if blob.size <= start:
             return None
+        # The size is that of the stored bytes, so an object that is kept gzipped must stay so.
+        data = blob.download_as_bytes(
+            start=start, end=stop - 1, raw_download=True, checksum=None, **_ONE_TRY
+        )
         # An emulator may ignore the range, and send everything.
-        data = blob.download_as_bytes(start=start, end=stop - 1, checksum=None, **_ONE_TRY)
         return data[start:stop] if len(data) == blob.size else data, blob.size
 
     def upload(self, key: str, upload: Upload) -> str:

@@ -1,6 +1,7 @@
 """As much of Cloud Storage's JSON API as the package uses, on 127.0.0.1, with faults on request."""
 
 import base64
+import gzip
 import hashlib
 import itertools
 import json
@@ -24,6 +25,7 @@ class Object:
     generation: int = field(default_factory=lambda: next(_generations))
     updated: datetime = field(default_factory=lambda: datetime.now(UTC))
     cache_control: str | None = None
+    is_gzipped: bool = False
 
     def resource(self, name):
         return {
@@ -165,6 +167,10 @@ class _Handler(QuietHandler):
             if stored.resource(name)["md5Hash"] != self.about["md5Hash"]:
                 return 400, {"error": {"message": "Provided MD5 hash doesn't match"}}, {}
             objects[name] = stored
+        if kind == "range" and stored.is_gzipped:  # Google then ignores the range.
+            if "gzip" in self.headers.get("Accept-Encoding", ""):
+                return 200, stored.data, {"Content-Encoding": "gzip"}
+            return 200, gzip.decompress(stored.data), {}
         if kind == "range":
             first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
             if not (data := stored.data[first : last + 1]):

@@ -1,6 +1,7 @@
 """Converting from a bucket gives what converting from a disk does, whatever the bucket does."""
 
 import functools
+import gzip
 import io
 import itertools
 import random
@@ -258,3 +259,13 @@ def test_commands_read_from_the_hub_and_refuse_to_write_there(hub, src, own_fold
         result = command(*arguments)
         assert result.returncode, arguments
         assert "can only be read" in result.stderr, arguments
+
+
+def test_a_manifest_that_is_stored_gzipped_loses_no_row(gcs, src, tmp_path):
+    """As after `gcloud storage cp --gzip-local=csv`."""
+    layouts.ljspeech(src, CLIPS)
+    url, packed = gcs.put_folder(src, "src"), gzip.compress((src / "metadata.csv").read_bytes())
+    gcs.objects["src/metadata.csv"] = Object(packed, is_gzipped=True)
+    convert(src, tmp_path / "here")
+    convert(url, tmp_path / "there")
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
