@@ -44,9 +44,14 @@ class ShardCache:
         self._folder = cache_folder() / "shards"
         self._held: dict[str, _Copy] = {}
         self._tried: dict[str, float] = {}
-        self._downloads = threading.Semaphore(_DOWNLOADS)
+        self._slots: dict[int, threading.Semaphore] = {}
         self._full_until = 0.0
         self._warned = False
+
+    @property
+    def _downloads(self) -> threading.Semaphore:
+        """This process's own. A fork lacks the threads that would give its parent's slots back."""
+        return self._slots.setdefault(os.getpid(), threading.Semaphore(_DOWNLOADS))
 
     def copy_of(self, shard: File) -> OpenFile | None:
         """The shard's copy, or None if there is none yet."""

@@ -1,5 +1,6 @@
 """Local copies of shards: used, checked, and kept within their limit."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from ..support import assert_same, clip, write
+from ..support import assert_same, clip, python, write
 
 SHARD_BYTES = 2 << 16
 READ_ALL = """
@@ -21,6 +22,18 @@ for record in corpus:
     pass
 for thread in threading.enumerate()[1:]:
     thread.join()
+"""
+FORK = """
+import os, sys, threading, jaxtts_data as jd
+corpus = jd.Corpus(sys.argv[1], cache_bytes=10**9)
+corpus[0], corpus[1]
+if not os.fork():
+    corpus[2]
+    for thread in threading.enumerate():
+        if thread.name == "jaxtts-cache":
+            thread.join()
+    os._exit(0)
+os.wait()
 """
 
 
@@ -99,3 +112,12 @@ def test_a_shard_with_a_wrong_checksum_is_not_kept(gcs, url, local, tmp_path, ca
     read(jd.Corpus(url, cache_bytes=10**9), local)
     assert not copies(tmp_path)
     assert ["checksum is wrong" in message for message in caplog.messages] == [True]
+
+
+def test_a_worker_that_was_forked_during_downloads_fills_the_cache(gcs, url, tmp_path):
+    shards = json.loads((tmp_path / "c/manifest.json").read_text())["shards"]
+    stuck = {f"c/{shard['path']}" for shard in shards[:2]}
+    gcs.fault = lambda request: 503 if request.kind == "read" and request.name in stuck else None
+    result = python("-c", FORK, url)
+    assert result.returncode == 0, result.stderr
+    assert len([path for path in copies(tmp_path) if path.suffix == ".arrayrecord"]) == 1
