@@ -9,9 +9,9 @@ import tarfile
 from .corpora import RATE, encoded, put, put_lines
 
 
-def put_tar(path, members, mode="w"):
+def put_tar(path, members, mode="w", **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, mode) as tar:
+    with tarfile.open(path, mode, **options) as tar:
         for name, content in members:
             data = content.encode() if isinstance(content, str) else content
             info = tarfile.TarInfo(name)

@@ -26,8 +26,9 @@ def parquet(path, clips):
 
 def tar(path, clips):
     pairs = (((f"{n}.wav", clip), (f"{n}.txt", "Words.")) for n, clip in enumerate(clips))
-    mode = "w:gz" if path.suffix == ".gz" else "w"
-    layouts.put_tar(path, (member for pair in pairs for member in pair), mode)
+    # Noise does not shrink, and trying is slow.
+    options = {"mode": "w:gz", "compresslevel": 0} if path.suffix == ".gz" else {}
+    layouts.put_tar(path, (member for pair in pairs for member in pair), **options)
 
 
 def bytes_below(folder):

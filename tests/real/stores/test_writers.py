@@ -18,7 +18,8 @@ from .relay import Answer, Request, refusal
 from .seaweed import BUCKET
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload([__name__, "boto3", "jaxtts_data.converters.writing"])
+# Arrow imports pandas when it makes its first column.
+processes.set_forkserver_preload([__name__, "boto3", "pandas", "jaxtts_data.converters.writing"])
 
 
 def rows(*ids):
