@@ -64,6 +64,8 @@ def no_cloud():
         os.environ.update(
             STORAGE_EMULATOR_HOST=nowhere,
             JAXTTS_GCS_ANONYMOUS="1",
+            HF_ENDPOINT=nowhere,
+            HF_HUB_DISABLE_TELEMETRY="1",
             AWS_ENDPOINT_URL=nowhere,
             AWS_ACCESS_KEY_ID="nobody",
             AWS_SECRET_ACCESS_KEY="nothing",

@@ -84,7 +84,7 @@ class Worker:
             raise CorpusError(
                 f"A worker on {socket.gethostname()} cannot see {location} as this machine does. "
                 "Every worker needs the same path, on a shared file system, or the same "
-                "STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+                "settings for the store, such as AWS_ENDPOINT_URL or JAXTTS_GCS_ANONYMOUS."
             )
         self._folder, self._extraction = Folder(location), extraction
         self._scratch = scratch if scratch.is_dir() else None

@@ -6,7 +6,7 @@ The "bucket" is `datasets/OWNER/NAME`, with `@REVISION` after it if one was give
 import os
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
 from jaxtts_data.base.telemetry import silence_the_hub
@@ -24,6 +24,7 @@ class Hub(service.Service):
     limits_requests = True
 
     def __init__(self, bucket: str) -> None:
+        _check_endpoint(self.route())
         self._hub, self._utils = _import("huggingface_hub"), _import("huggingface_hub.utils")
         silence_the_hub()
         self._name, _, revision = bucket.removeprefix("datasets/").partition("@")
@@ -108,6 +109,14 @@ class Hub(service.Service):
         if not response.is_success:
             response.read()
             self._utils.hf_raise_for_status(response)
+
+
+def _check_endpoint(endpoint: str) -> None:
+    with suppress(ValueError):
+        parts = urlsplit(endpoint)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise OptionError(f"HF_ENDPOINT is {endpoint!r}. Write it as https://HOST or http://HOST:PORT.")
 
 
 def _import(module: str) -> Any:

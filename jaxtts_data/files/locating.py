@@ -15,7 +15,7 @@ from jaxtts_data.files.objects import Object
 from jaxtts_data.files.s3 import S3
 
 # pathlib turns "gs://" into "gs:/", so that is taken too.
-_URL = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
+_URL = re.compile(r"((?i:gs|s3|hf)|[a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]*")
 # The Hub's own libraries take these two kinds of revision with their slashes.
 _DATA_SET = re.compile(r"datasets/[\w.-]+/[\w.-]+(@(refs/(convert|pr)/)?[^/]+)?")
@@ -26,7 +26,7 @@ def locate(path: StrPath) -> Location:
     url = _URL.fullmatch(os.fspath(path))
     if url is None:
         return Disk(Path(path).expanduser())
-    scheme, rest = url.groups()
+    scheme, rest = url[1].lower(), url[2]
     if scheme not in _SERVICES:
         raise OptionError(
             f"{scheme}://{rest} cannot be used: the kinds of URL are gs://, s3:// and hf://. "
@@ -39,5 +39,8 @@ def locate(path: StrPath) -> Location:
         raise OptionError(
             f"{scheme}://{rest} names no valid {kind}. Write {scheme}://{form}/FOLDER."
         )
-    key = "/".join(filter(None, rest[bucket.end() :].split("/")))
-    return ObjectStore(Object(_SERVICES[scheme], bucket[0], key))
+    names = [name for name in rest[bucket.end() :].split("/") if name]
+    # Cloud Storage takes these for ordinary names. Other servers follow them in some requests only.
+    if scheme != Gcs.scheme and {".", ".."}.intersection(names):
+        raise OptionError(f"{scheme}://{rest} has . or .. for a folder. Write the URL without it.")
+    return ObjectStore(Object(_SERVICES[scheme], bucket[0], "/".join(names)))

@@ -21,7 +21,7 @@ from jaxtts_data.files.lease import Lease, leased
 from jaxtts_data.files.local import load
 from jaxtts_data.files.location import Content, Location, Measure
 from jaxtts_data.files.objects import Object
-from jaxtts_data.files.service import ABSENT, Stored
+from jaxtts_data.files.service import ABSENT, CredentialsError, RefusedError, Stored
 
 _DELETES_AT_ONCE = 16
 
@@ -73,9 +73,24 @@ class ObjectStore(Location):
         return self.object.service.route()
 
     def exists(self) -> bool:
-        with suppress(FileNotFoundError):
+        try:
             is_file = bool(self.object.key) and self.object.stored() is not None
-            return is_file or any(itertools.islice(self.object.walk(deep=False, page=1), 1))
+        except RefusedError as error:
+            # Keys that open FOLDER/* are refused the name FOLDER itself.
+            if isinstance(error, CredentialsError) or not self._holds_objects():
+                raise
+            return True
+        return is_file or self._holds_objects()
+
+    def _holds_objects(self) -> bool:
+        with suppress(FileNotFoundError):
+            return any(itertools.islice(self.object.walk(deep=False, page=1), 1))
+        return False
+
+    def _is_file(self) -> bool:
+        """An empty object is not one, since some tools mark a folder with it."""
+        with suppress(RefusedError):  # As in `exists`.
+            return bool(self.object.key and (stored := self.object.stored()) and stored.bytes)
         return False
 
     def list(self) -> dict[str, int]:
@@ -149,15 +164,16 @@ class ObjectStore(Location):
     def claim(self, scratch: str, committed: Collection[str]) -> Iterator["_Claim"]:
         service = self.object.writable()
         try:
-            next(self.object.walk(page=1), None)
+            is_new = next(self.object.walk(page=1), None) is None
         except FileNotFoundError:
             bucket = dataclasses.replace(self.object, key="")
             raise CorpusError(
                 f"The bucket {bucket} does not exist. Check its name, or make it with: "
                 f"{service.make_bucket} {bucket}"
             ) from None
-        home = cache_folder().absolute() / "staging" / digest(str(self))[:16]
-        home.mkdir(parents=True, exist_ok=True)
+        if is_new and self._is_file():
+            raise CorpusError(f"{self} is a file. Pass a new or an empty folder.")
+        home = _staging_home(self)
         # The lease names this machine's staging folder. If we can lock that folder and still find
         # its name on the lease, the writer who left it there is dead, and we need not wait.
         with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
@@ -216,6 +232,18 @@ class _Claim:
             self.confirm()  # If it is still ours after the listing, then so are these files.
         with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
             list(pool.map(lambda name: (folder / name).delete(found[name]), found))
+
+
+def _staging_home(folder: Location) -> Path:
+    home = cache_folder().absolute() / "staging" / digest(str(folder))[:16]
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CorpusError(
+            f"Writing to {folder} needs room on this machine, in {cache_folder()} "
+            f"({error.strerror}). Set JAXTTS_CACHE_DIR to a folder that you can write."
+        ) from None
+    return home
 
 
 def _holder(home: Path) -> str:

@@ -58,8 +58,8 @@ def call(kind: type[_S], bucket: str, what: str, action: Callable[[_S], _T]) -> 
             return action(client)
         except PassingError as error:
             fault: Exception = error
-        except MissingExtraError:
-            raise  # Without the library, there is nothing to explain its errors with.
+        except (MissingExtraError, OptionError):
+            raise  # `explain` needs the library, which these may keep from loading.
         except Exception as error:
             if (explained := kind.explain(error, what)) is None:
                 raise

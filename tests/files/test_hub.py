@@ -101,3 +101,10 @@ def test_mistakes_say_what_to_do(hub, url):
     hub.fault = lambda request: (403, "GatedRepo")
     with pytest.raises(jd.CorpusError, match=r"is gated.*Accept the terms"):
         jd.Corpus(url)
+
+
+@pytest.mark.parametrize("endpoint", ["127.0.0.1", "http://127.0.0.1:port"])
+def test_an_endpoint_that_is_no_address_is_named(hub, monkeypatch, endpoint):
+    monkeypatch.setenv("HF_ENDPOINT", endpoint)
+    with pytest.raises(jd.OptionError, match=r"HF_ENDPOINT is .* Write it as"):
+        jd.Corpus("hf://datasets/owner/speech")

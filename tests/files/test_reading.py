@@ -182,6 +182,9 @@ def test_mistakes_say_what_to_do(url, speech_folder):
         (f"{url}/shards", "is inside a corpus"),
         (f"gs://{BUCKET}", "is not a corpus"),
         ("gs://", "no valid bucket"),
+        (f"GS://{BUCKET}", f"gs://{BUCKET} is not a corpus"),
+        ("s3://bucket/a/../b", "Write the URL without it"),
+        ("hf://datasets/owner/name/./b", "Write the URL without it"),
         ("ftp://bucket/speech", "the kinds of URL are"),
     ]:
         with pytest.raises(jd.Error, match=message):
