@@ -93,7 +93,7 @@ class F5:
                 "mel": Field((mel.num_mels, "frames"), lengths="mel_lengths"),
                 "text": Field(("frames",), "int32", pad=PADDING_ID),
                 "text_lengths": Field((), "int32"),
-                "span_mask": Field(("frames",), "bool"),
+                "span_mask": Field(("frames",), "bool", filler=False),
             },
             exclude=[
                 *rules.text_rules(tokens),

@@ -43,6 +43,12 @@ def test_a_span_is_one_stretch_of_the_real_frames_and_changes_with_each_pass(cli
     assert len(spans_of_first) > 6
 
 
+def test_a_filler_row_has_no_span(clips):
+    batch = stream(clips, batch_size=16, epochs=1)[0]
+    assert not batch["example_mask"].all()
+    assert (batch["span_mask"].any(axis=1) == batch["example_mask"]).all()
+
+
 def test_what_does_not_fit_is_counted(clips):
     excluded = stream(clips, batch_size=4).report().excluded
     assert excluded == {"too_short": 1, "too_long": 1, "too_many_tokens": 1}
