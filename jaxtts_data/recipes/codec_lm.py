@@ -1,5 +1,6 @@
 """Language models over codec tokens, such as Orpheus, Fish Speech, Parler-TTS and CosyVoice 2."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,17 +16,9 @@ from jaxtts_data.base.options import check_types, one_of, positive
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.recipes import codec_arrays
-from jaxtts_data.recipes.codec_layouts import (
-    Contents,
-    FrameLayout,
-    Layout,
-    Marks,
-    OneTokenLayout,
-    Turns,
-    cut,
-)
+from jaxtts_data.recipes.codec_layouts import Contents, OneTokenLayout, Turns
 from jaxtts_data.recipes.codec_prompts import PromptsOfOneLength
-from jaxtts_data.recipes.codec_vocabulary import FreeIds, as_ids, size_of
+from jaxtts_data.recipes.codec_vocabulary import FRAMES, ONE_TOKEN, Ids, Vocabulary, as_ids, size_of
 from jaxtts_data.spec import rules
 from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
 from jaxtts_data.spec.contract import Axis, Rule, Spec
@@ -36,15 +29,12 @@ from jaxtts_data.text.cache import Tokens
 from jaxtts_data.text.protocol import AnyTokenizer
 from jaxtts_data.transforms.canvas import length_mask
 
-Ids = Sequence[int] | int
-
-_ONE_TOKEN, _FRAMES = ("flat", "interleaved"), ("stacked", "delayed")
 # The options that only some layouts have.
 _LAYOUTS_OF = {
     "delays": ("delayed",),
     "interleave": ("interleaved",),
-    **dict.fromkeys(("code_offset", "pad_token"), _ONE_TOKEN),
-    **dict.fromkeys(("frame_token", "code_start", "code_end", "code_pad"), _FRAMES),
+    **dict.fromkeys(("code_offset", "pad_token"), ONE_TOKEN),
+    **dict.fromkeys(("frame_token", "code_start", "code_end", "code_pad"), FRAMES),
 }
 _IGNORED_LABEL = -100
 
@@ -126,7 +116,7 @@ class CodecLM:
     train: bool = True
 
     def __post_init__(self) -> None:
-        one_of("layout", self.layout, (*_ONE_TOKEN, *_FRAMES))
+        one_of("layout", self.layout, (*ONE_TOKEN, *FRAMES))
         one_of("prompt", self.prompt, (None, "speaker", "start"))
         for name in ("before_text", "before_speech", "after_speech", "delays", "interleave"):
             if (value := getattr(self, name)) is not None:
@@ -142,7 +132,7 @@ class CodecLM:
         if self.frame_rate is not None:
             positive("frame_rate", self.frame_rate)
         self._check_combination()
-        self._layout(None)
+        self._vocabulary.layout_for(None)
 
     def _check_combination(self) -> None:
         for name, layouts in _LAYOUTS_OF.items():
@@ -165,42 +155,37 @@ class CodecLM:
     @property
     def vocab_size(self) -> int:
         """How many ids a model needs for `tokens`, or if stacked or delayed for its column 0."""
-        layout = self._layout(self._codebooks("vocab_size") if self.layout in _ONE_TOKEN else None)
-        if self._free.first is None:
-            raise OptionError(
-                "The tokenizer does not say how many ids it has. Pass text_vocab_size."
-            )
-        if isinstance(layout, FrameLayout):
-            last = layout.frame_token
-        else:
-            last = max(layout.offsets.max() + self.codebook_size - 1, self.pad_token or 0)
-        return max(self._free.first, int(last) + 1, int(layout.marks.all().max()) + 1)
+        return self._vocabulary.size
 
     @property
     def code_vocab_size(self) -> int:
         """How many ids a model needs for each codebook's column, if stacked or delayed."""
-        if self.layout in _ONE_TOKEN:
+        if self.layout in ONE_TOKEN:
             raise OptionError(f"The layout {self.layout!r} has one vocabulary. Use vocab_size.")
-        return max(self.codebook_size - 1, *self._code_marks.values()) + 1
+        return max(self.codebook_size - 1, *self._vocabulary.code_marks.values()) + 1
 
     def to_tokens(self, text: str, codes: ArrayLike | None = None, language: str = "") -> Array:
         """A text and its codes as they are in a batch. Without codes, what a model goes on from.
 
         For a prompt from the same speaker, join the two: the prompt's with codes, then the text's.
         """
+        if not isinstance(text, str):
+            raise InputError(f"text must be one string, not {text!r:.80}. Call this once for each.")
+        vocabulary = self._vocabulary
         ids = NO_IDS if self.tokenizer is None else Adapter(self.tokenizer).encode(text, language)
         if codes is None:
-            layout = self._layout(self._codebooks("to_tokens") if self.layout in _FRAMES else None)
-            return layout.start(*self._checked_texts([ids], layout))
+            columns = vocabulary.count_codebooks("to_tokens") if self.layout in FRAMES else None
+            layout = vocabulary.layout_for(columns)
+            return layout.start(*vocabulary.text_ids([ids], layout))
         given = np.atleast_2d(codes)
         if given.ndim != 2 or given.dtype.kind not in "iu" or len(given) < (self.codebooks or 1):
             raise InputError(
                 f"codes must be integers of shape ({self.codebooks or 'codebooks'}, frames), not "
                 f"{given.dtype} of shape {given.shape}."
             )
-        layout = self._layout(codebooks := self.codebooks or len(given))
+        layout = vocabulary.layout_for(codebooks := self.codebooks or len(given))
         joined = codec_arrays.joined([given], codebooks, self.codebook_size)
-        texts, frames = self._checked_texts([ids], layout), np.array(given.shape[1:])
+        texts, frames = vocabulary.text_ids([ids], layout), np.array(given.shape[1:])
         return np.array(layout.turns(Contents(texts, joined, frames, 0 * frames)).tokens[0])
 
     def to_codes(self, tokens: ArrayLike) -> Array:
@@ -212,16 +197,17 @@ class CodecLM:
         given = np.asarray(tokens)
         if given.size and given.dtype.kind not in "iu":
             raise InputError(f"tokens must be integers, not {given.dtype}. Sample them first.")
-        if self.layout in _FRAMES and given.ndim != 2:
+        if self.layout in FRAMES and given.ndim != 2:
             raise InputError(
                 f"Pass one example's tokens, of shape (n, 1 + codebooks), not {given.shape}."
             )
-        in_columns = max(given.shape[1] - 1, 1) if self.layout in _FRAMES else None
-        return self._layout(self._codebooks("to_codes", in_columns)).codes(given.astype(np.int64))
+        in_columns = max(given.shape[1] - 1, 1) if self.layout in FRAMES else None
+        codebooks = self._vocabulary.count_codebooks("to_codes", in_columns)
+        return self._vocabulary.layout_for(codebooks).codes(given.astype(np.int64))
 
     def spec(self, corpus: Corpus) -> Spec:
         codebooks, odd = codec_arrays.codebooks_of(corpus, self.array, self.codebooks)
-        layout, frames = self._layout(codebooks), corpus.lengths(self.array)
+        layout, frames = self._vocabulary.layout_for(codebooks), corpus.lengths(self.array)
         text = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
         text_tokens = np.zeros_like(frames) if text is None else text.lengths
         exclude = [odd, Rule("no_frames", frames == 0, f"whose {self.array!r} is empty")]
@@ -256,7 +242,7 @@ class CodecLM:
             joined = codec_arrays.joined(codes, codebooks, self.codebook_size)
             own_frames = np.array([each.shape[-1] for each in codes])
             return layout.turns(
-                Contents(self._checked_texts(texts, layout), joined, own_frames, given)
+                Contents(self._vocabulary.text_ids(texts, layout), joined, own_frames, given)
             )
 
         @AllRows
@@ -276,7 +262,7 @@ class CodecLM:
                 columns["description"] = described.take(rows.positions)
             return columns | {"tokens": made.tokens, "loss_mask": made.loss_masks}
 
-        shape = ("tokens",) if self.layout in _ONE_TOKEN else ("tokens", 1 + codebooks)
+        shape = ("tokens",) if self.layout in ONE_TOKEN else ("tokens", 1 + codebooks)
         axes = {"tokens": Axis(lengths, self.token_multiple, typical=typical)}
         fields = {
             "tokens": Field(shape, "int32", pad=self.pad_token or 0, lengths="tokens_lengths"),
@@ -297,7 +283,7 @@ class CodecLM:
             seconds=codec_arrays.seconds_of(corpus, self.array, self.frame_rate),
             depends_on={
                 "speaker and language ids": saved_digest(*ids.values()),
-                "tokenizer": digest(*token_ids, self._free.first),
+                "tokenizer": digest(*token_ids, self._vocabulary.first_free),
             },
         )
 
@@ -326,77 +312,11 @@ class CodecLM:
         return self.tokenizer if self.description_tokenizer is None else self.description_tokenizer
 
     @cached_property
-    def _free(self) -> FreeIds:
+    def _vocabulary(self) -> Vocabulary:
         size = self.text_vocab_size or (0 if self.tokenizer is None else size_of(self.tokenizer))
-        return FreeIds(None if size is None else self.text_offset + size)
-
-    @property
-    def _offsets_given(self) -> int:
-        """The number of codebooks, if `code_offset` has an id for each of several, or else 0."""
-        given = 0 if self.code_offset is None else np.size(self.code_offset)
-        return given if given > 1 else 0
-
-    @property
-    def _code_marks(self) -> dict[str, int]:
-        given = {name: getattr(self, name) for name in ("code_end", "code_pad", "code_start")}
-        return {
-            name: self.codebook_size + number if value is None else value
-            for number, (name, value) in enumerate(given.items())
-        }
-
-    def _codebooks(self, needed_by: str, otherwise: int | None = None) -> int:
-        if known := self.codebooks or len(self.delays or ()) or self._offsets_given or otherwise:
-            return known
-        raise OptionError(
-            f"{needed_by} needs the number of codebooks. Pass CodecLM(codebooks=...)."
-        )
-
-    def _layout(self, codebooks: int | None) -> Layout:
-        """`codebooks` may be None for a use that does not depend on them."""
-        codebooks, free = codebooks or self._codebooks("", 1), self._free
-        for name, given in ("delays", len(self.delays or ())), ("code_offset", self._offsets_given):
-            if given not in (0, codebooks):
-                raise OptionError(
-                    f"{name} has {given} numbers, and there are {codebooks} codebooks. Give one "
-                    f"for each, or pass codebooks={given}."
-                )
-        marks = Marks(
-            before_text=np.array(self.before_text, np.int32),
-            before_speech=free.unless("before_speech", self.before_speech, 0),
-            after_speech=free.unless("after_speech", self.after_speech, 1),
-        )
-        shared: dict[str, Any] = {
-            "marks": marks,
-            "codebook_size": self.codebook_size,
-            "text_loss": self.text_loss,
-        }
-        layout: Layout
-        if self.layout in _FRAMES:
-            late = range(codebooks) if self.layout == "delayed" else [0] * codebooks
-            frame_token = int(free.unless("frame_token", self.frame_token, 2)[0])
-            shared |= self._code_marks
-            layout = FrameLayout(
-                **shared,
-                delays=(*(self.delays or late),),
-                frame_token=frame_token,
-            )
-        else:
-            offsets = free.unless("code_offset", self.code_offset, 2)
-            if len(offsets) == 1:
-                offsets = offsets + self.codebook_size * np.arange(codebooks, dtype=np.int32)
-            text, frames = self.interleave or (5, 15)
-            ratio = (text, frames) if self.layout == "interleaved" else None
-            layout = OneTokenLayout(**shared, offsets=offsets, ratio=ratio)
-        if len(clash := marks.all()[layout.is_speech(marks.all())]):
-            raise OptionError(
-                f"The special token {clash[0]} is also an id of speech. Change it, or "
-                f"{self._speech_option}."
-            )
-        return layout
-
-    @property
-    def _speech_option(self) -> str:
-        return "code_offset" if self.layout in _ONE_TOKEN else "frame_token"
+        options = {each.name: getattr(self, each.name) for each in dataclasses.fields(Vocabulary)}
+        options["text_vocab_size"] = size
+        return Vocabulary(**options)
 
     def _given_frames(self, rows: Rows, frames: Array) -> Array:
         """How many of each row's first frames are its prompt."""
@@ -404,21 +324,6 @@ class CodecLM:
             return np.zeros_like(frames)
         most = np.minimum(frames // 2, self.max_prompt_frames or 2**31)
         return rows.random.integers(most, endpoint=True)
-
-    def _checked_texts(self, texts: Sequence[Array], layout: Layout) -> list[Array]:
-        """With the offset added. An id that is also one of speech could not be told from it."""
-        joined = np.concatenate(texts) + self.text_offset
-        if self._free.first is not None and joined.max(initial=-1) >= self._free.first:
-            raise InputError(
-                f"The text has the id {joined.max() - self.text_offset}, and the tokenizer should "
-                f"have only {self._free.first - self.text_offset}. Pass its true text_vocab_size."
-            )
-        if (clash := layout.is_speech(joined)).any():
-            raise InputError(
-                f"The text has the id {joined[clash][0]}, which is also one of speech. Change "
-                f"text_offset or {self._speech_option}."
-            )
-        return cut(joined, np.array([*map(len, texts)])) if self.text_offset else list(texts)
 
 
 def _description_rules(tokens: Tokens, column: str) -> list[Rule]:

@@ -217,9 +217,10 @@ def lengths_at(spec: Spec, positions: Array) -> dict[str, Array]:
 
 def _per_second(name: str, axis: Axis) -> float:
     if axis.per_second is None:
+        fix = "batch_size instead, or give the recipe its frame rate"
         raise OptionError(
             f"batch_seconds needs to know how many {name} make a second, and the recipe does not "
-            "say. Pass batch_size instead, or give the recipe its frame rate. In a recipe of your "
-            "own, that is Axis(per_second=...)."
+            f"say. Pass {'batch_tokens or batch_size instead' if name == 'tokens' else fix}. A "
+            "recipe of your own can say it with Axis(per_second=...)."
         )
     return axis.per_second

@@ -10,7 +10,7 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 from jaxtts_data.recipes import CodecLM
 
-from ..support import CHARACTERS, damage, rows, write
+from ..support import CHARACTERS, clip, damage, rows, write
 
 LAYOUTS = ["flat", "stacked", "delayed", "interleaved"]
 COUNT = 60
@@ -246,3 +246,12 @@ def test_the_torch_form_has_input_ids_and_labels(codes, sizes):
     else:
         assert (batch["attention_mask"].sum(1) == batch["tokens_lengths"]).all()
         assert set(batch["input_ids"][batch["attention_mask"] == 0].tolist()) == {7}
+
+
+def test_two_mistakes_get_advice_that_works(tmp_path):
+    recipe = jd.recipes.CodecLM(tokenizer=CHARACTERS, frame_rate=50)
+    with pytest.raises(jd.InputError, match="one string"):
+        recipe.to_tokens(["One.", "Two."])
+    corpus = write(tmp_path / "corpus", [clip(0, 1, arrays={"code": [1, 2, 3]})])
+    with pytest.raises(jd.OptionError, match="Pass batch_tokens"):
+        jd.Batches(corpus, recipe, batch_seconds=10)
