@@ -179,8 +179,9 @@ def _packing_notes(plan: Plan, padding: float) -> list[str]:
                 f"weights draw a record up to {turns.max():,.0f} times a pass. A lower temperature "
                 "or a smaller share for the small groups makes that rarer."
             )
-    segments = bucket.widths[SEGMENTS]
-    if padding > 0.05 and len(members) > 0.9 * segments * len(deck.members):
+    segments, (name, axis) = bucket.widths[SEGMENTS], next(iter(plan.spec.axes.items()))
+    room_for_more = padding * bucket.widths[name] > np.take(axis.lengths, members).mean()
+    if room_for_more and batches >= 8 and len(members) > 0.9 * segments * len(deck.members):
         notes.append(
             f"Rows run out of segments before they are full: each has {segments}. If max_segments "
             "or a saved bucket sets that, raise it, or lower pack."

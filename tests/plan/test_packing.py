@@ -163,6 +163,7 @@ def test_the_report_estimates_how_many_batches_repeat_a_record(labels, share):
 def test_the_report_says_when_segments_run_out(labels):
     corpus, recipe = first(labels, 4000), Lengths(speech_like(4000))
     assert not jd.Batches(corpus, recipe, batch_size=8, pack=2048).report().notes
+    assert not jd.Batches(corpus, Lengths([700] * 4000), batch_size=8, pack=2048).report().notes
     (note,) = jd.Batches(corpus, recipe, batch_size=8, pack=2048, max_segments=3).report().notes
     assert "max_segments" in note
 
