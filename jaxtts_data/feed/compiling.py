@@ -12,10 +12,10 @@ from jaxtts_data.feed.executables import (
     bytes_needed,
     check_batches,
     compile_for,
-    described,
     device_bytes,
     progress_console,
 )
+from jaxtts_data.plan.buckets import described
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.hosts import by_rows
 

@@ -7,6 +7,7 @@ import jax
 from rich.console import Console
 
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.plan.buckets import described
 from jaxtts_data.stream.batches import Batches
 
 
@@ -46,10 +47,6 @@ def device_bytes() -> int | None:
     """The memory of one device. A CPU does not say."""
     limit: int | None = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     return limit
-
-
-def described(bucket: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in bucket.items())
 
 
 def progress_console(wanted: bool) -> Console:

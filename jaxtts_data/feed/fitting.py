@@ -11,6 +11,7 @@ from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import positive
 from jaxtts_data.base.wording import counted
 from jaxtts_data.feed import executables
+from jaxtts_data.plan.buckets import described
 from jaxtts_data.stream.batches import Batches
 from jaxtts_data.stream.hosts import HostRows, by_rows
 
@@ -67,12 +68,12 @@ def fit_rows(
             needs = "more than the device has" if math.isinf(least) else f"{least / 1e6:,.1f} MB"
             raise Error(
                 f"With only {counted(multiple, 'row')}, the bucket "
-                f"{executables.described(bucket | {'rows': multiple})} needs {needs}, and the "
+                f"{described(bucket | {'rows': multiple})} needs {needs}, and the "
                 f"limit is {limit / 1e6:,.1f} MB. Use narrower rows, or a smaller model."
             )
         most = _most_that_fit(functools.partial(memory, number), limit)
         fitted.append(bucket | {"rows": most * multiple})
-        line = f"Fitted {executables.described(fitted[-1])}: {memory(number, most) / 1e6:,.1f} MB"
+        line = f"Fitted {described(fitted[-1])}: {memory(number, most) / 1e6:,.1f} MB"
         console.print(f"{line} a device", markup=False, soft_wrap=True)
     return fitted
 

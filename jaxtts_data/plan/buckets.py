@@ -31,6 +31,11 @@ class Bucket:
     widths: dict[str, int]
 
 
+def described(sizes: Mapping[str, int]) -> str:
+    """Sizes as messages give them, such as "rows=8, tokens=128"."""
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
 def choose(
     lengths: Lengths,
     multiples: Mapping[str, int],

@@ -1,4 +1,4 @@
-"""One bucket's endless sequence of records."""
+"""The order in which one bucket's records come, pass after pass."""
 
 from collections.abc import Sequence
 

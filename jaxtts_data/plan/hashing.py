@@ -16,7 +16,9 @@ from jaxtts_data.base.digest import digest64
 
 _Bits = TypeVar("_Bits", int, npt.NDArray[Any])
 _MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+
+GOLDEN = 0x9E3779B97F4A7C15
+"""The golden ratio's fraction of 2**64. Its multiples spread evenly between 0 and 2**64."""
 
 
 def mix(x: _Bits) -> _Bits:
@@ -29,7 +31,7 @@ def mix(x: _Bits) -> _Bits:
 
 def at(key: int | _Bits, counter: _Bits) -> _Bits:
     """The 64 random bits at one position of a key's stream. They can serve as a key in turn."""
-    state: _Bits = (key + (counter + 1) * _GOLDEN) & _MASK
+    state: _Bits = (key + (counter + 1) * GOLDEN) & _MASK
     return mix(state)
 
 

@@ -9,8 +9,8 @@ def interleave(key: int, bounds: Sequence[int], position: int) -> tuple[int, int
     """Returns the stream at one position of the merge, and how often it came before.
 
     Stream `s` has the mass `bounds[s + 1] - bounds[s]`, a positive integer. The streams are halved
-    again and again. At each halving the positions are cut into cells, one for each turn of the
-    lighter half, which takes a hashed position in its cell; the heavier half takes the others.
+    again and again. If one half has three times the other's mass, the positions are cut into cells
+    of four. The lighter half takes one in each cell, which a hash picks, and the heavier the rest.
 
     So a call costs O(log streams) at any position; a stream is never further from its exact share
     than the number of halvings; and the first `total mass` positions hold each stream exactly

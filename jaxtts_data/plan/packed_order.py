@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.plan.hashing import at, derive
+from jaxtts_data.plan.hashing import GOLDEN, at, derive
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates, spacing
 
-# Multiples of this fraction of 2**64, the golden ratio's, spread evenly between 0 and 2**64.
-_GOLDEN = 0x9E3779B97F4A7C15
 _MOST_CACHED = 64
 _MOST_TRIED = 64
 
@@ -35,7 +33,7 @@ class PackedOrder:
     """Maps a batch to its records, at the same cost for any batch.
 
     Args:
-        schedule: It has one deck, which deals the rows of a pass as others deal records.
+        schedule: It has one deck, whose members are the rows of a pass and not records.
     """
 
     def __init__(self, templates: Templates, schedule: Schedule) -> None:
@@ -87,7 +85,7 @@ class PackedOrder:
             return np.asarray(made.members[draws])
         # The points shift from pass to pass, so evenly that every record gets its exact share.
         step = spacing(made.mass_ends)
-        shift = (at(self._key, 0) + pass_ * _GOLDEN) % 2**64 * step >> 64
+        shift = (at(self._key, 0) + pass_ * GOLDEN) % 2**64 * step >> 64
         places = np.searchsorted(made.mass_ends, draws * step + shift, "right")
         return np.asarray(made.members[places])
 

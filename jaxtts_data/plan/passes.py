@@ -1,4 +1,4 @@
-"""An endless sequence of permutations, in which no batch holds an element twice."""
+"""Shuffling the same elements anew for each pass, so that no batch holds one of them twice."""
 
 import functools
 from typing import NamedTuple

@@ -61,5 +61,5 @@ class Schedule:
         return [next(real) if number < end else FILLER for number in numbers]
 
     def dealt(self, bucket: int, numbers: Sequence[int]) -> list[int]:
-        """What a bucket's deck deals at these places of its endless sequence."""
+        """The members that a bucket's deck deals at these turns, counted across all passes."""
         return self.decks[bucket].records(self._deck_keys[bucket], numbers)

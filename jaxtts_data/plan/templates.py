@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.plan.bin_packing import fit
 from jaxtts_data.plan.buckets import Lengths
 from jaxtts_data.plan.hashing import at
-from jaxtts_data.plan.row_fitting import fit
 
 SEGMENTS = "segments"
 """Among a bucket's widths, the most examples that a packed row holds."""
@@ -33,7 +33,7 @@ _MOST_LENGTHS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Templates:
-    """It does not depend on the seed.
+    """The rows of a packed stream, before records are put in them. They are the same for any seed.
 
     Attributes:
         members: The records' positions, from the longest to the shortest.

@@ -88,7 +88,7 @@ class Batches:
         if not isinstance(weights, Weights | str | None):
             raise OptionError(
                 f"weights goes by group, so it cannot be a {type(weights).__name__}. Pass "
-                '"language", "speaker" or "corpus", or shares such as Weights("speaker", '
+                'a column such as "language", or "corpus", or shares such as Weights("speaker", '
                 'shares={"ann": 2, "bob": 1}). To draw some records more often, select them and '
                 'weigh the parts of a Corpus.concat with Weights("corpus", shares=...).'
             )

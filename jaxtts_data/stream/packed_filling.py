@@ -36,7 +36,7 @@ class _Group(NamedTuple):
 
 
 class PackedMaker:
-    """As `BatchMaker`, for slots that have `places`."""
+    """Makes the batch for a packed step's slots. It has the interface of `BatchMaker`."""
 
     def __init__(self, plan: Plan, mask_damage: bool) -> None:
         self._plan, widths = plan, plan.buckets[0].widths
@@ -74,6 +74,12 @@ class PackedMaker:
         if not slots.records:
             return batch
         groups = self._groups(slots._replace(places=None))
+        self._write_by_segment(batch, groups, places)
+        self._write_end_to_end(batch, groups, places)
+        return batch
+
+    def _write_by_segment(self, batch: Batch, groups: list[_Group], places: Array) -> None:
+        """Fills the arrays of shape (rows, segments, ...)."""
         rows, segments = np.nonzero(places)
         for group in groups:
             # With on_error="mask" a damaged record has become filler. Here its place stays empty.
@@ -85,6 +91,9 @@ class PackedMaker:
                 )
             batch["row_flags"][at] = made["row_flags"]
 
+    def _write_end_to_end(self, batch: Batch, groups: list[_Group], places: Array) -> None:
+        """Fills the packed arrays, and their segment ids and positions."""
+        rows, segments = np.nonzero(places)
         numbered = {}
         for key, (field, axis, width) in self._joined.items():
             lengths = np.zeros(places.shape, np.int32)
@@ -106,7 +115,6 @@ class PackedMaker:
                 if (alike := (lengths.tobytes(), width)) not in numbered:
                     numbered[alike] = _ids_and_positions(lengths, width)
                 batch[f"{key}_segment_ids"][:], batch[f"{key}_positions"][:] = numbered[alike]
-        return batch
 
     def _groups(self, slots: Slots) -> list[_Group]:
         """The slots' examples. Large ones are padded among those of about their own length."""

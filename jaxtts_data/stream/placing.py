@@ -120,7 +120,7 @@ def _in_buckets(
 def _packed(
     spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
 ) -> Values:
-    """One bucket, whose deck deals the rows of a pass where others deal records."""
+    """There is one bucket. Its deck shuffles the packed rows, and not the records."""
     lengths = packed_lengths(spec)
     limits = sizing.packed_limits(spec, list(lengths))
     limited = {name: width for name, width in limits.widths.items() if name in lengths}

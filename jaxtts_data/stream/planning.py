@@ -9,7 +9,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.plan.buckets import Bucket
+from jaxtts_data.plan.buckets import Bucket, described
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
@@ -133,7 +133,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
 
 
 def _too_long(mask: Array, longest: dict[str, int], packs: bool) -> Rule:
-    need = "the longest records need " + ", ".join(f"{k}={n}" for k, n in longest.items())
+    need = f"the longest records need {described(longest)}"
     if packs:
         return Rule("longer_than_pack", mask, "longer than a packed row", f"Raise pack: {need}.")
     return Rule(

@@ -15,9 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-
-# Multiples of this fraction of 2**32, the golden ratio's, spread evenly between 0 and 2**32.
-_GOLDEN = 0x9E3779B9
+from jaxtts_data.plan.hashing import GOLDEN
 
 
 def fit(lengths: Array, width: int, most: int) -> Array:
@@ -27,7 +25,7 @@ def fit(lengths: Array, width: int, most: int) -> Array:
         lengths: From 1 to `width`, and a few thousand at most. Equal ones are taken in order.
     """
     left = np.bincount(lengths)
-    fractions = (turn * _GOLDEN % 2**32 for turn in itertools.count(1))
+    fractions = (turn * (GOLDEN >> 32) % 2**32 for turn in itertools.count(1))
     taken, rows, rows_so_far = [], [], 0
     while left.any():
         row = _take_row(left, width, most, fractions)
