@@ -141,10 +141,11 @@ def _bucket_notes(plan: Plan) -> list[str]:
             )
     few = [deck for deck in plan.schedule.decks if len(deck.members) < 2 * deck.rows]
     if few and plan.schedule.epochs != 1:
+        to_lower = "max_shapes or the batch size" if len(plan.buckets) > 1 else "the batch size"
         notes.append(
-            f"The same few batches come again and again: {len(few)} of "
-            f"{counted(len(plan.buckets), 'bucket')} hold under two batches of records, so the "
-            "same records meet on every pass. Lower max_shapes or the batch size, or add records."
+            f"The same few batches come again and again: in {len(few)} of "
+            f"{counted(len(plan.buckets), 'bucket')}, there are too few records to fill two "
+            f"batches. Lower {to_lower}, or add records."
         )
     if plan.groups and any(deck.can_repeat for deck in plan.schedule.decks):
         notes.append(

@@ -17,7 +17,9 @@ def test_many_exclusions_are_logged_with_their_characters(tmp_path, caplog):
     (message,) = caplog.messages
     assert re.search(r"leaves out 36 of 40 records.*\n  unknown_token: 36 .*ə.*ɛ", message)
     assert "ə" in str(report)
-    assert "The same few batches come again and again: 1 of 1 bucket" in str(report)
+    assert "The same few batches come again and again: in 1 of 1 bucket," in str(report)
+    assert "Lower the batch size" in str(report)
+    assert "Lower max_shapes" not in str(report)
 
 
 def test_a_few_exclusions_and_varied_batches_are_not_remarked_on(tmp_path, caplog):
