@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs notebooks test test-real test-colab test-speech test-stores test-trainers test-newest test-oldest lint format bench
+.PHONY: demo docs notebooks test test-real test-colab test-colab-torch test-speech test-stores test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -17,8 +17,9 @@ PYTEST = OMP_NUM_THREADS=1 $(1)/bin/pytest -n 2 --dist worksteal
 test: lint docs
 	$(call PYTEST,$(VENV)) $(ARGS)
 
-# Checks against the real thing, each in an environment of its own.
-test-real: test-colab test-speech test-stores test-trainers
+# Checks against the real thing, each in an environment of its own. Most use one core, so two run at once.
+test-real: $(VENV)/.dev
+	$(MAKE) --jobs 2 --output-sync test-colab test-trainers test-colab-torch test-stores test-speech
 
 # Object stores, against SeaweedFS on 127.0.0.1. Its `weed` must be on PATH: see .ci/run.
 test-stores: $(VENV)/.dev
@@ -35,18 +36,19 @@ LIBRARY_TESTS := tests/features/test_mel.py tests/feed/test_devices.py tests/fee
 	tests/feed/test_packed_example.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
-# What needs torch runs on the Python and the torch that the other tests use, with Colab's transformers.
 test-colab:
 	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
 	.venv-colab/bin/python $(COLAB_TESTS) -k "not torch"
 	.venv-colab/bin/python -m pip install --quiet --no-deps -e .
 	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not real_speech"
+
+# What needs torch runs on the Python and the torch that the other tests use, with Colab's transformers.
+test-colab-torch:
 	bash tests/real/colab/setup.sh $(PYTHON) .venv-colab-torch torch==2.13.0 transformers==5.15.0
 	.venv-colab-torch/bin/python $(COLAB_TESTS) -k torch
 
 # This environment has tokenizers 0.x. The cases that need 1.x are left to `make test`.
-test-trainers:
-	bash tests/real/trainers/setup.sh .venv-trainers
+test-trainers: .venv-trainers/.ready
 	.venv-trainers/bin/pytest tests/real/trainers tests/real/models tests/text/test_other_libraries.py \
 		-k "not (test_other_libraries.py and compiled)"
 
@@ -89,6 +91,9 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet -e ".[bench]"
 	$(BIN)/python -m pip install --quiet --no-deps litdata
 	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv-trainers/.ready: pyproject.toml tests/real/trainers/setup.sh
+	bash tests/real/trainers/setup.sh .venv-trainers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

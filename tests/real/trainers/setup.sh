@@ -6,9 +6,6 @@ set -euo pipefail
 
 venv=${1:?name the folder of the environment, such as .venv-trainers}
 project=$(cd "$(dirname "$0")/../../.." && pwd)
-if [[ $venv/.ready -nt $0 && $venv/.ready -nt $project/pyproject.toml ]]; then
-    exit 0
-fi
 
 [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
 install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
