@@ -1,7 +1,9 @@
 """P1 to P6, for every recipe, on a corpus converted from its original's layout."""
 
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +60,9 @@ def test_p2_another_process_makes_the_same_batches_without_a_jax_backend(cases, 
         "pickle.dump({name: s[10**9] for name, s in streams.items()}, open('out', 'wb'));"
         "assert not bridge.backends_are_initialized()"
     )
-    result = python("-c", script, cwd=tmp_path)
+    # One of the recipes applies a function of the tests, which the other process must import.
+    finding_tests = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    result = python("-c", script, cwd=tmp_path, env=finding_tests)
     assert result.returncode == 0, result.stderr
     for name, batch in pickle.loads((tmp_path / "out").read_bytes()).items():
         assert_same(batch, streams[name][10**9])
