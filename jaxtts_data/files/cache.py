@@ -1,5 +1,6 @@
 """The folder for files that can be made again, and may be deleted at any time."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
+from jaxtts_data.base.wording import log
 from jaxtts_data.files.local import replacing
 
 _Value = TypeVar("_Value")
@@ -14,9 +16,21 @@ _Value = TypeVar("_Value")
 
 def cache_folder() -> Path:
     """It may not exist yet."""
-    if chosen := os.environ.get("JAXTTS_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxtts_data"
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxtts_data")
+    chosen = os.environ.get("JAXTTS_CACHE_DIR") or ""
+    if "://" in chosen:
+        _warn_of_url_once(chosen, default)
+        chosen = ""
+    return Path(chosen or default).expanduser()
+
+
+@functools.cache
+def _warn_of_url_once(url: str, instead: Path) -> None:
+    log.warning(
+        "JAXTTS_CACHE_DIR is %s, but the cache must be on a disk, so it is kept in %s. "
+        "Set JAXTTS_CACHE_DIR to a local folder.",
+        *(url, instead),
+    )
 
 
 def cached(

@@ -84,6 +84,16 @@ def test_a_cache_that_cannot_be_written_only_costs_time(corpus, cache, caplog):
     assert "Set JAXTTS_CACHE_DIR" in caplog.text
 
 
+def test_a_url_is_not_taken_for_the_cache_s_folder(corpus, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("JAXTTS_CACHE_DIR", "gs://bucket/cache")
+    for version in ("v1", "v2"):
+        assert all_ids(corpus, Counting(version)) == expected(corpus)
+    assert caplog.text.count("gs://bucket/cache, but the cache must be on a disk") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
 def test_a_broken_tokenizer_is_not_blamed_on_the_text(corpus, cache):
     class Broken(Counting):
         def encode(self, text, language):
