@@ -1,6 +1,7 @@
 """What extractors have made of a corpus: how, and for which records."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.corpus.view import View
 from jaxtts_data.store import provenance
+
+PHONES, DURATIONS = "phone_id", "durations"
+"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +87,16 @@ class Computed:
             flags(provenance.failure_column(self.name)),
             flags(provenance.stale_column(self.name)),
         )
+
+
+def frame_rate(name: str, how: Mapping[str, Any]) -> float | None:
+    """An array's frames a second, by its entry in a manifest's `computed`, which may be {}.
+
+    Durations count frames without lying along time, so only an option says their rate.
+    """
+    options = how.get("options", {}) if name == DURATIONS else {}
+    rate: float | None = how.get("frame_rate") or options.get("frame_rate")
+    return rate
 
 
 def computed(view: View) -> dict[str, Computed]:

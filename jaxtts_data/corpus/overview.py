@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import counted
-from jaxtts_data.corpus.computed import Computed, computed
+from jaxtts_data.corpus.computed import DURATIONS, PHONES, computed, frame_rate
 from jaxtts_data.corpus.numbers import field_names, numeric_field, parse_numbers
 from jaxtts_data.corpus.view import View
 from jaxtts_data.store.provenance import labelled_by
@@ -17,9 +17,6 @@ from jaxtts_data.store.record import LABELS
 
 EARLIER_AUDIO = "from_earlier_audio"
 """In a computed output's manifest entry: `convert` has resampled or rounded its audio since."""
-
-PHONES, DURATIONS = "phone_id", "durations"
-"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
 
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 
@@ -61,17 +58,17 @@ def computed_outputs(view: View) -> dict[str, dict[str, Any]]:
     found = {}
     for name, output in computed(view).items():
         entries = [part.folder.manifest.computed.get(name, {}) for part in view.parts]
-        stale = int(output.stale.sum())
+        stale, rate = int(output.stale.sum()), frame_rate(name, next(filter(None, entries)))
         found[name] = {
             "extractor": output.extractor,
             "options": output.options,
             "model": output.model,
-            "frame_rate": frame_rate(output),
+            "frame_rate": rate,
             "reads": list(output.reads),
             "made": int(output.made.sum()),
             "stale": stale,
             "failed": dict(Counter(failure["reason"] for failure in output.failures())),
-            "covers": _covers(view, output),
+            "covers": _covers(view, name, rate),
             "shared": len({array for entry in entries for array in entry.get("shared", ())}),
             "renew": output.command if stale else None,
             EARLIER_AUDIO: any(entry.get(EARLIER_AUDIO) for entry in entries),
@@ -79,17 +76,11 @@ def computed_outputs(view: View) -> dict[str, dict[str, Any]]:
     return found
 
 
-def frame_rate(output: Computed) -> float | None:
-    """Frames a second. Durations count frames without lying along time, so an option says it."""
-    is_durations = output.name == DURATIONS
-    return output.frame_rate or (output.options.get("frame_rate") if is_durations else None)
-
-
-def _covers(view: View, output: Computed) -> list[float] | None:
+def _covers(view: View, name: str, rate: float | None) -> list[float] | None:
     """The least and the greatest length of an array in time, as shares of its audio's."""
-    name, seconds = output.name, view.column("duration").to_numpy()
+    seconds = view.column("duration").to_numpy()
     timed = view.has(name) & (seconds > 0)
-    if not (rate := frame_rate(output)) or name == PHONES or not timed.any():
+    if not rate or name == PHONES or not timed.any():
         return None
     frames = view.lengths(name)
     if name == DURATIONS and f"{name}.sum" in view.columns:

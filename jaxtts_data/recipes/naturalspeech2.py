@@ -11,6 +11,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
+from jaxtts_data.corpus.computed import frame_rate
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.partners import SameSpeaker
@@ -149,9 +150,7 @@ class NaturalSpeech2:
         found: dict[tuple[str, float], None] = {}
         for name in ("code", "pitch", "durations"):
             for how in corpus.view.how_made(name):
-                # Durations have no axis of frames, so their rate is only among the options.
-                rate = how.get("frame_rate") or how.get("options", {}).get("frame_rate")
-                found[name, rate or self.frame_rate] = None
+                found[name, frame_rate(name, how) or self.frame_rate] = None
         rates = [rate for _, rate in found]
         if not math.isclose(min(rates), max(rates), rel_tol=1e-4):
             listed = ", ".join(f"{name!r} has {rate:g}" for name, rate in found)

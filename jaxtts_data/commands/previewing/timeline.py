@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.corpus.computed import computed
-from jaxtts_data.corpus.overview import DURATIONS, PHONES, frame_rate
+from jaxtts_data.corpus.computed import DURATIONS, PHONES, frame_rate
 from jaxtts_data.corpus.parts import read_part
-from jaxtts_data.corpus.view import Part, View
+from jaxtts_data.corpus.view import View
 from jaxtts_data.display import media
 from jaxtts_data.display.markup import Html, text
 from jaxtts_data.store import columns, provenance
@@ -44,7 +43,6 @@ class _Record:
         self._view, self._position = view, position
         folder, there = view.locate(position)
         self._manifest, self._fields = folder.manifest, folder.read_own(there, ())
-        self._computed = computed(View([Part("0", folder)]))
         self._left: dict[str, StoredArray | Array] = {
             name: view.find(position, name)
             for name in folder.manifest.arrays
@@ -111,7 +109,7 @@ class _Record:
     def _rate(self, name: str) -> float | None:
         if name == "audio":
             return float(self._fields["sample_rate"])
-        return frame_rate(self._computed[name]) if name in self._computed else None
+        return frame_rate(name, self._manifest.computed.get(name, {}))
 
     def _caption(self, name: str, caption: str) -> str:
         is_stale = cell_or_none(self._view, provenance.stale_column(name), self._position)
