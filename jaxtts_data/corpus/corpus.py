@@ -40,7 +40,8 @@ class Corpus:
         path: The folder that `jaxtts-data convert` wrote, or its URL in an object store.
         cache_bytes: For an object store, how much of the local disk may hold copies of shards.
         reads_at_once: How many records of a batch to read at the same time. By default 1 on a disk
-            and 64 in an object store. Raise it for a network mount such as gcsfuse or NFS.
+            and 64 in an object store, unless its cache serves every read. Raise it for a network
+            mount such as gcsfuse or NFS.
     """
 
     view: View

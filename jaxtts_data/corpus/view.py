@@ -72,6 +72,10 @@ class View:
         self.starts = [0, *itertools.accumulate(len(part) for part in parts)]
         self.reads_at_once = max(part.folder.reads_at_once for part in parts)
 
+    def reads_at_once_now(self) -> int:
+        """`reads_at_once` for the next batch, which is fewer while a cache serves every read."""
+        return max(part.folder.reads_at_once_now() for part in self.parts)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.parts,)
 

@@ -129,7 +129,8 @@ def _array(corpus: Corpus, name: str) -> Added:
     view, (shape, odd) = corpus.view, arrays.padded_shape(corpus, name, None, 0)
 
     def take(positions: Any) -> Array:
-        records = overlapped(lambda n: view.read(int(n), [name]), positions, view.reads_at_once)
+        at_once = view.reads_at_once_now()
+        records = overlapped(lambda n: view.read(int(n), [name]), positions, at_once)
         return np.stack([record[name] for record in records])
 
     exclude = [*rules.unusable(corpus, [name]), odd]

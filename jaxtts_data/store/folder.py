@@ -78,11 +78,12 @@ class Folder:
         self.manifest = Manifest.read(location)
         self.location = location.absolute()
         self.reads_at_once = reads_at_once or location.reads_at_once
-        self._cache_bytes = cache_bytes
+        self._cache_bytes, self._chosen_reads_at_once = cache_bytes, reads_at_once
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
         self.index = self._open_index()
         is_cached = cache_bytes or location.limits_requests
         cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
+        self._cache = cache
         id_of = functools.partial(self.index.cell, "id")
         self._records = _Series(self.location, self.manifest.shards, cache, id_of)
         self._attached = {
@@ -91,6 +92,11 @@ class Folder:
             )
             for name, files in self.manifest.attached.items()
         }
+
+    def reads_at_once_now(self) -> int:
+        """For the next batch. While the cache serves every read, threads would only slow it."""
+        is_local = self._cache is not None and self._cache.is_warm
+        return 1 if is_local and not self._chosen_reads_at_once else self.reads_at_once
 
     def _open_index(self) -> Index:
         while True:
@@ -107,7 +113,7 @@ class Folder:
         return self.manifest.index.records
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.location, self._cache_bytes, self.reads_at_once)
+        arguments = (self.location, self._cache_bytes, self._chosen_reads_at_once)
         return _reopen, (self.manifest.fingerprint, *arguments)
 
     def rejected(self) -> Iterator[dict[str, Any]]:

@@ -26,6 +26,7 @@ from jaxtts_data.store.manifest import File
 _IDLE_SECONDS = 3600
 _LOOK_AGAIN_SECONDS = 60
 _DOWNLOADS = 2
+_HITS_WHEN_WARM = 256
 
 
 class _Copy(NamedTuple):
@@ -47,6 +48,12 @@ class ShardCache:
         self._slots: dict[int, threading.Semaphore] = {}
         self._full_until = 0.0
         self._warned = False
+        self._hits_in_a_row = 0
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether all recent reads found a copy. Not every shard need have one: some go unread."""
+        return self._hits_in_a_row >= _HITS_WHEN_WARM
 
     @property
     def _downloads(self) -> threading.Semaphore:
@@ -56,7 +63,9 @@ class ShardCache:
     def copy_of(self, shard: File) -> OpenFile | None:
         """The shard's copy, or None if there is none yet."""
         if copy := self._open(shard):
+            self._hits_in_a_row += 1
             return copy
+        self._hits_in_a_row = 0
         if self._source.limits_requests:
             self._wait_for(shard)
             return self._open(shard)

@@ -158,7 +158,7 @@ class SlotRows:
         return spans.map(lambda samples, _: to_float(samples)) if floats else spans
 
     def _reads_at_once(self, corpus: Corpus | None) -> int:
-        return (self._plan.corpus if corpus is None else corpus).view.reads_at_once
+        return (self._plan.corpus if corpus is None else corpus).view.reads_at_once_now()
 
     def _passes(self, stream: str, size: int) -> Passes:
         return Passes(derive(derive(self._plan.seed, "examples"), stream), size)
