@@ -63,10 +63,13 @@ test-newest:
 	$(call PYTEST,.venv-newest) $(WITHOUT_TORCH) $(ARGS)
 
 # Every core dependency is held at its lower bound, which takes in the 0.x line of tokenizers.
+# That one is lowered last, since it asks for an older huggingface_hub than the hf extra does.
 test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
-	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/bounds.txt -e ".[test]"
+	grep -v ^tokenizers .venv-oldest/bounds.txt > .venv-oldest/first.txt
+	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/first.txt -e ".[test]"
+	.venv-oldest/bin/python -m pip install --quiet --no-deps -r .venv-oldest/bounds.txt
 	$(call PYTEST,.venv-oldest) $(WITHOUT_TORCH) $(ARGS)
 
 # The manual as a site, in site/. A broken link, or a page that mkdocs.yml lacks, fails the build.

@@ -104,6 +104,8 @@ def test_the_examples_run_without_warnings(page, files, tmp_path, monkeypatch, c
     program = script(page)
     if "lhotse" in re.findall(r"^from (\w+)", program, re.MULTILINE):
         pytest.importorskip("lhotse")
+    if "jd.torch" in program:
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     if page not in FROM_NOTHING:
         shutil.copytree(files, tmp_path, symlinks=True, dirs_exist_ok=True)
