@@ -1,7 +1,7 @@
 """The progress bar."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 Report = Callable[[int, int | None], None]
 """Takes how many things are done, and how many there are once that is known."""
@@ -19,9 +19,9 @@ def progress_bar(verb: str | None) -> Iterator[Report]:
     columns = (progress.TextColumn(verb), progress.BarColumn(), progress.MofNCompleteColumn())
     times = (progress.TimeElapsedColumn(), progress.TimeRemainingColumn())
     live = console.is_terminal or console.is_jupyter
-    with progress.Progress(
-        *columns, *times, console=console, transient=True, disable=not live
-    ) as bar:
+    bar = progress.Progress(*columns, *times, console=console, transient=True)
+    # A bar that is never started draws nothing. One that is disabled prints a line in rich 13.
+    with bar if live else nullcontext():
         task = bar.add_task(verb, total=None)
 
         def report(done: int, total: int | None) -> None:
