@@ -74,6 +74,8 @@ class View:
 
     def reads_at_once_now(self) -> int:
         """`reads_at_once` for the next batch, which is fewer while a cache serves every read."""
+        if self.reads_at_once == 1:  # As on a disk, where no batch need ask each of many parts.
+            return 1
         return max(part.folder.reads_at_once_now() for part in self.parts)
 
     def __reduce__(self) -> tuple[Any, ...]:

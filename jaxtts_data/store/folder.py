@@ -77,21 +77,26 @@ class Folder:
             )
         self.manifest = Manifest.read(location)
         self.location = location.absolute()
-        self.reads_at_once = reads_at_once or location.reads_at_once
         self._cache_bytes, self._chosen_reads_at_once = cache_bytes, reads_at_once
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
         self.index = self._open_index()
         is_cached = cache_bytes or location.limits_requests
-        cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
-        self._cache = cache
+        self._cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
         id_of = functools.partial(self.index.cell, "id")
-        self._records = _Series(self.location, self.manifest.shards, cache, id_of)
+        self._records = _Series(self.location, self.manifest.shards, self._cache, id_of)
         self._attached = {
             name: _Series(
-                self.location, files, cache, functools.partial(_id_of_attached, self.index, name)
+                self.location,
+                files,
+                self._cache,
+                functools.partial(_id_of_attached, self.index, name),
             )
             for name, files in self.manifest.attached.items()
         }
+
+    @property
+    def reads_at_once(self) -> int:
+        return self._chosen_reads_at_once or self.location.reads_at_once
 
     def reads_at_once_now(self) -> int:
         """For the next batch. While the cache serves every read, threads would only slow it."""
