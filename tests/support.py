@@ -7,6 +7,7 @@ import logging
 import re
 import subprocess
 import sys
+import threading
 from unittest import mock
 
 import numpy as np
@@ -168,6 +169,13 @@ def command(*arguments, cwd="."):
 def command_process(*arguments, **options):
     """Runs `jaxtts-data` in a process of its own, with the options of `subprocess.run`."""
     return python("-c", MAIN, *arguments, **options)
+
+
+def finish_caching():
+    """Waits for the shards that are being copied to the cache."""
+    for thread in threading.enumerate():
+        if thread.name == "jaxtts-cache":
+            thread.join()
 
 
 def python(*arguments, **options):

@@ -1,7 +1,6 @@
-import threading
-
 import pytest
 
+from ..support import finish_caching
 from .emulator import Emulator
 from .hub import Hub
 from .serving import serving
@@ -17,9 +16,7 @@ def gcs(monkeypatch, tmp_path):
         monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
         yield server
         # A download must not outlive the variables above.
-        for thread in threading.enumerate():
-            if thread.name == "jaxtts-cache":
-                thread.join()
+        finish_caching()
 
 
 @pytest.fixture

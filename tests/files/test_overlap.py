@@ -5,7 +5,7 @@ import pytest
 
 import jaxtts_data as jd
 
-from ..support import assert_same, clip, write, xtts
+from ..support import assert_same, clip, finish_caching, write, xtts
 
 
 def test_a_batch_has_64_reads_of_an_object_store_under_way(gcs, tmp_path):
@@ -44,9 +44,7 @@ def test_reads_take_threads_only_while_the_cache_misses(gcs, tmp_path, monkeypat
     def takes_threads(step):
         started.clear()
         assert_same(batches[step], expected[step])
-        for thread in started:
-            if thread.name == "jaxtts-cache":
-                thread.join()
+        finish_caching()
         return any(thread.name.startswith("jaxtts-read") for thread in started)
 
     taken = [takes_threads(step) for step in range(40)]

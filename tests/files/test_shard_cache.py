@@ -4,13 +4,12 @@ import json
 import os
 import subprocess
 import sys
-import threading
 
 import pytest
 
 import jaxtts_data as jd
 
-from ..support import assert_same, clip, python, write
+from ..support import assert_same, clip, finish_caching, python, write
 
 SHARD_BYTES = 2 << 16
 READ_ALL = """
@@ -53,9 +52,7 @@ def url(gcs, local, tmp_path):
 def read(corpus, local, positions=range(5)):
     for position in positions:
         assert_same(corpus[position], local[position])
-        for thread in threading.enumerate():
-            if thread.name == "jaxtts-cache":
-                thread.join()
+        finish_caching()
 
 
 def copies(tmp_path):
