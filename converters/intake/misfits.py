@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from .names import ROLES
+from .quotes import COMMON_IN_TEXT
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
@@ -67,6 +68,17 @@ def unshifted_test(
         else (n, _without_digits(cells[n])) in seen
         for n in after
     )
+
+
+def has_punctuation(line: str, separator: str) -> bool:
+    """Whether a comma or a semicolon outside quotes is spaced as in prose, and another is not.
+
+    In `a.wav,Oh, no,` the second comma is the text's own, and the line only seems to be padded.
+    """
+    if separator not in COMMON_IN_TEXT:
+        return False
+    cells = re.sub('"[^"]*"', '""', line).split(separator)[1:]
+    return {cell.startswith(" ") for cell in cells if cell.strip()} == {True, False}
 
 
 def is_phrase(cell: str) -> bool:

@@ -232,6 +232,23 @@ def test_commas_in_most_texts_are_not_taken_for_padding(src):
     assert convert(src)[1].rejected == {"wrong_cell_count": 3}
 
 
+@pytest.mark.parametrize("mark", ",;")
+@pytest.mark.parametrize("header", ["path,text,speaker", "path,text,note,language"])
+def test_a_comma_in_every_text_is_not_taken_for_padding(header, mark, src):
+    empty = "," * (header.count(",") - 1)
+    rows = [header, *(f"wavs/c{n}.wav,Oh, no{empty}" for n in range(4))]
+    put_lines(src / "clips.csv", (row.replace(",", mark) for row in rows))
+    with pytest.raises(jd.InputError, match=r"(?s)wrong_cell_count.*in double quotes"):
+        convert(src)
+
+
+@pytest.mark.parametrize("form", ['{a},"Oh, no",{s},', '{a}, "Oh, no", {s}, '])
+def test_a_comma_after_every_line_but_the_header_is_padding(form, src):
+    put_lines(src / "clips.csv", ["path,text,speaker", *lines(form)])
+    corpus, _ = convert(src)
+    assert (column(corpus, "text"), column(corpus, "speaker")) == (["Oh, no"] * 4, SPEAKERS)
+
+
 def test_counts_that_repeat_in_a_long_list_are_no_speakers(src):
     texts = ["Word, " * (1 + n % 9) for n in range(90)]
     put_lines(src / "list.txt", (f"wavs/c0.wav|{t}|{len(t) // 2}" for t in texts))
