@@ -283,7 +283,12 @@ def _unrecognised(
 ) -> str:
     """The message for a source that no reader takes."""
     if format:
-        flags = [how_to_read(path, source, columns) for path in texts.manifests[:1]]
+        flags = [
+            _how_it_starts(path, source)
+            if text.has_unknown_encoding(path, source)
+            else how_to_read(path, source, columns)
+            for path in texts.manifests[:1]
+        ]
         said = f"{source.path} is not in the format {format}, which is: {summary_line(format)}"
         return " ".join([said, *flags]).strip()
     advice = "Name it with --format; `jaxtts-data formats` lists them."

@@ -1,5 +1,6 @@
 """Quotes, columns and encodings that could be misread."""
 
+import itertools
 import re
 
 import pytest
@@ -132,9 +133,9 @@ def test_a_long_utf8_file_under_a_named_encoding(shift, src):
 def test_utf16_without_a_bom_that_does_not_start_in_ascii(name, encoding, src):
     put(src / f"{name}.wav", noise(0))
     manifest = put(src / "list.txt", f"{name}.wav|Hello there\r\n".encode(encoding))
-    for source in (src, manifest):
-        with pytest.raises(jd.InputError, match=f"--encoding {encoding}"):
-            convert(source)
+    for source, format in itertools.product((src, manifest), (None, "filelist")):
+        with pytest.raises(jd.InputError, match=rf"list\.txt.*--encoding {encoding}"):
+            convert(source, format=format)
     assert column(convert(src, encoding=encoding)[0], "text") == ["Hello there"]
 
 
