@@ -6,6 +6,7 @@ A turn is one text and its speech. An example is a turn, after its prompt's turn
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -84,8 +85,24 @@ class OneTokenLayout:
         return frames * self.ratio[0] <= text_tokens * self.ratio[1]
 
     def is_speech(self, tokens: Array) -> Array:
-        first, end = int(self.offsets.min()), int(self.offsets.max()) + self.codebook_size
-        return (tokens >= first) & (tokens < end)
+        starts = np.sort(self.offsets)
+        nearest = starts[np.searchsorted(starts, tokens, side="right") - 1]
+        return np.asarray((tokens >= nearest) & (tokens - nearest < self.codebook_size))
+
+    @cached_property
+    def _room(self) -> Array:
+        """How many ids each codebook has before another's begin. Equal offsets share their ids."""
+        gaps = self.offsets[None, :] - self.offsets[:, None]
+        return np.asarray(np.where(gaps > 0, gaps, self.codebook_size).min(axis=1))
+
+    def _check_room(self, codes: Array) -> None:
+        """Codebooks may differ in size, so offsets that lie close are no mistake by themselves."""
+        for codebook in np.flatnonzero(self._room < self.codebook_size).tolist():
+            if (highest := codes[codebook].max(initial=0)) >= self._room[codebook]:
+                raise InputError(
+                    f"Codebook {codebook} has the code {highest}, but code_offset leaves it only "
+                    f"{self._room[codebook]} ids before another codebook's. Move them apart."
+                )
 
     def start(self, text: Array) -> Array:
         """The tokens that a model goes on from."""
@@ -93,6 +110,7 @@ class OneTokenLayout:
 
     def turns(self, contents: Contents) -> Turns:
         marks, (texts, codes, frames, given) = self.marks, contents
+        self._check_room(codes)
         speech = np.add(codes.T, self.offsets, order="C").ravel()
         parts = (
             (marks.before_text, text, marks.before_speech, own, marks.after_speech)

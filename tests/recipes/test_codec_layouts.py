@@ -38,6 +38,21 @@ def test_a_checkpoints_own_ids_fit():
     assert made.vocab_size == 210
 
 
+@pytest.mark.parametrize(
+    ("offsets", "speech"),
+    [
+        ((20, 20), [20, 23, 21, 24, 22, 25]),  # The codebooks share their ids.
+        ((20, 23), [20, 26, 21, 27, 22, 28]),  # The first is smaller than codebook_size.
+        ((20, 60), [20, 63, 21, 64, 22, 65]),  # A special token lies between them.
+    ],
+)
+def test_codebooks_may_lie_anywhere_that_leaves_each_code_an_id(offsets, speech):
+    made = recipe(code_offset=offsets, before_speech=40)
+    tokens = made.to_tokens("7", CODES)
+    assert tokens.tolist() == [7, 40, *speech, 11]
+    np.testing.assert_array_equal(made.to_codes(tokens), CODES)
+
+
 def test_stacked_and_delayed_put_a_frame_beside_each_token():
     marks = {"code_start": 70, "code_end": 80, "code_pad": 90}
     assert recipe(layout="stacked", **marks).to_tokens("7", CODES).T.tolist() == [
@@ -141,6 +156,8 @@ def test_a_model_that_predicts_only_codes_ends_with_code_end():
         (lambda: recipe(text_vocab_size=5).to_tokens("7"), "id 7.*text_vocab_size"),
         (lambda: recipe(code_offset=0, codebook_size=8).to_tokens("7"), "id 7.*text_offset"),
         (lambda: recipe(code_offset=11), "special token 11"),
+        (lambda: recipe(code_offset=(20, 22)).to_tokens("7", CODES), "code 2.*only 2 ids"),
+        (lambda: recipe(code_offset=(25, 20)).to_tokens("7", CODES), "Codebook 1 has the code 5"),
         (lambda: recipe(layout="stacked", frame_token=10), "special token 10.*frame_token"),
         (lambda: recipe(layout="delay"), "layout must be"),
         (lambda: recipe(delays=(0, 1)), "delays is for the layout 'delayed'"),
