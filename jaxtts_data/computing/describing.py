@@ -9,7 +9,10 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.computing.extraction import Extraction, Extractor
 from jaxtts_data.converters.options import flag
 
-_BUILT_IN = "jaxtts_data.extractors."
+_BUILT_IN, _BUILT_IN_CALL = "jaxtts_data.extractors.", "jd.extractors."
+# These options of the built-in extractors only say where files lie. `Extraction.model` has a hash
+# of their content, so the files may move.
+_PLACES = ("model", "textgrids", "vocab_file")
 
 
 def check_extractor(extractor: object) -> None:
@@ -48,7 +51,7 @@ def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:
         "reads": list(extraction.reads),
         "writes": [*extraction.arrays, *extraction.fields] or [name],
         "arguments": arguments if has_command else [],
-        "python": f"{'jd.extractors.' * built_in}{kind.__name__}({call})",
+        "python": f"{_BUILT_IN_CALL * built_in}{kind.__name__}({call})",
     }
 
 
@@ -57,7 +60,10 @@ def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
     if earlier["extractor"] != now["extractor"]:
         return f"by the extractor {earlier['extractor']!r}"
     old, new = earlier["options"], now["options"]
-    if differing := [name for name in old | new if old.get(name) != new.get(name)]:
+    differing = [name for name in old | new if old.get(name) != new.get(name)]
+    if now["python"].startswith(_BUILT_IN_CALL) and earlier["model"] == now["model"]:
+        differing = [name for name in differing if name not in _PLACES]
+    if differing:
         return "with " + ", ".join(f"{n}={old.get(n)!r} (now {new.get(n)!r})" for n in differing)
     for key in ("model", "frame_rate", "writes"):
         if earlier[key] != now[key]:

@@ -128,6 +128,16 @@ def test_a_changed_folder_needs_overwrite_and_moves_no_id(src, dst):
     assert [after[phone] for phone in PHONES] == list(range(len(PHONES)))
 
 
+def test_a_moved_folder_is_the_same_folder(src, dst):
+    mfa(src / "clip-0.TextGrid")
+    mfa(src / "clip-1.TextGrid")
+    write(dst, [german(0)])
+    computed(dst, Alignment(textgrids=src))
+    write(dst, [german(1)], append=True)
+    moved = src.rename(src.with_name("moved"))
+    assert jd.compute(dst, Alignment(textgrids=moved), workers=0).computed == 1
+
+
 def test_a_folder_without_textgrids_is_refused(corpus, src):
     with pytest.raises(jd.InputError, match=r"not a folder with \.TextGrid files"):
         Alignment(textgrids=src).extraction(corpus)

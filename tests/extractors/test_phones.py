@@ -135,6 +135,8 @@ def test_a_given_vocabulary_keeps_its_ids(dst, tmp_path, name):
     assert corpus[0]["phone_id"].tolist() == [300, 7, 0, 300, 7]
     assert corpus[2]["phone_id"].tolist() == [1, 2, 3, 1]
 
+    copy = Phones(vocab_file=shutil.copy(file, file.with_stem("copy")), word_separator="<BLK>")
+    assert jd.compute(dst, copy, workers=0).computed == 0
     file.write_text(file.read_text("utf-8").replace("300", "301"), "utf-8")
     with pytest.raises(jd.CorpusError, match="--overwrite"):
         computed(dst, extractor)

@@ -95,6 +95,15 @@ def test_a_folder_is_known_by_its_files_and_a_name_by_its_commit(models, folder,
     assert jd.extractors.Caption(model=pinned, field="text").extraction(corpus).model == pinned
 
 
+def test_a_model_may_move_but_not_change(models, folder, clips, tmp_path):
+    jd.compute(folder, Codes(model=models["dac"]), workers=0)
+    write(folder, [clips[2]], append=True)
+    moved = shutil.copytree(models["dac"], tmp_path / "moved")
+    assert jd.compute(folder, Codes(model=moved), workers=0).computed == 1
+    with pytest.raises(jd.CorpusError, match=r"with model=.*moved.*--overwrite"):
+        jd.compute(folder, Codes(model=models["mimi"]), workers=0)
+
+
 def without(name):
     return lambda copy: (copy / name).unlink()
 
