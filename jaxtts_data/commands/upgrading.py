@@ -48,6 +48,7 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
     lost = [shard for shard in shards if shard.table and not _is_sound(location, shard.table)]
     if all(shard.table for shard in shards) and not (lost or (location / UNFINISHED).exists()):
         return Upgrade(location.for_users(), 0)
+    # `claim_corpus` would finish a stopped `switch` first, which fails while a table is lost.
     with claim_folder(location) as claim:
         refuse_interrupted_conversion(claim.folder)
         folder = Folder(claim.folder)
