@@ -108,11 +108,7 @@ def on_cluster(
         route: How the client reaches the destination.
     """
     worker = f"A Dask worker on {socket.gethostname()}"
-    if route != task.folder.route():
-        raise CorpusError(
-            f"{worker} would reach {task.folder} in another way than this machine. "
-            "Give it the same AWS_ENDPOINT_URL, STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
-        )
+    task.folder.check_route(route, worker)
     if not os.access(task.items, os.R_OK) or not os.access(task.items.parent, os.W_OK):
         raise CorpusError(
             f"{worker} cannot see or write {task.items.parent}. Every worker needs it at the same "

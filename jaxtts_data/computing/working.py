@@ -80,11 +80,12 @@ class Worker:
     def __init__(
         self, location: Location, route: str, scratch: Path, extraction: Extraction, device: str
     ) -> None:
-        if route != location.route() or not location.exists():
+        worker = f"A worker on {socket.gethostname()}"
+        location.check_route(route, worker)
+        if not location.exists():
             raise CorpusError(
-                f"A worker on {socket.gethostname()} cannot see {location} as this machine does. "
-                "Every worker needs the same path, on a shared file system, or the same "
-                "settings for the store, such as AWS_ENDPOINT_URL or JAXTTS_GCS_ANONYMOUS."
+                f"{worker} cannot see {location}. Every worker needs it at the same path, on a "
+                "shared file system."
             )
         self._folder, self._extraction = Folder(location), extraction
         self._scratch = scratch if scratch.is_dir() else None

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, ClassVar, NamedTuple, Protocol, Self
 
+from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.base.wording import one_line
 
 Content = bytes | memoryview
@@ -97,6 +98,14 @@ class Location(ABC):
     @abstractmethod
     def route(self) -> str:
         """The settings by which this process reaches it, which a cluster's workers must share."""
+
+    def check_route(self, route: str, worker: str) -> None:
+        """Called on a cluster's `worker`, with the `route` of the process that started the job."""
+        if route != self.route():
+            raise CorpusError(
+                f"{worker} would reach {self} in another way than this machine. Give it the "
+                "same AWS_ENDPOINT_URL, STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+            )
 
     @abstractmethod
     def exists(self) -> bool: ...

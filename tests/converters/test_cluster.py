@@ -20,6 +20,8 @@ import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
 from ..files.conftest import gcs  # noqa: F401
+from ..files.emulator import Emulator
+from ..files.serving import serving
 from ..support import command
 from .corpora import COMMAND, column, contents, convert, noise, put, put_lines
 
@@ -172,6 +174,19 @@ def test_workers_upload_to_an_object_store(gcs, cluster, tmp_path):  # noqa: F81
     jd.converters.write(rows(), "gs://my-bucket/c", scheduler=cluster.address)
     jd.converters.write(rows(), tmp_path / "local")
     assert gcs.contents("c") == contents(tmp_path / "local")
+
+
+def test_a_worker_that_would_reach_another_store(gcs, cluster):  # noqa: F811
+    clip = Utterance("a", text="x", audio=noise(0), sample_rate=16000)
+    jd.converters.write([clip], "gs://my-bucket/c")
+    refusal = "would reach gs://my-bucket/. in another way.*STORAGE_EMULATOR_HOST"
+    with serving(Emulator()) as other:
+        cluster.worker(f"import os; os.environ['STORAGE_EMULATOR_HOST'] = {other.url!r}")
+        with pytest.raises(jd.CorpusError, match=refusal):
+            jd.converters.write(rows(), "gs://my-bucket/d", scheduler=cluster.address)
+        with pytest.raises(jd.CorpusError, match=refusal):
+            jd.compute("gs://my-bucket/c", jd.extractors.Quality(), scheduler=cluster.address)
+        assert not other.contents("d")
 
 
 def test_an_unreachable_scheduler_and_wrong_options(src, dst):
