@@ -85,9 +85,9 @@ class OneTokenLayout:
         return frames * self.ratio[0] <= text_tokens * self.ratio[1]
 
     def is_speech(self, tokens: Array) -> Array:
-        starts = np.sort(self.offsets)
-        nearest = starts[np.searchsorted(starts, tokens, side="right") - 1]
-        return np.asarray((tokens >= nearest) & (tokens - nearest < self.codebook_size))
+        """Ids between two codebooks count too, so that `codes` refuses them and skips none."""
+        first, end = int(self.offsets.min()), int(self.offsets.max()) + self.codebook_size
+        return (tokens >= first) & (tokens < end)
 
     @cached_property
     def _room(self) -> Array:
@@ -157,11 +157,12 @@ class OneTokenLayout:
         found = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
         places = found[: len(found) // codebooks * codebooks].reshape(-1, codebooks)
         codes = tokens[places] - self.offsets
-        for frame, codebook in np.argwhere((codes < 0) | (codes >= self.codebook_size))[:1]:
+        sizes = np.minimum(self._room, self.codebook_size)
+        for frame, codebook in np.argwhere((codes < 0) | (codes >= sizes))[:1]:
             place, first = places[frame, codebook], self.offsets[codebook]
             raise InputError(
                 f"Token {place} is {tokens[place]}, but codebook {codebook} is due there, whose "
-                f"ids are {first} to {first + self.codebook_size - 1}. Sample from those alone."
+                f"ids are {first} to {first + sizes[codebook] - 1}. Sample from those alone."
             )
         return np.ascontiguousarray(codes.T, np.int32)
 

@@ -43,13 +43,13 @@ def test_a_checkpoints_own_ids_fit():
     [
         ((20, 20), [20, 23, 21, 24, 22, 25]),  # The codebooks share their ids.
         ((20, 23), [20, 26, 21, 27, 22, 28]),  # The first is smaller than codebook_size.
-        ((20, 60), [20, 63, 21, 64, 22, 65]),  # A special token lies between them.
+        ((20, 60), [20, 63, 21, 64, 22, 65]),  # Unused ids lie between them.
     ],
 )
 def test_codebooks_may_lie_anywhere_that_leaves_each_code_an_id(offsets, speech):
-    made = recipe(code_offset=offsets, before_speech=40)
+    made = recipe(code_offset=offsets)
     tokens = made.to_tokens("7", CODES)
-    assert tokens.tolist() == [7, 40, *speech, 11]
+    assert tokens.tolist() == [7, 10, *speech, 11]
     np.testing.assert_array_equal(made.to_codes(tokens), CODES)
 
 
@@ -157,6 +157,8 @@ def test_a_model_that_predicts_only_codes_ends_with_code_end():
         (lambda: recipe(code_offset=0, codebook_size=8).to_tokens("7"), "id 7.*text_offset"),
         (lambda: recipe(code_offset=11), "special token 11"),
         (lambda: recipe(code_offset=(20, 22)).to_tokens("7", CODES), "code 2.*only 2 ids"),
+        (lambda: recipe(code_offset=(20, 60)).to_codes([10, 21, 45, 46, 62]), "Token 2 is 45"),
+        (lambda: recipe(code_offset=(20, 23)).to_codes([10, 24, 25]), "is 24.*20 to 22"),
         (lambda: recipe(code_offset=(25, 20)).to_tokens("7", CODES), "Codebook 1 has the code 5"),
         (lambda: recipe(layout="stacked", frame_token=10), "special token 10.*frame_token"),
         (lambda: recipe(layout="delay"), "layout must be"),
