@@ -68,7 +68,8 @@ class Kept:
         self._metadata = merge("metadata", (folder.manifest.metadata for folder in folders))
         self._shared = merge("shared array", (folder.shared for folder in folders))
         made = [folder.manifest.computed for folder in folders]
-        merge("computed output", ({name: _method(how) for name, how in m.items()} for m in made))
+        methods = ({name: provenance.method(how) for name, how in m.items()} for m in made)
+        merge("computed output", methods)
         self._computed = {name: dict(how) for entries in made for name, how in entries.items()}
         wanted = [_AUDIO_HASH, *(c for n in self._computed for c in provenance.schema(n).names)]
         present = [name for name in wanted if any(name in f.index.names for f in sources)]
@@ -123,10 +124,6 @@ class Kept:
                 cells[inputs] = pc.if_else(moved, hashes, cells[inputs])
                 how[EARLIER_AUDIO] = True
         return pa.table(dict(zip(section.column_names, section.columns, strict=True)) | cells)
-
-
-def _method(how: Mapping[str, Any]) -> list[Any]:
-    return [how[key] for key in ("extractor", "options", "model", "frame_rate")]
 
 
 def _with_attached(

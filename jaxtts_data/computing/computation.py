@@ -39,6 +39,7 @@ from jaxtts_data.store.committing import claim_corpus
 from jaxtts_data.store.folder import Folder
 from jaxtts_data.store.manifest import UNFINISHED
 from jaxtts_data.store.new_shard import NewShard
+from jaxtts_data.store.provenance import method
 from jaxtts_data.store.record import LABELS
 from jaxtts_data.store.revising import Revision
 
@@ -197,7 +198,8 @@ class _Run:
         ends = np.cumsum(weights)
         numbers = (ends - weights) // np.clip(ends[-1] / _TASKS, *_TASK_SECONDS)
         seconds *= "audio" in self._extraction.reads
-        ids, how = view.id_hashes(), digest(self.how, self._metadata, self._device)
+        ids = view.id_hashes()
+        how = digest(method(self.how), self.how["writes"], self._metadata, self._device)
         groups = np.split(np.arange(len(positions)), np.flatnonzero(np.diff(numbers)) + 1)
         for number, group in enumerate(groups):
             stem, own = f"computed-{number:05d}", positions[group]

@@ -8,11 +8,9 @@ from typing import Any
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.computing.extraction import Extraction, Extractor
 from jaxtts_data.converters.options import flag
+from jaxtts_data.store.provenance import BUILT_IN_CALL, method
 
-_BUILT_IN, _BUILT_IN_CALL = "jaxtts_data.extractors.", "jd.extractors."
-# These options of the built-in extractors only say where files lie. `Extraction.model` has a hash
-# of their content, so the files may move.
-_PLACES = ("model", "textgrids", "vocab_file")
+_BUILT_IN = "jaxtts_data.extractors."
 
 
 def check_extractor(extractor: object) -> None:
@@ -51,7 +49,7 @@ def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:
         "reads": list(extraction.reads),
         "writes": [*extraction.arrays, *extraction.fields] or [name],
         "arguments": arguments if has_command else [],
-        "python": f"{_BUILT_IN_CALL * built_in}{kind.__name__}({call})",
+        "python": f"{BUILT_IN_CALL * built_in}{kind.__name__}({call})",
     }
 
 
@@ -60,11 +58,15 @@ def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
     if earlier["extractor"] != now["extractor"]:
         return f"by the extractor {earlier['extractor']!r}"
     old, new = earlier["options"], now["options"]
-    differing = [name for name in old | new if old.get(name) != new.get(name)]
-    if now["python"].startswith(_BUILT_IN_CALL) and earlier["model"] == now["model"]:
-        differing = [name for name in differing if name not in _PLACES]
-    if differing:
-        return "with " + ", ".join(f"{n}={old.get(n)!r} (now {new.get(n)!r})" for n in differing)
+    deciding = method(earlier)["options"] | method(now)["options"]
+    changes = [
+        f"{name}={old.get(name)!r} (now {new.get(name)!r}"
+        + (", with other content)" if name not in deciding and new.get(name) else ")")
+        for name in old | new
+        if old.get(name) != new.get(name) and (name in deciding or earlier["model"] != now["model"])
+    ]
+    if changes:
+        return "with " + ", ".join(changes)
     for key in ("model", "frame_rate", "writes"):
         if earlier[key] != now[key]:
             return f"with the {key.replace('_', ' ')} {earlier[key]!r} (now {now[key]!r})"

@@ -19,6 +19,18 @@ from jaxtts_data.store import columns
 NO_INPUTS = 0
 """Stands for the inputs of a stale field that was removed. No record's inputs match it."""
 
+BUILT_IN_CALL = "jd.extractors."
+# These options of the built-in extractors only say where files lie. The entry "model" has a hash of
+# their content.
+_PLACES = ("model", "textgrids", "vocab_file")
+
+
+def method(how: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides an output's values, from its entry in the manifest. Its files may move."""
+    places = _PLACES if how["python"].startswith(BUILT_IN_CALL) else ()
+    options = {name: value for name, value in how["options"].items() if name not in places}
+    return {key: how[key] for key in ("extractor", "model", "frame_rate")} | {"options": options}
+
 
 def inputs_column(name: str) -> str:
     """A hash of what the value was computed from."""

@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import numpy as np
@@ -136,6 +137,35 @@ def test_a_moved_folder_is_the_same_folder(src, dst):
     write(dst, [german(1)], append=True)
     moved = src.rename(src.with_name("moved"))
     assert jd.compute(dst, Alignment(textgrids=moved), workers=0).computed == 1
+
+
+def test_corpora_aligned_from_two_copies_of_a_folder_can_be_joined(src, dst, tmp_path):
+    mfa(src / "clip-0.TextGrid")
+    mfa(src / "clip-1.TextGrid")
+    other, copy = tmp_path / "other", shutil.copytree(src, tmp_path / "copy")
+    for number, (folder, textgrids) in enumerate([(dst, src), (other, copy)]):
+        write(folder, [german(number)])
+        computed(folder, Alignment(textgrids=textgrids))
+    jd.converters.convert(other, dst, append=True, workers=0)
+    assert jd.Corpus(dst).computed["durations"].made.tolist() == [True, True]
+
+    changed = shutil.copytree(src, tmp_path / "changed")
+    mfa(changed / "clip-1.TextGrid", sounds=SOUNDS[1:])
+    with pytest.raises(jd.CorpusError, match=r"changed', with other content\).*--overwrite"):
+        computed(dst, Alignment(textgrids=changed))
+
+
+def test_work_that_was_interrupted_is_kept_after_a_move(src, dst, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    mfa(src / "clip-0.TextGrid")
+    write(dst, [german(0)])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("jaxtts_data.computing.computation.Revision.commit", interrupt)
+        computed(dst, Alignment(textgrids=src))
+    moved = src.rename(src.with_name("moved"))
+    assert jd.compute(dst, Alignment(textgrids=moved), workers=0).reused == 1
 
 
 def test_a_folder_without_textgrids_is_refused(corpus, src):
