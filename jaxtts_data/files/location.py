@@ -103,8 +103,9 @@ class Location(ABC):
         """Called on a cluster's `worker`, with the `route` of the process that started the job."""
         if route != self.route():
             raise CorpusError(
-                f"{worker} would reach {self} in another way than this machine. Give it the "
-                "same AWS_ENDPOINT_URL, STORAGE_EMULATOR_HOST and JAXTTS_GCS_ANONYMOUS."
+                f"{worker} would reach {self} in another way than this machine. Give it the same "
+                "AWS_ENDPOINT_URL and JAXTTS_S3_ANONYMOUS for S3, or STORAGE_EMULATOR_HOST and "
+                "JAXTTS_GCS_ANONYMOUS for Cloud Storage."
             )
 
     @abstractmethod
