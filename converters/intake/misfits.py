@@ -4,11 +4,12 @@ Both `a|She sold|the old boat.` and `a|ann|Hello.` have three cells. Only the ot
 file tell them apart.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from .names import ROLES
+from .names import ROLES, is_audio_name
 from .quotes import COMMON_IN_TEXT
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -71,14 +72,20 @@ def unshifted_test(
 
 
 def has_punctuation(line: str, separator: str) -> bool:
-    """Whether a comma or a semicolon outside quotes is spaced as in prose, and another is not.
+    """Whether a comma or a semicolon outside quotes stands between words as it does in prose.
 
     In `a.wav,Oh, no,` the second comma is the text's own, and the line only seems to be padded.
+    A line with a space after every separator shows nothing.
     """
     if separator not in COMMON_IN_TEXT:
         return False
-    cells = re.sub('"[^"]*"', '""', line).split(separator)[1:]
-    return {cell.startswith(" ") for cell in cells if cell.strip()} == {True, False}
+    cells = re.sub('"[^"]*"', '""', line).split(separator)
+    if all(cell.startswith(" ") for cell in cells[1:] if cell.strip()):
+        return False
+    return any(
+        before[-1:].isalpha() and not is_audio_name(before) and re.match(r" [^\W\d]", after)
+        for before, after in itertools.pairwise(cells)
+    )
 
 
 def is_phrase(cell: str) -> bool:

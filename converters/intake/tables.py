@@ -23,6 +23,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
 _MOST_TITLE_LINES = 20
 # Columns are judged from this many lines, so that each of a few thousand speakers can repeat.
 EVIDENCE_LINES = 20_000
+# A brace and then a key, if anything. A file's name, such as {A1B2}.wav, may start with one too.
+_STARTS_AS_JSON = re.compile(r"""\s*\[?\{\s*(("[^"]*"|'[^']*'|\w+)\s*:|\}|$)""")
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Table:
         stated = source.intake.separator
         if head and (hint := re.fullmatch(r'"?sep=([^"\r])"?', head[0].text, re.IGNORECASE)):
             stated = stated or hint[1]
-        if not head or head[0].text.lstrip().startswith(("{", "[{")):
+        if not head or _STARTS_AS_JSON.match(head[0].text):
             return None
         for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
             # In a line with a bar or a tab, commas are text: "a|Ready, start, end" is no header.
@@ -259,7 +261,7 @@ def _padded(header: str, below: list[Line], splitter: Splitter) -> int:
     usual = min(counts, key=lambda count: (-counts[count], count), default=0)
     alike = counts[usual] > 1 and 10 * counts[splitter.width] < counts.total()
     punctuated = sum(misfits.has_punctuation(line, splitter.separator) for line in lines)
-    return usual if alike and 2 * punctuated <= len(lines) else len(split(header))
+    return usual if alike and 2 * punctuated < len(lines) else len(split(header))
 
 
 def _is_title(line: str, splitter: Splitter) -> bool:

@@ -139,6 +139,15 @@ def test_utf16_without_a_bom_that_does_not_start_in_ascii(name, encoding, src):
     assert column(convert(src, encoding=encoding)[0], "text") == ["Hello there"]
 
 
+@pytest.mark.parametrize("name", ["{A1B2-C3}", "[intro]", "[{1}]"])
+@pytest.mark.parametrize("separator", "|,\t")
+def test_a_first_name_in_brackets_is_no_json(name, separator, src):
+    put(src / f"{name}.wav", noise(0))
+    put(src / "b.wav", noise(1))
+    put_lines(src / "list.txt", [f"{name}.wav{separator}Hello", f"b.wav{separator}There"])
+    assert column(convert(src)[0], "text") == ["Hello", "There"]
+
+
 def test_a_first_id_such_as_number_one_is_no_comment(src):
     put(src / "wavs/#1.wav", noise(0))
     put(src / "wavs/#2.wav", noise(1))

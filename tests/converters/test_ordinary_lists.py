@@ -242,6 +242,16 @@ def test_a_comma_in_every_text_is_not_taken_for_padding(header, mark, src):
         convert(src)
 
 
+@pytest.mark.parametrize(
+    "form", ["{a}, Oh no,{s},", '{a}, "Oh no",{s},', "{a},Oh no., {s},", "{a}; Oh no;{s};"]
+)
+def test_a_space_before_one_cell_is_no_sign_of_prose(form, src):
+    put_lines(src / "clips.csv", [form[3].join(["path", "text", "speaker"]), *lines(form)])
+    corpus, _ = convert(src)
+    assert [text.rstrip(".") for text in column(corpus, "text")] == ["Oh no"] * 4
+    assert column(corpus, "speaker") == SPEAKERS
+
+
 @pytest.mark.parametrize("form", ['{a},"Oh, no",{s},', '{a}, "Oh, no", {s}, '])
 def test_a_comma_after_every_line_but_the_header_is_padding(form, src):
     put_lines(src / "clips.csv", ["path,text,speaker", *lines(form)])
