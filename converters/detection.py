@@ -284,9 +284,7 @@ def _unrecognised(
     """The message for a source that no reader takes."""
     if format:
         flags = [
-            _how_it_starts(path, source)
-            if text.has_unknown_encoding(path, source)
-            else how_to_read(path, source, columns)
+            text.unknown_encoding(path, source) or how_to_read(path, source, columns)
             for path in texts.manifests[:1]
         ]
         said = f"{source.path} is not in the format {format}, which is: {summary_line(format)}"

@@ -108,13 +108,13 @@ def head(path: Path, source: Source) -> list[Line]:
     return glance(path, source, lines, 200)
 
 
-def has_unknown_encoding(path: Path, source: Source) -> bool:
-    """Whether not even a glance at the file is possible until `--encoding` is given."""
+def unknown_encoding(path: Path, source: Source) -> str:
+    """A message, if not even a glance at the file is possible until `--encoding` is given."""
     try:
         with _opened(path, source):
-            return False
+            return ""
     except InputError as error:
-        return isinstance(error, _ZeroBytesError)
+        return str(error) if isinstance(error, _ZeroBytesError) else ""
 
 
 def transcript(path: Path, source: Source) -> str:

@@ -66,7 +66,7 @@ class TextFiles:
                     has_text_suffix = name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES)
                     if head or has_text_suffix:
                         found.append(path)
-                    if not head and has_text_suffix and text.has_unknown_encoding(path, source):
+                    if not head and has_text_suffix and text.unknown_encoding(path, source):
                         manifests.append(path)
                     if len(head) > is_namesake and _names_clips([line for _, line in head], source):
                         manifests.append(path)

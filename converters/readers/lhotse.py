@@ -18,6 +18,7 @@ from ..intake.keyed import Lookup
 from ..intake.recordings import CommandOptions, Recordings
 from ..intake.splits import are_alternatives, split_in_path
 from ..intake.tables import Entry
+from ..intake.text import unknown_encoding
 from ..source import GENERIC, MANIFEST, Match, Source
 from ..utterance import Encoded, Item, RejectedError, Rejection, Tracks, Utterance, transcribed
 
@@ -130,6 +131,9 @@ def _supervisions(
     source: Source, path: Path, manifests: list[Path], files: Recordings
 ) -> Iterator[Item]:
     if not manifests:
+        for file in source.listing(source.folder).files[:_FILES_TO_TRY]:
+            if file.name.lower().endswith(_SUFFIXES) and (why := unknown_encoding(file, source)):
+                raise InputError(why)
         raise InputError(f"{path} holds supervisions. Put the manifest of recordings beside it.")
     rows = (row for manifest in manifests for row in jsons.json_entries(manifest, source))
     pairs = ((str(r.cells.get("id")), json.dumps(r.cells)) for r in rows if isinstance(r, Entry))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
@@ -41,6 +41,8 @@ def edited(data, edits):
 @pytest.mark.parametrize("layout", layouts.WITH_FILES)
 @settings(max_examples=8)
 @given(edits=EDITS, which=st.integers(0, 9), place=st.integers(0, 9))
+@example(edits=[(0, 0, b"\0")], which=0, place=0)
+@example(edits=[(0, 12, b"{")], which=0, place=0)
 def test_one_mutated_line_costs_no_other_clip(layout, edits, which, place):
     with scratch() as src:
         layout(src, CLIPS)
