@@ -256,12 +256,12 @@ def filled_width(cells: Sequence[str]) -> int:
 def _padded(header: str, below: list[Line], splitter: Splitter) -> int:
     """How many cells the lines have if they are padded alike, or else how many the header has."""
     split = Splitter(splitter.separator, padded=0).csv
-    lines = [line for _, line in splitter.joined(below) if any(split(line))]
-    counts = Counter(len(split(line)) for line in lines)
+    rows = [(line, len(cells)) for _, line in splitter.joined(below) if any(cells := split(line))]
+    counts = Counter(count for _, count in rows)
     usual = min(counts, key=lambda count: (-counts[count], count), default=0)
     alike = counts[usual] > 1 and 10 * counts[splitter.width] < counts.total()
-    punctuated = sum(misfits.has_punctuation(line, splitter.separator) for line in lines)
-    return usual if alike and 2 * punctuated < len(lines) else len(split(header))
+    punctuated = (misfits.has_punctuation(line, splitter.separator) for line, _ in rows)
+    return usual if alike and 2 * sum(punctuated) < len(rows) else len(split(header))
 
 
 def _is_title(line: str, splitter: Splitter) -> bool:

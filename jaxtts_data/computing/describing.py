@@ -59,12 +59,13 @@ def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
         return f"by the extractor {earlier['extractor']!r}"
     old, new = earlier["options"], now["options"]
     deciding = method(earlier)["options"] | method(now)["options"]
-    changes = [
-        f"{name}={old.get(name)!r} (now {new.get(name)!r}"
-        + (", with other content)" if name not in deciding and new.get(name) else ")")
-        for name in old | new
-        if old.get(name) != new.get(name) and (name in deciding or earlier["model"] != now["model"])
-    ]
+    changes = []
+    for name in old | new:
+        is_place = name not in deciding
+        only_moved = is_place and earlier["model"] == now["model"]
+        if old.get(name) != new.get(name) and not only_moved:
+            remark = ", with other content" if is_place and new.get(name) else ""
+            changes.append(f"{name}={old.get(name)!r} (now {new.get(name)!r}{remark})")
     if changes:
         return "with " + ", ".join(changes)
     for key in ("model", "frame_rate", "writes"):

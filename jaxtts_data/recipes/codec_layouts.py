@@ -91,7 +91,10 @@ class OneTokenLayout:
 
     @cached_property
     def _room(self) -> Array:
-        """How many ids each codebook has before another's begin. Equal offsets share their ids."""
+        """How many ids each codebook has: `codebook_size`, or fewer if another's begin sooner.
+
+        Codebooks with equal offsets share their ids.
+        """
         gaps = self.offsets[None, :] - self.offsets[:, None]
         return np.asarray(np.where(gaps > 0, gaps, self.codebook_size).min(axis=1))
 
@@ -157,12 +160,11 @@ class OneTokenLayout:
         found = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
         places = found[: len(found) // codebooks * codebooks].reshape(-1, codebooks)
         codes = tokens[places] - self.offsets
-        sizes = np.minimum(self._room, self.codebook_size)
-        for frame, codebook in np.argwhere((codes < 0) | (codes >= sizes))[:1]:
+        for frame, codebook in np.argwhere((codes < 0) | (codes >= self._room))[:1]:
             place, first = places[frame, codebook], self.offsets[codebook]
             raise InputError(
                 f"Token {place} is {tokens[place]}, but codebook {codebook} is due there, whose "
-                f"ids are {first} to {first + sizes[codebook] - 1}. Sample from those alone."
+                f"ids are {first} to {first + self._room[codebook] - 1}. Sample from those alone."
             )
         return np.ascontiguousarray(codes.T, np.int32)
 
