@@ -20,8 +20,7 @@ NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 def checkout(tmp_path_factory):
     """A git repository of the working tree's package, without what builds left in it."""
     folder = tmp_path_factory.mktemp("checkout")
-    for name in ("jaxtts_data", "converters"):
-        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=NO_BYTECODE)
+    shutil.copytree(ROOT / "jaxtts_data", folder / "jaxtts_data", ignore=NO_BYTECODE)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
@@ -45,8 +44,7 @@ def install(requirement, site):
 
 
 def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(checkout, tmp_path):
-    # Through the link, this is the layout that is installed.
-    expected = contents(shutil.copytree(checkout / "jaxtts_data", tmp_path / "expected"))
+    expected = contents(checkout / "jaxtts_data")
     assert {"py.typed", "converters/__init__.py"} < expected.keys()
     succeed("-m", "build", "--no-isolation", "--outdir", tmp_path, checkout)
     (wheel,) = tmp_path.glob("*.whl")

@@ -44,7 +44,7 @@ def colabs_environment():
 def clone(tmp_path_factory):
     """A git repository of the working tree, so that pip builds nothing in the real one."""
     folder = tmp_path_factory.mktemp("clone")
-    for name in ("jaxtts_data", "converters", "colab"):
+    for name in ("jaxtts_data", "colab"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
