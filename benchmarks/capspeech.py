@@ -10,7 +10,7 @@ import soxr
 import torch
 
 import jaxtts_data as jd
-from jaxtts_data.base.amphion import PHONES
+from jaxtts_data.amphion import PHONES
 
 from .data import Data
 from .harness import BATCH, Scoreboard

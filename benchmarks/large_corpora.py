@@ -13,14 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxtts_data.files.disk import Disk
-from jaxtts_data.store import columns
-from jaxtts_data.store.committing import claim_folder
-from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.manifest import MANIFEST, REJECTED, SHARDS, File
-from jaxtts_data.store.new_shard import Encoded, write_shard
-from jaxtts_data.store.record import Record
-from jaxtts_data.store.writer import commit, write_index
+from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.commit import claim_folder, commit, write_index
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.manifest import MANIFEST, REJECTED, SHARDS, File
+from jaxtts_data.corpus.record import Record
+from jaxtts_data.corpus.shard_writer import Encoded, write_shard
+from jaxtts_data.storage.disk import Disk
 
 SHARD_RECORDS = 10_000
 _RECORDS_A_SPEAKER = 10

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import jaxtts_data as jd
-from jaxtts_data.base.amphion import PHONES, align
+from jaxtts_data.amphion import PHONES, align
 
 from .data import Data
 from .harness import BATCH, Scoreboard

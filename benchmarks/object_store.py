@@ -23,7 +23,7 @@ import numpy as np
 import webdataset
 
 import jaxtts_data as jd
-from jaxtts_data.files.overlap import overlapped
+from jaxtts_data.storage.location import overlapped
 from tests.real.stores.seaweed import BUCKET, seaweed
 
 from .data import Data

@@ -20,8 +20,8 @@ import numpy as np
 import safetensors.numpy
 
 import jaxtts_data as jd
-from jaxtts_data.files.cache import cache_folder
 from jaxtts_data.recipes import Axis, Field, Spec
+from jaxtts_data.storage.cache import cache_folder
 
 from .data import Data
 from .harness import Scoreboard, Stream, alone, race

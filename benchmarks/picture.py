@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 import jaxtts_data as jd
+from jaxtts_data.base.html import BLUE, ORANGE, Html, tag
 from jaxtts_data.base.wording import counted
-from jaxtts_data.display.markup import BLUE, ORANGE, Html, tag
 
 ROWS, STEPS = 8, 4
 _PANEL, _GAP, _ROW, _TOP = 330, 40, 5, 28

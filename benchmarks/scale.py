@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jaxtts_data as jd
-from jaxtts_data.files.cache import cache_folder
+from jaxtts_data.storage.cache import cache_folder
 
 from .data import Data
 from .harness import BATCH, Scoreboard, alone, ours, peak_megabytes, race

@@ -5,6 +5,7 @@ and any other file of the repository beside those pages, so links between the tw
 """
 
 import importlib
+import inspect
 import os
 import re
 from pathlib import Path
@@ -55,7 +56,7 @@ def _in_site(path: Path) -> str:
 def api_reference() -> str:
     """A section for each public module, in which mkdocstrings shows each name of its `__all__`."""
     lines = []
-    modules = [name for name in dir(jd) if (ROOT / "jaxtts_data" / name).is_dir()]
+    modules = [name for name in dir(jd) if inspect.ismodule(getattr(jd, name))]
     for module in ["jaxtts_data", *(f"jaxtts_data.{name}" for name in modules)]:
         names = [name for name in importlib.import_module(module).__all__ if name not in modules]
         lines += [f"## {module}", *(f"::: {module}.{name}" for name in sorted(names))]

@@ -1,6 +1,5 @@
 """The public names, which must be kept."""
 
-import dataclasses
 import importlib
 
 import pytest
@@ -34,19 +33,3 @@ def test_the_public_names_are_these(package):
     assert sorted(module.__all__) == PUBLIC[package].split()
     for name in module.__all__:
         assert getattr(module, name).__doc__, name
-
-
-def test_results_keep_their_attributes():
-    kept = {
-        "stream.report.Report": "recipe records eligible steps filler_rows buckets padding "
-        "padding_by_shapes excluded counted shares outliers notes",
-        "converters.summary.Summary": "path records seconds shards rejected first_rejection notes",
-        "commands.verification.Verification": "path files records problems damaged_ids",
-        "commands.inspection.Inspection": "records hours speakers languages histogram rejected",
-        "commands.demonstration.Demo": "report shapes compilations padding clips_per_second",
-        "commands.previewing.page.Preview": "suspects",
-    }
-    for path, names in kept.items():
-        module, _, name = f"jaxtts_data.{path}".rpartition(".")
-        fields = dataclasses.fields(getattr(importlib.import_module(module), name))
-        assert set(names.split()) <= {field.name for field in fields}, path

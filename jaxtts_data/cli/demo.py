@@ -14,6 +14,6 @@ def demo(
     steps: Annotated[int, typer.Option(help="How many steps to run.")] = 200,
 ) -> None:
     """Run jitted steps on a small corpus, and print what was measured."""
-    from jaxtts_data.commands import demonstration
+    from jaxtts_data.commands import demo as demonstration
 
     print(demonstration.demo(folder, steps=steps))

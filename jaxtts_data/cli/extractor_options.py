@@ -12,7 +12,7 @@ import typer
 
 from jaxtts_data import extractors
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.importing import OWN_CLASS, own_dataclass
+from jaxtts_data.base.imports import OWN_CLASS, own_dataclass
 from jaxtts_data.converters.options import flag
 
 _BUILT_IN = ("phones", "alignment", "pitch", "codes", "caption", "tags", "transcript", "quality")

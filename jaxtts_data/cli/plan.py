@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from jaxtts_data.cli.stream_options import CorporaArgument, JsonOption, with_stream_options
-from jaxtts_data.commands.choosing import StreamChoice
+from jaxtts_data.commands.plan import StreamChoice
 
 
 @with_stream_options
@@ -22,7 +22,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show a recipe's buckets, padding and exclusions, without reading any audio."""
-    from jaxtts_data.commands import planning
+    from jaxtts_data.commands import plan as planning
 
     made = planning.plan(corpora, stream, save_buckets=save_buckets, reason=reason, as_json=as_json)
     print(made.text)

@@ -9,7 +9,7 @@ from typer import Option
 import jaxtts_data as jd
 from jaxtts_data.base.wording import one_line
 from jaxtts_data.cli.stream_options import CorpusArgument, with_stream_options
-from jaxtts_data.commands.choosing import StreamChoice
+from jaxtts_data.commands.plan import StreamChoice
 
 
 @with_stream_options

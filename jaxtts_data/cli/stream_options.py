@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from jaxtts_data.commands.choosing import StreamChoice
-from jaxtts_data.commands.naming_recipes import RECIPES
+from jaxtts_data.commands.plan import RECIPES, StreamChoice
 
 CorpusArgument = Annotated[Path, typer.Argument(help="The folder that `convert` wrote.")]
 CorporaArgument = Annotated[

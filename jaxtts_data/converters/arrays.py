@@ -10,12 +10,11 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.pickles import load_npy
-from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.remote_path import as_path
-from jaxtts_data.store import blob
-
-from . import limits
-from .utterance import RejectedError
+from jaxtts_data.converters import limits
+from jaxtts_data.converters.utterance import RejectedError
+from jaxtts_data.corpus import record
+from jaxtts_data.storage.disk import StrPath
+from jaxtts_data.storage.remote_path import as_path
 
 
 def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
@@ -24,7 +23,7 @@ def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
     total = 0
     for name, value in arrays.items():
         array = value if isinstance(value, np.ndarray) else _load(name, as_path(value), total)
-        if not blob.storable(array.dtype):
+        if not record.storable(array.dtype):
             raise RejectedError(
                 "bad_array", f"The array {name!r} holds {array.dtype}, not numbers."
             )

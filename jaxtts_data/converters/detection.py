@@ -14,18 +14,17 @@ from typing import Any
 
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted, some_of
-from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.locating import locate
-from jaxtts_data.files.remote_path import source_path
-
-from .intake import text
-from .intake.lists import ListOptions
-from .intake.survey import Contents
-from .intake.unread import TextFiles, how_to_read
-from .options import Described, build, describe, flag
-from .readers import FORMATS
-from .source import GUESS, LAYOUT, Intake, Match, Source
-from .utterance import Item, Utterance
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.lists import ListOptions
+from jaxtts_data.converters.manifests.survey import Contents
+from jaxtts_data.converters.manifests.unread import TextFiles, how_to_read
+from jaxtts_data.converters.options import Described, build, describe, flag
+from jaxtts_data.converters.readers import FORMATS
+from jaxtts_data.converters.source import GUESS, LAYOUT, Intake, Match, Source
+from jaxtts_data.converters.utterance import Item, Utterance
+from jaxtts_data.storage.disk import StrPath
+from jaxtts_data.storage.remote_path import source_path
+from jaxtts_data.storage.urls import locate
 
 _MANIFEST_NAME = re.compile(
     r".*\.[ct]sv|(metadata|manifest|transcript|filelist|train).*\.(txt|jsonl?|xlsx?|list)(\.gz)?",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.files.remote_path import source_path
+from jaxtts_data.storage.remote_path import source_path
 
 _T = TypeVar("_T")
 

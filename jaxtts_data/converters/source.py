@@ -12,13 +12,12 @@ from typing import Literal, NamedTuple
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import is_language
-from jaxtts_data.files.remote_path import is_file, is_folder, scandir
-from jaxtts_data.store.record import Codec
-
-from .extras import Extras
-from .intake.names import AUDIO_FOLDERS
-from .intake.survey import JUNK, Contents, Survey
-from .options import option
+from jaxtts_data.converters.manifests.names import AUDIO_FOLDERS
+from jaxtts_data.converters.manifests.survey import JUNK, Contents, Survey
+from jaxtts_data.converters.options import option
+from jaxtts_data.converters.utterance import Extras
+from jaxtts_data.corpus.record import Codec
+from jaxtts_data.storage.remote_path import is_file, is_folder, scandir
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
 GUESS = 0  # Files of a kind that anything may hold, such as bare audio.

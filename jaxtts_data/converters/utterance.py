@@ -1,15 +1,20 @@
 """What readers yield and `write` takes: utterances, and the rejections that stand in for them."""
 
 import dataclasses
+import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import one_line
-from jaxtts_data.files.local import StrPath
+from jaxtts_data.corpus import record
+from jaxtts_data.storage.disk import StrPath
 
 
 @dataclass(frozen=True)
@@ -140,3 +145,23 @@ def transcribed(utterance: Utterance) -> Item:
     if not text.strip("\u200b\ufeff"):
         return Rejection(utterance.id, "blank_text", utterance.where, "The text is blank.")
     return utterance if text == utterance.text else utterance.replace(text=text)
+
+
+@dataclass
+class Extras:
+    """A corpus's metadata, shared arrays and notes. A reader may add to them while it reads."""
+
+    metadata: dict[str, Any] = field(default_factory=dict)
+    shared: dict[str, Array] = field(default_factory=dict)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def check(self) -> None:
+        """Puts the values in their stored form, or raises `InputError` if they have none."""
+        try:
+            self.metadata = json.loads(json.dumps(self.metadata))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"metadata must hold plain JSON values: {error}.") from error
+        self.shared = {name: np.asarray(array) for name, array in self.shared.items()}
+        for name, array in self.shared.items():
+            if not isinstance(name, str) or not record.storable(array.dtype):
+                raise InputError(f"The shared array {name!r} needs a str as its name, and numbers.")

@@ -13,18 +13,18 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.html import styled
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted
-from jaxtts_data.corpus import conditions
-from jaxtts_data.corpus.computed import Computed, computed
-from jaxtts_data.corpus.groups import group_hashes
-from jaxtts_data.corpus.html import corpus_html
+from jaxtts_data.corpus import selection
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.overview import corpus_html
+from jaxtts_data.corpus.provenance import Computed, computed
+from jaxtts_data.corpus.selection import group_hashes
 from jaxtts_data.corpus.view import Part, View
-from jaxtts_data.display.markup import styled
-from jaxtts_data.files.local import StrPath
-from jaxtts_data.files.locating import locate
-from jaxtts_data.plan.hashing import derive, mix
-from jaxtts_data.store.folder import Folder
+from jaxtts_data.plan.randomness import derive, mix
+from jaxtts_data.storage.disk import StrPath
+from jaxtts_data.storage.urls import locate
 
 Names = str | Iterable[str]
 
@@ -92,7 +92,7 @@ class Corpus:
             record_id: `batch["record_id"]` or a part of it, as a NumPy, JAX or torch array or a
                 list. The batches must have been made from this very corpus or view.
         """
-        positions = conditions.checked_positions(self.view, record_id, "record_id").ravel()
+        positions = selection.checked_positions(self.view, record_id, "record_id").ravel()
         return [None if position < 0 else self[position] for position in positions.tolist()]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -187,17 +187,17 @@ class Corpus:
         """
         keep = np.ones(len(self), bool)
         if mask is not None and not isinstance(mask, pc.Expression):
-            keep &= conditions.flagged(self.view, mask)
+            keep &= selection.flagged(self.view, mask)
         if positions is not None:
-            keep &= conditions.at_positions(self.view, positions)
+            keep &= selection.at_positions(self.view, positions)
         labels = {"split": split, "speaker": speaker, "language": language, "id": ids}
         for column, values in (*labels.items(), *columns.items()):
             if values is not None:
-                keep &= conditions.matching(self.view, column, values, keep)
+                keep &= selection.matching(self.view, column, values, keep)
             elif column not in self.columns:
                 self.column(column)  # Its error names the column, and those that there are.
         if isinstance(mask, pc.Expression):
-            keep &= conditions.meeting(self.view, mask, keep)
+            keep &= selection.meeting(self.view, mask, keep)
         for name, seconds in (("min_seconds", min_seconds), ("max_seconds", max_seconds)):
             if seconds is not None and not isinstance(seconds, Real):
                 raise OptionError(f"{name} must be a number, not {seconds!r}.")

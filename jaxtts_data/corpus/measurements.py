@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
-from jaxtts_data.base.audio import Array
+from jaxtts_data.base.audio import Array, memory_file
 from jaxtts_data.base.digest import digest
-from jaxtts_data.base.soundfiles import memory_file
 from jaxtts_data.base.wording import log
+from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.view import View
-from jaxtts_data.files.cache import cache_folder
-from jaxtts_data.files.overlap import overlapped
-from jaxtts_data.store.folder import Folder
+from jaxtts_data.storage.cache import cache_folder
+from jaxtts_data.storage.location import overlapped
 
 _VERSION = 1
 _MOST_KEPT = 200_000

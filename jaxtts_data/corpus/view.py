@@ -16,11 +16,10 @@ from jaxtts_data.base.audio import Array, resampled_length
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.files.mapped import Values
-from jaxtts_data.files.saved import quick_hash, saved
-from jaxtts_data.store import columns
-from jaxtts_data.store.folder import Folder, merge
-from jaxtts_data.store.stored_array import StoredArray
+from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.folder import Folder, merge
+from jaxtts_data.corpus.shard import StoredArray
+from jaxtts_data.storage.cache import Values, quick_hash, saved
 
 # Columns that are worked out from the stored ones.
 _IDS = ("speaker_id", "language_id")
@@ -319,3 +318,9 @@ class View:
         if part.folder is self.parts[0].folder:
             return ids
         return np.asarray(pc.index_in(own.values, self.names(label)).to_numpy()[ids])
+
+
+def read_part(array: StoredArray | Array, start: int, stop: int) -> Array:
+    """`array[..., start:stop]`, where `stop` may lie beyond the end."""
+    stop = min(stop, array.shape[-1])
+    return array.read(start, stop) if isinstance(array, StoredArray) else array[..., start:stop]

@@ -1,9 +1,9 @@
 from .alignment import Alignment as Alignment
 from .caption import Caption as Caption
 from .codes import Codes as Codes
-from .own import Extraction as Extraction
-from .own import Extractor as Extractor
-from .own import Failure as Failure
+from .contract import Extraction as Extraction
+from .contract import Extractor as Extractor
+from .contract import Failure as Failure
 from .phones import Phones as Phones
 from .pitch import Pitch as Pitch
 from .quality import Quality as Quality

@@ -7,16 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxtts_data.base.amphion import PHONES
+from jaxtts_data.amphion import PHONES
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.computing.extraction import Extraction, Failure, Record
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import sphinx, vocabulary
-from jaxtts_data.extractors.frames import count_frames
-from jaxtts_data.extractors.lexicon import Lexicon, dictionary_package, read_dictionary
+from jaxtts_data.extractors import phone_ids, sphinx
+from jaxtts_data.extractors.contract import Extraction, Failure, Record
+from jaxtts_data.extractors.english import Lexicon, dictionary_package, read_dictionary
 from jaxtts_data.extractors.textgrids import TextGrids
-from jaxtts_data.extractors.timing import Timing, in_frames
+from jaxtts_data.extractors.times import Timing, count_frames, in_frames
 
 Align = Callable[[Record], Timing | Failure]
 
@@ -56,9 +55,9 @@ class Alignment:
 
     def extraction(self, corpus: Corpus) -> Extraction:
         aligner = _from_textgrids(self.textgrids, corpus) if self.textgrids else _built_in(corpus)
-        model, ids = aligner.model, vocabulary.numbered(aligner.phones)
+        model, ids = aligner.model, phone_ids.numbered(aligner.phones)
         if self.vocab_file:
-            ids = vocabulary.read(self.vocab_file)
+            ids = phone_ids.read(self.vocab_file)
             model += f", vocabulary {digest(ids)[:16]}"
         return Extraction(
             reads=[*aligner.reads, self.frames_of] if self.frames_of else aligner.reads,
@@ -67,7 +66,7 @@ class Alignment:
             load=aligner.load,
             extract=lambda align, records: [self._aligned(one, align, ids) for one in records],
             model=model,
-            metadata={vocabulary.METADATA_KEY: ids},
+            metadata={phone_ids.METADATA_KEY: ids},
         )
 
     def _aligned(self, record: Record, align: Align, ids: Mapping[str, int]) -> Record | Failure:
@@ -77,7 +76,7 @@ class Alignment:
         if isinstance(timing := align(record), Failure):
             return timing
         phones, durations = in_frames(timing.phones, self.frame_rate, frames)
-        if isinstance(phone_id := vocabulary.encode(phones, ids), Failure):
+        if isinstance(phone_id := phone_ids.encode(phones, ids), Failure):
             return phone_id
         words = [list(word) for word in timing.words]
         return {"phone_id": phone_id, "durations": durations, "words": words}
@@ -86,7 +85,7 @@ class Alignment:
 def _built_in(corpus: Corpus) -> _Aligner:
     sphinx.pocketsphinx()
     dictionary = dictionary_package("alignment").version
-    vocabulary.languages(corpus)
+    phone_ids.languages(corpus)
     return _Aligner(
         model=f"pocketsphinx {importlib.metadata.version('pocketsphinx')}, cmudict {dictionary}",
         reads=["audio", "text", "language"],
@@ -99,7 +98,7 @@ def _from_textgrids(folder: str | Path, corpus: Corpus) -> _Aligner:
     path, speakers = Path(folder).expanduser().absolute(), corpus.speakers
     survey = TextGrids(path, speakers).survey()
     # Phones beyond Amphion's keep the ids that an earlier alignment of this corpus gave them.
-    stored = corpus.metadata.get(vocabulary.METADATA_KEY, {})
+    stored = corpus.metadata.get(phone_ids.METADATA_KEY, {})
     earlier = sorted(stored, key=stored.get)
     known = earlier if tuple(earlier[: len(PHONES)]) == PHONES else PHONES
     return _Aligner(

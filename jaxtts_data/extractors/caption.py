@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
-from jaxtts_data.computing.extraction import Extraction, Failure, Record
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors import pretrained
+from jaxtts_data.extractors.contract import Extraction, Failure, Record
 
 _CLASSES = {"t5": "T5EncoderModel", "mt5": "MT5EncoderModel", "umt5": "UMT5EncoderModel"}
 # With flan-t5-large and 50 tokens a caption, these take 200 MB in each worker.

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.computing.extraction import Extraction, Failure, Record
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors import pretrained
+from jaxtts_data.extractors.contract import Extraction, Failure, Record
 
 _CLASSES = {"encodec": "EncodecModel", "dac": "DacModel", "mimi": "MimiModel"}
 

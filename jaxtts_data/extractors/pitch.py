@@ -10,9 +10,9 @@ import numpy as np
 from jaxtts_data.base.audio import Array, resample
 from jaxtts_data.base.errors import OptionError, import_extra
 from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.computing.extraction import Extraction, Failure, Record
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors.frames import count_frames
+from jaxtts_data.extractors.contract import Extraction, Failure, Record
+from jaxtts_data.extractors.times import count_frames
 
 _MODEL_RATE = 16000
 _LOWEST_HZ, _HIGHEST_HZ = 47, 2093

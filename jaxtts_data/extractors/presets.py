@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log
-from jaxtts_data.computing.extraction import Extractor
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors.alignment import Alignment
 from jaxtts_data.extractors.caption import Caption
 from jaxtts_data.extractors.codes import Codes, find_codec
+from jaxtts_data.extractors.contract import Extractor
 from jaxtts_data.extractors.phones import Phones
 from jaxtts_data.extractors.pitch import Pitch
 from jaxtts_data.extractors.tags import Tags

@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxtts_data.base.digest import digest, file_hasher
 from jaxtts_data.base.errors import InputError, OptionError, import_extra
-from jaxtts_data.base.telemetry import silence_the_hub
+from jaxtts_data.base.imports import silence_the_hub
 from jaxtts_data.base.wording import some_of
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtts_data.base.audio import Array, resample
 from jaxtts_data.base.errors import OptionError, import_extra
 from jaxtts_data.base.options import check_types
-from jaxtts_data.computing.extraction import Extraction, Failure, Record
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import pretrained, whisper
+from jaxtts_data.extractors import pretrained, transcript
+from jaxtts_data.extractors.contract import Extraction, Failure, Record
 
 _FIELDS = (
     "loudness_lufs",
@@ -47,11 +47,11 @@ class Quality:
     """
 
     asr: bool = False
-    model: str = whisper.DEFAULT_MODEL
+    model: str = transcript.DEFAULT_MODEL
 
     def __post_init__(self) -> None:
         check_types(self)
-        if self.model != whisper.DEFAULT_MODEL and not self.asr:
+        if self.model != transcript.DEFAULT_MODEL and not self.asr:
             raise OptionError("model is used only to check the text. Pass --asr too, or asr=True.")
         pretrained.check_model_option(self)
 
@@ -60,18 +60,18 @@ class Quality:
             import_extra(library, extra="quality", purpose="Measuring quality")
         if not self.asr:
             return Extraction(reads=["audio", "text"], fields=_FIELDS, extract=_extract)
-        model = whisper.find(self.model, extra="transcript")
+        model = transcript.find(self.model, extra="transcript")
         return Extraction(
             reads=["audio", "text", "language"],
             fields=[*_FIELDS, "character_error_rate"],
-            load=lambda device: whisper.Whisper(model, device),
+            load=lambda device: transcript.Whisper(model, device),
             extract=_extract,
             model=model.identity,
             batch_records=4,
         )
 
 
-def _extract(listener: whisper.Whisper | None, records: list[Record]) -> list[Record]:
+def _extract(listener: transcript.Whisper | None, records: list[Record]) -> list[Record]:
     results = []
     for record in records:
         audio, rate, text = record["audio"], record["sample_rate"], record.get("text")
@@ -127,7 +127,7 @@ def _power(decibels: float) -> float:
     return math.pow(10, decibels / 10)
 
 
-def _character_error_rate(listener: whisper.Whisper, record: Record) -> float | None:
+def _character_error_rate(listener: transcript.Whisper, record: Record) -> float | None:
     """None if there is no text to check, or Whisper does not know the language."""
     from rapidfuzz.distance import Levenshtein
 
@@ -135,7 +135,7 @@ def _character_error_rate(listener: whisper.Whisper, record: Record) -> float | 
     written = _letters_and_digits(listener.spelled_alike(record.get("text") or "", language))
     if not written:
         return None
-    audio = resample(record["audio"], record["sample_rate"], whisper.SAMPLE_RATE)
+    audio = resample(record["audio"], record["sample_rate"], transcript.SAMPLE_RATE)
     heard = listener.transcribe(audio, language)
     if isinstance(heard, Failure):
         return 1.0 if heard.reason == "no_speech" else None

@@ -5,13 +5,11 @@ from typing import Any
 
 from jaxtts_data.base.audio import resample, to_pcm16
 from jaxtts_data.base.errors import import_extra
-from jaxtts_data.computing.extraction import Failure, Record
-from jaxtts_data.extractors.english_words import MARKS, spoken
-from jaxtts_data.extractors.frames import seconds
-from jaxtts_data.extractors.lexicon import Lexicon
-from jaxtts_data.extractors.timing import Interval, Timing
-from jaxtts_data.extractors.vocabulary import NO_LANGUAGE, is_english
-from jaxtts_data.text.protocol import UnsupportedTextError
+from jaxtts_data.extractors.contract import Failure, Record
+from jaxtts_data.extractors.english import MARKS, Lexicon, spoken
+from jaxtts_data.extractors.phone_ids import NO_LANGUAGE, is_english
+from jaxtts_data.extractors.times import Interval, Timing, seconds
+from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 _MODEL_RATE = 16000
 _FRAME_RATE = 100

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.computing.extraction import Extraction
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors import pretrained
+from jaxtts_data.extractors.contract import Extraction
 
 _NO_EVENT = "none"
 

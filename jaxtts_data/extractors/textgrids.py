@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, import_extra
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.computing.extraction import Failure, Record
-from jaxtts_data.extractors.frames import seconds
-from jaxtts_data.extractors.timing import PAUSE, SILENCE, Interval, Timing
+from jaxtts_data.extractors.contract import Failure, Record
+from jaxtts_data.extractors.times import PAUSE, SILENCE, Interval, Timing, seconds
 
 # A lossy decoder can pad a clip by about this much.
 _MOST_SECONDS_APART = 0.1

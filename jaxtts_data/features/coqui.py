@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.features import coqui_files
-from jaxtts_data.features.coqui_options import CoquiOptions
+from jaxtts_data.features import coqui_config
+from jaxtts_data.features.coqui_config import CoquiOptions
 from jaxtts_data.features.mel import Mel
 
 # Coqui lets these differ between a config and its statistics.
@@ -52,12 +52,12 @@ class CoquiAudio(CoquiOptions):
             **overrides: Options to use in place of the config's, such as `stats_path`.
         """
         path = None if isinstance(config, Mapping) else Path(config)
-        content = config if isinstance(config, Mapping) else coqui_files.read_config(Path(config))
+        content = config if isinstance(config, Mapping) else coqui_config.read_config(Path(config))
         names = {field.name for field in dataclasses.fields(cls)}
         if unknown := sorted(overrides.keys() - names - {"stats_path"}):
             raise OptionError(f"CoquiAudio has no option {unknown[0]}. Check its spelling.")
         try:
-            options = coqui_files.audio_options(content, names) | overrides
+            options = coqui_config.audio_options(content, names) | overrides
             stats_path = options.pop("stats_path", None)
             audio = cls(**options)
         except OptionError as error:
@@ -65,7 +65,7 @@ class CoquiAudio(CoquiOptions):
         if not (stats_path and audio.signal_norm):
             return audio
         beside = None if "stats_path" in overrides else path
-        return audio._with_statistics(coqui_files.find_statistics(stats_path, beside), names)
+        return audio._with_statistics(coqui_config.find_statistics(stats_path, beside), names)
 
     @functools.cached_property
     def mel(self) -> Mel:
@@ -73,9 +73,9 @@ class CoquiAudio(CoquiOptions):
         return Mel(**self.mel_options())
 
     def _with_statistics(self, path: Path, names: set[str]) -> Self:
-        mean, std, config = coqui_files.read_statistics(path)
+        mean, std, config = coqui_config.read_statistics(path)
         try:
-            used = coqui_files.audio_options(config, names) if config else {}
+            used = coqui_config.audio_options(config, names) if config else {}
             for name in sorted(used.keys() & (names - _FREE_OF_STATISTICS)):
                 if used[name] != getattr(self, name):
                     raise OptionError(

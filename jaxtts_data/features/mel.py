@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import one_of, positive
-from jaxtts_data.features import checks, spectrogram
-from jaxtts_data.features.coqui_options import CoquiOptions
+from jaxtts_data.base.options import count, flag, number, one_of, per_band, positive
+from jaxtts_data.features import spectrogram
+from jaxtts_data.features.coqui_config import CoquiOptions
 
 if TYPE_CHECKING:
     import jax
@@ -113,7 +113,7 @@ class Mel:
             norms: The 80 divisors in the checkpoint's `mel_stats.pth`.
         """
         sizes = _XTTS_SIZES[one_of("use", use, list(_XTTS_SIZES))]
-        divisors = None if norms is None else checks.per_band("norms", norms, 80)
+        divisors = None if norms is None else per_band("norms", norms, 80)
         if divisors and 0 in divisors:
             raise OptionError("norms holds a 0, and the bands are divided by it. Check the file.")
         return Mel(
@@ -180,21 +180,21 @@ class Mel:
 
 def _plain_options(mel: Mel) -> dict[str, Any]:
     sizes = ("sample_rate", "fft_size", "win_length", "hop_length", "num_mels")
-    options: dict[str, Any] = {name: checks.count(name, getattr(mel, name)) for name in sizes}
-    options |= {name: checks.number(name, getattr(mel, name)) for name in ("fmin", "preemphasis")}
+    options: dict[str, Any] = {name: count(name, getattr(mel, name)) for name in sizes}
+    options |= {name: number(name, getattr(mel, name)) for name in ("fmin", "preemphasis")}
     options["scale"] = one_of("scale", mel.scale, ("slaney", "htk"))
     options["power"] = one_of("power", mel.power, (1, 2))
     for name in ("center", "normalize_filters"):
-        options[name] = checks.flag(name, getattr(mel, name))
+        options[name] = flag(name, getattr(mel, name))
     options["pad_mode"] = one_of("pad_mode", mel.pad_mode, ("reflect", "constant"))
     for name in ("fmax", "log_floor"):
         if (value := getattr(mel, name)) is not None:
             options[name] = positive(name, value)
     for name in ("gain", "offset"):
         if np.ndim(value := getattr(mel, name)):
-            options[name] = checks.per_band(name, value, options["num_mels"])
+            options[name] = per_band(name, value, options["num_mels"])
         else:
-            options[name] = checks.number(name, value)
+            options[name] = number(name, value)
     if mel.clip is not None:
         if np.shape(mel.clip) != (2,) or not mel.clip[0] < mel.clip[1]:
             raise OptionError(f"clip must be None or (least, greatest), not {mel.clip!r}.")

@@ -9,15 +9,80 @@ Without weights, draw number n is the nth longest record. With weights, the reco
 on a line, each as long as its mass, and the draws are evenly spaced points on that line.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.plan.bin_packing import fit
 from jaxtts_data.plan.buckets import Lengths
-from jaxtts_data.plan.hashing import at
+from jaxtts_data.plan.randomness import GOLDEN, at, derive
+from jaxtts_data.plan.schedule import Schedule
+
+# Fitting lengths into rows of one width, with little room left over. Each row starts with the
+# longest length that is left. While there is much room, it takes lengths from all over the
+# distribution, and then it searches for the pair that best fills the last gap. What is left
+# therefore stays varied to the end, and all rows hold about equally many. Best fit in decreasing
+# order pads as little, but its last rows hold five times as many, all of them short. The work grows
+# with the number of distinct lengths, and not with the number of records: a row that has been found
+# is repeated until one of its lengths runs out.
+
+
+def fit(lengths: Array, width: int, most: int) -> Array:
+    """Gives each length the number of its row. A row gets `most` of them at most.
+
+    Args:
+        lengths: From 1 to `width`, and a few thousand at most. Equal ones are taken in order.
+    """
+    left = np.bincount(lengths)
+    fractions = (turn * (GOLDEN >> 32) % 2**32 for turn in itertools.count(1))
+    taken, rows, rows_so_far = [], [], 0
+    while left.any():
+        row = _take_row(left, width, most, fractions)
+        distinct, counts = np.unique(row, return_counts=True)
+        copies = 1 + int((left[distinct] // counts).min())
+        left[distinct] -= (copies - 1) * counts
+        taken.append(np.tile(np.array(row, lengths.dtype), copies))
+        rows.append(np.arange(rows_so_far, rows_so_far + copies).repeat(len(row)))
+        rows_so_far += copies
+    row_of = np.empty(len(lengths), np.int64)
+    by_length = np.argsort(np.concatenate(taken), kind="stable")
+    row_of[np.argsort(lengths, kind="stable")] = np.concatenate(rows)[by_length]
+    return row_of
+
+
+def _take_row(left: Array, gap: int, most: int, fractions: Iterator[int]) -> list[int]:
+    """One row's lengths. They are subtracted from `left`, which counts each length."""
+    row: list[int] = []
+    while len(row) < most and len(fitting := np.flatnonzero(left[: gap + 1])):
+        running = np.cumsum(left[fitting])
+        total, places = int(running[-1]), most - len(row)
+        median = int(fitting[np.searchsorted(running, total // 2)])
+        if not row or places == 1:
+            chosen = [int(fitting[-1])]
+        elif places > 2 and 2 * gap > 5 * median:
+            chosen = [int(fitting[np.searchsorted(running, total * next(fractions) >> 32)])]
+        else:
+            chosen = _best_pair(left, fitting, gap)
+        for length in chosen:
+            left[length] -= 1
+        row += chosen
+        gap -= sum(chosen)
+    return row
+
+
+def _best_pair(left: Array, fitting: Array, gap: int) -> list[int]:
+    """The one or two lengths that come nearest to the gap. Of equals, the most plentiful."""
+    partner = np.searchsorted(fitting, gap - fitting, "right") - 1
+    partner -= (partner == np.arange(len(fitting))) & (left[fitting] < 2)
+    second = np.where(partner >= 0, fitting[partner], 0)
+    plenty = np.minimum(left[fitting], left[np.where(second, second, fitting)])
+    sums = fitting + second
+    best = int(np.argmax(np.where(sums == sums.max(), plenty, 0)))
+    return [int(length) for length in (fitting[best], second[best]) if length]
+
 
 SEGMENTS = "segments"
 """Among a bucket's widths, the most examples that a packed row holds."""
@@ -166,3 +231,116 @@ def _within_caps(template_of: Array, widths: Lengths, caps: Mapping[str, int]) -
         refitted = _fit_shuffled(widths[main][moved], caps[main], kept)
         template_of[moved] = template_of.max() + 1 + refitted
     return template_of
+
+
+_MOST_CACHED = 64
+_MOST_TRIED = 64
+
+
+class PackedRows(NamedTuple):
+    """Some rows' examples, row after row.
+
+    Attributes:
+        counts: How many examples each row holds. A row of filler holds none.
+        records: Each example's record.
+        numbers: Each example's number in the whole stream.
+    """
+
+    counts: Array
+    records: list[int]
+    numbers: list[int]
+
+
+class PackedOrder:
+    """Maps a batch to its records, at the same cost for any batch.
+
+    Args:
+        schedule: It has one deck, whose members are the rows of a pass and not records.
+    """
+
+    def __init__(self, templates: Templates, schedule: Schedule) -> None:
+        self._templates, self._schedule = templates, schedule
+        self._rows_a_pass, self._rows_a_batch = templates.rows, schedule.decks[0].rows
+        self._key = derive(schedule.seed, "packing")
+        self._cached_swaps: dict[int, dict[int, int]] = {}
+
+    def rows(self, batch: int, rows: Sequence[int]) -> PackedRows:
+        epochs, draws_a_pass = self._schedule.epochs, len(self._templates.members)
+        counts: list[Array] = [np.zeros(0, np.int64)]
+        records, numbers = [], []
+        in_stream = (batch * self._rows_a_batch + row for row in rows)
+        for pass_, some in itertools.groupby(in_stream, lambda row: row // self._rows_a_pass):
+            if epochs is not None and pass_ >= epochs:
+                counts.append(np.zeros(len(list(some)), np.int64))
+                continue
+            sizes, draws = self._draws(list(some))
+            counts.append(sizes)
+            numbers += [pass_ * draws_a_pass + draw for draw in draws.tolist()]
+            if swaps := self._swaps(pass_):
+                draws = np.array([swaps.get(draw, draw) for draw in draws.tolist()])
+            records += self._records(pass_, draws).tolist()
+        return PackedRows(np.concatenate(counts), records, numbers)
+
+    def _draws(self, rows: Sequence[int]) -> tuple[Array, Array]:
+        """How many draws each of these rows of the stream makes, and the draws."""
+        made = self._templates
+        template, use = np.divmod(np.array(self._schedule.dealt(0, rows), np.int64), made.uses)
+        sizes = made.starts[template + 1] - made.starts[template]
+        row = np.arange(len(sizes)).repeat(sizes)
+        place = np.arange(len(row)) - (np.cumsum(sizes) - sizes)[row]
+        draws = made.strata[made.starts[template][row] + place] * np.int64(made.uses) + use[row]
+        real = draws < len(made.members)
+        return np.bincount(row[real], minlength=len(sizes)), draws[real]
+
+    def _records(self, pass_: int, draws: Array) -> Array:
+        """In each pass every stratum is rotated by a hashed amount, and then every pool is."""
+        made, key = self._templates, at(self._key, pass_ + 1)
+
+        def rotated(draws: Array, start: Array, stop: Array, salt: int) -> Array:
+            by = (at(key, (2 * start + salt).astype(np.uint64)) >> 2).astype(np.int64)
+            return np.asarray(start + (draws - start + by) % (stop - start))
+
+        start = draws - draws % made.uses
+        draws = rotated(draws, start, np.minimum(start + made.uses, len(made.members)), 0)
+        draws = rotated(draws, *self._pool(draws), 1)
+        if made.mass_ends is None:
+            return np.asarray(made.members[draws])
+        # The points shift from pass to pass, so evenly that every record gets its exact share.
+        step = spacing(made.mass_ends)
+        shift = (at(self._key, 0) + pass_ * GOLDEN) % 2**64 * step >> 64
+        places = np.searchsorted(made.mass_ends, draws * step + shift, "right")
+        return np.asarray(made.members[places])
+
+    def _pool(self, draws: Array) -> tuple[Array, Array]:
+        pools = self._templates.pools
+        after = np.searchsorted(pools, draws, "right")
+        return pools[after - 1], pools[after]
+
+    def _swaps(self, pass_: int) -> dict[int, int]:
+        if (swaps := self._cached_swaps.get(pass_)) is None:
+            if len(self._cached_swaps) >= _MOST_CACHED:
+                self._cached_swaps.clear()
+            swaps = self._cached_swaps[pass_] = self._find_swaps(pass_)
+        return swaps
+
+    def _find_swaps(self, pass_: int) -> dict[int, int]:
+        """Draws that change places, so that a batch across two passes holds no record twice.
+
+        The draws in the last batch of a pass never do, so no pass depends on the one before.
+        """
+        size, batch = self._rows_a_pass, self._rows_a_batch
+        start, stop = pass_ * size, (pass_ + 1) * size
+        if not start % batch or size < 2 * batch:
+            return {}
+        just_drawn = self._records(pass_ - 1, self._draws(range(start - start % batch, start))[1])
+        opening = self._draws(range(start, start + -start % batch))[1]
+        fixed = {*opening.tolist(), *self._draws(range(stop - stop % batch, stop))[1].tolist()}
+        clashing = opening[np.isin(self._records(pass_, opening), just_drawn)]
+        swaps: dict[int, int] = {}
+        for draw, first, end in zip(clashing.tolist(), *self._pool(clashing), strict=True):
+            near = first + (draw - first + np.arange(min(_MOST_TRIED, end - first))) % (end - first)
+            free = near[np.isin(self._records(pass_, near), just_drawn, invert=True)].tolist()
+            if (other := next((n for n in free if n not in fixed), None)) is not None:
+                swaps |= {draw: other, other: draw}
+                fixed.add(other)
+        return swaps

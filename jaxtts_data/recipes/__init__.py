@@ -1,7 +1,7 @@
 """The recipes, and the pieces to write your own with."""
 
 from jaxtts_data.recipes.capspeech import CapSpeech
-from jaxtts_data.recipes.codec_lm import CodecLM
+from jaxtts_data.recipes.codec_lm.recipe import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.dynamic import batch_by_size
 from jaxtts_data.recipes.extended import Extended
@@ -11,11 +11,7 @@ from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.vocoder import Vocoder
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
-from jaxtts_data.spec.all_rows import AllRows, Rows
-from jaxtts_data.spec.contract import Axis, Recipe, Row, Rule, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.spec.spans import Spans
-from jaxtts_data.spec.torch_form import TorchForm
+from jaxtts_data.spec import AllRows, Axis, Field, Recipe, Row, Rows, Rule, Spans, Spec, TorchForm
 
 __all__ = [
     "F5",

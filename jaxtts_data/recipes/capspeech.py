@@ -13,11 +13,8 @@ from jaxtts_data.base.options import check_types
 from jaxtts_data.base.wording import log
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Rule, Spec
-from jaxtts_data.spec.field import Field, Widths
-from jaxtts_data.spec.torch_form import TorchForm
-from jaxtts_data.transforms.audio import NormalizePeak
+from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Rule, Spec, TorchForm, Widths
+from jaxtts_data.transforms import NormalizePeak
 
 _ARRAYS = ("audio", "phone_id", "t5")
 _HOP = 256

@@ -9,21 +9,33 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import DamageError, OptionError
-from jaxtts_data.base.flags import RowFlag
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import Similar
-from jaxtts_data.spec import rules
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Rule, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.spec.spans import Spans
-from jaxtts_data.spec.torch_form import TorchForm, strings_at
-from jaxtts_data.text.cache import Tokens, check_tokenizer
-from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.audio import clipped
-from jaxtts_data.transforms.segment import Crop
+from jaxtts_data.spec import (
+    AllRows,
+    Axis,
+    Columns,
+    Field,
+    RowFlag,
+    Rows,
+    Rule,
+    Spans,
+    Spec,
+    TorchForm,
+    apply,
+    eligible,
+    lacking,
+    nothing_fits,
+    strings_at,
+    text_rules,
+    too_long,
+    too_many_tokens,
+)
+from jaxtts_data.text.tokenizer import AnyTokenizer
+from jaxtts_data.text.tokens import Tokens, check_tokenizer
+from jaxtts_data.transforms import Crop, clipped
 
 _MOST_ATTEMPTS = 16
 
@@ -96,14 +108,14 @@ class Conjoined:
         exclude = [
             *_text_rules(tokens),
             Rule("too_short", samples < least, f"shorter than min_paired_audio_length={least}"),
-            rules.too_long(samples, "max_paired_audio_length", most, self.sample_rate),
-            rules.too_many_tokens(tokens, "max_paired_text_length", self.max_paired_text_length),
+            too_long(samples, "max_paired_audio_length", most, self.sample_rate),
+            too_many_tokens(tokens, "max_paired_text_length", self.max_paired_text_length),
         ]
         if self.only_paired:
-            usable_speech = usable_text = rules.eligible(corpus, ["audio"], exclude)
+            usable_speech = usable_text = eligible(corpus, ["audio"], exclude)
             count = []
         else:
-            usable_speech, no_speech = _usable("speech", speech, [rules.lacking(speech, "audio")])
+            usable_speech, no_speech = _usable("speech", speech, [lacking(speech, "audio")])
             usable_text, no_text = _usable("text", text, _text_rules(lines))
             count = no_speech + no_text
         truncated = usable_text & (lines.lengths > self.max_solo_text_length)
@@ -246,14 +258,14 @@ def _readable(speech: Corpus, clips: Array, drawn: Array, rows: Rows) -> tuple[A
 
 
 def _text_rules(tokens: Tokens) -> list[Rule]:
-    return rules.text_rules(tokens, unknown=tokens.lowest <= 1)
+    return text_rules(tokens, unknown=tokens.lowest <= 1)
 
 
 def _usable(name: str, corpus: Corpus, exclude: list[Rule]) -> tuple[Array, list[Rule]]:
     """An unpaired corpus's eligible records, and the rules under which the others are counted."""
-    usable, applied = rules.apply(exclude, len(corpus))
+    usable, applied = apply(exclude, len(corpus))
     if not usable.any():
-        raise OptionError(rules.nothing_fits(f"Conjoined's {name}", applied))
+        raise OptionError(nothing_fits(f"Conjoined's {name}", applied))
     return usable, [
         dataclasses.replace(
             rule, reason=f"{name}_{rule.reason}", why=f"{rule.why}, left out", corpus=corpus

@@ -6,18 +6,25 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.flags import RowFlag
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.plan.hashing import Random
-from jaxtts_data.spec import rules
-from jaxtts_data.spec.contract import Axis, Example, Row, Rule, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.text.adapter import check_tokenizer
-from jaxtts_data.text.cache import Tokens
+from jaxtts_data.plan.randomness import Random
+from jaxtts_data.spec import (
+    Axis,
+    Example,
+    Field,
+    Row,
+    RowFlag,
+    Rule,
+    Spec,
+    check_seconds,
+    outside_seconds,
+    text_rules,
+)
 from jaxtts_data.text.f5 import PADDING_ID
-from jaxtts_data.text.protocol import AnyTokenizer
+from jaxtts_data.text.tokenizer import AnyTokenizer, check_tokenizer
+from jaxtts_data.text.tokens import Tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +71,7 @@ class F5:
             )
         object.__setattr__(self, "frac_lengths_mask", tuple(ends))
         check_types(self)
-        rules.check_seconds(self.min_seconds, self.max_seconds)
+        check_seconds(self.min_seconds, self.max_seconds)
 
     def spec(self, corpus: Corpus) -> Spec:
         mel, tokens = self.mel, Tokens(corpus, self.tokenizer)
@@ -96,10 +103,8 @@ class F5:
                 "span_mask": Field(("frames",), "bool", filler=False),
             },
             exclude=[
-                *rules.text_rules(tokens),
-                *rules.outside_seconds(
-                    samples / mel.sample_rate, self.min_seconds, self.max_seconds
-                ),
+                *text_rules(tokens),
+                *outside_seconds(samples / mel.sample_rate, self.min_seconds, self.max_seconds),
                 Rule(
                     "too_many_tokens",
                     tokens.lengths > frames,

@@ -11,21 +11,25 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.corpus.computed import frame_rate
+from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.provenance import frame_rate
 from jaxtts_data.recipes import arrays, compact
 from jaxtts_data.recipes.partners import SameSpeaker
-from jaxtts_data.spec import rules
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Example, Rule, Spec
-from jaxtts_data.spec.field import Field, Widths
-from jaxtts_data.transforms.canvas import length_mask
-from jaxtts_data.transforms.reference import (
-    AlignFrames,
-    InterpolatePitch,
-    ShortenPhones,
-    SplitReference,
+from jaxtts_data.spec import (
+    AllRows,
+    Axis,
+    Columns,
+    Example,
+    Field,
+    Rows,
+    Rule,
+    Spec,
+    Widths,
+    eligible,
+    own_prompt,
 )
+from jaxtts_data.transforms import AlignFrames, InterpolatePitch, ShortenPhones, SplitReference
 
 _ARRAYS = ("code", "pitch", "durations", "phone_id")
 _PITCH_PAD = 50.0
@@ -87,8 +91,8 @@ class NaturalSpeech2:
         partner, count = None, []
         whole_target = np.zeros(len(corpus), bool)
         if self.use_cross_reference:
-            partner = SameSpeaker(corpus, rules.eligible(corpus, _ARRAYS, exclude))
-            whole_target, count = ~partner.alone, [rules.own_prompt(partner.alone)]
+            partner = SameSpeaker(corpus, eligible(corpus, _ARRAYS, exclude))
+            whole_target, count = ~partner.alone, [own_prompt(partner.alone)]
         if self.zero_pitch != "exclude":
             why = "with zero pitch, " + ("kept" if self.zero_pitch == "keep" else "interpolated")
             count.append(Rule("zero_pitch", _has_zero_pitch(corpus), why))

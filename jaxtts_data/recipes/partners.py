@@ -10,12 +10,10 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
-from jaxtts_data.spec.all_rows import Rows
-from jaxtts_data.spec.contract import Rule
-from jaxtts_data.spec.spans import Spans
-from jaxtts_data.store import columns
-from jaxtts_data.store.record import piece_id
+from jaxtts_data.corpus.record import piece_id
+from jaxtts_data.spec import Rows, Rule, Spans
 
 
 class SameSpeaker:

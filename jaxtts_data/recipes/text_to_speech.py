@@ -11,19 +11,29 @@ import numpy as np
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.files.saved import saved_digest
 from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.recipes.frames import wide_dtype
-from jaxtts_data.spec import rules
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Rule, Spec
-from jaxtts_data.spec.field import Field, Size, holds
-from jaxtts_data.text.adapter import check_tokenizer
-from jaxtts_data.text.cache import Tokens
-from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.canvas import length_mask
+from jaxtts_data.recipes.arrays import wide_dtype
+from jaxtts_data.spec import (
+    AllRows,
+    Axis,
+    Columns,
+    Field,
+    Rows,
+    Rule,
+    Size,
+    Spec,
+    check_seconds,
+    holds,
+    outside_seconds,
+    text_rules,
+    too_many_tokens,
+)
+from jaxtts_data.storage.cache import saved_digest
+from jaxtts_data.text.tokenizer import AnyTokenizer, check_tokenizer
+from jaxtts_data.text.tokens import Tokens
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
 
@@ -80,7 +90,7 @@ class TextToSpeech:
             raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
         if self.frame_rate is not None:
             positive("frame_rate", self.frame_rate)
-        rules.check_seconds(self.min_seconds, self.max_seconds)
+        check_seconds(self.min_seconds, self.max_seconds)
         if self.mel is not None and not isinstance(self.mel, Mel):
             raise OptionError(f"mel must be such as features.Mel.coqui(), not {self.mel!r}.")
         if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
@@ -204,9 +214,9 @@ class TextToSpeech:
         )
 
     def _tokens(self, tokens: Tokens) -> _Parts:
-        exclude = rules.text_rules(tokens)
+        exclude = text_rules(tokens)
         if self.max_tokens is not None:
-            exclude.append(rules.too_many_tokens(tokens, "max_tokens", self.max_tokens))
+            exclude.append(too_many_tokens(tokens, "max_tokens", self.max_tokens))
         axis = Axis(tokens.lengths, self.token_multiple)
         return {"tokens": axis}, {"tokens": self._field("tokens", ("tokens",), "int32")}, exclude
 
@@ -217,4 +227,4 @@ class TextToSpeech:
         if main.per_second is None:
             raise OptionError("Without audio, min_seconds and max_seconds need frame_rate.")
         seconds = main.lengths / main.per_second
-        return rules.outside_seconds(seconds, self.min_seconds, self.max_seconds)
+        return outside_seconds(seconds, self.min_seconds, self.max_seconds)

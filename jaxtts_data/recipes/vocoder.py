@@ -6,22 +6,19 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from jaxtts_data.base import options
 from jaxtts_data.base.audio import Array, resample, resampled_length
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features import checks, levels
+from jaxtts_data.features import levels
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.plan.hashing import Randoms
+from jaxtts_data.plan.randomness import Randoms
 from jaxtts_data.recipes import compact
-from jaxtts_data.recipes.frames import FrameArrays, wide_dtype
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Rule, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.spec.spans import Spans
-from jaxtts_data.spec.torch_form import TorchForm
-from jaxtts_data.transforms.audio import scaled
+from jaxtts_data.recipes.arrays import FrameArrays, wide_dtype
+from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Rule, Spans, Spec, TorchForm
+from jaxtts_data.transforms import scaled
 
 # `start` is an int32. That is enough for 12 hours at 48 kHz.
 _MOST_SAMPLES = 2**31 - 1
@@ -59,14 +56,16 @@ class Vocoder:
     train: bool = True
 
     def __post_init__(self) -> None:
-        if self.loudness_db is not None and checks.number("loudness_db", self.loudness_db) > 0:
+        if self.loudness_db is not None and options.number("loudness_db", self.loudness_db) > 0:
             raise OptionError(f"loudness_db must be 0 or less, such as -24: {self.loudness_db}.")
         check_types(self, may_be_negative=("loudness_db",))
         self._check_mel()
         self._check_arrays()
         if (ends := self.gain_db) is not None:
             is_pair = isinstance(ends, tuple | list) and len(ends) == 2
-            if not is_pair or checks.number("gain_db", ends[0]) > checks.number("gain_db", ends[1]):
+            if not is_pair or options.number("gain_db", ends[0]) > options.number(
+                "gain_db", ends[1]
+            ):
                 raise OptionError(f"gain_db must be (least, most), such as (-6, 0), not {ends!r}.")
             object.__setattr__(self, "gain_db", tuple(ends))
 

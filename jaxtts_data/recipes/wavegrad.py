@@ -11,27 +11,25 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
+from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.measurements import Measurements
+from jaxtts_data.corpus.shard import StoredArray
 from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import compact
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Example, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.spec.spans import Spans
-from jaxtts_data.spec.torch_form import TorchForm
-from jaxtts_data.store.stored_array import StoredArray
-from jaxtts_data.transforms.audio import (
+from jaxtts_data.spec import AllRows, Axis, Columns, Example, Field, Rows, Spans, Spec, TorchForm
+from jaxtts_data.transforms import (
     AddNoise,
     NormalizePeak,
     NormalizeRMS,
+    PadToHop,
     Resample,
+    Segment,
     TrimSilence,
+    past_hop,
     scaled,
 )
-from jaxtts_data.transforms.canvas import length_mask
-from jaxtts_data.transforms.segment import PadToHop, Segment, past_hop
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,19 +12,28 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of
+from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
-from jaxtts_data.spec import rules
-from jaxtts_data.spec.all_rows import AllRows, Columns, Rows
-from jaxtts_data.spec.contract import Axis, Rule, Spec
-from jaxtts_data.spec.field import Field
-from jaxtts_data.spec.torch_form import TorchForm
-from jaxtts_data.text.cache import Tokens, check_tokenizer
-from jaxtts_data.text.protocol import AnyTokenizer
-from jaxtts_data.transforms.audio import clipped
-from jaxtts_data.transforms.canvas import length_mask
-from jaxtts_data.transforms.prompt import SlicePrompt
+from jaxtts_data.spec import (
+    AllRows,
+    Axis,
+    Columns,
+    Field,
+    Rows,
+    Rule,
+    Spec,
+    TorchForm,
+    eligible,
+    own_prompt,
+    text_rules,
+    too_long,
+    too_many_tokens,
+)
+from jaxtts_data.text.tokenizer import AnyTokenizer
+from jaxtts_data.text.tokens import Tokens, check_tokenizer
+from jaxtts_data.transforms import SlicePrompt, clipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,10 +81,10 @@ class XTTS:
         tokens = Tokens(corpus, self.tokenizer)
         samples = corpus.lengths(sample_rate=self.sample_rate)
         exclude = [
-            *rules.text_rules(tokens, unknown=tokens.lowest <= 1),
+            *text_rules(tokens, unknown=tokens.lowest <= 1),
             Rule("too_short", 2 * samples < self.sample_rate, "shorter than 0.5 s"),
-            rules.too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
-            rules.too_many_tokens(tokens, "max_text_length", self.max_text_length),
+            too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
+            too_many_tokens(tokens, "max_text_length", self.max_text_length),
         ]
         clips = corpus_of(corpus.view.whole()) if self.prompt == "reference" else corpus
         audio = functools.partial(
@@ -100,14 +109,14 @@ class XTTS:
                     'prompt="reference" needs a `reference` field, and the corpus has none. '
                     'Convert a manifest with a reference column, or use prompt="speaker".'
                 )
-            partner = NamedReference(corpus, rules.eligible(corpus, ["audio"], exclude))
+            partner = NamedReference(corpus, eligible(corpus, ["audio"], exclude))
             exclude.append(partner.missing)
             depends_on["reference clips"] = partner.fingerprint
         elif self.prompt == "speaker":
-            partner = SameSpeaker(corpus, rules.eligible(corpus, ["audio"], exclude))
+            partner = SameSpeaker(corpus, eligible(corpus, ["audio"], exclude))
         if partner:
             fields["cond_is_target"] = Field((), "bool")
-            count = [rules.own_prompt(partner.alone)]
+            count = [own_prompt(partner.alone)]
         slice_prompt = self._slice_prompt()
         is_pcm = compact.pcm_dtype(clips, self.sample_rate) is not None
 

@@ -11,7 +11,7 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import one_of
 from jaxtts_data.text import romanisers
-from jaxtts_data.text.protocol import UnsupportedTextError
+from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 # Raise this whenever a text's ids change: it keys the token cache.
 _CLEANING_VERSION = 1

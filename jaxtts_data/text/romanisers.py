@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from jaxtts_data.base.errors import import_extra
-from jaxtts_data.text.protocol import UnsupportedTextError
+from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 # MeCab, under cutlet, takes the `unidic` dictionary instead of `unidic-lite` if both are there.
 _JAPANESE = ("cutlet", "fugashi", "jaconv", "unidic", "unidic-lite")

@@ -11,7 +11,7 @@ from typing import Any, Self, SupportsInt
 import tokenizers
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.text.protocol import UnsupportedTextError
+from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 SPACE = "[SPACE]"
 _STOP = "[STOP]"

@@ -4,6 +4,6 @@ from jaxtts_data.base.errors import import_extra
 
 import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
 
-from jaxtts_data.torch.loading import Loader, loader  # noqa: E402
+from jaxtts_data.torch.data_loader import Loader, loader  # noqa: E402
 
 __all__ = ["Loader", "loader"]

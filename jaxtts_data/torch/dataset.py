@@ -1,6 +1,6 @@
 """The loader's `dataset`, which makes one rank's batches in the recipe's torch form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,109 @@ import torch
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
-from jaxtts_data.spec.torch_form import TorchForm, strings_at
-from jaxtts_data.torch.dealing import Dealer, StepGroup
-from jaxtts_data.torch.packed import boundaries, without_empty_rows
-from jaxtts_data.torch.trimming import trim
+from jaxtts_data.batches.builder import Batch
+from jaxtts_data.batches.packed_axes import packed_fields
+from jaxtts_data.spec import Spec, TorchForm, strings_at
+from jaxtts_data.torch.epochs import Dealer, StepGroup
+
+
+def without_empty_rows(parts: Sequence[Batch]) -> Batch:
+    """The parts' rows that hold an example, or else one that does not: DDP hangs without it."""
+    batch = parts[0]
+    if len(parts) > 1:
+        batch = {key: np.concatenate([part[key] for part in parts]) for key in batch}
+    if (real := batch["example_mask"].any(axis=1)).all():
+        return batch
+    return {key: array[real if real.any() else slice(1)] for key, array in batch.items()}
+
+
+def boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
+    """Where the examples start, in the first field on the main axis.
+
+    The cumulative lengths run through all the rows, end to end, as Flash Attention's do. Each place
+    of padding is a sequence of its own, which is also how `transformers` reads the positions.
+    """
+    main, packed = next(iter(spec.axes)), packed_fields(spec)
+    key = next((key for key, axis in packed.items() if axis == main), next(iter(packed)))
+    positions = batch[f"{key}_positions"]
+    starts = np.append(np.flatnonzero(positions.ravel() == 0), positions.size).astype(np.int32)
+    longest = int(np.diff(starts).max())
+    return {
+        "position_ids": positions.astype(np.int64),
+        "cu_seq_lens_q": starts,
+        "cu_seq_lens_k": starts,
+        "max_length_q": longest,
+        "max_length_k": longest,
+    }
+
+
+def trim(spec: Spec, parts: Sequence[Batch], form: TorchForm) -> Batch:
+    """The parts' real rows, or one filler row if there are none: DDP hangs on a skipped step."""
+    real = [_real_rows(part) for part in parts if part["example_mask"].any()]
+    parts = real or [{key: array[:1] for key, array in parts[0].items()}]
+    widths = _longest(spec, parts)
+    if form.least_widths:
+        for key, least in form.least_widths(widths).items():
+            if key not in widths:
+                raise OptionError(f"least_widths names {key!r}, but only {[*widths]} are trimmed.")
+            widths[key] = max(widths[key], least)
+    batch = _join(spec, parts, widths)
+    del batch["example_mask"]
+    return batch
+
+
+def _real_rows(batch: Batch) -> Batch:
+    mask = batch["example_mask"]
+    return batch if mask.all() else {key: array[mask] for key, array in batch.items()}
+
+
+def _longest(spec: Spec, parts: Sequence[Batch]) -> dict[str, int]:
+    """The width that each field needs on its padded axis, leaving out those that keep theirs.
+
+    Fields on one named axis get one width. A field keeps its width if its size is a number, an
+    axis with a fixed `width`, or a function when the field has no `lengths`.
+    """
+    free = {name for name, axis in spec.axes.items() if axis.width is None}
+    axes: dict[str, tuple[str, str]] = {}
+    widths: dict[tuple[str, str], int] = {}
+    for key, field in spec.fields.items():
+        size = field.shape[field.axis] if field.shape else None
+        if isinstance(size, str) and size in free:
+            axis = axes[key] = ("axis", size)
+        elif callable(size) and field.lengths and free:
+            axis = axes[key] = ("field", key)
+        else:
+            continue
+        if field.lengths:
+            most = max(int(part[field.lengths].max()) for part in parts)
+            widths[axis] = max(widths.get(axis, 0), most)
+    return {key: widths[axis] for key, axis in axes.items()}
+
+
+def _join(spec: Spec, parts: Sequence[Batch], widths: Mapping[str, int]) -> Batch:
+    """The parts' rows in order, in contiguous arrays, with some fields at the given widths."""
+    padded: dict[str, tuple[int, int | None, float]] = {}
+    for key, field in spec.fields.items():
+        if field.shape:
+            padded[key] = (1 + field.axis, widths.get(key), field.pad)
+        if field.mask:
+            padded[field.mask] = (1, widths.get(key), 0)
+    batch = {}
+    for key in parts[0]:
+        arrays = [part[key] for part in parts]
+        if key in padded:
+            axis, width, pad = padded[key]
+            width = max(array.shape[axis] for array in arrays) if width is None else width
+            for n, array in enumerate(arrays):
+                if (missing := width - array.shape[axis]) > 0:
+                    edges = [(0, missing * (other == axis)) for other in range(array.ndim)]
+                    array = np.pad(array, edges, constant_values=pad)
+                arrays[n] = array[(*(slice(None),) * axis, slice(width))]
+        # Copying a trimmed array makes it contiguous, and frees the memory of its padding.
+        whole = len(arrays) == 1 and arrays[0].shape == parts[0][key].shape
+        batch[key] = arrays[0] if whole else np.concatenate(arrays)
+    return batch
+
 
 # Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
 _WIDENED = (np.int32, np.uint16, np.uint32)

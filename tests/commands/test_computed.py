@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.store.stored_array import StoredArray
+from jaxtts_data.corpus.shard import StoredArray
 
 from ..support import RATE, clip, command, write
 from .pages import parse

@@ -6,8 +6,8 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance, attach, verify
-from jaxtts_data.files.locating import locate
-from jaxtts_data.store.manifest import Manifest
+from jaxtts_data.corpus.manifest import Manifest
+from jaxtts_data.storage.urls import locate
 
 from .. import support
 from ..converters.corpora import (

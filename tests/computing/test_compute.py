@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.corpus.computed import computed
+from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.recipes import Axis, Field, Spec
 
 from ..support import clip, command, damage, drawn, write
@@ -226,7 +226,7 @@ def test_shared_arrays_are_renewed_when_they_differ(path):
 
 
 def test_long_recordings_are_read_one_at_a_time(dst, log, monkeypatch):
-    monkeypatch.setattr("jaxtts_data.computing.computation._TASK_SECONDS", (3600, 3600))
+    monkeypatch.setattr("jaxtts_data.commands.compute._TASK_SECONDS", (3600, 3600))
     seconds = [1, 1, 300, 130, 130, 1]
     write(dst, [clip(n, s, id=f"c{n}", text="a", sample_rate=8000) for n, s in enumerate(seconds)])
     compute(dst, Letters(log=log))

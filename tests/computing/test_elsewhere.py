@@ -11,7 +11,7 @@ import pytest
 import jaxtts_data as jd
 
 from ..converters.test_cluster import shared_cluster, wait_for  # noqa: F401
-from ..files.conftest import gcs  # noqa: F401
+from ..storage.conftest import gcs  # noqa: F401
 from ..support import MAIN, python, write
 from .conftest import clips
 from .extractors import Letters
@@ -62,7 +62,9 @@ def test_after_a_kill_finished_work_is_kept_and_no_second_writer_gets_in(dst, lo
 def test_a_stop_within_the_commit_is_finished_by_the_next_run(path, expected, monkeypatch):
     wanted = expected(path)
     with monkeypatch.context() as patch:
-        patch.setattr("jaxtts_data.store.manifest.Manifest.with_fixed_names", stop_at_second_call())
+        patch.setattr(
+            "jaxtts_data.corpus.manifest.Manifest.with_fixed_names", stop_at_second_call()
+        )
         with pytest.raises(KeyboardInterrupt):
             jd.compute(path, Letters(), workers=0)
     assert jd.compute(path, Letters(), workers=0).computed == 0

@@ -19,9 +19,9 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..files.conftest import gcs  # noqa: F401
-from ..files.emulator import Emulator
-from ..files.serving import serving
+from ..storage.conftest import gcs  # noqa: F401
+from ..storage.emulator import Emulator
+from ..storage.serving import serving
 from ..support import command
 from .corpora import COMMAND, column, contents, convert, noise, put, put_lines
 

@@ -8,7 +8,8 @@ import pytest
 import soxr
 
 import jaxtts_data as jd
-from jaxtts_data.converters import Utterance, convert, rewriting
+from jaxtts_data.converters import Utterance, convert
+from jaxtts_data.converters.pipeline import rewrite
 
 from ..support import RATE, assert_same, clip, command, damage, noise, write
 
@@ -93,7 +94,7 @@ def test_a_long_recording_is_copied_in_parts(tmp_path, dst, codec):
 
 def test_a_stopped_conversion_keeps_its_shards(tmp_path, dst):
     corpus = write(tmp_path / "many", [Utterance(str(n), text="x") for n in range(1100)])
-    finish = mock.patch.object(rewriting.Kept, "commit", side_effect=KeyboardInterrupt)
+    finish = mock.patch.object(rewrite.Kept, "commit", side_effect=KeyboardInterrupt)
     with finish, pytest.raises(KeyboardInterrupt):
         convert(corpus, dst, workers=0)
     assert convert(corpus, dst, workers=0).reused_shards == 2

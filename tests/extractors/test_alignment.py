@@ -11,7 +11,8 @@ from praatio import textgrid
 
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
-from jaxtts_data.extractors import Alignment, timing
+from jaxtts_data.extractors import Alignment
+from jaxtts_data.extractors.times import Interval, in_frames
 
 from ..support import clip, write
 from .results import computed, failures, phones
@@ -162,7 +163,7 @@ def test_work_that_was_interrupted_is_kept_after_a_move(src, dst, monkeypatch):
     mfa(src / "clip-0.TextGrid")
     write(dst, [german(0)])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr("jaxtts_data.computing.computation.Revision.commit", interrupt)
+        patch.setattr("jaxtts_data.commands.compute.Revision.commit", interrupt)
         computed(dst, Alignment(textgrids=src))
     moved = src.rename(src.with_name("moved"))
     assert jd.compute(dst, Alignment(textgrids=moved), workers=0).reused == 1
@@ -176,8 +177,8 @@ def test_a_folder_without_textgrids_is_refused(corpus, src):
 @given(st.lists(st.floats(0, 3), min_size=2, max_size=20), st.integers(1, 250))
 def test_durations_always_sum_to_the_frames(times, frames):
     times = sorted(times)
-    said = [timing.Interval("a", *pair) for pair in zip(times[::2], times[1::2], strict=False)]
-    labels, durations = timing.in_frames(said, 75, frames)
+    said = [Interval("a", *pair) for pair in zip(times[::2], times[1::2], strict=False)]
+    labels, durations = in_frames(said, 75, frames)
     assert (len(labels), labels.count("a")) == (len(durations), len(said))
     assert durations.sum() == frames
     assert durations.min() >= 0

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.extractors import Phones
-from jaxtts_data.extractors.english_words import MARKS, spoken
+from jaxtts_data.extractors.english import MARKS, spoken
 
 from ..support import clip, python, write
 from .results import computed, failures, phones

@@ -5,7 +5,7 @@ import pytest
 import soxr
 
 import jaxtts_data as jd
-from jaxtts_data.extractors import Quality, whisper
+from jaxtts_data.extractors import Quality, transcript
 
 from ..support import clip, command, write
 
@@ -100,6 +100,6 @@ def test_a_missing_library_gets_its_install_command(arguments, library, extra, d
 
 def test_a_loop_is_told_from_long_text():
     prose = " ".join((jd.Corpus.__doc__ + jd.Batches.__doc__).split())
-    assert not whisper.repeats_itself(prose * 3)
-    assert not whisper.repeats_itself("No, no, no, no.")
-    assert whisper.repeats_itself(prose + " and the one" * 40)
+    assert not transcript.repeats_itself(prose * 3)
+    assert not transcript.repeats_itself("No, no, no, no.")
+    assert transcript.repeats_itself(prose + " and the one" * 40)

@@ -10,7 +10,7 @@ import soundfile
 from scipy import sparse
 
 from jaxtts_data.features import Mel
-from jaxtts_data.features.filters import mel_filters
+from jaxtts_data.features.spectrogram import mel_filters
 
 from .test_mel import GOLDEN, TOLERANCE
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.store.manifest import VERSION
+from jaxtts_data.corpus.manifest import VERSION
 
 from ..computing.extractors import Given
 

@@ -8,7 +8,7 @@ import torch
 
 import jaxtts_data as jd
 
-from ..feed.support import threads_end
+from ..loaders.support import threads_end
 from ..support import damage, python, xtts
 from .support import assert_equal, counted, flat, ids, ranks
 

@@ -1,6 +1,7 @@
 """The checks that need no decoding, or that need to see every row: types, files and ids."""
 
 import math
+import re
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -9,17 +10,61 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.languages import as_stored, language_code
-from jaxtts_data.files.remote_path import as_path, version_of
-from jaxtts_data.store.folder import Folder
-from jaxtts_data.store.record import LABELS, check_name
+from jaxtts_data.converters.arrays import path_or_array
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.pipeline.settings import Settings
+from jaxtts_data.converters.utterance import (
+    Command,
+    Item,
+    RejectedError,
+    Rejection,
+    Span,
+    Tracks,
+    Utterance,
+)
+from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.record import LABELS, check_name, piece_id
+from jaxtts_data.storage.remote_path import as_path, version_of
 
-from ..arrays import path_or_array
-from ..utterance import Command, Item, RejectedError, Rejection, Span, Tracks, Utterance
-from .settings import Settings
-from .unique_ids import UniqueIds
+_PIECE = r"#\d{4,}$"
+
+
+class UniqueIds:
+    """Whether a recording is cut into `id#0000`, `id#0001` and so on is known only once it has been
+    decoded. So one that may be cut takes all such ids.
+    """
+
+    def __init__(self, base: Folder | None, cutting: bool) -> None:
+        self._cutting = cutting
+        self._stored = IdSet(base.index.column(columns.ID_HASH).to_numpy() if base else None)
+        self._seen, self._may_be_cut, self._have_pieces = IdSet(), IdSet(), IdSet()
+        for section in base.index.sections(["id"]) if base and cutting else ():
+            pieces = section["id"].filter(pc.match_substring_regex(section["id"], _PIECE))
+            for id in pc.replace_substring_regex(pieces, _PIECE, "").unique().to_pylist():
+                self._have_pieces.add(id)
+
+    def take(self, id: str, may_be_cut: bool) -> None:
+        """Raises `RejectedError` if the id, or one that its pieces would get, is taken."""
+        if id in self._stored or (self._cutting and piece_id(id, 0) in self._stored):
+            raise RejectedError("duplicate_id", f"The corpus already has {id!r}.")
+        whole = re.sub(_PIECE, "", id) if self._cutting else id
+        if whole != id and whole in self._may_be_cut:
+            raise RejectedError("duplicate_id", f"A piece of {whole!r} may get {id!r}. Rename one.")
+        if self._cutting and may_be_cut and id in self._have_pieces:
+            message = f"Its pieces would get ids such as {piece_id(id, 0)!r}, and one is taken."
+            raise RejectedError("duplicate_id", f"{message} Rename one.")
+        if not self._seen.add(id):
+            raise RejectedError("duplicate_id", f"An earlier row has the id {id!r}.")
+        if self._cutting and may_be_cut:
+            self._may_be_cut.add(id)
+        if whole != id:
+            self._have_pieces.add(whole)
+
 
 # Rough sizes of 16-bit audio, which only decide where shards end.
 _BYTES_PER_SECOND = 48_000

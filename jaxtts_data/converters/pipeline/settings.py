@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import language_code
-from jaxtts_data.store.record import CODECS, Codec
-
-from .. import limits
+from jaxtts_data.converters import limits
+from jaxtts_data.corpus.record import CODECS, Codec
 
 
 @dataclass(frozen=True)

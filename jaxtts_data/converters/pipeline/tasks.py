@@ -19,13 +19,12 @@ import numpy as np
 from jaxtts_data import jobs
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.files.location import Claim, Location
-from jaxtts_data.files.remote_path import RemotePath
-from jaxtts_data.store.manifest import VERSION
-
-from ..utterance import Item, Rejection, Utterance, files_of
-from .admission import Admitted
-from .settings import Settings
+from jaxtts_data.converters.pipeline.admission import Admitted
+from jaxtts_data.converters.pipeline.settings import Settings
+from jaxtts_data.converters.utterance import Item, Rejection, Utterance, files_of
+from jaxtts_data.corpus.manifest import VERSION
+from jaxtts_data.storage.location import Claim, Location
+from jaxtts_data.storage.remote_path import RemotePath
 
 # A task takes a 64th of what came before it, within these bounds. So a small corpus has a task
 # for every core, a large one has large shards, and neither depends on the number of workers.

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.base.errors import OptionError
-
-from ..intake import text
-from ..intake.names import is_audio_name
-from ..intake.paths import Locator, clean_id, walk
-from ..intake.sidecars import sidecar_text
-from ..options import option
-from ..source import GUESS, Match, Source, listing
-from ..utterance import Item, RejectedError, Rejection, Utterance, transcribed
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.names import is_audio_name
+from jaxtts_data.converters.manifests.paths import Locator, clean_id, walk
+from jaxtts_data.converters.manifests.sidecars import sidecar_text
+from jaxtts_data.converters.options import option
+from jaxtts_data.converters.source import GUESS, Match, Source, listing
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
 
 _SIDECARS = (".normalized.txt", ".txt", ".lab")
 _NEVER_AUDIO = (

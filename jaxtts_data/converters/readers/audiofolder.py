@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from jaxtts_data.files.remote_path import is_folder
-
-from ..intake import lists, parquet, trees
-from ..intake.names import column_key
-from ..intake.rows import EntryReader
-from ..intake.tables import Entry
-from ..source import LAYOUT, Match, Source, split_of
-from ..utterance import Item, Rejection
+from jaxtts_data.converters.manifests import lists, parquet, trees
+from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.source import LAYOUT, Match, Source, split_of
+from jaxtts_data.converters.utterance import Item, Rejection
+from jaxtts_data.storage.remote_path import is_folder
 
 Options = lists.ListOptions
 _METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)", re.IGNORECASE)

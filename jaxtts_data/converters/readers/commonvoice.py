@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxtts_data.base.errors import InputError
-
-from ..idset import IdSet
-from ..intake import trees
-from ..intake.cells import label
-from ..intake.columns import Columns
-from ..intake.paths import without_suffix
-from ..intake.rows import EntryReader
-from ..intake.tables import Entry, Table
-from ..options import option
-from ..source import LAYOUT, Match, Source, stem
-from ..utterance import Item, Rejection
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import trees
+from jaxtts_data.converters.manifests.cells import label
+from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.paths import without_suffix
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.manifests.tables import Entry, Table
+from jaxtts_data.converters.options import option
+from jaxtts_data.converters.source import LAYOUT, Match, Source, stem
+from jaxtts_data.converters.utterance import Item, Rejection
 
 _SUBSETS = ("train", "dev", "test", "validated")
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..intake import jsons, trees
-from ..intake.columns import Columns
-from ..intake.rows import EntryReader
-from ..source import LAYOUT, Match, Source
-from ..utterance import Item
+from jaxtts_data.converters.manifests import jsons, trees
+from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.utterance import Item
 
 Options = Columns
 _MANIFEST = re.compile(r"[A-Z]{2}[_-]B\d+\.jsonl(\.gz)?")

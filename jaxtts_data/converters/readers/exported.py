@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxtts_data.base.errors import InputError
-
-from ..arrays import load_arrays
-from ..intake import jsons, text
-from ..intake.paths import Locator
-from ..intake.tables import Entry
-from ..source import LAYOUT, Match, Source
-from ..utterance import Item, RejectedError, Rejection, Utterance
+from jaxtts_data.converters.arrays import load_arrays
+from jaxtts_data.converters.manifests import jsons, text
+from jaxtts_data.converters.manifests.paths import Locator
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 MANIFEST = "metadata.jsonl"
 ABOUT = "corpus.json"

@@ -12,11 +12,10 @@ from numpy.lib import format as npy
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError
-
-from ..arrays import check_size
-from ..intake.paths import Locator
-from ..source import Source
-from ..utterance import Item, RejectedError, Utterance
+from jaxtts_data.converters.arrays import check_size
+from jaxtts_data.converters.manifests.paths import Locator
+from jaxtts_data.converters.source import Source
+from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
 
 _T = TypeVar("_T")
 _SAMPLE_RECORDS, _SAMPLE_LINES = 15, 10_000

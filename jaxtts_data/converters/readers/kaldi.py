@@ -5,15 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from ..decoding.window import read_at
-from ..idset import IdSet
-from ..intake import trees
-from ..intake.cells import seconds
-from ..intake.keyed import Lookup, keyed_lines
-from ..intake.recordings import CommandOptions, Recordings
-from ..intake.splits import are_alternatives
-from ..source import LAYOUT, Match, Source, split_of
-from ..utterance import Encoded, Item, RejectedError, Span, Utterance, transcribed
+from jaxtts_data.converters.audio.headers import read_at
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import trees
+from jaxtts_data.converters.manifests.cells import seconds
+from jaxtts_data.converters.manifests.keyed import Lookup, keyed_lines
+from jaxtts_data.converters.manifests.recordings import CommandOptions, Recordings
+from jaxtts_data.converters.manifests.splits import are_alternatives
+from jaxtts_data.converters.source import LAYOUT, Match, Source, split_of
+from jaxtts_data.converters.utterance import (
+    Encoded,
+    Item,
+    RejectedError,
+    Span,
+    Utterance,
+    transcribed,
+)
 
 Options = CommandOptions
 _FILES = ("wav.scp", "segments", "utt2spk", "utt2lang", "spk2gender")

@@ -10,17 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.errors import InputError
-
-from ..idset import IdSet
-from ..intake import jsons, lhotse_values, shar, trees
-from ..intake.cells import label
-from ..intake.keyed import Lookup
-from ..intake.recordings import CommandOptions, Recordings
-from ..intake.splits import are_alternatives, split_in_path
-from ..intake.tables import Entry
-from ..intake.text import unknown_encoding
-from ..source import GENERIC, MANIFEST, Match, Source
-from ..utterance import Encoded, Item, RejectedError, Rejection, Tracks, Utterance, transcribed
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import jsons, lhotse_values, shar, trees
+from jaxtts_data.converters.manifests.cells import label
+from jaxtts_data.converters.manifests.keyed import Lookup
+from jaxtts_data.converters.manifests.recordings import CommandOptions, Recordings
+from jaxtts_data.converters.manifests.splits import are_alternatives, split_in_path
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.manifests.text import unknown_encoding
+from jaxtts_data.converters.source import GENERIC, MANIFEST, Match, Source
+from jaxtts_data.converters.utterance import (
+    Encoded,
+    Item,
+    RejectedError,
+    Rejection,
+    Tracks,
+    Utterance,
+    transcribed,
+)
 
 Options = CommandOptions
 _SUFFIXES = tuple(suffix + gz for suffix in jsons.SUFFIXES for gz in ("", ".gz"))

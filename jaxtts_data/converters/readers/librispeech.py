@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..intake import trees
-from ..intake.keyed import keyed_lines
-from ..source import LAYOUT, Match, Source
-from ..utterance import Item, Utterance
-from .librivox import read_chapters
+from jaxtts_data.converters.manifests import trees
+from jaxtts_data.converters.manifests.keyed import keyed_lines
+from jaxtts_data.converters.readers.librivox import read_chapters
+from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.utterance import Item, Utterance
 
 _TRANSCRIPTS = re.compile(r".+\.trans\.txt", re.IGNORECASE)
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..intake import text, trees
-from ..intake.tables import Table
-from ..source import LAYOUT, Match, Source, stem
-from ..utterance import Item, RejectedError, Rejection, Utterance
-from .librivox import read_chapters
+from jaxtts_data.converters.manifests import text, trees
+from jaxtts_data.converters.manifests.tables import Table
+from jaxtts_data.converters.readers.librivox import read_chapters
+from jaxtts_data.converters.source import LAYOUT, Match, Source, stem
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 _TABLE = re.compile(r".+\.trans\.tsv", re.IGNORECASE)
 _TEXT = re.compile(r"\d+_\d+_\d+_\d+\.normalized\.txt", re.IGNORECASE)

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ..intake import trees
-from ..intake.paths import Locator, walk
-from ..source import Source
-from ..utterance import Item, Utterance
+from jaxtts_data.converters.manifests import trees
+from jaxtts_data.converters.manifests.paths import Locator, walk
+from jaxtts_data.converters.source import Source
+from jaxtts_data.converters.utterance import Item, Utterance
 
 
 def read_chapters(

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..intake import lists, tables
-from ..intake.paths import Locator, audio_folders
-from ..intake.rows import EntryReader
-from ..source import MANIFEST, Match, Source, stem
-from ..utterance import Item, RejectedError
+from jaxtts_data.converters.manifests import lists, tables
+from jaxtts_data.converters.manifests.paths import Locator, audio_folders
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.source import MANIFEST, Match, Source, stem
+from jaxtts_data.converters.utterance import Item, RejectedError
 
 Options = lists.ListOptions
 

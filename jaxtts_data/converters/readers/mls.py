@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..intake import text, trees
-from ..intake.paths import Locator
-from ..intake.tables import Table
-from ..source import LAYOUT, Match, Source, split_of
-from ..utterance import Item, Rejection, Utterance
+from jaxtts_data.converters.manifests import text, trees
+from jaxtts_data.converters.manifests.paths import Locator
+from jaxtts_data.converters.manifests.tables import Table
+from jaxtts_data.converters.source import LAYOUT, Match, Source, split_of
+from jaxtts_data.converters.utterance import Item, Rejection, Utterance
 
 _TRANSCRIPTS = "transcripts.txt"
 

@@ -11,16 +11,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from ..extras import Extras
-from ..idset import IdSet
-from ..intake import jsons, tars, trees
-from ..intake.columns import Columns
-from ..intake.paths import without_suffix
-from ..intake.rows import EntryReader, name_of
-from ..intake.splits import are_alternatives, split_in_path
-from ..intake.tables import Entry
-from ..source import GENERIC, MANIFEST, Match, Source
-from ..utterance import Item, RejectedError, Rejection, Span
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import jsons, tars, trees
+from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.paths import without_suffix
+from jaxtts_data.converters.manifests.rows import EntryReader, name_of
+from jaxtts_data.converters.manifests.splits import are_alternatives, split_in_path
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.source import GENERIC, MANIFEST, Match, Source
+from jaxtts_data.converters.utterance import Extras, Item, RejectedError, Rejection, Span
 
 Options = Columns
 _TAR = re.compile(r"audio_(\d+)\.tar")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..idset import IdSet
-from ..intake import parquet, trees
-from ..intake.columns import Columns
-from ..intake.names import column_key
-from ..intake.rows import EntryReader, name_of
-from ..intake.tables import Entry
-from ..source import GUESS, MANIFEST, Match, Source, split_of
-from ..utterance import Item
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import parquet, trees
+from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests.rows import EntryReader, name_of
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.source import GUESS, MANIFEST, Match, Source, split_of
+from jaxtts_data.converters.utterance import Item
 
 Options = Columns
 _FILE = re.compile(r".*\.parquet|data-\d+-of-\d+\.arrow", re.IGNORECASE)

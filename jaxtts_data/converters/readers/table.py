@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..intake import jsons, lists, tables
-from ..intake.rows import EntryReader
-from ..source import GENERIC, Match, Source
-from ..utterance import Item
+from jaxtts_data.converters.manifests import jsons, lists, tables
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.source import GENERIC, Match, Source
+from jaxtts_data.converters.utterance import Item
 
 Options = lists.ListOptions
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..intake import text, trees
-from ..intake.names import is_audio_name
-from ..intake.paths import Locator, walk
-from ..options import option
-from ..source import LAYOUT, Match, Source
-from ..utterance import Item, RejectedError, Utterance
+from jaxtts_data.converters.manifests import text, trees
+from jaxtts_data.converters.manifests.names import is_audio_name
+from jaxtts_data.converters.manifests.paths import Locator, walk
+from jaxtts_data.converters.options import option
+from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
 
 _MIC = re.compile(r"_mic\d$")
 

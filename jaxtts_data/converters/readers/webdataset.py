@@ -15,21 +15,20 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.files.remote_path import RemotePath
-
-from .. import limits
-from ..arrays import check_size
-from ..decoding.window import read_at
-from ..idset import IdSet
-from ..intake import tars, text, trees
-from ..intake.columns import NONE, Columns
-from ..intake.names import column_key, is_audio_name
-from ..intake.paths import clean_id
-from ..intake.rows import EntryReader
-from ..intake.splits import split_in_path
-from ..intake.tables import Entry
-from ..source import GENERIC, Match, Source
-from ..utterance import Item, RejectedError, Rejection, Span
+from jaxtts_data.converters import limits
+from jaxtts_data.converters.arrays import check_size
+from jaxtts_data.converters.audio.headers import read_at
+from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.manifests import tars, text, trees
+from jaxtts_data.converters.manifests.columns import NONE, Columns
+from jaxtts_data.converters.manifests.names import column_key, is_audio_name
+from jaxtts_data.converters.manifests.paths import clean_id
+from jaxtts_data.converters.manifests.rows import EntryReader
+from jaxtts_data.converters.manifests.splits import split_in_path
+from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.source import GENERIC, Match, Source
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span
+from jaxtts_data.storage.remote_path import RemotePath
 
 Options = Columns
 _TEXT_FIELDS = {"txt": "text", "lab": "text", "normalized": "normalized_text", "original": "text"}

@@ -14,7 +14,7 @@ from praatio import textgrid
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.extractors import Alignment, Phones, Pitch
-from jaxtts_data.extractors.lexicon import Lexicon, read_dictionary
+from jaxtts_data.extractors.english import Lexicon, read_dictionary
 
 from ...extractors.results import computed, failures
 from ...support import write

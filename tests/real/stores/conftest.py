@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from ...files.serving import serving
+from ...storage.serving import serving
 from .relay import Relay
 from .seaweed import BUCKET, seaweed
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from http.server import ThreadingHTTPServer
 from typing import NamedTuple
 
-from ...files.serving import QuietHandler
+from ...storage.serving import QuietHandler
 
 
 class Answer(NamedTuple):

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.files.remote_path import source_path
+from jaxtts_data.storage.remote_path import source_path
 
 from ...support import assert_same, python, speech, write, xtts
 from .relay import Answer, Relay, refusal

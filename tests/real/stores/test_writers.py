@@ -10,7 +10,7 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
-from jaxtts_data.files.locating import locate
+from jaxtts_data.storage.urls import locate
 
 from ...converters.corpora import column, contents
 from ...support import write
@@ -19,7 +19,7 @@ from .seaweed import BUCKET
 
 processes = multiprocessing.get_context("forkserver")
 # Arrow imports pandas when it makes its first column.
-processes.set_forkserver_preload([__name__, "boto3", "pandas", "jaxtts_data.converters.writing"])
+processes.set_forkserver_preload([__name__, "boto3", "pandas", "jaxtts_data.commands.write"])
 
 
 def rows(*ids):
@@ -109,7 +109,7 @@ def test_a_writer_whose_claim_lapsed_as_it_committed_commits_nothing(
         if request.method == "PUT" and request.target.endswith("manifest.json"):
             relay.answer = Request.send
             monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "another"))
-            monkeypatch.setattr("jaxtts_data.files.lease._EXPIRY_SECONDS", -10)
+            monkeypatch.setattr("jaxtts_data.storage.object_store._EXPIRY_SECONDS", -10)
             write(s3, rows("second"), append=True)
         return request.send()
 
@@ -240,7 +240,7 @@ def test_over_a_thousand_objects_are_all_listed(server, s3, tmp_path):
 def test_a_shard_too_large_for_one_request_goes_up_in_parts(
     server, relay, s3, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxtts_data.files.s3._LARGEST_PUT_BYTES", 1 << 20)
+    monkeypatch.setattr("jaxtts_data.storage.s3._LARGEST_PUT_BYTES", 1 << 20)
     targets = []
     relay.answer = lambda request: targets.append(request.target) or request.send()
     for dst in (tmp_path / "c", s3):

@@ -1,0 +1,36 @@
+"""Importing code that is not ours: a user's `module:name`, and the Hub's library."""
+
+import dataclasses
+import importlib
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from jaxtts_data.base.errors import OptionError
+
+OWN_CLASS = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+
+def own_object(name: str) -> object:
+    sys.path.append(str(Path.cwd()))  # As `python` would find it. Workers inherit this.
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        hint = " Leave out the .py." if ".py:" in name else ""
+        raise OptionError(f"{name} cannot be imported: {error}.{hint}") from None
+
+
+def own_dataclass(name: str, what: str) -> type:
+    """`what` says what it should be, as in "an extractor"."""
+    kind = own_object(name)
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
+        raise OptionError(f"{name} is not {what}'s class, which is a dataclass.")
+    return kind
+
+
+def silence_the_hub() -> None:
+    """Otherwise huggingface_hub tells the Hub, with each request, which programs are running it."""
+    constants: Any = importlib.import_module("huggingface_hub.constants")
+    constants.HF_HUB_DISABLE_TELEMETRY = True

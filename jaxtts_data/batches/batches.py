@@ -1,0 +1,186 @@
+"""`Batches`: a batch as a pure function of its step."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import jax
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.batches import sizes
+from jaxtts_data.batches.builder import Batch
+from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
+from jaxtts_data.batches.report import Report, make_report
+from jaxtts_data.batches.sizes import BucketEntry, Budget, Sizing
+from jaxtts_data.batches.stream import HostRows, Stream
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.plan.weights import Weights
+from jaxtts_data.spec import Recipe
+from jaxtts_data.storage.disk import StrPath
+
+
+class Batches:
+    """All the batches of a training run, in a few fixed shapes. It is a Grain data source.
+
+    `batches[step]` is the same in any process and in any order of access, and costs the same for
+    any step. It is a dict of NumPy arrays: the recipe's, `record_id` (int32, the position in
+    `corpus`, -1 for filler), `example_mask` (bool, False for filler) and `row_flags` (`RowFlag`).
+
+    Args:
+        batch_size: The rows of a batch, across all hosts. With a budget, the most rows.
+        batch_seconds: A budget of seconds a batch, padding included. Buckets of short clips then
+            have more rows than those of long ones.
+        batch_tokens, batch_frames: The same, for a recipe whose rows are tokens or frames.
+        pack: Lay several examples end to end in rows of this width, on the recipe's first axis.
+            There is one shape then. Each such field gains `<key>_segment_ids` and
+            `<key>_positions`, and every other array gets the shape `(rows, segments, ...)`.
+        max_segments: The most examples in a packed row.
+        max_shapes: The most buckets, and so the most compilations of a jitted step.
+        buckets: Your own buckets, in place of those that pad least: widths on the first axis, dicts
+            like `Batches.buckets`, or the path of a file from `save_buckets`.
+        batch_multiple: Every bucket's rows are a multiple of this. Set it for the largest mesh
+            that the run will ever use.
+        weights: A `Weights`; a column such as "language", or "corpus", to draw its groups equally
+            often; None to draw all records equally often; or "auto", which is the recipe's choice
+            on an endless training stream and None otherwise.
+        epochs: How often each record comes. None is endless.
+        on_error: "mask" puts filler in the place of a damaged record, and logs it. A sound
+            record whose prompt clip is damaged is kept, with `RowFlag.STAND_IN`.
+        compact: Send audio as int16 where that loses nothing, and leave out what a device can
+            derive. `recipe.expand(batch)`, called in the jitted step, gives the ordinary batch.
+    """
+
+    stream: Stream
+    """For this package's own code. It is no part of the public interface."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        recipe: Recipe,
+        *,
+        batch_size: int | None = None,
+        batch_seconds: float | None = None,
+        batch_tokens: int | None = None,
+        batch_frames: int | None = None,
+        pack: int | None = None,
+        max_segments: int | None = None,
+        max_shapes: int = 8,
+        buckets: StrPath | Iterable[BucketEntry] | None = None,
+        batch_multiple: int = 1,
+        weights: Weights | str | None = "auto",
+        epochs: int | None = None,
+        seed: int = 0,
+        on_error: Literal["raise", "mask"] = "raise",
+        compact: bool = False,
+    ) -> None:
+        if not isinstance(corpus, Corpus):
+            raise OptionError(
+                f"corpus must be a Corpus, not {corpus!r}. Open it with Corpus(path)."
+            )
+        if isinstance(recipe, type) or not hasattr(recipe, "spec"):
+            raise OptionError(f"recipe must be an instance such as XTTS(...), not {recipe!r}.")
+        if not isinstance(weights, Weights | str | None):
+            raise OptionError(
+                f"weights goes by group, so it cannot be a {type(weights).__name__}. Pass "
+                'a column such as "language", or "corpus", or shares such as Weights("speaker", '
+                'shares={"ann": 2, "bob": 1}). To draw some records more often, select them and '
+                'weigh the parts of a Corpus.concat with Weights("corpus", shares=...).'
+            )
+        one_of("on_error", on_error, ("raise", "mask"))
+        if one_of("compact", compact, (True, False)) and not hasattr(recipe, "expand"):
+            raise OptionError(
+                f"compact=True needs {type(recipe).__name__} to have an expand method."
+            )
+        if epochs is not None:
+            epochs = whole("epochs", epochs)
+            if weights not in ("auto", None):
+                raise OptionError(
+                    f"epochs={epochs} yields every record equally often, which contradicts "
+                    f"weights={weights!r}. Drop one of them, and stop a weighted run by its step."
+                )
+        entries = None if buckets is None else sizes.entries(buckets)
+        budget = Budget.of(seconds=batch_seconds, tokens=batch_tokens, frames=batch_frames)
+        sizing = Sizing(batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments)
+        seed = whole("seed", seed, -math.inf)
+        self.stream = Stream(
+            Options(corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact)
+        )
+        warn_of_exclusions(self.stream.plan)
+
+    def __len__(self) -> int:
+        """The number of steps: `sys.maxsize` for an endless stream."""
+        return len(self.stream)
+
+    def __getitem__(self, step: int) -> Batch:
+        return self.stream.batch(step)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The batches in order, without prefetching. `loader` is faster."""
+        return (self[step] for step in range(len(self)))
+
+    def record_ids(self, step: int) -> Array:
+        """The `record_id` that the plan gives a step, without reading anything."""
+        return self.stream.step(step).record_ids
+
+    @property
+    def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
+        """Every shape that a batch can have, one for each bucket."""
+        shapes = []
+        for bucket in range(len(self.stream.plan.buckets)):
+            rows = len(self.stream.host.rows(self.stream.plan.rows(bucket)))
+            leaves = self.stream.maker.leaves(bucket).items()
+            shapes.append({k: jax.ShapeDtypeStruct((rows, *row), t) for k, (row, t) in leaves})
+        return shapes
+
+    @property
+    def buckets(self) -> list[dict[str, int]]:
+        """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes."""
+        return self.stream.plan.sizes()
+
+    def save_buckets(self, path: StrPath) -> None:
+        """Writes `buckets` as JSON, to edit and to pass back as `buckets=path`."""
+        sizes.save(path, self.buckets)
+
+    def report(self, compare_shapes: Iterable[int] = ()) -> Report:
+        """The buckets, padding and exclusions of the whole stream.
+
+        Args:
+            compare_shapes: Values of `max_shapes` whose padding the report should give too. For
+                a packed stream they show what the same records would pad without packing.
+        """
+        options, sizing = self.stream.options, self.stream.options.sizing
+        rows = sizing.batch_size if sizing.budget else self.buckets[-1]["rows"]
+        curve = {}
+        for shapes in compare_shapes:
+            other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes)
+            plan = make_plan(dataclasses.replace(options, sizing=other), self.stream.plan.spec)
+            curve[len(plan.buckets)] = make_report(plan, {}).padding
+        return make_report(self.stream.plan, curve)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the stream. Paths, shards and workers do not."""
+        return self.stream.fingerprint
+
+    def shard(self, index: int, count: int) -> "Batches":
+        """One host's rows of every step. The `count` shards, joined in order, are the batch."""
+        if whole("index", index, 0) >= whole("count", count):
+            raise OptionError(f"index={index} must be less than count={count}.")
+        return self._for_host(HostRows(count, (index,)))
+
+    def shard_like(self, sharding: jax.sharding.NamedSharding) -> "Batches":
+        """The rows that this process's devices hold when `sharding` splits the batch axis."""
+        return self._for_host(HostRows.like(sharding))
+
+    def __repr__(self) -> str:
+        # Grain compares this text when it restores a state, so it is made from content alone.
+        return f"Batches({type(self.stream.plan.recipe).__name__}, {self.fingerprint})"
+
+    def _for_host(self, host: HostRows) -> "Batches":
+        twin = copy.copy(self)
+        twin.stream = self.stream.for_host(host)
+        return twin

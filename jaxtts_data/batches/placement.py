@@ -1,0 +1,293 @@
+"""Choosing the buckets and putting the records in them: the slow part of planning.
+
+For a large corpus the result is saved, under a hash of all that it was made from. The recipe's part
+in that is its lengths and its eligible records, so this holds for anyone's recipe.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.languages import as_stored
+from jaxtts_data.base.wording import log, some_of
+from jaxtts_data.batches.packed_axes import packed_lengths
+from jaxtts_data.batches.sizes import Sizing, needed_widths
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.plan.buckets import Bucket, assign, fits, round_up, sizes
+from jaxtts_data.plan.schedule import PLAN_VERSION, Deck, deck_arrays
+from jaxtts_data.plan.templates import SEGMENTS, Templates, make_templates
+from jaxtts_data.plan.weights import Groups, Weights, coarse, group_by_mass, resolve
+from jaxtts_data.spec import Rule, Spec
+from jaxtts_data.storage.cache import Values, saved
+
+
+class Weighting(NamedTuple):
+    """Weights, with each record's group and the groups' names.
+
+    Attributes:
+        milliseconds: Each record's, if shares count seconds. Whole numbers add up alike anywhere.
+    """
+
+    weights: Weights
+    group_of: Array
+    names: Sequence[str]
+    milliseconds: Array | None
+
+    @staticmethod
+    def of(weights: Weights, corpus: Corpus, spec: Spec) -> "Weighting":
+        group_of, names = _groups(corpus, weights.by)
+        if weights.shares:
+            shares = defaultdict[str, float](float)
+            for name, share in weights.shares.items():
+                shares[_as_stored(name, corpus, weights.by)] += share
+            weights = replace(weights, shares=shares)
+        if weights.unit == "rows":
+            return Weighting(weights, group_of, names, None)
+        milliseconds = np.ceil(example_seconds(corpus, spec) * 1000).astype(np.int64)
+        return Weighting(weights, group_of, names, milliseconds)
+
+    def exclusions(self) -> list[Rule]:
+        if (shares := self.weights.shares) is None:
+            return []
+        zero = np.array([shares.get(name) == 0 for name in self.names])
+        return [Rule("zero_weight", zero[self.group_of], "with a share of 0")]
+
+    def groups(self, kept: Array) -> Groups | None:
+        """The masses of the groups, given which records are drawn. One group needs none."""
+        group_of, totals = self.group_of[kept], None
+        records = np.bincount(group_of, minlength=len(self.names))
+        if self.milliseconds is not None:
+            if not (each := self.milliseconds[kept]).all():
+                raise OptionError(
+                    f'Weights with unit="seconds" cannot count {np.count_nonzero(each == 0):,} '
+                    "records, which have no audio. If they hold codes, give the recipe their "
+                    'frame rate. Otherwise use unit="rows".'
+                )
+            totals = np.bincount(group_of, each, len(self.names)).astype(np.int64)
+        mass = resolve(self.weights, self.names, records, totals)
+        return Groups(self.group_of, mass) if np.count_nonzero(records) > 1 else None
+
+
+def example_seconds(corpus: Corpus, spec: Spec) -> Array:
+    """How much audio each record's example holds, or 0 where nothing says."""
+    if spec.seconds is not None:
+        return np.asarray(spec.seconds, float)
+    seconds: Array = corpus.column("duration").to_numpy()
+    axis = next(iter(spec.axes.values()))
+    if axis.per_second is None:
+        return seconds
+    on_axis = np.asarray(axis.lengths) / axis.per_second
+    known = seconds > 0
+    return np.where(known, np.minimum(seconds, on_axis) if axis.width else seconds, on_axis)
+
+
+class _Names(Sequence[str]):
+    """Names that become Python strings only when they are asked for. There may be millions."""
+
+    def __init__(self, names: pa.Array) -> None:
+        self._names = names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._names[int(number)].as_py()
+
+
+def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
+    view = corpus.view
+    if by == "corpus":
+        if len(view.parts) == 1 and by in view.columns:
+            log.warning(
+                'Weights by "corpus" go by the parts of Corpus.concat, and there is only one. To '
+                "weigh by the column of that name, copy it to another name with `edit`."
+            )
+        names = list(dict.fromkeys(part.name for part in view.parts))
+        ids = [names.index(part.name) for part in view.parts]
+        return np.repeat(np.array(ids, np.int32), np.diff(view.starts)), names
+    if by in ("speaker", "language"):
+        return view.ids(by), _Names(view.names(by))
+    if by not in view.columns:
+        raise OptionError(
+            f'Weights go by "corpus" or by a column, and there is no column {by!r}. '
+            f"The corpus has {some_of(view.columns, 20)}."
+        )
+
+    def numbered() -> Values:
+        if pa.types.is_nested((column := view.column(by)).type):
+            raise OptionError(f"Weights need one value for each record, but {by!r} holds lists.")
+        labels = column.cast(pa.large_string()).fill_null("")
+        names = labels.unique()
+        return {"of": pc.index_in(labels, names).to_numpy(), "table": pa.table({"names": names})}
+
+    found = view.saved("groups", [by], numbered)
+    return np.asarray(found["of"]), _Names(found["table"]["names"])
+
+
+def _as_stored(name: str, corpus: Corpus, by: str) -> str:
+    """The name of a group as the corpus has it: "en" for "EN", "true" for True, "5" for 5.0."""
+    if by == "language":
+        return as_stored(name, corpus.languages)
+    if by in ("corpus", "speaker"):
+        return name
+    try:
+        return str(pa.scalar(name).cast(corpus.column(by).type).cast(pa.string()).as_py())
+    except pa.ArrowInvalid:
+        return name  # `resolve` lists the names that there are.
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """See `Plan`. There is a deck for each of `buckets`.
+
+    Attributes:
+        longest: The most that a record needs on each axis, if any is beyond every bucket.
+    """
+
+    buckets: list[Bucket]
+    unused: list[Bucket]
+    bucket_of: Array
+    groups: Groups | None
+    group_names: Sequence[str]
+    decks: list[Deck]
+    templates: Templates | None
+    longest: dict[str, int]
+
+
+def place(
+    spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
+) -> Placement:
+    """Records are weighted by group, or each by one of `masses`, or not at all."""
+    given = (spec, sizing, eligible, weighting, masses)
+    work_out = _packed if sizing.packs(spec) else _in_buckets
+    values = saved("plan", len(eligible), lambda: _inputs(*given), lambda: work_out(*given))
+    buckets = [Bucket(**bucket) for bucket in values["buckets"]]
+    group_of = weighting.group_of if weighting else values["group of"]
+    mass = values["record mass"]
+    return Placement(
+        buckets=buckets,
+        unused=[Bucket(**bucket) for bucket in values["unused"]],
+        bucket_of=values["bucket of"],
+        groups=None if mass is None else Groups(group_of, mass),
+        group_names=weighting.names if weighting else values["group names"],
+        decks=[Deck(b.rows, **_part(values, f"deck {n}")) for n, b in enumerate(buckets)],
+        templates=Templates(**made) if (made := _part(values, "templates")) else None,
+        longest=values["longest"],
+    )
+
+
+def _inputs(
+    spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
+) -> Iterator[Any]:
+    """All that `_in_buckets` and `_packed` look at."""
+    yield from (PLAN_VERSION, eligible, masses, spec.examples_per_record)
+    yield {name: value for name, value in vars(sizing).items() if name != "buckets"}
+    yield sizing.buckets and [[*e.items()] if isinstance(e, Mapping) else e for e in sizing.buckets]
+    for name, axis in spec.axes.items():
+        yield from (name, np.asarray(axis.lengths), axis.multiple, axis.per_second, axis.width)
+    if sizing.packs(spec):
+        for name, lengths in packed_lengths(spec).items():
+            yield from (name, None if name in spec.axes else lengths)
+    if weighting:
+        weights, group_of, names, milliseconds = weighting
+        yield from (vars(weights), group_of, len(names), weights.shares and list(names))
+        yield milliseconds
+
+
+def _in_buckets(
+    spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
+) -> Values:
+    lengths = needed_widths(spec, eligible)
+    groups, drawn = weighting.groups(eligible) if weighting else None, None
+    if groups:
+        drawn = coarse(groups.record_mass, int(eligible.sum()))[groups.of_record[eligible]]
+    buckets = sizing.resolve(spec, lengths, drawn)
+    assigned = assign(buckets, lengths)
+    used = sizes(assigned, len(buckets)) > 0
+    bucket_of = np.full(len(eligible), -1, np.int16)
+    bucket_of[eligible] = np.append(np.cumsum(used) - 1, -1).astype(np.int16)[assigned]
+    longest = {}
+    if (assigned < 0).any():
+        longest = {axis: int(values.max()) for axis, values in lengths.items()}
+        groups = weighting.groups(bucket_of >= 0) if weighting and used.any() else None
+    names: list[str] = []
+    if masses is not None and used.any():
+        groups, names = group_by_mass(masses, bucket_of >= 0)
+
+    kept = [bucket for bucket, holds in zip(buckets, used, strict=True) if holds]
+    values: Values = {
+        "buckets": [asdict(bucket) for bucket in kept],
+        "unused": [asdict(b) for b, holds in zip(buckets, used, strict=True) if not holds],
+        "bucket of": bucket_of,
+        "longest": longest,
+        **_group_values(groups, names),
+    }
+    for number, bucket in enumerate(kept):
+        arrays = deck_arrays(np.flatnonzero(bucket_of == number), groups, bucket.rows)
+        values |= {f"deck {number}: {name}": array for name, array in arrays.items()}
+    return values
+
+
+def _packed(
+    spec: Spec, sizing: Sizing, eligible: Array, weighting: Weighting | None, masses: Array | None
+) -> Values:
+    """There is one bucket. Its deck shuffles the packed rows, and not the records."""
+    lengths = packed_lengths(spec)
+    limits = sizing.packed_limits(spec, list(lengths))
+    limited = {name: width for name, width in limits.widths.items() if name in lengths}
+    kept = eligible & fits(Bucket(limits.rows, limited), lengths)
+    values: Values = {"buckets": [], "unused": [], "bucket of": kept.astype(np.int16) - 1}
+    values["longest"] = {}
+    if (kept != eligible).any():
+        values["longest"] = {name: int(lengths[name][eligible].max()) for name in limited}
+    if not kept.any():
+        return values | _group_values(None, [])
+
+    groups, names = weighting.groups(kept) if weighting else None, list[str]()
+    if masses is not None:
+        groups, names = group_by_mass(masses, kept)
+    templates, needed = make_templates(
+        np.flatnonzero(kept),
+        {name: each[kept] for name, each in lengths.items()},
+        limits.widths,
+        groups.record_mass[groups.of_record[kept]] if groups else None,
+    )
+    widths = {
+        name: axis.width or int(round_up(np.array(needed.get(name, 0)), axis.multiple))
+        for name, axis in spec.axes.items()
+    }
+    widths = needed | widths | limits.widths
+    if sizing.buckets is None:
+        widths[SEGMENTS] = needed[SEGMENTS]  # max_segments is a limit, and a bucket is a shape.
+    in_order = {name: widths[name] for name in (*spec.axes, *lengths, SEGMENTS)}
+    deck = deck_arrays(np.arange(templates.rows), None, limits.rows)
+    return values | {
+        "buckets": [asdict(Bucket(limits.rows, in_order))],
+        **_group_values(groups, names),
+        **{f"deck 0: {name}": array for name, array in deck.items()},
+        **{
+            f"templates: {field.name}": getattr(templates, field.name)
+            for field in fields(templates)
+        },
+    }
+
+
+def _group_values(groups: Groups | None, names: list[str]) -> Values:
+    """Only groups by mass have `names`. Other groups' names and members are in the corpus."""
+    return {
+        "record mass": groups.record_mass if groups else None,
+        "group of": groups.of_record if groups and names else None,
+        "group names": names,
+    }
+
+
+def _part(values: Values, name: str) -> dict[str, Any]:
+    prefix = f"{name}: "
+    return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}

@@ -1,0 +1,72 @@
+"""What a conversion did."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxtts_data.base.wording import as_lines, counted, duration
+from jaxtts_data.converters.utterance import Rejection
+from jaxtts_data.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The outcome of `convert` or `write`. After an append it covers the new records only.
+
+    Attributes:
+        path: The corpus's folder.
+        records, seconds, shards: How much was stored.
+        rejected: How many rows were rejected, by reason. `rejected.jsonl` lists them.
+        first_rejection: The first of them, with its place and what to do.
+        notes: Counts of what was repaired or passed over, by name.
+        reused_shards: Shards that an interrupted run had finished.
+        stale_shards: Shards of an interrupted run whose source or options have changed since.
+        format: The reader's name, or "" after `write`.
+        inputs: The manifests or folders that were read.
+        others: What else the source seemed to hold, and was not read.
+        warnings: Sentences on transcripts and audio in the source that were left behind.
+    """
+
+    path: Path | Location
+    records: int
+    seconds: float
+    shards: int
+    rejected: dict[str, int] = field(default_factory=dict)
+    first_rejection: Rejection | None = None
+    notes: dict[str, int] = field(default_factory=dict)
+    reused_shards: int = 0
+    stale_shards: int = 0
+    format: str = ""
+    inputs: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        audio = f" ({duration(self.seconds)} of audio)" if self.seconds else ""
+        lines = [
+            f"Wrote {counted(self.records, 'record')}{audio} "
+            f"in {counted(self.shards, 'shard')} to {self.path}."
+        ]
+        if self.reused_shards:
+            lines.append(f"Kept {counted(self.reused_shards, 'shard')} of an interrupted run.")
+        if self.stale_shards:
+            lines.append(
+                f"Discarded {counted(self.stale_shards, 'shard')} of an interrupted run: "
+                "the source or the options have changed."
+            )
+        if self.rejected:
+            lines.append(
+                f"Rejected {counted(sum(self.rejected.values()), 'row')}: "
+                f"{by_name(self.rejected)}. See {self.path / 'rejected.jsonl'}."
+            )
+        if self.first_rejection:
+            lines.append(f"The first: {self.first_rejection}")
+        if self.notes:
+            lines.append(f"Notes: {by_name(self.notes)}.")
+        return as_lines([*lines, *self.warnings])
+
+
+def by_name(counts: Mapping[str, int]) -> str:
+    """For example "12 missing_audio, 1 blank_text"."""
+    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{count:,} {name}" for name, count in ordered)

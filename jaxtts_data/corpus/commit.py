@@ -1,0 +1,214 @@
+"""Changing a corpus in such a way that it is whole at every moment.
+
+A writer claims the folder, adds files under names that nothing uses yet, and then calls `switch`.
+Converting, appending and revising all end this way, on a disk and in an object store alike.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import CorpusError, InputError
+from jaxtts_data.corpus import columns, record
+from jaxtts_data.corpus.folder import Folder, merge
+from jaxtts_data.corpus.manifest import (
+    INDEX,
+    MANIFEST,
+    REJECTED,
+    SHARDS,
+    UNFINISHED,
+    File,
+    Manifest,
+    is_ours,
+    readable_manifest,
+)
+from jaxtts_data.corpus.shard_writer import NewShard, widen
+from jaxtts_data.storage.disk import Disk
+from jaxtts_data.storage.location import Claim, Location
+
+JOB = "job.json"
+"""In `unfinished/`: which conversion is under way. Its presence shows that one did not end."""
+
+SCRATCH = "scratch"
+
+
+def claim_folder(folder: Location) -> AbstractContextManager[Claim]:
+    return folder.absolute().claim(f"{UNFINISHED}/{SCRATCH}", (MANIFEST, INDEX, REJECTED))
+
+
+@contextmanager
+def claim_corpus(folder: Location) -> Iterator[Claim]:
+    """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway."""
+    Manifest.read(folder)
+    with claim_folder(folder) as claim:
+        refuse_interrupted_conversion(claim.folder)
+        if (manifest := Manifest.read(claim.folder)) != manifest.with_fixed_names():
+            switch(claim, manifest)
+        yield claim
+
+
+def switch(claim: Claim, manifest: Manifest) -> None:
+    """Makes `manifest` the folder's own, and then removes what it does not name.
+
+    The old manifest may still need `index.parquet` and `rejected.jsonl`, so they cannot simply be
+    replaced. The new manifest first names copies in `shards/`. Once it is in place the two files
+    are replaced, and it is written again to name them.
+    """
+    _check_shards_are_there(claim, manifest)
+    claim.commit(MANIFEST, manifest.encode())
+    for file, name in ((manifest.index, INDEX), (manifest.rejected, REJECTED)):
+        if file.path != name:
+            claim.commit(name, file.read(claim.folder))
+    manifest = manifest.with_fixed_names()
+    claim.commit(MANIFEST, manifest.encode())
+    _discard_all_but(claim, {file.path for file in manifest.files})
+
+
+def _check_shards_are_there(claim: Claim, manifest: Manifest) -> None:
+    sizes = {f"{SHARDS}/{name}": size for name, size in (claim.folder / SHARDS).list().items()}
+    for file in manifest.files:
+        if file.path.startswith(SHARDS) and sizes.get(file.path) != file.bytes:
+            raise CorpusError(
+                f"{claim.folder / file.path} was removed or changed, so nothing was committed. Run "
+                "the same command again. If it fails again, check the corpus with `verify`."
+            )
+
+
+def abandon(claim: Claim) -> None:
+    """Removes unfinished work. The shards of a corpus that is there stay, even if it is damaged."""
+    if manifest := readable_manifest(claim.folder):
+        _discard_all_but(claim, {file.path for file in manifest.files})
+    elif not holds_corpus(claim.folder):
+        _discard_all_but(claim, set())
+
+
+def refuse_interrupted_conversion(folder: Location) -> None:
+    """Any other change to the corpus would discard that conversion's finished shards."""
+    unfinished = (folder / UNFINISHED).list()
+    if JOB in unfinished and any(name.endswith(".receipt") for name in unfinished):
+        raise CorpusError(
+            f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
+            f"{folder / UNFINISHED} to give it up."
+        )
+
+
+def holds_corpus(folder: Location) -> bool:
+    """Whether there is a corpus, or what is left of one."""
+    return (folder / MANIFEST).exists() or (folder / INDEX).exists()
+
+
+def _discard_all_but(claim: Claim, kept: set[str]) -> None:
+    claim.remove(SHARDS, lambda name: is_ours(name) and f"{SHARDS}/{name}" not in kept)
+    claim.remove(UNFINISHED, lambda name: name != JOB)
+    claim.remove(UNFINISHED, lambda name: name == JOB)
+
+
+class Beside(NamedTuple):
+    """Attached arrays and provenance that come with new records, as when a corpus is copied.
+
+    Attributes:
+        shards: The shards of the attached arrays.
+        schemas: Of the columns that `complete` adds, apart from those of these shards.
+        complete: Given a new shard's number and its section of the index, adds those columns.
+        attached, computed: For the manifest. They are read once every section is complete.
+    """
+
+    shards: Sequence[NewShard]
+    schemas: Sequence[pa.Schema]
+    complete: Callable[[int, pa.Table], pa.Table]
+    attached: dict[str, list[File]]
+    computed: dict[str, Any]
+
+
+def commit(
+    claim: Claim,
+    shards: Sequence[NewShard],
+    *,
+    rejected: Iterable[Mapping[str, Any]] = (),
+    shared: Mapping[str, Array] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    base: Folder | None = None,
+    beside: Beside | None = None,
+) -> None:
+    """Makes the folder the corpus of these shards, after the records of `base` if that is given.
+
+    A corpus that is already there stays whole until the new manifest replaces its own. The caller
+    makes sure that ids are unique, and that there is at least one record.
+    """
+    claim.confirm()
+    if beside is None:
+        attached, computed = (base.manifest.attached, base.manifest.computed) if base else ({}, {})
+        beside = Beside((), (), lambda _, section: section, attached, computed)
+    arrays = dict(base.manifest.arrays) if base else {}
+    schemas = [*beside.schemas, *([base.index.schema] if base else [])]
+    for new in (*shards, *beside.shards):
+        widen(arrays, new.arrays)
+        schemas.append(new.open_index(claim.folder).schema_arrow)
+    schema = columns.common_schema(schemas)
+    if both := arrays.keys() & set(schema.names):
+        raise InputError(f"{min(both)!r} is an array in some records and a field in others.")
+
+    def sections() -> Iterator[pa.Table]:
+        yield from base.index.sections() if base else ()
+        for number, new in enumerate(shards):
+            yield beside.complete(number, new.open_index(claim.folder).read())
+
+    def rejections() -> Iterator[Mapping[str, Any]]:
+        yield from base.rejected() if base else ()
+        yield from rejected
+
+    shared = merge("shared array", [base.shared if base else {}, shared or {}])
+    manifest = Manifest(
+        **write_index(claim, schema, sections()),
+        rejected=_write_rejected(claim, rejections()),
+        shards=(base.manifest.shards if base else []) + [new.shard for new in shards],
+        arrays=dict(sorted(arrays.items())),
+        attached=beside.attached,
+        shared=write_shared(claim, shared),
+        metadata=merge("metadata", [base.manifest.metadata if base else {}, metadata or {}]),
+        computed=beside.computed,
+    )
+    switch(claim, manifest)
+
+
+def write_index(claim: Claim, schema: pa.Schema, sections: Iterable[pa.Table]) -> dict[str, Any]:
+    """Writes the next index, a section at a time. Returns the manifest's entries about it."""
+    fingerprint, count = hashlib.sha256(), 0
+    options = {"compression": "zstd", "use_dictionary": ["speaker", "language", "split"]}
+    with pq.ParquetWriter(claim.scratch / INDEX, schema, **options) as writer:
+        for table in sections:
+            writer.write_table(columns.conform(table, schema))
+            fingerprint.update(columns.content_hashes(table).tobytes())
+            count += len(table)
+    return {"fingerprint": fingerprint.hexdigest(), "index": _move_in(claim, INDEX, count)}
+
+
+def _write_rejected(claim: Claim, rejected: Iterable[Mapping[str, Any]]) -> File:
+    count = 0
+    with (claim.scratch / REJECTED).open("w", encoding="utf-8", errors="replace") as file:
+        for entry in rejected:
+            file.write(json.dumps(dict(entry), ensure_ascii=False) + "\n")
+            count += 1
+    return _move_in(claim, REJECTED, count)
+
+
+def write_shared(claim: Claim, shared: Mapping[str, Array]) -> File | None:
+    if not shared:
+        return None
+    name = "shared.safetensors"
+    (claim.scratch / name).write_bytes(record.pack(shared, {}))
+    return _move_in(claim, name, len(shared))
+
+
+def _move_in(claim: Claim, name: str, records: int) -> File:
+    """Moves a file from the scratch folder to `shards/`, with its hash in front of its name."""
+    size, checksum = Disk(claim.scratch / name).measure()
+    file = File(f"{SHARDS}/{checksum[:12]}-{name}", size, checksum, records)
+    (claim.folder / file.path).move_in(claim.scratch / name)
+    return file

@@ -1,0 +1,206 @@
+"""What the index notes about computed values, and how a change to their inputs makes them stale.
+
+Each array or field that an extractor writes has three private columns. All are null for a record
+that the extractor has not worked on, or whose value was given in another way.
+"""
+
+import json
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
+from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.view import View
+
+NO_INPUTS = 0
+"""Stands for the inputs of a stale field that was removed. No record's inputs match it."""
+
+BUILT_IN_CALL = "jd.extractors."
+# These options of the built-in extractors only say where files lie. The entry "model" has a hash of
+# their content.
+_PLACES = ("model", "textgrids", "vocab_file")
+
+
+def method(how: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides an output's values, from its entry in the manifest. Its files may move."""
+    places = _PLACES if how["python"].startswith(BUILT_IN_CALL) else ()
+    options = {name: value for name, value in how["options"].items() if name not in places}
+    return {key: how[key] for key in ("extractor", "model", "frame_rate")} | {"options": options}
+
+
+def inputs_column(name: str) -> str:
+    """A hash of what the value was computed from."""
+    return f"_{name}.inputs"
+
+
+def stale_column(name: str) -> str:
+    return f"_{name}.stale"
+
+
+def failure_column(name: str) -> str:
+    """Why there is no value, as "reason: message"."""
+    return f"_{name}.failure"
+
+
+def schema(name: str) -> pa.Schema:
+    types = (pa.uint64(), pa.bool_(), pa.string())
+    names = (inputs_column(name), stale_column(name), failure_column(name))
+    return pa.schema(zip(names, types, strict=True))
+
+
+def labelled_by(label: str) -> str:
+    """The field that names the model which wrote a record's label."""
+    return f"{label}_labelled_by"
+
+
+def is_set(table: pa.Table, column: str) -> Array:
+    """True where a cell is neither null, nor false, nor empty. The column need not exist."""
+    if column not in table.column_names:
+        return np.zeros(len(table), bool)
+    cells = table[column]
+    if column.endswith(".stale"):
+        return np.array(cells.fill_null(False))
+    if cells.type == pa.string():
+        return np.array(pc.binary_length(cells).fill_null(0)) > 0
+    return np.array(cells.is_valid())
+
+
+def input_columns(reads: Sequence[str]) -> list[str]:
+    """The columns that `input_hashes` needs, if they exist."""
+    return [column for name in reads for column in (name, columns.hash_column(name))]
+
+
+def input_hashes(table: pa.Table, reads: Sequence[str]) -> Array:
+    """A uint64 for each record of the table, over the arrays, labels and fields in `reads`."""
+    present = [name for name in input_columns(sorted(reads)) if name in table.column_names]
+    rows = table.select(present).to_pylist() if present else [{}] * len(table)
+    known = ({k: _as_text(v) for k, v in row.items() if v is not None} for row in rows)
+    return np.fromiter(map(digest64, known), np.uint64, len(table))
+
+
+def _as_text(cell: Any) -> str:
+    """The same for a value whether its column holds integers, floats or text."""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return cell if isinstance(cell, str) else json.dumps(cell)
+
+
+def find_stale(table: pa.Table, computed: Mapping[str, Any]) -> dict[str, Array]:
+    """For each output, the records whose inputs have changed or are stale themselves."""
+    reads: dict[str, Collection[str]] = {}
+    stale, worked_on = {}, {}
+    for name, how in computed.items():
+        if inputs_column(name) in table.column_names:
+            reads[name], worked_on[name] = how["reads"], is_set(table, inputs_column(name))
+            then = table[inputs_column(name)].fill_null(0).to_numpy()
+            stale[name] = worked_on[name] & (then != input_hashes(table, how["reads"]))
+    for _ in stale:  # No chain is longer than this.
+        for name in stale:
+            for source in stale.keys() & set(reads[name]):
+                stale[name] |= stale[source] & worked_on[name]
+    return stale
+
+
+PHONES, DURATIONS = "phone_id", "durations"
+"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """One array or field that `compute` wrote.
+
+    Attributes:
+        extractor, options, model, frame_rate, reads: How it was made. Of joined corpora, the
+            first that has it says how.
+    """
+
+    name: str
+    extractor: str
+    options: dict[str, Any]
+    model: str
+    frame_rate: float | None
+    reads: tuple[str, ...]
+    _view: View = field(repr=False)
+
+    @property
+    def made(self) -> Array:
+        """True for each record whose value is the extractor's work, and is up to date."""
+        tried, failed, changed = self._flags()
+        return tried & ~failed & ~changed
+
+    @property
+    def stale(self) -> Array:
+        """True for each record whose inputs have changed since its value was computed."""
+        _, failed, changed = self._flags()
+        return changed & ~failed
+
+    @property
+    def failed(self) -> Array:
+        """True for each record that the extractor could make nothing of, as it is now."""
+        _, failed, changed = self._flags()
+        return failed & ~changed
+
+    def failures(self) -> list[dict[str, str]]:
+        """The `id`, `reason` and `message` of each record that failed."""
+        if not len(failed := np.flatnonzero(self.failed)):
+            return []
+        ids = self._view.column("id").take(failed).to_pylist()
+        notes = self._view.column(failure_column(self.name)).take(failed).to_pylist()
+        parts = (note.partition(": ") for note in notes)
+        return [{"id": i, "reason": p[0], "message": p[2]} for i, p in zip(ids, parts, strict=True)]
+
+    @property
+    def command(self) -> str:
+        """What to run to renew stale values and add missing ones. Stale inputs come first."""
+        commands: dict[str, None] = {}
+        for part in self._view.parts:
+            outputs, path = computed(View([part])), str(part.folder.location)
+            needed = [self.name] * (self.name in outputs)
+            for name in needed:  # It grows on the way.
+                sources = [n for n in outputs[name].reads if n in outputs and n not in needed]
+                needed += [source for source in sources if outputs[source].stale.any()]
+            for name in reversed(needed):
+                how = part.folder.manifest.computed[name]
+                in_python = f"jd.compute({path!r}, {how['python']})"
+                in_shell = shlex.join(["jaxtts-data", "compute", path, *how["arguments"]])
+                commands[in_shell if how["arguments"] else in_python] = None
+        return "; ".join(commands)
+
+    def _flags(self) -> tuple[Array, Array, Array]:
+        def flags(column: str) -> Array:
+            parts = self._view.parts
+            tables = ((part, part.folder.index.table([column])) for part in parts)
+            return np.concatenate([p.take(is_set(t, column)) for p, t in tables])
+
+        return (
+            flags(inputs_column(self.name)),
+            flags(failure_column(self.name)),
+            flags(stale_column(self.name)),
+        )
+
+
+def frame_rate(name: str, how: Mapping[str, Any]) -> float | None:
+    """An array's frames a second, by its entry in a manifest's `computed`, which may be {}.
+
+    Durations count frames without lying along time, so only an option says their rate.
+    """
+    options = how.get("options", {}) if name == DURATIONS else {}
+    rate: float | None = how.get("frame_rate") or options.get("frame_rate")
+    return rate
+
+
+def computed(view: View) -> dict[str, Computed]:
+    """Each computed array or field by name. Shared arrays go by their extractor's name."""
+    found: dict[str, Computed] = {}
+    for part in view.parts:
+        for name, how in part.folder.manifest.computed.items():
+            made_with = (how["extractor"], how["options"], how["model"], how["frame_rate"])
+            found.setdefault(name, Computed(name, *made_with, tuple(how["reads"]), view))
+    return found

@@ -1,0 +1,277 @@
+"""Changing the records of a corpus without rewriting them: `attach`, `compute` and `edit` end here.
+
+New arrays lie in shards of their own. New labels and fields lie in the index alone.
+"""
+
+import dataclasses
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus import columns, provenance
+from jaxtts_data.corpus.columns import stored_label_hash
+from jaxtts_data.corpus.commit import switch, write_index, write_shared
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.record import LABELS
+from jaxtts_data.corpus.shard_writer import NewShard, widen
+from jaxtts_data.storage.location import Claim, overlapped
+
+
+def values_in_section(
+    folder: Folder, section: pa.Table, start: int, places: Array
+) -> Iterator[dict[str, Any]]:
+    """The labels and fields of some records of a section of the index, which begins at `start`.
+
+    The index changes the types of some fields. Its hash shows when, and the record is then read.
+    """
+    names = [*columns.labels_and_fields(section.schema), columns.LABEL_HASH, columns.EDITS]
+    rows = section.select([name for name in names if name in section.column_names]).take(places)
+
+    def values(item: tuple[int, dict[str, Any]]) -> dict[str, Any]:
+        place, cells = item
+        expected, edits = cells.pop(columns.LABEL_HASH), cells.pop(columns.EDITS, None)
+        known = {name: cell for name, cell in cells.items() if cell is not None}
+        known = columns.edited(known, json.loads(edits or "{}"))
+        if columns.stored_label_hash(known) == expected:
+            return known
+        return folder.read_own(start + place, ())
+
+    items = zip(places.tolist(), rows.to_pylist(), strict=True)
+    return overlapped(values, items, folder.reads_at_once)
+
+
+def values_of(folder: Folder, positions: Array) -> Iterator[dict[str, Any]]:
+    """The labels and fields of the records at ascending positions."""
+    start = 0
+    for number, size in enumerate(folder.index.section_sizes):
+        first, end = positions.searchsorted([start, start + size])
+        if first < end:
+            section = folder.index.section(number)
+            yield from values_in_section(folder, section, start, positions[first:end] - start)
+        start += size
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
+_Changes = dict[int, dict[str, Any]]
+"""New labels and fields, by a record's place in its section of the index."""
+
+
+class _Patch:
+    """New cells for some records of one column. Of two for the same record, the later counts."""
+
+    def __init__(self) -> None:
+        self.types: set[pa.DataType] = set()
+        self._pieces: list[tuple[Array, pa.Table]] = []
+
+    def add(self, positions: Array, cells: pa.Array | pa.ChunkedArray) -> None:
+        self._pieces.append((np.asarray(positions, np.int64), pa.table({"cell": cells})))
+
+    def sort(self) -> None:
+        backwards = np.concatenate([positions for positions, _ in self._pieces])[::-1]
+        self.positions, latest = np.unique(backwards, return_index=True)
+        cells = columns.concatenate([cells for _, cells in self._pieces])["cell"]
+        self._cells, self._pieces = cells.take(len(cells) - 1 - latest), []
+
+    def within(self, start: int, count: int) -> tuple[Array, pa.ChunkedArray]:
+        """The places in a section that get new cells, and those cells."""
+        first, end = self.positions.searchsorted([start, start + count])
+        return self.positions[first:end] - start, self._cells[first:end]
+
+
+class Revision:
+    """Changes that are gathered, and then committed together. Until then the corpus is as it was.
+
+    Attributes:
+        computed, metadata: What the manifest will hold. Change them in place.
+        shared: The corpus's shared arrays, if they are to change.
+    """
+
+    def __init__(self, claim: Claim, base: Folder) -> None:
+        self._claim, self._base = claim, base
+        self.computed, self.metadata = dict(base.manifest.computed), dict(base.manifest.metadata)
+        self.shared: dict[str, Array] | None = None
+        self._dtypes = dict(base.manifest.arrays)
+        self._attached = {name: list(files) for name, files in base.manifest.attached.items()}
+        self._entries = defaultdict[str, int](int)
+        for name, files in self._attached.items():
+            self._entries[name] = sum(file.records for file in files)
+        self._cells = defaultdict[str, _Patch](_Patch)
+        self._values = defaultdict[str, _Patch](_Patch)
+
+    def attach(self, name: str, shards: Sequence[NewShard], owners: Array) -> None:
+        """Gives records an array.
+
+        Args:
+            owners: For each entry of the shards in turn, its record's position, or -1 for none.
+        """
+        cells = columns.concatenate([new.open_index(self._claim.folder).read() for new in shards])
+        numbers = pa.array(self._entries[name] + np.arange(len(cells)), pa.int64())
+        self._entries[name] += len(cells)
+        for new in shards:
+            widen(self._dtypes, new.arrays)
+            self._attached.setdefault(name, []).append(new.shard)
+        cells = cells.append_column(columns.row_column(name), numbers)
+        self._set_cells(owners[owners >= 0], cells.filter(owners >= 0))
+
+    def detach(self, name: str, positions: Array) -> None:
+        """Takes an attached array from some records."""
+        self._clear(positions, columns.of_array(name))
+
+    def detach_all(self, name: str) -> None:
+        """Takes an attached array from all records, and gives up its shards."""
+        if self._attached.pop(name, None) is not None:
+            table = self._base.index.table([columns.row_column(name), columns.hash_column(name)])
+            attached, has = (provenance.is_set(table, column) for column in table.column_names)
+            self.detach(name, np.flatnonzero(attached))
+            self._entries[name] = 0
+            if (attached == has).all():
+                del self._dtypes[name]
+
+    def set_values(self, name: str, positions: Array, values: Sequence[Any]) -> None:
+        """Sets a label or a field to plain JSON values. None empties one or removes the other."""
+        if name in LABELS:
+            values = [value or "" for value in values]
+        patch = self._values[name]
+        patch.types.add(columns.type_of(values))
+        texts = [None if v is None else _to_json(v) for v in values]
+        patch.add(positions, pa.array(texts, pa.large_binary()))
+
+    def note_computed(
+        self, name: str, positions: Array, inputs: Array, failures: Sequence[str | None]
+    ) -> None:
+        """Notes that an extractor worked on records whose `input_hashes` were these."""
+        cells = [inputs, np.zeros(len(inputs), bool), failures]
+        self._set_cells(positions, pa.table(cells, schema=provenance.schema(name)))
+
+    def note_given(self, name: str, positions: Array) -> None:
+        """Notes that what these records have under this name is not an extractor's work."""
+        self._clear(positions, provenance.schema(name).names)
+
+    def forget(self, name: str) -> None:
+        """Notes that nothing under this name is an extractor's work."""
+        if self.computed.pop(name, None):
+            self.note_given(name, np.arange(len(self._base)))
+
+    def commit(self) -> None:
+        """Makes the changes, and marks the computed values that they leave stale."""
+        for patch in (*self._cells.values(), *self._values.values()):
+            patch.sort()
+        schema, shared = self._schema(), self._base.manifest.shared
+        arrays = [name for name in self._dtypes if columns.hash_column(name) in schema.names]
+        if self.shared is not None:
+            shared = write_shared(self._claim, self.shared)
+        manifest = dataclasses.replace(
+            self._base.manifest,
+            **write_index(self._claim, schema, self._sections(schema)),
+            arrays={name: self._dtypes[name] for name in sorted(arrays)},
+            attached={name: files for name, files in self._attached.items() if name in arrays},
+            shared=shared,
+            metadata=self.metadata,
+            computed=self.computed,
+        )
+        switch(self._claim, manifest)
+
+    def _set_cells(self, positions: Array, cells: pa.Table) -> None:
+        for column in cells.schema:
+            self._cells[column.name].types.add(column.type)
+            self._cells[column.name].add(positions, cells[column.name])
+
+    def _clear(self, positions: Array, names: Sequence[str]) -> None:
+        known = [name for name in names if name in self._base.index.names or name in self._cells]
+        self._set_cells(positions, pa.table({name: pa.nulls(len(positions)) for name in known}))
+
+    def _schema(self) -> pa.Schema:
+        """A column whose every cell is replaced takes the new cells' type, or goes if none has."""
+        index, patches = self._base.index, self._cells | self._values
+        types = [pa.field(n, t) for n, p in patches.items() for t in p.types if t != pa.null()]
+        for column in index.schema:
+            if (
+                column.name not in patches
+                or (
+                    np.delete(index.column(column.name).is_valid(), patches[column.name].positions)
+                ).any()
+            ):
+                types.append(column)
+        if self._values:
+            types += [pa.field(columns.EDITS, pa.string())]
+        return columns.common_schema(pa.schema([column]) for column in types)
+
+    def _sections(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        start = 0
+        for section in self._base.index.sections():
+            old = section
+            touched, changes = np.zeros(len(old), bool), defaultdict[int, dict[str, Any]](dict)
+            for name, patch in (self._cells | self._values).items():
+                places, _ = patch.within(start, len(old))
+                touched[places] = True
+                if name in old.column_names:  # First, since the column's type may change.
+                    old = _put(old, places, pa.table({name: pa.nulls(len(places))}))
+            table = columns.conform(old, schema)
+            for name, patch in self._cells.items():
+                places, cells = patch.within(start, len(old))
+                table = _put(table, places, pa.table({name: cells}))
+            for name, patch in self._values.items():
+                places, cells = patch.within(start, len(old))
+                for place, text in zip(places.tolist(), cells.to_pylist(), strict=True):
+                    changes[place][name] = text and json.loads(text)
+            table = self._edited(table, changes, section, start)
+            table, removals = self._with_staleness(table, np.flatnonzero(touched))
+            yield self._edited(table, removals, section, start)
+            start += len(table)
+
+    def _edited(self, table: pa.Table, changes: _Changes, old: pa.Table, start: int) -> pa.Table:
+        """A section with new labels and fields, and the hash that conversion would give them.
+
+        Args:
+            old: The section as it is stored, which begins at the position `start`.
+        """
+        if not changes:
+            return table
+        names = {name for change in changes.values() for name in change}
+        places, rows = np.array(sorted(changes)), []
+        earlier = table[columns.EDITS].take(places).to_pylist()
+        records = values_in_section(self._base, old, start, places)
+        for place, text, record in zip(places.tolist(), earlier, records, strict=True):
+            edits = json.loads(text or "{}") | changes[place]
+            new = columns.edited(record, edits)
+            hidden = {columns.EDITS: _to_json(edits), columns.LABEL_HASH: stored_label_hash(new)}
+            rows.append({name: new.get(name) for name in names} | hidden)
+        return _put(table, places, columns.to_table(rows))
+
+    def _with_staleness(self, table: pa.Table, places: Array) -> tuple[pa.Table, _Changes]:
+        """Marks stale values, and lists stale fields to remove: no recipe says which it uses."""
+        if not (len(places) and self.computed):
+            return table, {}
+        touched, removed = table.take(places), defaultdict[int, dict[str, Any]](dict)
+        for name, stale in provenance.find_stale(touched, self.computed).items():
+            inputs = provenance.inputs_column(name)
+            flags = pa.array(stale, mask=~provenance.is_set(touched, inputs))
+            table = _put(table, places, pa.table({provenance.stale_column(name): flags}))
+            gone = places[stale & provenance.is_set(touched, name)]
+            hashes = np.full(len(gone), provenance.NO_INPUTS, np.uint64)
+            table = _put(table, gone, pa.table({inputs: hashes}))
+            for place in gone.tolist():
+                label = {name: "", provenance.labelled_by(name): None}
+                removed[place] |= label if name in LABELS else {name: None}
+        return table, removed
+
+
+def _put(table: pa.Table, places: Array, cells: pa.Table) -> pa.Table:
+    """The table with other cells at some places, in those of its columns that `cells` has."""
+    if not len(places):
+        return table
+    chosen = np.arange(len(table))
+    chosen[places] = len(table) + np.arange(len(places))
+    schema = pa.schema([column for column in table.schema if column.name in cells.column_names])
+    for column, new in zip(schema, columns.conform(cells, schema).columns, strict=True):
+        both = pa.chunked_array([*table[column.name].chunks, *new.chunks], column.type)
+        table = table.set_column(
+            table.schema.get_field_index(column.name), column, both.take(chosen)
+        )
+    return table

@@ -1,0 +1,264 @@
+"""Choosing and grouping a view's records by the columns of its index."""
+
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest64
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.languages import as_stored
+from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.corpus.record import LABELS
+from jaxtts_data.corpus.view import View
+
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_WHOLE = r"^-?\d{1,18}$"
+_EXACT_AS_FLOAT = 2**53
+
+
+class Parsed(NamedTuple):
+    """`values` is null where a cell is blank or wrong. A wrong one has text that is no number."""
+
+    values: pa.ChunkedArray
+    is_wrong: Array
+
+
+def parse_numbers(cells: pa.ChunkedArray) -> Parsed:
+    """A column of text as floats, or as integers if floats could not tell them apart."""
+    trimmed = pc.utf8_trim_whitespace(cells.fill_null(""))
+    is_number = pc.match_substring_regex(trimmed, _NUMBER)
+    numbers = pc.if_else(is_number, trimmed, None)
+    values = numbers.cast(pa.float64())
+    is_large = (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_AS_FLOAT
+    if is_large and pc.all(pc.match_substring_regex(numbers, _WHOLE)).as_py():
+        values = numbers.cast(pa.int64())
+    return Parsed(values, np.asarray(pc.and_not(pc.not_equal(trimmed, ""), is_number)))
+
+
+def is_mostly_numbers(cells: pa.ChunkedArray) -> bool:
+    """Whether a column of text has more numbers than words."""
+    values, is_wrong = parse_numbers(cells)
+    return bool(len(values) - values.null_count > is_wrong.sum())
+
+
+def field_names(view: View) -> list[str]:
+    """The columns that are neither labels nor descriptions of arrays."""
+    standard = view.columns.index("language_id") + 1
+    return [name for name in view.columns[standard:] if "." not in name]
+
+
+def numeric_field(view: View, name: str) -> Array | None:
+    """A field as floats, with NaN where a record has no number. None if it is not numeric."""
+    if name not in view.columns:
+        return None
+    cells = view.column(name)
+    if cells.type == pa.string() and is_mostly_numbers(cells):
+        cells = parse_numbers(cells).values
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        return None
+    return np.asarray(cells.cast(pa.float64(), safe=False).fill_null(np.nan))
+
+
+_POSITION = "_position"
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+
+
+def flagged(view: View, mask: Any) -> Array:
+    if isinstance(mask, pa.Array | pa.ChunkedArray) and mask.type == pa.bool_():
+        mask = mask.fill_null(False)
+    flags = np.asarray(mask)
+    if flags.dtype != bool or flags.shape != (len(view),):
+        raise OptionError(
+            f"mask must hold one boolean for each of the {len(view)} records, but has dtype "
+            f"{flags.dtype} and shape {flags.shape}. You can also pass ids=[...], "
+            "positions=[...], or an expression such as pyarrow.compute.field('score') > 3."
+        )
+    return flags
+
+
+def at_positions(view: View, positions: Any) -> Array:
+    places = checked_positions(view, positions, "positions")
+    if (places < 0).any():
+        raise OptionError(
+            "positions count from 0, and -1 is what a batch gives its filler rows. "
+            "Leave those out, as in positions=record_id[record_id >= 0]."
+        )
+    keep = np.zeros(len(view), bool)
+    keep[places] = True
+    return keep
+
+
+def checked_positions(view: View, positions: Any, name: str) -> Array:
+    """Integers from any library and device, in their shape. Each is a record's position or -1."""
+    places = np.asarray(_plain(positions))
+    if places.size and places.dtype.kind not in "iu":
+        raise OptionError(f"{name} must be whole numbers, not values of dtype {places.dtype}.")
+    if outside := places[(places < -1) | (places >= len(view))].tolist():
+        raise OptionError(
+            f"There is no record at {some_of(outside, 5)} in a corpus of {len(view):,}. A position "
+            "counts within one corpus or view, such as the one that the batches were made from."
+        )
+    return places.astype(np.int64)
+
+
+def matching(view: View, column: str, values: Any, among: Array) -> Array:
+    """True where a column has one of the values. Each of them must occur in the corpus."""
+    cells, wanted = view.column(column), _plain(values)
+    wanted = wanted if isinstance(wanted, list) else [wanted]
+    if column in LABELS:
+        wanted = [str(value) for value in wanted]
+    if column == "language":
+        wanted = [as_stored(name, view.languages) for name in wanted]
+    if not all(isinstance(value, str | Real) for value in wanted):
+        raise OptionError(f"{column} must be text, a number, or a list of them, not {values!r}.")
+    # A view knows its parent's values, as it lists its parent's speakers.
+    known = (cells if column in ("id", "split") else view.whole().column(column)).drop_null()
+    if cells.type == pa.string() and wanted and all(map(_is_number, wanted)):
+        cells, known = _numbers(view, column, among), parse_numbers(known).values.drop_null()
+    if pa.types.is_nested(cells.type):
+        raise OptionError(f"The column {column!r} holds lists. Select by corpus.lengths() instead.")
+    names = dict.fromkeys(known.unique().to_pylist())
+    if unknown := [value for value in dict.fromkeys(wanted) if value not in names]:
+        listed = some_of(names, 2 if column == "id" else 12)
+        raise OptionError(f"The corpus has no {column} {some_of(unknown)}. It has {listed}.")
+    chosen = set(wanted)
+    stored = pa.array([name for name in names if name in chosen], known.type)
+    return np.asarray(pc.is_in(cells, stored))
+
+
+def meeting(view: View, expression: pc.Expression, among: Array) -> Array:
+    """True where an expression is. Text that it uses as a number must be one in `among`."""
+    # An expression does not list its columns, but it prints their names.
+    printed = str(expression)
+    names = [
+        name for name in view.columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", printed)
+    ]
+    columns = {name: view.column(name) for name in names}
+    for name in _used_as_numbers(expression, columns):
+        columns[name] = _numbers(view, name, among)
+    table = pa.table({**columns, _POSITION: np.arange(len(view))}).filter(among)
+    try:
+        return at_positions(view, table.filter(expression)[_POSITION].to_numpy())
+    except _ARROW_ERRORS as error:
+        if missing := re.search(r"No match for FieldRef\.Name\((.*?)\) in ", str(error)):
+            view.column(missing[1])  # Its error names the column, and those that there are.
+        types = ", ".join(f"{name} is {cells.type}" for name, cells in columns.items())
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise OptionError(f"Cannot select by {printed}: {cause}. Here {types}.") from None
+
+
+def _used_as_numbers(expression: pc.Expression, columns: dict[str, pa.ChunkedArray]) -> set[str]:
+    """The text columns that an expression compares with numbers, or as numbers with each other."""
+    texts = [name for name, cells in columns.items() if cells.type == pa.string()]
+
+    @functools.cache
+    def type_as_numbers(name: str) -> pa.DataType:
+        return pa.float64() if name in LABELS else parse_numbers(columns[name]).values.type
+
+    def fits(numeric: Collection[str]) -> bool:
+        types = [(n, type_as_numbers(n) if n in numeric else c.type) for n, c in columns.items()]
+        try:
+            pa.schema(types).empty_table().filter(expression)
+        except _ARROW_ERRORS:
+            return False
+        return True
+
+    fewest_first = (set(c) for n in range(len(texts) + 1) for c in itertools.combinations(texts, n))
+    numeric = next(filter(fits, fewest_first), set())
+    # Two columns of text can be compared as they are, but then "10" comes before "9".
+    tied = [name for name in texts if name not in numeric and not fits(numeric | {name})]
+    for size in range(2, len(tied) + 1):
+        for group in itertools.combinations(tied, size):
+            if fits(numeric | {*group}) and any(is_mostly_numbers(columns[n]) for n in group):
+                numeric |= {*group}
+    return numeric
+
+
+def _numbers(view: View, column: str, among: Array) -> pa.ChunkedArray:
+    """A column of text as numbers. A blank cell is null, and any other text is an error."""
+    cells = view.column(column)
+    values, is_wrong = parse_numbers(cells)
+    if len(wrong := np.flatnonzero(is_wrong & among)):
+        words = cells.take(wrong).unique().to_pylist()
+        raise InputError(
+            f"{column!r} is compared with a number, but is no number in "
+            f"{counted(len(wrong), 'record')}: {view.cell('id', int(wrong[0]))!r} has "
+            f"{words[0]!r}. Correct them with `jaxtts-data edit`, or leave them out first: "
+            f"corpus.select(~pc.field({column!r}).isin([{some_of(words, 5)}]))"
+        )
+    return values
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _plain(values: Any) -> Any:
+    """Python values and lists, from those of NumPy, JAX, torch, pandas or pyarrow."""
+    for method in ("to_pylist", "as_py", "tolist"):
+        if hasattr(values, method):
+            return getattr(values, method)()
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    return [_plain(value) for value in values] if is_several else values
+
+
+RECORDING = "recording"
+"""The field in which `segment` keeps the id of an utterance's recording."""
+
+_PIECE_NUMBERS = r"(#\d{4,})+$"
+
+
+def totals_by(corpus: View, column: str) -> pa.Table:
+    """Each value's `name`, `records` and `seconds`, with the most records first."""
+    return (
+        pa.table({"name": corpus.column(column), "duration": corpus.column("duration")})
+        .group_by("name", use_threads=False)
+        .aggregate([("duration", "count"), ("duration", "sum")])
+        .rename_columns({"duration_count": "records", "duration_sum": "seconds"})
+        .sort_by([("records", "descending"), ("name", "ascending")])
+    )
+
+
+def group_hashes(corpus: View, by: str) -> Array:
+    """A uint64 for each record, which depends on the name of its group alone."""
+    names = _recordings(corpus) if by == RECORDING else _as_text(corpus, by)
+    if names.null_count:
+        first = corpus.cell("id", pc.index(names.is_null(), True).as_py())
+        raise OptionError(
+            f"Cannot split by {by}: it is missing in {counted(names.null_count, 'record')}, such "
+            f"as {first!r}. Set it with `jaxtts-data edit`, or select the other records first."
+        )
+    distinct = names.unique()
+    hashes = np.array([digest64(name) for name in distinct.to_pylist()], np.uint64)
+    return np.asarray(hashes[pc.index_in(names, distinct).to_numpy()])
+
+
+def _recordings(corpus: View) -> pa.ChunkedArray:
+    """Each record's recording: the one that it names, or else its id without a piece's number."""
+    ids = corpus.column("id")
+    named = [
+        _as_text(corpus, name) for name in (RECORDING, "recording_id") if name in corpus.columns
+    ]
+    if not named and not pc.any(pc.match_substring_regex(ids, _PIECE_NUMBERS)).as_py():
+        raise OptionError(
+            "Cannot split by recording: no record says which one it was cut from. Add a column "
+            "named recording with `jaxtts-data edit`. If each record is a recording, leave out by."
+        )
+    return pc.replace_substring_regex(pc.coalesce(*named, ids), _PIECE_NUMBERS, "")
+
+
+def _as_text(corpus: View, column: str) -> pa.ChunkedArray:
+    """A column as text, with null for what is blank."""
+    cells = corpus.column(column)
+    if pa.types.is_nested(cells.type):
+        raise OptionError(f"Cannot split by {column}, which holds lists. Name a label or a field.")
+    cells = cells.cast(pa.string())
+    return pc.if_else(pc.equal(cells, ""), None, cells)

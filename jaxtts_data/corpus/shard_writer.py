@@ -1,0 +1,151 @@
+"""Writing one shard, with its table and its section of the index. Any process may write one."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import file_hasher
+from jaxtts_data.corpus import columns, shard_table
+from jaxtts_data.corpus.manifest import SHARDS, UNFINISHED, File
+from jaxtts_data.corpus.record import Codec, Record, encode, pack, stored_arrays
+from jaxtts_data.corpus.shard_table import TableMaker
+from jaxtts_data.storage.disk import Disk, temporary_name
+from jaxtts_data.storage.location import Location
+
+# By default ArrayRecord compresses entries in groups, and then none can be read alone. It also
+# hands them to threads, which gains nothing without compression, and lets them pile up in memory.
+_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
+
+
+class Encoded(NamedTuple):
+    """One record, ready to write: its entries, its arrays' dtypes, and its cells of the index."""
+
+    entries: Iterable[bytes]
+    dtypes: dict[str, str]
+    cells: dict[str, Any]
+
+    @staticmethod
+    def of_record(record: Record, codec: Codec) -> "Encoded":
+        arrays = stored_arrays(record, codec)
+        dtypes = {name: array.dtype.name for name, array in arrays.items()}
+        return Encoded(
+            encode(record, arrays, codec), dtypes, columns.describe_record(record, arrays)
+        )
+
+
+@dataclass(frozen=True)
+class NewShard:
+    """A shard that is written but not yet committed.
+
+    Attributes:
+        arrays: Each array's name, and a dtype that holds all of its values.
+        index: A Parquet file in `unfinished/` with the shard's section of the index.
+    """
+
+    shard: File
+    arrays: dict[str, str]
+    index: File
+
+    @staticmethod
+    def from_json(values: Mapping[str, Any]) -> "NewShard":
+        shard, index = File.from_json(values["shard"]), File.from_json(values["index"])
+        return NewShard(shard, values["arrays"], index)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"shard": self.shard.to_json(), "arrays": self.arrays, "index": self.index.to_json()}
+
+    def is_in(self, folder: Location) -> bool:
+        return self.shard.is_in(folder) and self.index.is_in(folder)
+
+    def open_index(self, folder: Location) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.index.read(folder)))
+
+
+def write_shard(folder: Location, scratch: Path, stem: str, records: Iterable[Encoded]) -> NewShard:
+    """Writes records into a corpus's folder, holding one entry in memory at a time.
+
+    The files' names end with the shard's hash. So they never replace other bytes, and writing does
+    not harm a corpus that is there.
+    """
+    cells: list[dict[str, Any]] = []
+    dtypes: dict[str, str] = {}
+    temporary, table = temporary_name(scratch / stem), TableMaker()
+    writer = _writing(ArrayRecordWriter, str(temporary), _OPTIONS)
+    for record in records:
+        cells.append(record.cells)
+        if not record.dtypes.items() <= dtypes.items():
+            widen(dtypes, record.dtypes)
+        for entry in record.entries:
+            _writing(writer.write, entry)
+            table.add(entry)
+    _writing(writer.close)
+
+    size, checksum = Disk(temporary).measure()
+    name = f"{stem}-{checksum[:12]}"
+    table_bytes = _finish(table, temporary, size)
+    shard = File(f"{SHARDS}/{name}.arrayrecord", size, checksum, len(cells))
+    (folder / shard.path).move_in(temporary)
+    shard = with_table(folder, shard, table_bytes)
+
+    section = pa.BufferOutputStream()
+    pq.write_table(columns.to_table(cells), section)
+    index = _write(folder, f"{UNFINISHED}/{name}.parquet", section.getvalue().to_pybytes(), 0)
+    return NewShard(shard, dtypes, index)
+
+
+def remake_table(folder: Location, scratch: Path, shard: File) -> None:
+    """Writes a shard's lost or damaged table again, if the shard itself is sound."""
+    assert shard.table is not None
+    copy, table = scratch / "shard", TableMaker()
+    copy.write_bytes(shard.read(folder))
+    with closing(ArrayRecordReader(str(copy))) as reader:
+        for _ in range(reader.num_records()):
+            table.add(reader.read())
+    (folder / shard.table.path).write(_finish(table, copy, shard.bytes))
+
+
+def _finish(table: TableMaker, shard: Path, size: int) -> bytes:
+    chunks = shard_table.find_chunks(
+        shard_table.filling(Disk(shard).open(size)), size, len(table.sizes)
+    )
+    return table.finish(list(map(shard_table.entry_offset, chunks.tolist(), table.sizes)))
+
+
+def with_table(folder: Location, shard: File, table: bytes) -> File:
+    """Writes a shard's table beside it, and returns the shard's entry for the manifest."""
+    path = f"{shard.path.removesuffix('.arrayrecord')}.table"
+    return replace(shard, table=_write(folder, path, table, shard.records))
+
+
+def widen(dtypes: dict[str, str], more: Mapping[str, str]) -> None:
+    """Updates each array's dtype to one that also holds the values of `more`."""
+    for name, dtype in more.items():
+        dtypes[name] = np.promote_types(dtypes.get(name, dtype), dtype).name
+
+
+def _write(folder: Location, path: str, content: bytes, records: int) -> File:
+    (state := file_hasher()).update(content)
+    (folder / path).write(content)
+    return File(path, len(content), state.hexdigest(), records)
+
+
+def _writing(call: Any, *args: Any) -> Any:
+    """ArrayRecord reports a full disk as a RuntimeError."""
+    try:
+        return call(*args)
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+def encode_attached(name: str, id: str, array: Array) -> Encoded:
+    """What to give `write_shard` for one record's array. `Revision.attach` takes the shard."""
+    entry = pack({name: array}, {"id": id})
+    return Encoded([entry], {name: array.dtype.name}, columns.describe_array(name, array))

@@ -1,1 +1,0 @@
-"""Tables and plots as HTML with inline SVG, for notebooks and the preview page. No scripts."""

@@ -1,0 +1,247 @@
+"""`run`: tasks go out to workers, show their progress, and can be resumed."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import pickle
+import uuid
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import cloudpickle
+
+from jaxtts_data.base.cluster import Cluster
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.base.workers import (
+    InProcess,
+    Pending,
+    Pool,
+    WorkerDiedError,
+    Workers,
+    available_cores,
+)
+from jaxtts_data.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Receipts:
+    """Where results are kept. A result must then be a dict of JSON values.
+
+    Attributes:
+        is_still_good: Whether the files that an earlier result speaks of are still there.
+    """
+
+    folder: Location
+    is_still_good: Callable[[dict[str, Any]], bool]
+
+    def find(self, key: str) -> dict[str, Any] | None:
+        """The result of an earlier run, unless there is none or it cannot be relied on."""
+        try:
+            result: dict[str, Any] = json.loads((self.folder / f"{key}.receipt").read_bytes())
+            is_whole = result.pop("checksum") == digest(result)
+        except (FileNotFoundError, ValueError, KeyError):
+            return None
+        return result if is_whole and self.is_still_good(result) else None
+
+    def keep(self, key: str, result: dict[str, Any]) -> None:
+        content = json.dumps({**result, "checksum": digest(result)})
+        (self.folder / f"{key}.receipt").write(content.encode())
+
+
+Report = Callable[[int, int | None], None]
+"""Takes how many things are done, and how many there are once that is known."""
+
+
+@contextmanager
+def progress_bar(verb: str | None) -> Iterator[Report]:
+    if verb is None:
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (progress.TextColumn(verb), progress.BarColumn(), progress.MofNCompleteColumn())
+    times = (progress.TimeElapsedColumn(), progress.TimeRemainingColumn())
+    live = console.is_terminal or console.is_jupyter
+    bar = progress.Progress(*columns, *times, console=console, transient=True)
+    # A bar that is never started draws nothing. One that is disabled prints a line in rich 13.
+    with bar if live else nullcontext():
+        task = bar.add_task(verb, total=None)
+
+        def report(done: int, total: int | None) -> None:
+            # A log file gets a plain line now and then.
+            if not live and bar.get_time() > times_logged[-1] + 30:
+                times_logged.append(bar.get_time())
+                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'}")
+            bar.update(task, completed=done, total=total)
+
+        times_logged = [bar.get_time()]
+        yield report
+
+
+_Input = TypeVar("_Input")
+_Result = TypeVar("_Result")
+
+# Tasks are made ahead of the workers until those that wait hold this much.
+_AHEAD_BYTES = 1 << 30
+_ATTEMPTS = 3
+# Starting processes takes about as long as going through this much data without them.
+_SMALL_JOB_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Task(Generic[_Input]):
+    """Attributes:
+    input: What `work` is called with. It is pickled on its way to a worker.
+    count: How many records or files it covers, for the progress bar.
+    held_bytes: The memory or disk that it takes up until it is done.
+    key: Names its receipt, so it must change with anything that could change its result.
+    """
+
+    input: _Input
+    count: int = 1
+    held_bytes: int = 0
+    key: str = ""
+
+
+class Finished(NamedTuple, Generic[_Input, _Result]):
+    """`reused` says that an earlier run did the work."""
+
+    input: _Input
+    result: _Result
+    reused: bool
+
+
+def workers_for(data_bytes: int) -> int | None:
+    """The `workers` for a job that goes through this much data: none if it is small."""
+    return 0 if data_bytes < _SMALL_JOB_BYTES else None
+
+
+@contextmanager
+def run(
+    tasks: Iterable[Task[_Input]],
+    work: Callable[..., _Result],
+    *,
+    setup: Callable[[], Any] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: str | None = None,
+    receipts: Receipts | None = None,
+    after_crash: Callable[[_Input, str], _Input] | None = None,
+) -> Iterator[Iterator[Finished[_Input, _Result]]]:
+    """Gives the finished tasks, in order. The workers stop when the `with` block ends.
+
+    An error in `work` is raised here. A task whose process dies is run again.
+
+    Args:
+        work: Called as `work(input)`, or with `setup` as `work(state, input)`.
+        setup: Makes that state once in each process, for example by opening a corpus.
+        workers: How many processes. By default one a core, plus one. With 0, this process works.
+        scheduler: The address of a Dask scheduler, whose workers then do the work instead.
+        progress: A word for the progress bar, such as "Converting". Without one there is no bar.
+        receipts: Keeps each result, and skips the tasks that an earlier run finished.
+        after_crash: Given an input and the signal that it crashed its process with, returns the
+            input to try next. If that is a different one, the count of attempts starts again.
+    """
+    pool: Pool
+    if scheduler:
+        pool = Cluster(scheduler)
+    else:
+        # One more than the cores, since a worker waits for the disk at the end of each task.
+        pool = InProcess() if workers == 0 else Workers(workers or available_cores() + 1)
+    job = _Job(work, setup, receipts)
+    with (
+        closing(pool),
+        progress_bar(progress) as report,
+        closing(_in_order(tasks, job, pool, report, after_crash)) as finished,
+    ):
+        yield finished
+
+
+class _Job:
+    """All that the tasks of one run share. A worker unpickles it once, however often it is sent."""
+
+    def __init__(
+        self, work: Callable[..., Any], setup: Callable[[], Any] | None, receipts: Receipts | None
+    ) -> None:
+        self._work, self._setup, self._receipts = work, setup, receipts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _job_in_worker, (self._pickled,)
+
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        return bytes(cloudpickle.dumps((uuid.uuid4().hex, self._work, self._setup, self._receipts)))
+
+    @functools.cached_property
+    def _state(self) -> tuple[Any, ...]:
+        return (self._setup(),) if self._setup else ()
+
+    def __call__(self, task: Task[Any]) -> tuple[Any, bool]:
+        if self._receipts and (earlier := self._receipts.find(task.key)) is not None:
+            return earlier, True
+        result = self._work(*self._state, task.input)
+        if self._receipts:
+            self._receipts.keep(task.key, result)
+        return result, False
+
+
+@functools.lru_cache(maxsize=1)
+def _job_in_worker(pickled: bytes) -> _Job:
+    _run_id, *parts = pickle.loads(pickled)
+    return _Job(*parts)
+
+
+def _in_order(
+    tasks: Iterable[Task[Any]],
+    job: _Job,
+    pool: Pool,
+    report: Report,
+    after_crash: Callable[[Any, str], Any] | None,
+) -> Generator[Finished[Any, Any]]:
+    waiting: deque[tuple[Task[Any], Pending]] = deque()
+    sent = done = held = 0
+    for task in itertools.chain(tasks, [None]):
+        if task is not None:
+            waiting.append((task, pool.submit(job, task)))
+            sent, held = sent + task.count, held + task.held_bytes
+        while waiting and (
+            task is None
+            or waiting[0][1].done()
+            or (held > _AHEAD_BYTES and len(waiting) > pool.size)
+        ):
+            report(done, sent if task is None else None)
+            oldest, pending = waiting.popleft()
+            yield Finished(oldest.input, *_result(oldest, pending, job, pool, after_crash))
+            done, held = done + oldest.count, held - oldest.held_bytes
+
+
+def _result(
+    task: Task[Any],
+    pending: Pending,
+    job: _Job,
+    pool: Pool,
+    after_crash: Callable[[Any, str], Any] | None,
+) -> Any:
+    """Waits for a task, and runs it again for as long as its process dies and there is hope."""
+    deaths = 0
+    while True:
+        try:
+            return pending.result()
+        except WorkerDiedError as error:
+            deaths += 1
+            changed = after_crash(task.input, error.crash) if after_crash and error.crash else None
+            if changed not in (None, task.input):
+                task, deaths = dataclasses.replace(task, input=changed), 0
+            elif deaths == _ATTEMPTS:
+                raise CorpusError(
+                    f"A worker died {_ATTEMPTS} times on the same shard ({error}). If memory ran "
+                    "out, pass fewer --workers. The same command carries on from here."
+                ) from None
+            pending = pool.submit(job, task)

@@ -1,0 +1,263 @@
+"""Compiling a step before training starts: for every shape, or to find the most rows that fit."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+from rich.console import Console
+from rich.progress import Progress
+
+from jaxtts_data.base.errors import Error, OptionError
+from jaxtts_data.base.options import positive
+from jaxtts_data.base.wording import counted
+from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.stream import HostRows, by_rows
+from jaxtts_data.loaders.devices import for_mesh
+from jaxtts_data.plan.buckets import described
+
+
+def check_batches(function: str, batches: object) -> None:
+    if not isinstance(batches, Batches):
+        raise OptionError(
+            f"{function} takes the step, then the Batches, and then the step's other arguments. "
+            f"Its second argument is a {type(batches).__name__}."
+        )
+
+
+def compile_for(
+    step: Callable[..., Any],
+    arguments: Sequence[Any],
+    batch: Mapping[str, jax.ShapeDtypeStruct],
+    bucket: Mapping[str, int],
+) -> Any:
+    """The executable of `step(*arguments, batch)`. An error gets a note that names the bucket."""
+    jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
+    try:
+        return jitted.lower(*arguments, batch).compile()
+    except Exception as error:
+        error.add_note(f"While compiling the step for the bucket {described(bucket)}.")
+        raise
+
+
+def bytes_needed(executable: Any) -> int | None:
+    """The compiler's estimate for one device, or None if the backend gives none."""
+    found = executable.memory_analysis()
+    if found is None:
+        return None
+    held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
+    return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
+
+
+def device_bytes() -> int | None:
+    """The memory of one device. A CPU does not say."""
+    limit: int | None = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit
+
+
+def progress_console(wanted: bool) -> Console:
+    """Standard error, on the first host alone."""
+    return Console(stderr=True, quiet=not wanted or jax.process_index() > 0, highlight=False)
+
+
+class Precompiled:
+    """A step with an executable for each bucket. Calling it can never compile.
+
+    Attributes:
+        memory: For each of `batches.buckets`, the compiler's estimate of the bytes that the step
+            needs on one device, or None if the backend gives none.
+    """
+
+    def __init__(self, executables: dict[Any, Any], memory: list[int | None]) -> None:
+        self._executables = executables
+        self.memory = memory
+
+    def __call__(self, *arguments: Any) -> Any:
+        executable = self._executables.get(_signature(arguments[-1]))
+        if executable is None:
+            raise OptionError(
+                f"The step was not compiled for this batch: {dict(_signature(arguments[-1]))}. "
+                "Pass batches as they come, and give other Batches the same shapes with "
+                "buckets=batches.buckets."
+            )
+        return executable(*arguments)
+
+
+def precompile(
+    step: Callable[..., Any],
+    batches: Batches,
+    *arguments: Any,
+    sharding: jax.sharding.NamedSharding | None = None,
+    memory_limit: int | None = None,
+    progress: bool = True,
+) -> Precompiled:
+    """Compiles `step(*arguments, batch)` for every shape, so that none fails late in a run.
+
+    Nothing is run, and the arguments are left as they are. Call the result in place of `step`.
+
+    Args:
+        step: From `jax.jit` or `nnx.jit`. A plain function is jitted.
+        arguments: Those before the batch, as they will be in training, or `jax.ShapeDtypeStruct`s.
+        sharding: As given to `loader`.
+        memory_limit: The bytes that one device may need. By default the device's own limit.
+        progress: Whether to show a progress bar and each shape's memory, on standard error.
+    """
+    check_batches("precompile", batches)
+    if sharding is not None:
+        for_mesh(batches, sharding)
+        sharding = by_rows(sharding)
+    if memory_limit is None:
+        memory_limit = device_bytes()
+    executables, memory = {}, []
+    console = progress_console(progress)
+    shapes = list(zip(batches.buckets, batches.shapes, strict=True))
+    with Progress(console=console, transient=True, disable=console.quiet) as bar:
+        # The widest come first, as they are the likeliest to fail.
+        for bucket, shape in bar.track(shapes[::-1], description="Compiling"):
+            batch = {
+                key: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+                for key, leaf in shape.items()
+            }
+            sizes, executable = described(bucket), compile_for(step, arguments, batch, bucket)
+            executables[_signature(batch)] = executable
+            memory.append(needed := bytes_needed(executable))
+            estimate = (
+                "no memory estimate" if needed is None else f"{needed / 1e6:,.1f} MB a device"
+            )
+            console.print(f"Compiled {sizes}: {estimate}", markup=False, soft_wrap=True)
+            if needed and memory_limit and needed > memory_limit:
+                raise Error(
+                    f"The bucket {sizes} needs {estimate}, but the limit is "
+                    f"{memory_limit / 1e6:,.1f} MB. Lower batch_size, or pass batch_seconds so "
+                    "that wide buckets get fewer rows. jd.fit_rows finds the most that fit."
+                )
+    return Precompiled(executables, memory[::-1])
+
+
+def _signature(batch: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    if not isinstance(batch, Mapping):
+        raise OptionError(
+            f"The step's last argument must be the batch, not {type(batch).__name__}."
+        )
+    return tuple(sorted((key, leaf.shape) for key, leaf in batch.items()))
+
+
+# A step that fits with this many multiples of rows does not use its batch.
+_TOO_MANY = 2**24
+
+
+def fit_rows(
+    step: Callable[..., Any],
+    batches: Batches,
+    *arguments: Any,
+    memory_bytes: float | None = None,
+    sharding: jax.sharding.NamedSharding | None = None,
+    progress: bool = True,
+) -> list[dict[str, int]]:
+    """The buckets of `batches`, each with the most rows for which the step fits a device.
+
+    It compiles `step(*arguments, batch)` a few times for each bucket, and reads the compiler's
+    estimate of its memory. Nothing is run, so nothing runs out of memory. Pass the result to
+    `Batches(corpus, recipe, buckets=...)`, and keep it with `save_buckets`: a run that fitted its
+    rows again on another device would get another stream.
+
+    Args:
+        step: From `jax.jit` or `nnx.jit`. A plain function is jitted.
+        batches: Gives the widths. The rows will be multiples of its `batch_multiple`.
+        arguments: Those before the batch, as they will be in training, or `jax.ShapeDtypeStruct`s.
+        memory_bytes: What the step may take on one device. By default nine tenths of the device's
+            memory, which leaves room for the batches that wait there. Arrays of the batch that the
+            step never reads are not in the estimate.
+        sharding: As given to `loader`.
+        progress: Whether to print each bucket's result, on standard error.
+    """
+    check_batches("fit_rows", batches)
+    limit = _limit(memory_bytes)
+    stream, shards = batches.stream, 1 if sharding is None else HostRows.like(sharding).count
+    host = stream.host if sharding is None else HostRows()
+    repeats = stream.plan.spec.examples_per_record
+    multiple = math.lcm(stream.options.sizing.batch_multiple, repeats, shards, host.count)
+    placed = None if sharding is None else by_rows(sharding)
+
+    @functools.cache
+    def memory(number: int, multiples: int) -> float:
+        bucket = batches.buckets[number] | {"rows": multiples * multiple}
+        rows = bucket["rows"] // host.count * len(host.blocks)
+        batch = {
+            key: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=placed)
+            for key, leaf in batches.shapes[number].items()
+        }
+        return _memory(step, arguments, batch, bucket)
+
+    console, fitted = progress_console(progress), []
+    for number, bucket in enumerate(batches.buckets):
+        if (least := memory(number, 1)) > limit:
+            needs = "more than the device has" if math.isinf(least) else f"{least / 1e6:,.1f} MB"
+            raise Error(
+                f"With only {counted(multiple, 'row')}, the bucket "
+                f"{described(bucket | {'rows': multiple})} needs {needs}, and the "
+                f"limit is {limit / 1e6:,.1f} MB. Use narrower rows, or a smaller model."
+            )
+        most = _most_that_fit(functools.partial(memory, number), limit)
+        fitted.append(bucket | {"rows": most * multiple})
+        line = f"Fitted {described(fitted[-1])}: {memory(number, most) / 1e6:,.1f} MB"
+        console.print(f"{line} a device", markup=False, soft_wrap=True)
+    return fitted
+
+
+def _limit(memory_bytes: float | None) -> float:
+    if memory_bytes is not None:
+        positive("memory_bytes", memory_bytes)
+        return memory_bytes
+    if (total := device_bytes()) is None:
+        raise OptionError(
+            "This device does not say how much memory it has. Pass memory_bytes, such as 16e9."
+        )
+    return 0.9 * total
+
+
+def _memory(
+    step: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    batch: dict[str, jax.ShapeDtypeStruct],
+    bucket: dict[str, int],
+) -> float:
+    try:
+        needed = bytes_needed(compile_for(step, arguments, batch, bucket))
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return math.inf  # An accelerator's compiler refuses a program that cannot fit.
+    if needed is None:
+        raise Error("This backend does not estimate memory. Choose batch_size by trying instead.")
+    return needed
+
+
+def _most_that_fit(memory: Callable[[int], float], limit: float) -> int:
+    """A count that fits while the next does not, given that 1 fits.
+
+    Memory grows nearly in a straight line, so following that line takes about four tries. Where it
+    does not, every other try halves the range.
+    """
+    fits, fails, before = 1, _TOO_MANY + 1, None
+    turn = 0
+    while fails > fits + 1:
+        bounded = fails <= _TOO_MANY
+        other = fails if bounded else before
+        slope = (memory(other) - memory(fits)) / (other - fits) if other else 0
+        guess = (fits + fails) // 2 if bounded else 8 * fits
+        if 0 < slope < math.inf and (turn < 5 or turn % 2):
+            guess = fits + int((limit - memory(fits)) / slope)
+        guess = min(max(guess, fits + 1), fails - 1)
+        if memory(guess) <= limit:
+            before, fits = fits, guess
+        else:
+            fails = guess
+        turn += 1
+    if fits == _TOO_MANY:
+        raise OptionError(
+            "The step's memory does not grow with the rows. Its last argument must be the batch, "
+            "and its result must depend on it."
+        )
+    return fits

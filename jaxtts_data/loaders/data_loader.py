@@ -1,0 +1,190 @@
+"""A `grain.DataLoader` that suits whole batches, and that stops when something is wrong."""
+
+import json
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self
+
+import grain
+import jax
+
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import whole
+from jaxtts_data.batches.batches import Batches
+from jaxtts_data.loaders.checkpoint import make_state, resume_step
+from jaxtts_data.loaders.devices import Placer, check_hosts_agree, for_mesh
+from jaxtts_data.loaders.prefetch import Prefetcher, Workers
+
+# Taking a batch starts the placing of another, which holds the GIL just when the training loop
+# wants it to start its step. On two busy cores, `step(next(stream))` with 16 rows of XTTS took
+# about 6 ms to return without this pause, and under 1 ms with it.
+_PLACING_PAUSE_SECONDS = 0.002
+
+
+def loader(
+    batches: Batches,
+    *,
+    start_step: int = 0,
+    workers: int = 0,
+    threads: int | None = None,
+    sharding: jax.sharding.NamedSharding | None = None,
+) -> "Loader":
+    """Returns a `grain.DataLoader` of `batches[start_step]` and the steps after it.
+
+    Its iterators have `step`, the next step; `state`, to save for `resume_step`; Grain's
+    `get_state` and `set_state`, which work across any numbers of hosts and workers; and `close`,
+    which leaving a `with` block calls. An iterator that has raised an error raises it again at
+    every later call, since skipping a step would put hosts out of step.
+
+    Args:
+        workers: Processes to load in. The default, threads in this process, is fastest for the
+            built-in recipes. Processes need the script's `if __name__ == "__main__":` guard.
+        threads: Threads in each process. The default follows the cores available.
+        sharding: How to split the batch axis over a mesh. Batches are then global `jax.Array`s,
+            prefetched to the devices, and each host reads only the rows that its devices hold.
+            Every host must make this call, which checks that all would load the same batches.
+    """
+    if not isinstance(batches, Batches):
+        raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
+    if whole("start_step", start_step, 0) > len(batches):
+        raise OptionError(f"start_step={start_step} is past the last of {len(batches):,} steps.")
+    workers = whole("workers", workers, 0)
+    if threads is None:
+        threads = max(1, batches.stream.useful_threads // max(1, workers))
+    placer = None
+    if sharding is not None:
+        # First, so that a host with other sizes does not fail alone and leave the rest waiting.
+        _check_hosts(batches, int(start_step))
+        batches, placer = for_mesh(batches, sharding), Placer(sharding)
+    return Loader(_Settings(batches, int(start_step), workers, whole("threads", threads), placer))
+
+
+def _check_hosts(batches: Batches, step: int) -> None:
+    check_hosts_agree(
+        {
+            **batches.stream.fingerprint_parts,
+            "step": str(step),
+            "compact": str(batches.stream.options.compact),
+        }
+    )
+
+
+class _Settings(NamedTuple):
+    batches: Batches
+    start_step: int
+    workers: int
+    threads: int
+    placer: Placer | None
+
+
+class Loader(grain.DataLoader):
+    """Grain's interface over our own threads and workers.
+
+    Grain's have no public way to stop, tie a state to the number of workers, and carry on without
+    a worker that raised an error.
+    """
+
+    def __init__(self, settings: _Settings) -> None:
+        super().__init__(
+            data_source=settings.batches,
+            sampler=grain.samplers.SequentialSampler(len(settings.batches)),
+            worker_count=settings.workers,
+            shard_options=grain.sharding.NoSharding(),
+        )
+        self._settings = settings
+
+    def __iter__(self) -> "LoaderIterator":
+        return LoaderIterator(self._settings)
+
+
+class LoaderIterator(grain.DataLoaderIterator):
+    """Counts the steps consumed. To go to another step, it stops loading and starts again there.
+
+    Attributes:
+        step: The step that comes next.
+    """
+
+    def __init__(self, settings: _Settings) -> None:
+        self._settings, self._batches = settings, settings.batches
+        self.step = settings.start_step
+        self._prefetcher: Prefetcher | None = None
+        self._running = ExitStack()
+        self._error: BaseException | None = None
+        self._hosts_agree = True
+
+    def __next__(self) -> dict[str, Any]:
+        if self._error is not None:
+            raise self._error
+        if not self._hosts_agree:
+            # Not in `set_state`, which Orbax may call from another thread.
+            _check_hosts(self._batches, self.step)
+            self._hosts_agree = True
+        if self.step >= len(self._batches):
+            self._halt()
+            raise StopIteration
+        try:
+            self.start_prefetch()
+            assert self._prefetcher is not None
+            batch: dict[str, Any] = next(self._prefetcher)
+        except Exception as error:
+            self._error = error
+            self._halt()
+            raise
+        except BaseException:
+            # Ctrl-C can lose the batch in flight. Starting again at `step` loses nothing.
+            self._halt()
+            raise
+        self.step += 1
+        return batch
+
+    def start_prefetch(self) -> None:
+        """Starts loading in the background, without waiting for the first `next`."""
+        if self._prefetcher is not None or self._error is not None:
+            return
+        settings, steps = self._settings, range(self.step, len(self._batches))
+        make = self._batches.__getitem__
+        workers = Workers(make, settings.workers, settings.threads) if settings.workers else None
+        loaded = Prefetcher(workers or make, steps, settings.threads * max(1, settings.workers))
+        self._prefetcher = loaded
+        self._running.callback(loaded.close)
+        if place := settings.placer:
+            # One more thread takes the loaded batches in order, and keeps two on the devices.
+            self._prefetcher = Prefetcher(
+                lambda _: place(next(loaded)), steps, threads=1, pause=_PLACING_PAUSE_SECONDS
+            )
+            self._running.callback(self._prefetcher.close)
+        if workers:
+            # The last callback runs first, so no thread is left waiting for a worker.
+            self._running.callback(workers.close)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON values: the number of batches consumed, a version, and the fingerprint."""
+        return make_state(self._batches, self.step)
+
+    def get_state(self) -> bytes:
+        return json.dumps(self.state).encode()
+
+    def set_state(self, state: bytes) -> None:
+        try:
+            content = json.loads(state)
+        except (TypeError, ValueError) as error:
+            raise InputError("set_state takes the bytes that get_state returned.") from error
+        step = resume_step(self._batches, content)
+        self._halt()
+        self.step, self._error = step, None
+        self._hosts_agree = self._settings.placer is None
+
+    def close(self) -> None:
+        """Stops the threads and workers, and frees the prefetched batches."""
+        self._halt()
+        self._error = self._error or OptionError("This iterator is closed. Call iter() again.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _halt(self) -> None:
+        self._prefetcher = None
+        self._running.close()

@@ -1,0 +1,69 @@
+"""From one host's rows to global arrays on a mesh."""
+
+import json
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.builder import Batch
+from jaxtts_data.batches.stream import HostRows, by_rows
+from jaxtts_data.loaders.checkpoint import differences
+
+_MESSAGE_BYTES = 4096
+
+
+def for_mesh(batches: Batches, sharding: jax.sharding.NamedSharding) -> Batches:
+    """The rows of `batches` that this host's devices hold."""
+    if batches.stream.host != HostRows():
+        raise OptionError("With sharding=, pass the whole Batches: each host takes its own rows.")
+    return batches.shard_like(sharding)
+
+
+class Placer:
+    """Puts the rows that `Batches.shard_like(sharding)` gives on this process's devices."""
+
+    def __init__(self, sharding: jax.sharding.NamedSharding) -> None:
+        self._host_rows = HostRows.like(sharding)
+        self._sharding = by_rows(sharding)
+
+    def __call__(self, batch: Batch) -> dict[str, jax.Array]:
+        return {key: self._place(leaf) for key, leaf in batch.items()}
+
+    def _place(self, leaf: np.ndarray) -> jax.Array:
+        # The whole batch is cut into equal blocks of rows, and `leaf` holds this host's in order.
+        blocks = self._host_rows.blocks
+        size = len(leaf) // len(blocks)
+
+        def rows(index: tuple[slice, ...] | None) -> np.ndarray:
+            start = blocks.index((index[0].start or 0) // size if index else 0) * size
+            return leaf[start : start + size]
+
+        shape = (size * self._host_rows.count, *leaf.shape[1:])
+        return jax.make_array_from_callback(shape, self._sharding, rows)
+
+
+def check_hosts_agree(parts: Mapping[str, str]) -> None:
+    """Raises on every host if the hosts' `parts` are not all equal. All hosts must call it.
+
+    JAX does not notice hosts that pass different shapes: results are wrong, or the run hangs.
+    """
+    if jax.process_count() == 1:
+        return
+    message = json.dumps(dict(parts)).encode().ljust(_MESSAGE_BYTES)
+    gathered = multihost_utils.process_allgather(np.frombuffer(message, np.uint8))
+    first, *others = (json.loads(np.asarray(row).tobytes()) for row in gathered)
+    found = [
+        f"host {host} differs from host 0 in {changes}"
+        for host, other in enumerate(others, 1)
+        if (changes := differences(first, other))
+    ]
+    if found:
+        more = f"; and {len(found) - 3} more differ" if len(found) > 3 else ""
+        raise OptionError(
+            f"The hosts would load different batches: {'; '.join(found[:3])}{more}. "
+            "Give every host the same corpus, options and checkpoint."
+        )

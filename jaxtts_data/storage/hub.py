@@ -1,0 +1,141 @@
+"""Data sets on the Hugging Face Hub, for reading, through huggingface_hub.
+
+The "bucket" is `datasets/OWNER/NAME`, with `@REVISION` after it if one was given.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
+from jaxtts_data.base.imports import silence_the_hub
+from jaxtts_data.storage import service
+from jaxtts_data.storage.service import Page, Sink, Stored, part_of, range_header
+
+_SIGN_IN = "Run `hf auth login`, or set HF_TOKEN."
+
+
+class Hub(service.Service):
+    scheme = "hf"
+    title = "The Hugging Face Hub"
+    retry_seconds = 360  # It counts requests in periods of five minutes.
+    limits_requests = True
+
+    def __init__(self, bucket: str) -> None:
+        _check_endpoint(self.route())
+        self._hub, self._utils = _import("huggingface_hub"), _import("huggingface_hub.utils")
+        silence_the_hub()
+        self._name, _, revision = bucket.removeprefix("datasets/").partition("@")
+        self._revision, self._endpoint = unquote(revision) or "main", self.route()
+        self._headers = self._utils.build_hf_headers() | {"Accept-Encoding": "identity"}
+
+    @staticmethod
+    def route() -> str:
+        return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+    @classmethod
+    def settings(cls) -> object:
+        return cls.route(), os.environ.get("HF_TOKEN")
+
+    @classmethod
+    def explain(cls, error: Exception, what: str) -> Exception | None:
+        errors = _import("huggingface_hub.errors")
+
+        if isinstance(error, errors.HFValidationError):
+            return OptionError(f"{what} names no valid data set ({error}).")
+        if isinstance(error, errors.OfflineModeIsEnabled):
+            return CorpusError(f"{what} cannot be read while HF_HUB_OFFLINE is set. Unset it.")
+        if isinstance(error, errors.HfHubHTTPError):
+            return _refusal(error.response, what)
+        is_broken = isinstance(error, errors.HTTPError)  # That of httpx, or of its successor.
+        return service.PassingError(str(error) or type(error).__name__) if is_broken else None
+
+    def describe(self, key: str) -> Stored:
+        """The version is the commit, since that is what a file can be fetched by."""
+        about = self._hub.get_hf_file_metadata(
+            self._url(key, None), timeout=service.SILENCE_SECONDS, endpoint=self._endpoint
+        )
+        if about.size is None or not about.commit_hash:
+            raise CorpusError(f"{self._endpoint} does not answer as the Hub. Check HF_ENDPOINT.")
+        return Stored(about.size, about.commit_hash)
+
+    def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
+        """The library turns the pages, so this one holds everything."""
+        items = self._hub.HfApi(self._endpoint).list_repo_tree(
+            self._name, prefix.rstrip("/"), recursive=deep, **self._where(None)
+        )
+        objects = {}
+        with suppress(self._utils.EntryNotFoundError):
+            for item in items:
+                if hasattr(item, "blob_id"):
+                    objects[item.path] = Stored(item.size, item.blob_id)
+                else:
+                    objects[f"{item.path}/"] = service.FOLDER
+        return Page(objects, "")
+
+    def download(self, key: str, version: str | None, sink: Sink) -> None:
+        with self._get(key, version, {}) as response:
+            self._check(response)
+            for chunk in response.iter_bytes(service.CHUNK_BYTES):
+                sink(chunk)
+
+    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
+        with self._get(key, None, {"Range": range_header(start, stop)}) as response:
+            if response.status_code == 416:
+                return None
+            self._check(response)
+            if response.status_code != 206:  # The Hub takes ranges, so this is not its answer.
+                raise service.PassingError(f"HTTP {response.status_code} to a request for a range")
+            return part_of(response.read(), response.headers.get("Content-Range"), start, stop)
+
+    def _where(self, version: str | None) -> dict[str, str]:
+        return {"repo_type": "dataset", "revision": version or self._revision}
+
+    def _url(self, key: str, version: str | None) -> str:
+        where = self._where(version)
+        return str(self._hub.hf_hub_url(self._name, key, endpoint=self._endpoint, **where))
+
+    def _get(self, key: str, version: str | None, headers: dict[str, str]) -> Any:
+        return self._hub.get_session().stream(
+            "GET",
+            self._url(key, version),
+            headers=self._headers | headers,
+            timeout=service.SILENCE_SECONDS,
+        )
+
+    def _check(self, response: Any) -> None:
+        if not response.is_success:
+            response.read()
+            self._utils.hf_raise_for_status(response)
+
+
+def _check_endpoint(endpoint: str) -> None:
+    with suppress(ValueError):
+        parts = urlsplit(endpoint)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise OptionError(f"HF_ENDPOINT is {endpoint!r}. Write it as https://HOST or http://HOST:PORT.")
+
+
+def _import(module: str) -> Any:
+    return import_extra(module, extra="hf", purpose="An hf:// path")
+
+
+def _refusal(response: Any, what: str) -> Exception:
+    status, code = response.status_code, response.headers.get("X-Error-Code")
+    cause = f"HTTP {status}: {response.headers.get('X-Error-Message') or response.reason_phrase}"
+    if code == "RevisionNotFound":
+        return CorpusError(
+            f"{what} names a revision that does not exist. Check what follows the @."
+        )
+    if code == "GatedRepo":
+        return service.CredentialsError(
+            f"{what} is gated ({cause}). Accept the terms on the data set's page. {_SIGN_IN}"
+        )
+    if code == "RepoNotFound" or status in (401, 403):
+        return service.CredentialsError(
+            f"The data set of {what} does not exist, or is private ({cause}). Check its name. "
+            f"{_SIGN_IN}"
+        )
+    return service.by_status(status, cause, what)

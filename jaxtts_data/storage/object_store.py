@@ -1,0 +1,345 @@
+"""Files and folders in an object store. A folder is the objects whose names start with its own."""
+
+import dataclasses
+import itertools
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.base.wording import log
+from jaxtts_data.storage.cache import cache_folder, cached
+from jaxtts_data.storage.disk import LOCK, Disk, load, locked
+from jaxtts_data.storage.location import Content, Location, Measure
+from jaxtts_data.storage.objects import Object
+from jaxtts_data.storage.service import (
+    ABSENT,
+    ConflictError,
+    CredentialsError,
+    RefusedError,
+    Stored,
+)
+
+_RENEW_SECONDS = 20
+_EXPIRY_SECONDS = 300
+
+
+class Lease:
+    """An object that its holder keeps writing, each time on condition that nobody else has."""
+
+    def __init__(self, path: Object, holder: str, version: str) -> None:
+        self._path, self._holder, self._version = path, holder, version
+        self._lock = threading.Lock()
+
+    def renew(self) -> None:
+        """Raises a `CorpusError` if the lease has gone to another writer."""
+        with self._lock:
+            content = _content(self._holder)
+            try:
+                self._version = self._path.upload(content, self._version)
+            except ConflictError:
+                # An earlier renewal of ours may have landed, and its answer been lost.
+                stored = self._path.stored()
+                if stored is None or not _is_held_by(self._holder, self._path, stored):
+                    raise ConflictError(
+                        f"Another process is writing to {self._path.parent}. "
+                        "Wait for it, or stop it."
+                    ) from None
+                self._version = self._path.upload(content, stored.version)
+
+    def release(self) -> None:
+        self.renew()  # Not every store can delete on a condition.
+        self._path.delete(self._version)
+
+
+@contextmanager
+def leased(path: Object, holder: str) -> Iterator[Lease]:
+    """Takes a lease that is free, has expired, or was left by a dead process of `holder`."""
+    stored = path.stored()
+    if stored and stored.age < _EXPIRY_SECONDS and not _is_held_by(holder, path, stored):
+        raise CorpusError(
+            f"Another process is writing to {path.parent}. Wait for it, or stop it. If it was "
+            f"killed, its claim ends in {_EXPIRY_SECONDS - max(stored.age, 0):.0f} s."
+        )
+    lease = Lease(path, holder, stored.version if stored else ABSENT)
+    lease.renew()
+    if path.writable().may_ignore_conditions:
+        _check_conditions(path, holder)
+    stopped = threading.Event()
+
+    def keep() -> None:
+        while not stopped.wait(_RENEW_SECONDS):
+            with suppress(CorpusError, OSError):  # The commit renews it too, and fails if it must.
+                lease.renew()
+
+    keeper = threading.Thread(target=keep, name="jaxtts-lease", daemon=True)
+    keeper.start()
+    try:
+        yield lease
+    finally:
+        stopped.set()
+        keeper.join(_RENEW_SECONDS)
+        with suppress(CorpusError):  # It expires by itself, and an earlier error says more.
+            lease.release()
+
+
+def _content(holder: str) -> bytes:
+    """It never repeats, because a store may take the version from the content."""
+    return f"{holder} {uuid.uuid4().hex}".encode()
+
+
+def _is_held_by(holder: str, path: Object, stored: Stored) -> bool:
+    return path.read_bytes(stored.version).startswith(holder.encode())
+
+
+def _check_conditions(path: Object, holder: str) -> None:
+    """Writes our own lease on two conditions that are false. The store must refuse both."""
+    for wrong in (ABSENT, f'"{"0" * 32}"'):
+        with suppress(ConflictError):
+            path.delete(path.upload(_content(holder), wrong))
+            break
+    else:
+        return
+    raise CorpusError(
+        f"The store of {path.parent} ignores conditional writes, so two writers could destroy each "
+        "other's work. Write the corpus to a disk, and copy it there with `aws s3 sync`."
+    )
+
+
+_DELETES_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class ObjectStore(Location):
+    """A file or a folder in a bucket.
+
+    Attributes:
+        replaced: While a folder is claimed, the version of each object that a commit will replace.
+            Those versions are the ones that are read, so no commit builds on an older one.
+            The locations below a folder share its dict.
+    """
+
+    object: Object
+    replaced: dict[Object, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    reads_at_once = 64
+    worth_caching = True
+
+    def __str__(self) -> str:
+        return str(self.object)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectStore, (self.object,)
+
+    def __truediv__(self, name: str) -> "ObjectStore":
+        return ObjectStore(self.object / name, self.replaced)
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def parent(self) -> "ObjectStore":
+        return ObjectStore(self.object.parent)
+
+    @property
+    def limits_requests(self) -> bool:
+        return self.object.service.limits_requests
+
+    def absolute(self) -> "ObjectStore":
+        return self
+
+    def for_users(self) -> "ObjectStore":
+        return self
+
+    def route(self) -> str:
+        return self.object.service.route()
+
+    def exists(self) -> bool:
+        try:
+            is_file = bool(self.object.key) and self.object.stored() is not None
+        except RefusedError as error:
+            # Keys that open FOLDER/* are refused the name FOLDER itself.
+            if isinstance(error, CredentialsError) or not self._holds_objects():
+                raise
+            return True
+        return is_file or self._holds_objects()
+
+    def _holds_objects(self) -> bool:
+        with suppress(FileNotFoundError):
+            return any(itertools.islice(self.object.walk(deep=False, page=1), 1))
+        return False
+
+    def _is_file(self) -> bool:
+        """An empty object is not one, since some tools mark a folder with it."""
+        with suppress(RefusedError):  # As in `exists`.
+            return bool(self.object.key and (stored := self.object.stored()) and stored.bytes)
+        return False
+
+    def list(self) -> dict[str, int]:
+        with suppress(FileNotFoundError):
+            return {name.partition("/")[0]: stored.bytes for name, stored in self.object.walk()}
+        return {}
+
+    def walk(self, deep: bool) -> Iterator[tuple[str, Stored]]:
+        """Every object below a folder, or else one level, where a subfolder's name ends in "/".
+
+        Raises:
+            FileNotFoundError: if there is no such bucket.
+            RefusedError: if the caller may not list it.
+        """
+        return self.object.walk(deep)
+
+    def read_bytes(self) -> bytes:
+        return self.object.read_bytes(self.replaced.get(self.object))
+
+    def read_checked(self, checksum: str) -> Content:
+        """The processes of a machine fetch it once between them, and keep it in the cache."""
+
+        def fetch(file: IO[bytes]) -> None:
+            # The first try saves a request, and a cache on the way may answer it with an old copy.
+            for newest in (False, True):
+                if self.object.download(checksum, file, newest=newest)[1] == checksum:
+                    return
+            raise DamageError("its checksum is wrong")
+
+        def read_copy(path: Path) -> Content | None:
+            with suppress(OSError, DamageError):
+                return Disk(path).read_checked(checksum)
+            return None
+
+        def write_copy(path: Path) -> None:
+            with path.open("wb") as file:
+                fetch(file)
+
+        folder = cache_folder() / "indexes"
+        try:
+            return cached(folder / checksum, read_copy, write_copy)
+        except OSError as error:
+            with tempfile.NamedTemporaryFile() as file:
+                fetch(file)  # If it is the object that is missing, this raises that again.
+                log.warning(
+                    "%s cannot be kept in %s (%s), so every start will fetch it. "
+                    "Set JAXTTS_CACHE_DIR to a folder that you can write.",
+                    *(self, folder, error),
+                )
+                return load(Path(file.name))
+
+    def open(self, size: int) -> "_OpenObject":
+        return _OpenObject(self.object, size)
+
+    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
+        return Measure(*self.object.download(like, copy))
+
+    def still_holds(self, written: Measure) -> bool:
+        # An upload is checked, and is whole or absent, so there is no need to fetch it.
+        stored = self.object.stored()
+        return stored is not None and stored.bytes == written.bytes
+
+    def write(self, content: Content) -> None:
+        self.object.upload(content)
+
+    def move_in(self, file: Path) -> None:
+        self.object.upload(file, keep=True)
+        file.unlink()
+
+    @contextmanager
+    def claim(self, scratch: str, committed: Collection[str]) -> Iterator["_Claim"]:
+        service = self.object.writable()
+        try:
+            is_new = next(self.object.walk(page=1), None) is None
+        except FileNotFoundError:
+            bucket = dataclasses.replace(self.object, key="")
+            raise CorpusError(
+                f"The bucket {bucket} does not exist. Check its name, or make it with: "
+                f"{service.make_bucket} {bucket}"
+            ) from None
+        if is_new and self._is_file():
+            raise CorpusError(f"{self} is a file. Pass a new or an empty folder.")
+        home = _staging_home(self)
+        # The lease names this machine's staging folder. If we can lock that folder and still find
+        # its name on the lease, the writer who left it there is dead, and we need not wait.
+        with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
+            found = {self.object / name: (self.object / name).stored() for name in committed}
+            staging = home / "corpus"
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            for path, stored in found.items():
+                self.replaced[path] = stored.version if stored else ABSENT
+            try:
+                yield _Claim(self, staging, self.object, lease, self.replaced)
+            finally:
+                for path in found:
+                    del self.replaced[path]
+                shutil.rmtree(staging, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _OpenObject:
+    object: Object
+    size: int
+
+    def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
+        if start == stop:
+            return  # A request cannot name an empty range.
+        data, size = self.object.read_range(start, stop)
+        if size != self.size:
+            raise DamageError(f"the file has {size:,} bytes instead of {self.size:,}")
+        rest = memoryview(data)
+        for buffer in buffers:
+            buffer[:], rest = rest[: len(buffer)], rest[len(buffer) :]
+
+
+@dataclass
+class _Claim:
+    """A lease can run out, so each change is made on condition that nobody else has made one."""
+
+    folder: Location
+    scratch: Path
+    object: Object
+    lease: Lease
+    versions: dict[Object, str]
+
+    def confirm(self) -> None:
+        self.lease.renew()
+
+    def commit(self, name: str, content: Content) -> None:
+        self.confirm()
+        path = self.object / name
+        self.versions[path] = path.upload(content, self.versions[path])
+
+    def remove(self, subfolder: str, unwanted: Callable[[str], bool]) -> None:
+        folder = self.object / subfolder
+        found = {name: stored.version for name, stored in folder.walk() if unwanted(name)}
+        if found:
+            self.confirm()  # If it is still ours after the listing, then so are these files.
+        with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+            list(pool.map(lambda name: (folder / name).delete(found[name]), found))
+
+
+def _staging_home(folder: Location) -> Path:
+    home = cache_folder().absolute() / "staging" / digest(str(folder))[:16]
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CorpusError(
+            f"Writing to {folder} needs room on this machine, in {cache_folder()} "
+            f"({error.strerror}). Set JAXTTS_CACHE_DIR to a folder that you can write."
+        ) from None
+    return home
+
+
+def _holder(home: Path) -> str:
+    """A name for this staging folder that no other machine has."""
+    file = Disk(home / "holder")
+    if not file.exists():
+        file.write(uuid.uuid4().hex.encode())
+    return file.read_bytes().decode()

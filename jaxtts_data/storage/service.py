@@ -1,0 +1,232 @@
+"""`Service`: what an object store's own library is asked to do, and how it can fail."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import IO, Any, ClassVar, NamedTuple
+
+from jaxtts_data.base.errors import CorpusError
+
+ABSENT = ""
+"""The version of an object that is not there."""
+
+SILENCE_SECONDS = 30
+CONNECTIONS = 512
+CHUNK_BYTES = 1 << 20
+PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+
+Sink = Callable[[bytes], object]
+
+
+class ConflictError(CorpusError):
+    """A conditional request found that somebody else had changed the object."""
+
+
+class RefusedError(CorpusError):
+    """The caller may not do this."""
+
+
+class CredentialsError(RefusedError):
+    """The service does not accept the credentials. New ones may do."""
+
+
+class PassingError(Exception):
+    """A fault that may be gone on the next try. It never leaves `retrying.call`."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An object, as the service describes it.
+
+    Attributes:
+        version: Changes whenever the object's content does.
+        age: Seconds since it was written, by the service's clock.
+    """
+
+    bytes: int
+    version: str
+    age: float = 0.0
+
+
+FOLDER = Stored(0, ABSENT)
+
+
+class Page(NamedTuple):
+    """Part of a listing, by whole keys. `token` leads to the next part, and is empty at the end."""
+
+    objects: dict[str, Stored]
+    token: str
+
+
+class Upload(NamedTuple):
+    """An object to write.
+
+    Attributes:
+        md5: In base64.
+        replaces: The version that must be there, or None if any will do.
+        cache_control: What caches on the way to a reader are told.
+    """
+
+    file: IO[bytes]
+    bytes: int
+    md5: str
+    replaces: str | None
+    cache_control: str | None
+
+
+class Service(ABC):
+    """One process's client for one bucket. Threads share it. Each method makes a single try.
+
+    Attributes:
+        retry_variables: Those that say how long to try. The first that is set counts.
+        retry_seconds: How long to try if none is.
+        limits_requests: See `Location.limits_requests`.
+    """
+
+    scheme: ClassVar[str]
+    title: ClassVar[str]
+    retry_variables: ClassVar[tuple[str, ...]] = ("JAXTTS_RETRY_SECONDS",)
+    retry_seconds: ClassVar[int] = 120
+    limits_requests: ClassVar[bool] = False
+
+    @abstractmethod
+    def __init__(self, bucket: str) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def route() -> str:
+        """Where the environment sends requests. It holds no secret."""
+
+    @classmethod
+    @abstractmethod
+    def settings(cls) -> object:
+        """What a client takes from the environment. If it changes, a new client is made."""
+
+    @classmethod
+    @abstractmethod
+    def explain(cls, error: Exception, what: str) -> Exception | None:
+        """One of the errors above or `FileNotFoundError` for one of the library's, else None."""
+
+    @abstractmethod
+    def describe(self, key: str) -> Stored: ...
+
+    @abstractmethod
+    def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
+        """Unless it is `deep`, a subfolder is one key that ends in a slash."""
+
+    @abstractmethod
+    def download(self, key: str, version: str | None, sink: Sink) -> None: ...
+
+    @abstractmethod
+    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
+        """Some bytes and the whole object's size, or None if it ends before `start`."""
+
+
+class WritableService(Service):
+    """A service that can be written to.
+
+    Attributes:
+        make_bucket: The command that makes a bucket, without the bucket's URL.
+        may_ignore_conditions: Whether some servers of this kind write regardless of `replaces`.
+    """
+
+    make_bucket: ClassVar[str]
+    may_ignore_conditions: ClassVar[bool]
+
+    @abstractmethod
+    def upload(self, key: str, upload: Upload) -> str:
+        """Returns the new version."""
+
+    @abstractmethod
+    def delete(self, key: str, version: str) -> None:
+        """Where the service can, it keeps an object of another version."""
+
+
+def by_status(status: int, cause: str, what: str) -> Exception:
+    """The error for an answer that means the same from every service."""
+    if status in PASSING_STATUSES:
+        return PassingError(cause)
+    if status == 404:
+        return FileNotFoundError(f"{what} does not exist ({cause}).")
+    if status == 412:
+        return ConflictError(f"Another process has changed {what}. Wait for it, or stop it.")
+    return CorpusError(f"A request for {what} was refused ({cause}).")
+
+
+def age(written: datetime, date_header: str | None) -> float:
+    now = parsedate_to_datetime(date_header) if date_header else datetime.now(UTC)
+    return (now - written).total_seconds()
+
+
+# A ranged read as one plain GET, which the store's library has signed. Training makes a request for
+# each record, and the libraries spend about three times as much Python on one as this does. They
+# are left every answer but the expected one, so that redirects, tokens and the meaning of errors
+# stay their business.
+
+
+class SignedReads:
+    def __init__(self, certificates: str | None = None) -> None:
+        import urllib3
+
+        self._broken = urllib3.exceptions.HTTPError
+        self._certificates = certificates
+        self._pools: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def read(
+        self, url: str, headers: Mapping[str, str], start: int, stop: int
+    ) -> tuple[bytes, int] | None:
+        """The bytes as stored and the whole object's size, or None if the library must be asked."""
+        scheme, _, host, target = url.split("/", 3)
+        try:
+            response = self._pool(f"{scheme}//{host}").urlopen(
+                "GET",
+                f"/{target}",
+                headers={**headers, "Range": range_header(start, stop)},
+                redirect=False,
+                decode_content=False,
+            )
+        except self._broken as error:
+            raise PassingError(str(error)) from None
+        if response.status in PASSING_STATUSES:
+            raise PassingError(f"HTTP {response.status}")
+        if response.status != 206:
+            return None
+        return part_of(response.data, response.headers.get("Content-Range"), start, stop)
+
+    def _pool(self, origin: str) -> Any:
+        with self._lock:
+            if origin not in self._pools:
+                self._pools[origin] = _new_pool(origin, self._certificates)
+            return self._pools[origin]
+
+
+def _new_pool(origin: str, certificates: str | None) -> Any:
+    import urllib3
+
+    options: dict[str, Any] = {"maxsize": CONNECTIONS, "retries": False, "timeout": SILENCE_SECONDS}
+    if origin.startswith("https:"):
+        # Without a context to share, each connection would parse all the certificates again.
+        context = options["ssl_context"] = urllib3.util.create_urllib3_context()
+        if certificates:
+            context.load_verify_locations(certificates)
+        else:
+            context.load_default_certs()
+    return urllib3.connection_from_url(origin, **options)
+
+
+def range_header(start: int, stop: int) -> str:
+    return f"bytes={start}-{stop - 1}"
+
+
+def part_of(body: bytes, content_range: str | None, start: int, stop: int) -> tuple[bytes, int]:
+    """From an answer to a ranged request. A server may ignore the range, and send everything."""
+    if not content_range:
+        return body[start:stop], len(body)
+    size = int(content_range.rpartition("/")[2])
+    if len(body) != min(stop, size) - start:
+        raise PassingError("its answer was cut short")
+    return body, size

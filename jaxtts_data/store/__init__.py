@@ -1,1 +1,0 @@
-"""The corpus format: `folder` reads it, and `writer` and `committing` write it."""

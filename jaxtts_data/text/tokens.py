@@ -1,0 +1,325 @@
+"""Token ids for a whole corpus: computed once, and kept outside it.
+
+A cache file is a `files.mapped` one for all the records of a corpus's folder. Its head is their
+ids, which are written a piece at a time and checked as they are used, since they can be many
+gigabytes. Its values are what planning needs, which is checked as it opens.
+"""
+
+import contextlib
+import functools
+import io
+import itertools
+import re
+import tempfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
+from jaxtts_data.base.wording import log, some_of
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.view import Part
+from jaxtts_data.storage.cache import (
+    HEAD,
+    Values,
+    append_values,
+    cache_folder,
+    cached,
+    quick_hash,
+    read_values,
+)
+from jaxtts_data.text import romanisers
+from jaxtts_data.text.characters import CharacterTokenizer
+from jaxtts_data.text.dlas import DLASTokenizer
+from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, fingerprint_of
+from jaxtts_data.text.tokenizer import check_tokenizer as check_tokenizer
+from jaxtts_data.text.xtts import XTTSTokenizer
+
+# Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.
+_VERSION = 3
+_PIECE_RECORDS = 65_536
+_SUMMARY = ("length", "lowest", "blank", "failed", "reserved")
+
+
+class Tokens:
+    """The token ids of every record of a corpus. `tokens[i]` is a read-only int32 array.
+
+    They are cached on disk if the tokenizer has a `fingerprint` or is Hugging Face's: in
+    `JAXTTS_CACHE_DIR`, or else in `jaxtts_data` under the user's cache folder.
+
+    Args:
+        column: The text to use, if it is a field such as a description. Where it is missing, it
+            counts as blank.
+
+    Attributes:
+        lengths: Each record's number of tokens.
+        blank: True where the text is empty or white space.
+        failed: True where the tokenizer raised an error. `error` gives its message.
+        reserved: True where an id is among the tokenizer's `reserved_ids`, such as "unknown".
+        lowest: Each record's lowest id.
+        fingerprint: A hash of all the ids.
+    """
+
+    def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer, column: str = "text") -> None:
+        if column != "text" and corpus.column(column).type != pa.string():
+            raise OptionError(f"The column {column!r} does not hold text. Name one that does.")
+        self.adapter = Adapter(tokenizer)
+        self.corpus = corpus
+        fingerprint, parts = fingerprint_of(tokenizer), corpus.view.parts
+        self._tables = {
+            folder: _Table(folder, column, self.adapter, fingerprint, parts)
+            for folder in dict.fromkeys(part.folder for part in parts)
+        }
+        if all(table.checksum for table in self._tables.values()):
+            checksums = [table.checksum for table in self._tables.values()]
+            summary = corpus.view.saved("tokens", checksums, self._summary, writable=True)
+        else:
+            summary = self._summary()
+        self.lengths: Array = summary["length"]
+        self.lowest: Array = summary["lowest"]
+        self.blank: Array = summary["blank"]
+        self.failed: Array = summary["failed"]
+        self.reserved: Array = summary["reserved"]
+        self.fingerprint: str = summary["fingerprint"]
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def __getitem__(self, position: int) -> Array:
+        folder, row = self.corpus.view.locate(position)
+        return self._tables[folder].ids(row)
+
+    def take(self, positions: Array) -> list[Array]:
+        """The ids of several records."""
+        return [self[position] for position in positions.tolist()]
+
+    def error(self, position: int) -> str | None:
+        folder, row = self.corpus.view.locate(position)
+        return self._tables[folder].error(row)
+
+    def _summary(self) -> Values:
+        def column(name: str) -> Array:
+            parts = self.corpus.view.parts
+            return np.concatenate([p.take(self._tables[p.folder].values[name]) for p in parts])
+
+        summary = {name: column(name) for name in _SUMMARY}
+        return summary | {"fingerprint": digest(summary["length"], column("crc"))}
+
+
+class _Table:
+    """One folder's tokens: all of them if they can be kept, and else those that `parts` hold.
+
+    Attributes:
+        checksum: A hash of the `values`, if they are kept.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        column: str,
+        adapter: Adapter,
+        fingerprint: str | None,
+        parts: Iterable[Part],
+    ) -> None:
+        self._folder, self._column, self._adapter = folder, column, adapter
+        self._path: Path | None = None
+        values = None
+        if fingerprint:
+            # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
+            # installing one must not keep a run in English from resuming.
+            # Nor is `legacy_refusals`, which exists to keep a stored run's fingerprint.
+            outside = (romanisers.versions(), getattr(adapter.tokenizer, "legacy_refusals", False))
+            field = [] if column == "text" else [column]
+            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside, *field)
+            self._path = cache_folder() / f"tokens-{name[:32]}.arrow"
+            # If a wanted record needs the missing extra too, it is raised again below.
+            with contextlib.suppress(MissingExtraError):
+                values = _fill(self._path, folder, column, adapter)
+        if values is None:
+            wanted, ids = np.zeros(len(folder), bool), io.BytesIO()
+            for part in (part for part in parts if part.folder is folder):
+                wanted[slice(None) if part.positions is None else part.positions] = True
+            values = _tokenize(folder, column, adapter, ids, wanted) | {HEAD: ids.getvalue()}
+        self.values = values
+        self.checksum: str | None = values.get("checksum")
+        self._ids = np.frombuffer(values[HEAD], np.int32)
+        self._starts, self._crcs = values["start"].data, values["crc"].data
+        self._has_warned = False
+
+    def ids(self, row: int) -> Array:
+        ids: Array = self._ids[self._starts[row] : self._starts[row + 1]]
+        return ids if zlib.crc32(ids.data) == self._crcs[row] else self._tokenize_again(row)
+
+    def error(self, row: int) -> str | None:
+        failed = self.values["failed"]
+        if not failed[row]:
+            return None
+        return str(self.values["errors"]["message"][np.count_nonzero(failed[:row])].as_py())
+
+    def _tokenize_again(self, row: int) -> Array:
+        cell, damage = self._folder.index.cell, f"The token cache {self._path} is damaged."
+        ids = self._adapter.attempt(cell(self._column, row), cell("language", row))[0]
+        if zlib.crc32(ids.data) != self._crcs[row]:
+            raise CorpusError(f"{damage} Delete it and start again.")
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s Some texts are tokenized at every use until you delete it.", damage)
+        return np.frombuffer(ids.tobytes(), np.int32)
+
+
+def texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """A folder's texts and languages, without holding a whole column. A missing text is ""."""
+    names = sorted({column, "language"} & folder.index.names)
+    for cells in folder.index.in_batches(names, _PIECE_RECORDS):
+        texts = cells[column] if column in names else pa.nulls(len(cells))
+        yield texts.cast(pa.string()).fill_null(""), cells["language"]
+
+
+def _fill(path: Path, folder: Folder, column: str, adapter: Adapter) -> Values | None:
+    """The cache file's content. It is written first if need be. None if it cannot be written."""
+
+    def write(temporary: Path) -> None:
+        with temporary.open("wb") as ids:
+            values = _tokenize(folder, column, adapter, ids)
+        values["checksum"] = quick_hash(*(values[name] for name in (*_SUMMARY, "crc")))
+        append_values(temporary, path.name, values)
+
+    try:
+        return cached(path, read_values, write)
+    except OSError as error:
+        log.warning(
+            "Tokens cannot be cached in %s (%s), so every start will compute them. "
+            "Set JAXTTS_CACHE_DIR to a folder that you can write, such as one in %s.",
+            path.parent,
+            error,
+            tempfile.gettempdir(),
+        )
+        return None
+
+
+def _tokenize(
+    folder: Folder, column: str, adapter: Adapter, file: BinaryIO, wanted: Array | None = None
+) -> Values:
+    """Writes all the ids to a file. Returns columns about the records, and the errors' messages."""
+    pieces: dict[str, list[Array]] = defaultdict(list)
+    messages: list[str] = []
+    reserved = np.array(sorted(adapter.reserved_ids), np.int32)
+    positions = itertools.count()
+    for texts, languages in texts_in_pieces(folder, column):
+        rows, errors, blank = [], [], []
+        for text, language, position in zip(
+            texts.to_pylist(), languages.to_pylist(), positions, strict=False
+        ):
+            blank.append(not text.strip() or (wanted is not None and not wanted[position]))
+            try:
+                ids, error = (NO_IDS, None) if blank[-1] else adapter.attempt(text, language)
+            except MissingExtraError:
+                raise
+            except Exception as fault:
+                fault.add_note(
+                    f"While tokenizing record {folder.index.cell('id', position)!r} of "
+                    f"{folder.location}. A tokenizer that raises ValueError for a text has its "
+                    "record excluded."
+                )
+                raise
+            rows.append(ids)
+            errors.append(error)
+        lengths = np.array([len(ids) for ids in rows], np.int32)
+        offsets = np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
+        values = np.concatenate(rows, dtype=np.int32)
+        lowest = np.zeros(len(rows), np.int32)
+        lowest[lengths > 0] = np.minimum.reduceat(values, offsets[:-1][lengths > 0])
+        seen = np.cumulative_sum(np.isin(values, reserved), include_initial=True)
+        file.write(values.data)
+        pieces["length"].append(lengths)
+        pieces["lowest"].append(lowest)
+        pieces["crc"].append(np.array([zlib.crc32(ids.data) for ids in rows], np.uint32))
+        pieces["blank"].append(np.array(blank))
+        pieces["failed"].append(np.array([error is not None for error in errors]))
+        pieces["reserved"].append(np.diff(seen[offsets]) > 0)
+        messages += [error for error in errors if error is not None]
+    columns = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
+    return columns | {
+        "start": np.cumulative_sum(columns["length"], dtype=np.int64, include_initial=True),
+        "errors": pa.table({"message": pa.array(messages, pa.large_string())}),
+    }
+
+
+_SAMPLE_RECORDS = 200
+_MOST_NAMED = 40
+
+
+def unknown_characters(
+    corpus: Corpus,
+    adapter: Adapter,
+    reserved: frozenset[int],
+    positions: Array,
+    column: str = "text",
+) -> str:
+    """A sentence on the characters of the first few records that get a reserved id."""
+    tokenizer, words = adapter.tokenizer, Counter[tuple[str, str]]()
+    for text, language in _texts(corpus, column, positions):
+        if isinstance(tokenizer, CharacterTokenizer | DLASTokenizer | XTTSTokenizer):
+            text = tokenizer.clean(text, language)
+        words.update((word, language) for word in re.findall(r"\S+|\s", text))
+
+    @functools.cache
+    def is_unknown(text: str, language: str) -> bool:
+        if isinstance(tokenizer, DLASTokenizer | XTTSTokenizer):  # It is cleaned already.
+            return not reserved.isdisjoint(tokenizer.vocabulary.encode(text))
+        return not reserved.isdisjoint(adapter.attempt(text, language)[0].tolist())
+
+    found = Counter[str]()
+    for (word, language), count in words.items():
+        # If even an empty text gets a reserved id, no character is to blame.
+        if is_unknown(word, language) and not is_unknown("", language):
+            found.update(c for c in word * count if is_unknown(c, language))
+    if not found:
+        ids = some_of(sorted(reserved))
+        return f"No single character is unknown, but a word or a mark has one of the ids {ids}."
+    sentence = f"Unknown characters: {some_of(dict(found.most_common()), _MOST_NAMED)}."
+    if isinstance(tokenizer, CharacterTokenizer):
+        case = "" if tokenizer.lowercase else ", lowercase=False"
+        make = f'CharacterTokenizer.from_texts(corpus.column("{column}"){case})'
+        return f"{sentence} Make a tokenizer that knows them with {make}."
+    return sentence
+
+
+def refused_characters(
+    corpus: Corpus, adapter: Adapter, positions: Array, column: str = "text"
+) -> str:
+    """A sentence on the characters that are refused alone, or "" if the cause is another."""
+    texts = _texts(corpus, column, positions)
+    seen = Counter((c, language) for text, language in texts for c in text)
+    usable = {code for code in {code for _, code in seen} if not adapter.attempt("a", code)[1]}
+    found = [
+        character
+        for (character, language), _ in seen.most_common()
+        if language in usable and adapter.attempt(f"a{character}", language)[1]
+    ]
+    return f"Refused characters: {some_of(dict.fromkeys(found), _MOST_NAMED)}." if found else ""
+
+
+def _texts(corpus: Corpus, column: str, positions: Array) -> Iterator[tuple[str, str]]:
+    """The first few records' texts and languages, without holding a whole column."""
+    wanted = defaultdict(list)
+    for position in positions[:_SAMPLE_RECORDS]:
+        folder, place = corpus.view.locate(int(position))
+        wanted[folder].append(place)
+    for folder, places in wanted.items():
+        start = 0
+        for texts, languages in texts_in_pieces(folder, column):
+            for place in places:
+                if start <= place < start + len(texts):
+                    yield texts[place - start].as_py(), languages[place - start].as_py()
+            start += len(texts)
+            if start > max(places):
+                break

@@ -1,0 +1,339 @@
+"""A `torch.utils.data.DataLoader` that prefetches in threads, and stops when something is wrong."""
+
+import gc
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.stream import HostRows
+from jaxtts_data.loaders.prefetch import Prefetcher, Workers
+from jaxtts_data.torch.dataset import BatchDataset, map_leaves
+from jaxtts_data.torch.epochs import Dealer, Place, Progress, StepGroup
+
+_CUDA_ONLY = torch.__version__ < "2.7"
+
+
+def can_pin() -> bool:
+    """Whether an accelerator here uses pinned memory. If not, it warns `loader`'s caller."""
+    if _CUDA_ONLY:
+        usable = torch.cuda.is_available()
+    else:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        usable = accelerator is not None and accelerator.type != "mps"
+    if not usable:
+        warnings.warn("pin_memory=True has no effect: no accelerator here uses it.", stacklevel=3)
+    return usable
+
+
+def pin_for_this_device() -> Callable[[torch.Tensor], torch.Tensor]:
+    """A function with which any thread pins a tensor for the device that this thread has."""
+    index = torch.cuda.current_device() if _CUDA_ONLY else torch.accelerator.current_device_index()
+    choose_device = torch.cuda.set_device if _CUDA_ONLY else torch.accelerator.set_device_index
+
+    def pin(tensor: torch.Tensor) -> torch.Tensor:
+        # A new thread would otherwise open a context on device 0.
+        choose_device(index)
+        return tensor.pin_memory()
+
+    return pin
+
+
+# Refuses a learning-rate schedule that Accelerate would use up too early. Accelerate expects a
+# loader to get shorter in `prepare`, by the number of processes, and makes up for that by stepping
+# a prepared scheduler once for each process. Our loader's length is one rank's from the start.
+
+
+class SchedulerCheck:
+    """Finds prepared schedulers that may have been sized from a loader's length.
+
+    One that was prepared before `len(loader)` was first read cannot have been.
+    """
+
+    def __init__(self) -> None:
+        self._older_than_length: weakref.WeakSet[Any] | None = None
+
+    def note_length_read(self) -> None:
+        if self._older_than_length is None:
+            self._older_than_length = weakref.WeakSet(_multiplying_schedulers())
+
+    def refuse_multiplied_steps(self) -> None:
+        if self._older_than_length is None:
+            return
+        if all(scheduler in self._older_than_length for scheduler in _multiplying_schedulers()):
+            return
+        # A scheduler of an Accelerator that was dropped may only be waiting to be collected.
+        gc.collect()
+        if any(scheduler not in self._older_than_length for scheduler in _multiplying_schedulers()):
+            raise OptionError(
+                "Accelerate would step the prepared scheduler once for each process at every "
+                "batch, so a schedule sized from len(loader), which counts one process's steps, "
+                "would end early. Make the Accelerator with "
+                "dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True), and do "
+                "not multiply the schedule by num_processes. The batches stay the same. If the "
+                "schedule does not depend on len(loader), call len(loader) only after prepare."
+            )
+
+
+def _multiplying_schedulers() -> list[Any]:
+    """The prepared schedulers that take several steps for each of the optimizer's."""
+    module = sys.modules.get("accelerate.scheduler")
+    if module is None:
+        return []
+    # Accelerate shows a loader neither its Accelerator nor its schedulers. Python can list them.
+    kind = module.AcceleratedScheduler
+    schedulers = [found for found in gc.get_referrers(kind) if type(found) is kind]
+    if not schedulers or sys.modules["accelerate"].PartialState().num_processes == 1:
+        return []
+    return [found for found in schedulers if found.step_with_optimizer and not found.split_batches]
+
+
+def loader(
+    batches: Batches,
+    *,
+    static: bool = False,
+    set_to_none: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    num_workers: int = 0,
+    threads: int | None = None,
+    pin_memory: bool = False,
+    device: torch.device | str | None = None,
+) -> "Loader":
+    """Returns a `torch.utils.data.DataLoader` of this rank's rows, as the recipe's trainer wants.
+
+    A batch is a dict of contiguous tensors of its own, or for WaveGrad a `(mel, audio)` pair. Rows
+    keep their order, filler is dropped, padding is trimmed to the longest row unless the recipe
+    fixes the width, and int32 becomes int64. The recipe's `TorchForm` makes the exceptions.
+
+    Each iteration is an epoch. That is all of a finite stream, which is reshuffled and redrawn
+    after epoch 0, or as many steps of an endless one as hold each record once on average. A recipe
+    with `train=False` repeats epoch 0. Every rank takes as many steps, and none gets an empty
+    batch: a rank without a readable row gets one of filler, whose `record_id` is -1.
+
+    Args:
+        batches: Unsharded. Its sizes are global, across ranks.
+        static: Keep the buckets' shapes, filler and `example_mask`. WaveGrad then gives a dict.
+        set_to_none: For XTTS, "cond_lens" or "cond_idxs": the key that later Coqui trainers expect
+            to be None. Unless the recipe's `prompt` is "self", that is always "cond_idxs".
+        rank, world_size: By default `torch.distributed`'s, or 0 and 1 without a process group.
+        num_workers: Processes to load in, instead of threads. They are spawned once, and need the
+            script's `if __name__ == "__main__":` guard.
+        threads: Without workers, how many threads load. The default follows the cores available.
+        pin_memory: Put tensors in page-locked memory, in the background.
+        device: Where to move the tensors. By default they stay on the CPU.
+    """
+    if not isinstance(batches, Batches):
+        raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
+    if batches.stream.host != HostRows():
+        raise OptionError(
+            "These batches are sharded, and the loader deals rows to ranks itself. Pass the whole "
+            "Batches, with rank= and world_size= if they are not those of torch.distributed."
+        )
+    if batches.stream.options.compact:
+        raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
+    if (rank is None) != (world_size is None):
+        raise OptionError("Pass both rank and world_size, or neither.")
+    automatic = rank is None
+    rank, world_size = _process_group() if automatic else (rank, world_size)
+    rank, world_size = whole("rank", rank, 0), whole("world_size", world_size)
+    if rank >= world_size:
+        raise OptionError(f"rank={rank} must be less than world_size={world_size}.")
+    if whole("num_workers", num_workers, 0) and threads is not None:
+        raise OptionError("Workers load without threads. Pass num_workers or threads, not both.")
+    return Loader(
+        Dealer(batches, rank, world_size, one_of("static", static, (True, False))),
+        set_to_none=set_to_none,
+        follows_group=automatic,
+        num_workers=int(num_workers),
+        threads=batches.stream.useful_threads if threads is None else whole("threads", threads),
+        pin_memory=one_of("pin_memory", pin_memory, (True, False)) and can_pin(),
+        device=None if device is None else torch.device(device),
+    )
+
+
+def _process_group() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+class Loader(torch.utils.data.DataLoader[Any]):
+    """What `loader` returns. It has one iterator at a time: a new one closes the last."""
+
+    # Accelerate's `prepare` returns such a loader as it is, instead of sharding it again.
+    _is_accelerate_prepared = True
+
+    def __init__(
+        self,
+        dealer: Dealer,
+        *,
+        set_to_none: str | None,
+        follows_group: bool,
+        num_workers: int,
+        threads: int,
+        pin_memory: bool,
+        device: torch.device | None,
+    ) -> None:
+        self._progress = Progress(dealer)
+        self._dataset = BatchDataset(dealer, set_to_none)
+        # Trainers read these attributes. The loading is ours, and torch's iterator is never made.
+        super().__init__(
+            self._dataset,
+            batch_size=None,
+            sampler=self._progress,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            persistent_workers=num_workers > 0,
+        )
+        self._workers: Workers | None = None
+        self._made_in = (dealer.rank, dealer.world_size) if follows_group else None
+        self._threads, self._device = threads, device
+        self._current: Callable[[], _Epoch | None] = lambda: None
+        self._schedulers, self._trains = SchedulerCheck(), dealer.batches.stream.plan.train
+
+    def __len__(self) -> int:
+        """The steps that each rank takes in a whole epoch."""
+        self._schedulers.note_length_read()
+        return len(self._progress)
+
+    def __iter__(self) -> "_Epoch":  # type: ignore[override]
+        rank, world_size = _process_group()
+        if world_size > 1 and self._made_in not in (None, (rank, world_size)):
+            raise OptionError(
+                "This loader was made before the process group, so every rank would get the same "
+                "rows. Make it after init_process_group or Accelerator(), or pass rank and "
+                "world_size."
+            )
+        if self._trains:
+            self._schedulers.refuse_multiplied_steps()
+        self._close_iterator()
+        self._progress.begin()
+        epoch = _Epoch(self._progress, self._prefetch, self._to_device, self._stop_workers)
+        self._current = weakref.ref(epoch)
+        return epoch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch belongs to."""
+        return self._progress.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next iteration's epoch.
+
+        After `load_state_dict`, choosing the saved epoch does not go back to its start.
+        """
+        self._progress.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far training has got, as JSON values. Every rank's is the same."""
+        return self._progress.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
+        """Makes the next iteration go on from a state, under any numbers of ranks and workers.
+
+        Args:
+            allow_changes: A state of another stream is an error that says what changed. Log that
+                instead, and go on in the same epoch, at the nearest step that it has.
+        """
+        self._progress.load_state_dict(state, allow_changes)
+        self._close_iterator()
+
+    def close(self) -> None:
+        """Stops the threads and workers now. Dropping the loader, or exiting, does that too."""
+        self._stop_workers()
+        self._close_iterator()
+
+    def _close_iterator(self) -> None:
+        if (epoch := self._current()) is not None:
+            epoch.close()
+
+    def _stop_workers(self) -> None:
+        workers, self._workers = self._workers, None
+        if workers:
+            workers.close()
+
+    def _prefetch(self) -> Prefetcher:
+        """Starts loading the rest of the epoch. It yields each batch with the place after it."""
+        if self.num_workers and not self._workers:
+            self._workers = Workers(self._dataset.arrays, self.num_workers, threads=1)
+        arrays = self._workers or self._dataset.arrays
+        pin = pin_for_this_device() if self.pin_memory else None
+
+        def make(group: StepGroup) -> tuple[Any, Place]:
+            batch = map_leaves(torch.from_numpy, arrays(group), np.ndarray)
+            return map_leaves(pin, batch) if pin else batch, group.after
+
+        return Prefetcher(make, self._progress, self.num_workers or self._threads)
+
+    def _to_device(self, batch: Any) -> Any:
+        if self._device is None:
+            return batch
+        return map_leaves(lambda x: x.to(self._device, non_blocking=self.pin_memory), batch)
+
+
+class _Epoch(Iterator[Any]):
+    """Counts batches as they are consumed. After an error it raises that error for good."""
+
+    def __init__(
+        self,
+        progress: Progress,
+        prefetch: Callable[[], Prefetcher],
+        to_device: Callable[[Any], Any],
+        stop_workers: Callable[[], None],
+    ) -> None:
+        self._progress, self._place = progress, progress.place
+        self._prefetch, self._to_device, self._stop_workers = prefetch, to_device, stop_workers
+        self._running: Prefetcher | None = None
+        self._error: Exception | None = None
+
+    def __len__(self) -> int:
+        return len(self._progress)
+
+    def __next__(self) -> Any:
+        progress = self._progress
+        if self._error is None and self._running and progress.place is not self._place:
+            self._halt()
+            self._error = OptionError("set_epoch was called during an epoch. Call iter() after it.")
+        if self._error is not None:
+            raise self._error
+        try:
+            self._running = self._running or self._prefetch()
+            batch, after = next(self._running)
+            batch = self._to_device(batch)
+        except StopIteration:
+            self._halt()
+            progress.reach(progress.place)
+            self._error = StopIteration()
+            raise
+        except BaseException as error:
+            # Nothing is skipped. After Ctrl-C this iterator tries the same step again, and after
+            # an error the next iterator does.
+            progress.moves_on = False
+            if isinstance(error, Exception):
+                self._error = error
+            self._stop_workers()
+            self._halt()
+            raise
+        self._place = after
+        progress.reach(after)
+        return batch
+
+    def close(self) -> None:
+        self._halt()
+        self._error = self._error or OptionError(
+            "This iterator was closed, by close, load_state_dict or a newer iterator. "
+            "Call iter() again, or make a second loader to read two epochs at once."
+        )
+
+    def _halt(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running.close()

@@ -1,0 +1,420 @@
+"""The recipes' steps, as Grain transforms. Each takes a dict and returns a new one."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import grain
+import numpy as np
+
+from jaxtts_data.amphion import align
+from jaxtts_data.base.audio import PCM_SCALE, Array, resample, to_float
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.batches.canvas import Canvas, Layout
+from jaxtts_data.features import levels
+from jaxtts_data.features.mel import Mel
+from jaxtts_data.plan.randomness import Random
+from jaxtts_data.spec import Field, RowFlag, Widths
+from jaxtts_data.text.tokenizer import Adapter, AnyTokenizer
+
+
+@dataclass(frozen=True)
+class Resample(grain.transforms.Map):
+    """Resamples `audio` with soxr, unless it is at `sample_rate` already."""
+
+    sample_rate: int
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        if record["sample_rate"] == self.sample_rate:
+            return record
+        audio = resample(record["audio"], record["sample_rate"], self.sample_rate)
+        return {**record, "audio": audio, "sample_rate": self.sample_rate}
+
+
+@dataclass(frozen=True)
+class Clip(grain.transforms.Map):
+    """Limits `audio` to [-1, 1], which resampling and the float32 codec can exceed."""
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return {**record, "audio": clipped(record["audio"])}
+
+
+def clipped(audio: Array, row: int = 0) -> Array:
+    """It takes a row, and ignores it, so that it can be given to `Spans.map`."""
+    return audio if audio.dtype == np.int16 else np.clip(audio, -1, 1)
+
+
+@dataclass(frozen=True)
+class TrimSilence(grain.transforms.Map):
+    """Cuts 10 ms from each end, and then the frames that are `trim_db` below the loudest."""
+
+    trim_db: float = 45.0
+    frame_length: int = 1024
+    hop_length: int = 256
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        audio = record["audio"]
+        return {**record, "audio": audio[self.kept(audio, record["sample_rate"])]}
+
+    def kept(self, audio: Array, sample_rate: int) -> slice:
+        return levels.sounding(
+            audio,
+            sample_rate=sample_rate,
+            trim_db=self.trim_db,
+            frame_length=self.frame_length,
+            hop_length=self.hop_length,
+        )
+
+
+@dataclass(frozen=True)
+class NormalizePeak(grain.transforms.Map):
+    """Scales `audio` so that its largest magnitude is `peak`. Silence stays as it is."""
+
+    peak: float = 0.95
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
+
+    def gain(self, audio: Array) -> float:
+        return levels.peak_gain(audio, self.peak)
+
+
+@dataclass(frozen=True)
+class NormalizeRMS(grain.transforms.Map):
+    """Scales `audio` so that its RMS is `db_level` dB of full scale. Silence stays as it is."""
+
+    db_level: float = -27.0
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
+
+    def gain(self, audio: Array) -> float:
+        return levels.rms_gain(audio, self.db_level)
+
+
+def scaled(audio: Array, gain: float) -> Array:
+    """Float32 samples, multiplied by a gain."""
+    factor = np.float32(gain) * (PCM_SCALE if audio.dtype == np.int16 else np.float32(1))
+    return np.asarray(np.multiply(audio, factor, dtype=np.float32))
+
+
+@dataclass(frozen=True)
+class AddNoise(grain.transforms.RandomMap):
+    """Adds Gaussian noise to `audio`. The default deviation is one step of 16-bit audio."""
+
+    deviation: float = 1 / 32768
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        noise = rng.standard_normal(len(record["audio"]), np.float32)
+        return {**record, "audio": to_float(record["audio"]) + np.float32(self.deviation) * noise}
+
+
+@dataclass(frozen=True)
+class Crop(grain.transforms.RandomMap):
+    """Keeps `length` samples from a random place in `audio`. A shorter clip is kept whole."""
+
+    length: int
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        audio = record["audio"]
+        start = self.draw(len(audio), rng)
+        return {**record, "audio": audio[start : start + self.length]}
+
+    def draw(self, samples: Any, rng: Any) -> Any:
+        """The start, for a clip of so many samples or for each of a batch's."""
+        return rng.integers(0, np.maximum(0, samples - self.length), endpoint=True)
+
+
+@dataclass(frozen=True)
+class Segment(grain.transforms.RandomMap):
+    """WaveGrad's crop: exactly `seq_len` samples, from any start, not only a multiple of the hop.
+
+    Before the crop, the clip is padded with zeros to `seq_len + pad_short`, and then by `PadToHop`.
+    """
+
+    seq_len: int = 6144
+    hop_len: int = 256
+    pad_short: int = 0
+
+    def __post_init__(self) -> None:
+        whole("pad_short", self.pad_short, 0)
+        if whole("seq_len", self.seq_len) % whole("hop_len", self.hop_len):
+            raise OptionError(
+                f"seq_len={self.seq_len} is not a multiple of the hop, {self.hop_len}. "
+                f"Use seq_len={past_hop(self.seq_len, self.hop_len)}."
+            )
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        audio = record["audio"]
+        start = self.draw(len(audio), rng)
+        return {**record, "audio": _extended(audio[start : start + self.seq_len], self.seq_len)}
+
+    def draw(self, samples: Any, rng: Any) -> Any:
+        """The start, for a clip of so many samples or for each of a batch's."""
+        padded = past_hop(np.maximum(samples, self.seq_len + self.pad_short), self.hop_len)
+        return rng.integers(0, padded - self.seq_len, endpoint=True)
+
+
+@dataclass(frozen=True)
+class PadToHop(grain.transforms.Map):
+    """Adds zeros up to the next multiple of the hop. An exact multiple gains a whole hop."""
+
+    hop_len: int = 256
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        audio = record["audio"]
+        return {**record, "audio": _extended(audio, past_hop(len(audio), self.hop_len))}
+
+
+def past_hop(samples: Any, hop: int) -> Any:
+    return (samples // hop + 1) * hop
+
+
+def _extended(audio: Array, length: int) -> Array:
+    if len(audio) == length:
+        return audio
+    return np.concatenate([audio, np.zeros(length - len(audio), audio.dtype)])
+
+
+@dataclass(frozen=True)
+class SlicePrompt(grain.transforms.RandomMap):
+    """Adds `conditioning`, a view of part of the audio, and `cond_idxs`, its start and end.
+
+    The start is random, and so is the length, between the two limits. If the clip is shorter than
+    that length, half of it is taken. With `train=False`, the length is midway between the
+    limits and the start is 0. The slice is of `reference_audio`, if the record has it.
+    """
+
+    min_conditioning_length: int = 66150
+    max_conditioning_length: int = 132300
+    train: bool = True
+
+    def __post_init__(self) -> None:
+        least = whole("min_conditioning_length", self.min_conditioning_length)
+        most = whole("max_conditioning_length", self.max_conditioning_length)
+        if least > most:
+            raise OptionError(
+                f"min_conditioning_length={least} is more than max_conditioning_length={most}. "
+                "Change one of them."
+            )
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        audio = record.get("reference_audio", record["audio"])
+        start, length = map(int, self.draw(len(audio), rng))
+        return {
+            **record,
+            "conditioning": audio[start : start + length],
+            "cond_idxs": np.array([start, start + length], np.int32),
+        }
+
+    def draw(self, samples: Any, rng: Any) -> tuple[Any, Any]:
+        """The start and the length, for a clip of so many samples or for each of a batch's."""
+        least, most = self.min_conditioning_length, self.max_conditioning_length
+        length = rng.integers(least, most, endpoint=True) if self.train else (least + most) // 2
+        length = np.where(samples < length, samples // 2, length)
+        start = rng.integers(0, samples - length, endpoint=True) if self.train else 0 * length
+        return start, length
+
+
+_FRAME_KEYS = ("code", "pitch", "phone_id_frame")
+_PHONE_KEYS = ("durations", "phone_id")
+
+
+@dataclass(frozen=True)
+class AlignFrames(grain.transforms.Map):
+    """Gives `code`, `pitch` and `durations` the same number of frames, as Amphion does."""
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        code, pitch, durations = align(record["code"], record["pitch"], record["durations"])
+        return {**record, "code": code, "pitch": pitch, "durations": durations}
+
+
+@dataclass(frozen=True)
+class InterpolatePitch(grain.transforms.Map):
+    """Replaces zeros in `pitch` by a straight line in Hz between their voiced neighbours."""
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        pitch = record["pitch"]
+        voiced = np.flatnonzero(pitch)
+        if len(voiced) == len(pitch):
+            return record
+        if not len(voiced):
+            raise InputError(f"Record {record['id']!r} has no voiced frame to interpolate from.")
+        filled = np.interp(np.arange(len(pitch)), voiced, pitch[voiced])
+        return {**record, "pitch": filled.astype(np.float32)}
+
+
+@dataclass(frozen=True)
+class SplitReference(grain.transforms.RandomMap):
+    """Moves 10% to 50% of an aligned record's phones, and their frames, to `ref_*` keys.
+
+    What is left is joined, and stays under `code`, `pitch`, `durations` and `phone_id`. Both parts
+    get `phone_id_frame`, each phone repeated by its duration. If either part would have no frames,
+    the split is moved by as few phones as possible.
+
+    If the record has a `reference_record`, the prompt is taken from that one instead, and the
+    target is the whole record.
+
+    Attributes:
+        clip_mode: "start" takes the first phones. "mid" starts anywhere, but never takes the last.
+    """
+
+    clip_mode: Literal["start", "mid"] = "start"
+
+    def __post_init__(self) -> None:
+        one_of("clip_mode", self.clip_mode, ("start", "mid"))
+
+    def random_map(
+        self, record: dict[str, Any], rng: Random | np.random.Generator
+    ) -> dict[str, Any]:
+        other = record.get("reference_record")
+        source = other or record
+        # A list of a few dozen numbers is quicker to work on than an array.
+        durations, phones = source["durations"].tolist(), len(record["durations"])
+        if len(durations) - durations.count(0) < 2:
+            raise InputError(f"Record {source['id']!r} needs two phones with frames to be split.")
+        size = max(1, int(rng.integers(int(0.1 * phones), int(0.5 * phones), endpoint=True)))
+        size = min(size, len(durations) - 1)
+        if self.clip_mode == "mid":
+            first = int(rng.integers(0, len(durations) - size - 1, endpoint=True))
+        else:
+            first = int(durations[0] == 0 and size == 1)
+        first, end = _with_frames(durations, first, first + size)
+
+        start = sum(durations[:first])
+        frames = (start, start + sum(durations[first:end]))
+        example = dict(record)
+        example["phone_id_frame"] = record["phone_id"].repeat(record["durations"])
+        if other:
+            source = {**other, "phone_id_frame": other["phone_id"].repeat(other["durations"])}
+        else:
+            source = example
+        for keys, (low, high) in ((_FRAME_KEYS, frames), (_PHONE_KEYS, (first, end))):
+            for key in keys:
+                array = source[key]
+                example["ref_" + key] = array[..., low:high]
+                if not other:
+                    rest = array[..., high:]
+                    example[key] = np.concatenate([array[..., :low], rest], -1) if low else rest
+        return example
+
+
+def _with_frames(durations: list[int], first: int, end: int) -> tuple[int, int]:
+    in_prompt = any(durations[first:end])
+    if in_prompt and (any(durations[end:]) or any(durations[:first])):
+        return first, end
+    sounding = [phone for phone, frames in enumerate(durations) if frames]
+    if in_prompt:
+        return first, sounding[-1]
+    if sounding[-2] >= end:
+        return first, min(phone for phone in sounding if phone >= end) + 1
+    return max(phone for phone in sounding if phone < first), end
+
+
+@dataclass(frozen=True)
+class ShortenPhones(grain.transforms.Map):
+    """Drops phones from the end of a split example's target or prompt, until it fits.
+
+    It sets `RowFlag.SHORTENED` in `row_flags`. A first phone that alone is too long is cut.
+
+    Attributes:
+        prefix: "" for the target, and "ref_" for the prompt.
+    """
+
+    max_frames: int
+    max_phones: int | None = None
+    prefix: Literal["", "ref_"] = ""
+
+    def map(self, example: dict[str, Any]) -> dict[str, Any]:
+        durations = example[self.prefix + "durations"]
+        phones = min(len(durations), self.max_phones or len(durations))
+        if phones == len(durations) and len(example[self.prefix + "pitch"]) <= self.max_frames:
+            return example
+        ends = np.cumsum(durations)
+        phones = min(phones, int(np.searchsorted(ends, self.max_frames, side="right")))
+        kept = slice(phones)
+        durations = durations[kept]
+        if not durations.any():
+            first = int(np.argmax(ends > 0))
+            kept = slice(first, first + 1)
+            durations = np.minimum(ends[kept], self.max_frames).astype(durations.dtype)
+        frames = int(durations.sum())
+        shorter = {key: example[self.prefix + key][..., :frames] for key in _FRAME_KEYS}
+        shorter |= {"durations": durations, "phone_id": example[f"{self.prefix}phone_id"][kept]}
+        return {
+            **example,
+            **{self.prefix + key: array for key, array in shorter.items()},
+            "row_flags": example.get("row_flags", 0) | RowFlag.SHORTENED,
+        }
+
+
+@dataclass(frozen=True)
+class MelSpectrogram(grain.transforms.Map):
+    """Adds `mel`, float32 of shape `(num_mels, frames)`, from `audio`.
+
+    Attributes:
+        drop_last: Whether to drop the last frame, so that a vocoder gets one frame for each hop.
+    """
+
+    mel: Mel
+    drop_last: bool = False
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        if record["sample_rate"] != self.mel.sample_rate:
+            raise InputError(
+                f"Record {record['id']!r} is at {record['sample_rate']} Hz, but the mel is for "
+                f"{self.mel.sample_rate} Hz. Put Resample({self.mel.sample_rate}) before it."
+            )
+        mel = self.mel(record["audio"])
+        return {**record, "mel": mel[:, :-1] if self.drop_last else mel}
+
+
+@dataclass(frozen=True)
+class Tokenize(grain.transforms.Map):
+    """Adds `tokens`, int32 of shape `(n,)`, from the record's `text` and `language`."""
+
+    tokenizer: AnyTokenizer
+
+    def __post_init__(self) -> None:
+        _ = self._adapter  # A tokenizer that cannot be used is refused here, not in a worker.
+
+    @functools.cached_property
+    def _adapter(self) -> Adapter:
+        return Adapter(self.tokenizer)
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return {**record, "tokens": self._adapter.encode(record["text"], record["language"])}
+
+
+@dataclass(frozen=True)
+class Pad(grain.transforms.Map):
+    """Pads an example to static shapes, ready for Grain's `Batch`. Other keys are dropped.
+
+    Attributes:
+        fields: The result's arrays.
+        widths: The sizes of the axes that the fields name, if they name any.
+    """
+
+    fields: Mapping[str, Field]
+    widths: Widths = field(default_factory=dict)
+
+    def map(self, example: Mapping[str, Any]) -> dict[str, Array]:
+        canvas = Canvas(Layout(self.fields, self.widths), rows=1)
+        try:
+            canvas.write(0, example)
+        except InputError as error:
+            raise InputError(
+                f"Record {example.get('id')!r} cannot be padded: {error} "
+                "Change the field, or leave the record out with corpus.select()."
+            ) from None
+        return {key: array[0, ...] for key, array in canvas.finish().items()}
