@@ -19,6 +19,26 @@ from jaxtts_data.plan.randomness import Random
 from jaxtts_data.spec import Field, RowFlag, Widths
 from jaxtts_data.text.tokenizer import Adapter, AnyTokenizer
 
+__all__ = [
+    "AddNoise",
+    "AlignFrames",
+    "Clip",
+    "Crop",
+    "InterpolatePitch",
+    "MelSpectrogram",
+    "NormalizePeak",
+    "NormalizeRMS",
+    "Pad",
+    "PadToHop",
+    "Resample",
+    "Segment",
+    "ShortenPhones",
+    "SlicePrompt",
+    "SplitReference",
+    "Tokenize",
+    "TrimSilence",
+]
+
 
 @dataclass(frozen=True)
 class Resample(grain.transforms.Map):
