@@ -11,12 +11,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-import typer.main
 from mkdocs.structure.files import File, Files
 from typer.testing import CliRunner
 
 import jaxtts_data as jd
-from jaxtts_data.cli import app
+from jaxtts_data.cli import app_for
+from jaxtts_data.cli.commands import COMMANDS
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
@@ -71,12 +71,12 @@ def command_reference() -> str:
     """What `--help` prints for each command, and for each extractor of `compute`."""
     extractors = [name.lower() for name in jd.extractors.__all__ if _is_extractor(name)]
     sections = ["\n\n## Every command's options"]
-    for command in typer.main.get_group(app).commands:
+    for command in (function.__name__ for function in COMMANDS):
         variants = ["", *extractors] if command == "compute" else [""]
         for words in ([command, *variant.split()] for variant in variants):
             arguments = words if command == "formats" else [*words, "--help"]
             result = CliRunner().invoke(
-                app, arguments, prog_name="jaxtts-data", catch_exceptions=False
+                app_for(arguments), arguments, prog_name="jaxtts-data", catch_exceptions=False
             )
             if result.exit_code:
                 raise RuntimeError(f"jaxtts-data {' '.join(arguments)} failed: {result.output}")

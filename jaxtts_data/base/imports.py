@@ -1,6 +1,5 @@
 """Importing code that is not ours: a user's `module:name`, and the Hub's library."""
 
-import dataclasses
 import importlib
 import pkgutil
 import re
@@ -10,24 +9,18 @@ from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 
-OWN_CLASS = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+OWN_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def own_object(name: str) -> object:
-    sys.path.append(str(Path.cwd()))  # As `python` would find it. Workers inherit this.
+    """What a `module:name` on the command line stands for."""
+    if str(Path.cwd()) not in sys.path:  # As `python` would find it. Workers inherit this.
+        sys.path.append(str(Path.cwd()))
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         hint = " Leave out the .py." if ".py:" in name else ""
         raise OptionError(f"{name} cannot be imported: {error}.{hint}") from None
-
-
-def own_dataclass(name: str, what: str) -> type:
-    """`what` says what it should be, as in "an extractor"."""
-    kind = own_object(name)
-    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
-        raise OptionError(f"{name} is not {what}'s class, which is a dataclass.")
-    return kind
 
 
 def silence_the_hub() -> None:

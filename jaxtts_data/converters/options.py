@@ -1,7 +1,9 @@
 """Options as dataclass fields, which serve as keywords in Python and flags on the command line."""
 
 import dataclasses
+import inspect
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -13,6 +15,8 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.storage.remote_path import source_path
 
 _T = TypeVar("_T")
+# A field that allows several of these, such as `str | Path`, is taken for the first.
+_KINDS = (Path, str, float, int, bool)
 
 
 def option(default: _T, help: str) -> _T:
@@ -26,11 +30,17 @@ def option(default: _T, help: str) -> _T:
 
 @dataclass(frozen=True)
 class Described:
-    """One option. `kind` is the type of one value, without `| None` or the tuple round it."""
+    """One option.
+
+    Attributes:
+        kind: The type of one value, without `| None` or the tuple round it.
+        needed: Whether it has no default.
+    """
 
     name: str
     kind: Any
     repeated: bool
+    needed: bool
     default: Any
     help: str
 
@@ -45,18 +55,32 @@ def flag(name: str) -> str:
 
 
 def describe(options: type) -> dict[str, Described]:
-    """The options of a dataclass, by name."""
+    """A dataclass's fields by name, if they have one of the types that `option` lists.
+
+    A field that `option` did not make gets its help from "Attributes:" in the class's docstring.
+    """
     described = {}
-    hints = typing.get_type_hints(options)
+    hints, documented = typing.get_type_hints(options), _attributes(options)
     for field in dataclasses.fields(options):
-        kind = hints[field.name]
+        name, kind = field.name, hints[field.name]
         if typing.get_origin(kind) in (types.UnionType, typing.Union):
+            kinds = typing.get_args(kind)
+            kind = next((one for one in _KINDS if one in kinds), kinds[0])
+        if repeated := typing.get_args(kind)[1:] == (...,):
             kind = typing.get_args(kind)[0]
-        repeated = typing.get_origin(kind) is tuple
-        kind = typing.get_args(kind)[0] if repeated else kind
-        help = field.metadata["help"]
-        described[field.name] = Described(field.name, kind, repeated, field.default, help)
+        default = None if field.default is dataclasses.MISSING else field.default
+        needed = field.default is field.default_factory is dataclasses.MISSING
+        help = field.metadata.get("help", documented.get(name, ""))
+        spec = Described(name, kind, repeated, needed, default, help)
+        if field.init and (kind in _KINDS or {type(choice) for choice in spec.choices} == {str}):
+            described[name] = spec
     return described
+
+
+def _attributes(options: type) -> dict[str, str]:
+    section = (inspect.getdoc(options) or "").partition("Attributes:\n")[2]
+    entries = re.findall(r"^    (\w+(?:, \w+)*): (.*(?:\n {5,}.*)*)", section, re.MULTILINE)
+    return {name: " ".join(text.split()) for names, text in entries for name in names.split(", ")}
 
 
 def build(options: type[_T], given: Mapping[str, Any]) -> _T:

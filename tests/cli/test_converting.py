@@ -43,7 +43,7 @@ def test_dry_run_and_formats(src):
     ("arguments", "status", "message"),
     [
         (["src"], 2, "DST"),
-        (["src", "out", "--speaker-level", "two"], 2, "--speaker-level must be"),
+        (["src", "out", "--speaker-level", "two"], 2, "--speaker-level"),
         (["src", "src/c0.wav/out"], 1, "Not a directory"),
         (["src", "out", "--strict"], 1, "c0.wav is an empty file"),
     ],

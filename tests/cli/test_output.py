@@ -7,7 +7,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance, attach, export, verify
 
-from ..support import clip, command, damage, xtts
+from ..support import clip, command, damage, python, xtts
 
 
 def test_control_characters_are_written_out(tmp_path, caplog):
@@ -34,3 +34,24 @@ def test_control_characters_are_written_out(tmp_path, caplog):
 
 def test_the_version_is_printed():
     assert re.fullmatch(r"jaxtts-data \d+\.\d+\.\d+\n", command("--version").stdout)
+
+
+def test_help_imports_no_framework_and_no_extractors_library():
+    script = """
+import contextlib, sys
+from jaxtts_data.cli import main
+def help(*words):
+    sys.argv[1:] = [*words, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+help()
+print("At first:", {"numpy", "pyarrow"} & set(sys.modules))
+for words in ("convert", "compute", "compute codes", "edit", "plan", "preview", "demo"):
+    help(*words.split())
+heavy = {"jax", "grain", "torch", "transformers", "onnxruntime", "pocketsphinx", "scipy"}
+print(heavy & set(sys.modules))
+"""
+    shown = python("-c", script).stdout
+    for words in ("At first: set()", "--text-column", "transcript", "--codebooks", "--pack"):
+        assert words in shown
+    assert shown.endswith("set()\n")

@@ -12,7 +12,7 @@ import jaxtts_data as jd
 
 from ..converters.test_cluster import shared_cluster, wait_for  # noqa: F401
 from ..storage.conftest import gcs  # noqa: F401
-from ..support import MAIN, python, write
+from ..support import MAIN, write
 from .conftest import clips
 from .extractors import Letters
 
@@ -110,11 +110,3 @@ def test_a_corpus_in_an_object_store_is_computed_and_edited(path, gcs):  # noqa:
         assert jd.compute(corpus, Letters(), workers=0).computed == 1
     assert repr(jd.Corpus(url)) == repr(jd.Corpus(path))
     assert jd.converters.verify(url).ok
-
-
-def test_help_lists_the_extractors_without_importing_their_libraries():
-    heavy = {"torch", "transformers", "jax", "onnxruntime", "pocketsphinx", "scipy"}
-    check = f"import atexit, sys; atexit.register(lambda: print({heavy} & set(sys.modules)))"
-    shown = python("-c", f"{check}; {MAIN}", "compute", "--help").stdout
-    assert "transcript" in shown
-    assert shown.endswith("set()\n")
