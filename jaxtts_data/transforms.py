@@ -12,11 +12,11 @@ from jaxtts_data.amphion import align
 from jaxtts_data.base.audio import PCM_SCALE, Array, resample, to_float
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import one_of, whole
-from jaxtts_data.batches.canvas import Canvas, Layout
 from jaxtts_data.features import levels
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.plan.randomness import Random
 from jaxtts_data.spec import Field, RowFlag, Widths
+from jaxtts_data.spec.padding import Canvas, Layout
 from jaxtts_data.text.tokenizer import Adapter, AnyTokenizer
 
 __all__ = [

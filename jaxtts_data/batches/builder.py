@@ -1,17 +1,19 @@
 """Making the rows of a batch from the records that the plan gives them."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError
+from jaxtts_data.base.errors import CorpusError, DamageError, Error
 from jaxtts_data.base.wording import log
-from jaxtts_data.batches.canvas import Canvas, Layout, Recycler
-from jaxtts_data.batches.packed_axes import free_axes_read, packed_fields
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.rows import Reader, SlotRows, Slots
 from jaxtts_data.batches.sizes import needed_widths
@@ -20,6 +22,7 @@ from jaxtts_data.plan.randomness import at, derive
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec import AllRows, RowFlag
+from jaxtts_data.spec.padding import Canvas, Layout
 
 Batch = dict[str, Array]
 Leaves = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
@@ -184,169 +187,6 @@ class BatchMaker:
         return Error(f"{where}: {error!r}")
 
 
-# With these, no large example is padded to much more than twice its length on the way.
-_PADDED_SHAPES = 7
-
-
-class _Joined(NamedTuple):
-    """An array whose examples go end to end along `axis`, which does not count the batch's."""
-
-    field: str
-    axis: int
-    width: int
-
-
-class _Group(NamedTuple):
-    """Some of a batch's examples, as an ordinary batch, and which of its slots they are."""
-
-    numbers: Array
-    made: Batch
-
-
-class PackedMaker:
-    """Makes the batch for a packed step's slots. It has the interface of `BatchMaker`."""
-
-    def __init__(self, plan: Plan, mask_damage: bool) -> None:
-        self._plan, widths = plan, plan.buckets[0].widths
-        self._segments, self._packed = widths[SEGMENTS], packed_fields(plan.spec)
-        self._joined: dict[str, _Joined] = {}
-        # What an array holds where there is no example, if that is not 0.
-        self._empty: dict[str, Any] = {"record_id": FILLER, "row_flags": RowFlag.FILLER.value}
-        self._fields = dict(plan.spec.fields)
-        for key, field in plan.spec.fields.items():
-            packed = key in self._packed
-            self._empty[key] = field.pad if packed or field.filler is None else field.filler
-            if packed:
-                width = widths[self._packed[key]]
-                self._joined[key] = _Joined(key, field.axis, width)
-                self._joined |= {field.mask: _Joined(key, 0, width)} if field.mask else {}
-                if not field.batched:
-                    self._fields[key] = replace(field, lengths=field.lengths or f"length of {key}")
-        examples = one_example_a_row(plan, _PADDED_SHAPES)
-        self._edges = [next(iter(bucket.widths.values())) for bucket in examples.buckets]
-        spec = replace(plan.spec, fields=self._fields)
-        self._examples = BatchMaker(replace(examples, spec=spec), mask_damage, compact=False)
-        self.has_large_arrays = self._examples.has_large_arrays
-        self._leaves = self._packed_leaves(BatchMaker(examples, False, compact=False).leaves(0))
-
-    def leaves(self, bucket: int) -> Leaves:
-        return self._leaves
-
-    def make(self, slots: Slots) -> Batch:
-        places = slots.places
-        assert places is not None
-        batch = {
-            key: _full((len(places), *shape), self._empty.get(key, 0), dtype)
-            for key, (shape, dtype) in self._leaves.items()
-        }
-        if not slots.records:
-            return batch
-        groups = self._groups(slots._replace(places=None))
-        self._write_by_segment(batch, groups, places)
-        self._write_end_to_end(batch, groups, places)
-        return batch
-
-    def _write_by_segment(self, batch: Batch, groups: list[_Group], places: Array) -> None:
-        """Fills the arrays of shape (rows, segments, ...)."""
-        rows, segments = np.nonzero(places)
-        for group in groups:
-            # With on_error="mask" a damaged record has become filler. Here its place stays empty.
-            made, sound = group.made, group.made["example_mask"]
-            at = rows[group.numbers], segments[group.numbers]
-            for key in batch.keys() & made.keys() - self._joined.keys():
-                batch[key][at[0][sound], at[1][sound]] = (
-                    made[key] if sound.all() else made[key][sound]
-                )
-            batch["row_flags"][at] = made["row_flags"]
-
-    def _write_end_to_end(self, batch: Batch, groups: list[_Group], places: Array) -> None:
-        """Fills the packed arrays, and their segment ids and positions."""
-        rows, segments = np.nonzero(places)
-        numbered = {}
-        for key, (field, axis, width) in self._joined.items():
-            lengths = np.zeros(places.shape, np.int32)
-            for group in groups:
-                own = self._lengths(field, group.made) * group.made["example_mask"]
-                lengths[rows[group.numbers], segments[group.numbers]] = own
-            ends = np.cumsum(lengths, axis=1, dtype=np.int32)
-            if ends.max() > width:
-                raise InputError(f"The examples' {key!r} are longer than its Field's shape says.")
-            spans = np.column_stack([rows, ends[places], lengths[places]])
-            out = batch[key].swapaxes(1, axis + 1)
-            for group in groups:
-                values = group.made[key].swapaxes(1, axis + 1)
-                for value, (row, end, length) in zip(
-                    values, spans[group.numbers].tolist(), strict=True
-                ):
-                    out[row, end - length : end] = value[:length]
-            if key == field:
-                if (alike := (lengths.tobytes(), width)) not in numbered:
-                    numbered[alike] = _ids_and_positions(lengths, width)
-                batch[f"{key}_segment_ids"][:], batch[f"{key}_positions"][:] = numbered[alike]
-
-    def _groups(self, slots: Slots) -> list[_Group]:
-        """The slots' examples. Large ones are padded among those of about their own length."""
-        if not self.has_large_arrays:
-            whole = slots._replace(bucket=len(self._edges) - 1)
-            return [_Group(np.arange(len(slots.records)), self._examples.make(whole))]
-        main = next(iter(self._plan.spec.axes.values()))
-        bucket_of, groups = np.searchsorted(self._edges, np.take(main.lengths, slots.records)), []
-        for bucket in np.unique(bucket_of).tolist():
-            numbers = np.flatnonzero(bucket_of == bucket)
-            some = slots.take(numbers.tolist())._replace(bucket=bucket)
-            groups.append(_Group(numbers, self._examples.make(some)))
-        return groups
-
-    def _packed_leaves(self, of_an_example: Leaves) -> Leaves:
-        leaves: Leaves = {}
-        for key, (shape, dtype) in of_an_example.items():
-            if (joined := self._joined.get(key)) is None:
-                leaves[key] = ((self._segments, *shape), dtype)
-                continue
-            leaves[key] = ((*shape[: joined.axis], joined.width, *shape[joined.axis + 1 :]), dtype)
-            for name in ("segment_ids", "positions") if key == joined.field else ():
-                leaves[f"{key}_{name}"] = ((joined.width,), np.dtype(np.int32))
-        return leaves
-
-    def _lengths(self, key: str, examples: Batch) -> Array:
-        """The examples' true lengths in a field. They must be within what the recipe promised."""
-        field, axes = self._fields[key], self._plan.spec.axes
-        size = field.shape[field.axis]
-        if field.lengths is None:
-            return self._batched_lengths(key, examples)
-        lengths, records = examples[field.lengths], examples["record_id"]
-        if isinstance(size, str):
-            promised = np.take(axes[size].lengths, records)
-            for n in np.flatnonzero((lengths > promised) & examples["example_mask"])[:1].tolist():
-                name = self._plan.corpus.view.cell("id", int(records[n]))
-                raise InputError(
-                    f"{type(self._plan.recipe).__name__} made {lengths[n]} {size} of {key!r} from "
-                    f"the record {name!r}, but its Axis promised {promised[n]} at most. Packing "
-                    "leaves no room to spare, so give the Axis each example's true length."
-                )
-        return lengths
-
-    def _batched_lengths(self, key: str, examples: Batch) -> Array:
-        """A `batched` field is made from the others, so those on its axis give its lengths."""
-        spec, field = self._plan.spec, self._fields[key]
-        size = field.shape[field.axis]
-        axis, *more = free_axes_read(spec, size) if callable(size) else [size]
-        found = [
-            examples[other.lengths]
-            for name, other in self._fields.items()
-            if self._packed.get(name) == axis and other.lengths
-        ]
-        if more or not found or any((lengths != found[0]).any() for lengths in found):
-            raise InputError(
-                f"{key!r} cannot be packed: it is `batched`, and the other fields give it no "
-                f'one length. Make it in the example, and give its Field lengths="{key}_lengths".'
-            )
-        if not callable(size):
-            return found[0]
-        fixed = {name: each.width or 0 for name, each in spec.axes.items()}
-        return np.array([size(fixed | {str(axis): length}) for length in found[0].tolist()])
-
-
 def one_example_a_row(plan: Plan, shapes: int = 1) -> Plan:
     """A packed plan, with buckets in which each example has a row of its own.
 
@@ -365,16 +205,49 @@ def one_example_a_row(plan: Plan, shapes: int = 1) -> Plan:
     return replace(plan, buckets=buckets)
 
 
-def _full(shape: tuple[int, ...], value: Any, dtype: np.dtype[Any]) -> Array:
-    return np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
+# Memory for batches, used again once nothing refers to it. A fresh array of many megabytes costs a
+# page fault and a clearing for every page, which is more than filling it costs.
+
+_MOST_SPARE = 3
+_MOST_TRACKED = 16
+# JAX takes an array without copying it if it is aligned to this.
+_ALIGNMENT = 64
 
 
-def _ids_and_positions(lengths: Array, width: int) -> tuple[Array, Array]:
-    """Segment ids and positions, for lengths of shape (rows, segments). Padding gets 0 for both."""
-    rows, segments = lengths.shape
-    runs = np.column_stack([lengths, width - lengths.sum(axis=1, dtype=np.int32)])
-    labels = np.arange(1, segments + 2, dtype=np.int32) % (segments + 1)
-    ids = np.tile(labels, rows).repeat(runs.ravel()).reshape(rows, width)
-    starts = np.cumsum(runs, axis=1, dtype=np.int32) - runs
-    positions = np.arange(width, dtype=np.int32) - starts.repeat(runs.ravel()).reshape(rows, width)
-    return ids, positions * (ids > 0)
+class Recycler:
+    """Hands out arrays with any contents. Threads can share it.
+
+    A block comes back when the last view of its array is gone. NumPy's views, JAX's transfers and
+    torch's tensors all hold a reference for as long as they need the bytes.
+
+    Args:
+        sizes: For each name, the most bytes that a whole batch needs, so that buckets share blocks.
+    """
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self._sizes = sizes
+        self._lent: dict[str, deque[tuple[weakref.ref[Array], Array]]] = {
+            name: deque(maxlen=_MOST_TRACKED) for name in sizes
+        }
+        self._lock = threading.Lock()
+
+    def __call__(
+        self, share: float, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Array:
+        """An array for the `share` of a batch's rows that this host holds."""
+        count = math.prod(shape)
+        with self._lock:
+            lent = self._lent[name]
+            free = [place for place, (root, _) in enumerate(lent) if root() is None]
+            block = lent[free[-1]][1] if free else np.empty(0, np.uint8)
+            # Take the newest, keep a few spare, and let go of the rest.
+            for place in reversed(free[: -1 - _MOST_SPARE] + free[-1:]):
+                del lent[place]
+        if len(block) < count * dtype.itemsize + _ALIGNMENT:
+            block = np.empty(math.ceil(self._sizes[name] * share) + _ALIGNMENT, np.uint8)
+        # Through a memory view, so that NumPy makes this array the base of all views, not `block`.
+        root = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
+        # No callback: Python drops a Ctrl-C that arrives during one.
+        with self._lock:
+            lent.append((weakref.ref(root), block))
+        return root.reshape(shape)

@@ -18,8 +18,9 @@ import pyarrow as pa
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.workers import available_cores
-from jaxtts_data.batches.builder import Batch, BatchMaker, PackedMaker
+from jaxtts_data.batches.builder import Batch, BatchMaker
 from jaxtts_data.batches.fingerprint import fingerprint_parts
+from jaxtts_data.batches.packer import PackedMaker
 from jaxtts_data.batches.planner import Options, Plan, make_plan
 from jaxtts_data.batches.rows import Slots
 from jaxtts_data.plan.randomness import at, derive

@@ -1,9 +1,9 @@
 """The recipes, and the pieces to write your own with."""
 
+from jaxtts_data.amphion import batch_by_size
 from jaxtts_data.recipes.capspeech import CapSpeech
 from jaxtts_data.recipes.codec_lm.recipe import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
-from jaxtts_data.recipes.dynamic import batch_by_size
 from jaxtts_data.recipes.extended import Extended
 from jaxtts_data.recipes.f5 import F5
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.provenance import frame_rate
 from jaxtts_data.recipes import arrays, compact
@@ -29,6 +28,7 @@ from jaxtts_data.spec import (
     eligible,
     own_prompt,
 )
+from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.transforms import AlignFrames, InterpolatePitch, ShortenPhones, SplitReference
 
 _ARRAYS = ("code", "pitch", "durations", "phone_id")

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import arrays, compact
@@ -31,6 +30,7 @@ from jaxtts_data.spec import (
     text_rules,
     too_many_tokens,
 )
+from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.storage.cache import saved_digest
 from jaxtts_data.text.tokenizer import AnyTokenizer, check_tokenizer
 from jaxtts_data.text.tokens import Tokens

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
-from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.measurements import Measurements
 from jaxtts_data.corpus.shard import StoredArray
@@ -19,6 +18,7 @@ from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import compact
 from jaxtts_data.spec import AllRows, Axis, Columns, Example, Field, Rows, Spans, Spec, TorchForm
+from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.transforms import (
     AddNoise,
     NormalizePeak,

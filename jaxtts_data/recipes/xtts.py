@@ -12,7 +12,6 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, one_of
-from jaxtts_data.batches.canvas import length_mask
 from jaxtts_data.corpus.corpus import Corpus, corpus_of
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
@@ -31,6 +30,7 @@ from jaxtts_data.spec import (
     too_long,
     too_many_tokens,
 )
+from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.text.tokenizer import AnyTokenizer
 from jaxtts_data.text.tokens import Tokens, check_tokenizer
 from jaxtts_data.transforms import SlicePrompt, clipped

@@ -1,6 +1,7 @@
 """Language models over codec tokens, such as Orpheus, Fish Speech, Parler-TTS and CosyVoice 2."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,10 +14,9 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.batches.canvas import length_mask
+from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.recipes.codec_lm import codes as codec_arrays
-from jaxtts_data.recipes.codec_lm.codes import PromptsOfOneLength
+from jaxtts_data.recipes import arrays
 from jaxtts_data.recipes.codec_lm.layouts import Contents, OneTokenLayout, Turns
 from jaxtts_data.recipes.codec_lm.vocabulary import (
     FRAMES,
@@ -26,6 +26,7 @@ from jaxtts_data.recipes.codec_lm.vocabulary import (
     as_ids,
     size_of,
 )
+from jaxtts_data.recipes.partners import PromptsOfOneLength
 from jaxtts_data.spec import (
     AllRows,
     Axis,
@@ -38,6 +39,7 @@ from jaxtts_data.spec import (
     eligible,
     text_rules,
 )
+from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.storage.cache import saved_digest
 from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, check_tokenizer
 from jaxtts_data.text.tokens import Tokens
@@ -197,7 +199,7 @@ class CodecLM:
                 f"{given.dtype} of shape {given.shape}."
             )
         layout = vocabulary.layout_for(codebooks := self.codebooks or len(given))
-        joined = codec_arrays.joined([given], codebooks, self.codebook_size)
+        joined = _joined([given], codebooks, self.codebook_size)
         texts, frames = vocabulary.text_ids([ids], layout), np.array(given.shape[1:])
         return np.array(layout.turns(Contents(texts, joined, frames, 0 * frames)).tokens[0])
 
@@ -219,7 +221,7 @@ class CodecLM:
         return self._vocabulary.layout_for(codebooks).codes(given.astype(np.int64))
 
     def spec(self, corpus: Corpus) -> Spec:
-        codebooks, odd = codec_arrays.codebooks_of(corpus, self.array, self.codebooks)
+        codebooks, odd = _codebooks_of(corpus, self.array, self.codebooks)
         layout, frames = self._vocabulary.layout_for(codebooks), corpus.lengths(self.array)
         text = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
         text_tokens = np.zeros_like(frames) if text is None else text.lengths
@@ -252,7 +254,7 @@ class CodecLM:
 
         def turns(positions: Array, codes: Sequence[Array], given: Array) -> Turns:
             texts = [NO_IDS] * len(codes) if text is None else text.take(positions)
-            joined = codec_arrays.joined(codes, codebooks, self.codebook_size)
+            joined = _joined(codes, codebooks, self.codebook_size)
             own_frames = np.array([each.shape[-1] for each in codes])
             return layout.turns(
                 Contents(self._vocabulary.text_ids(texts, layout), joined, own_frames, given)
@@ -293,7 +295,7 @@ class CodecLM:
             arrays=[self.array],
             exclude=exclude,
             count=count,
-            seconds=codec_arrays.seconds_of(corpus, self.array, self.frame_rate),
+            seconds=_seconds_of(corpus, self.array, self.frame_rate),
             depends_on={
                 "speaker and language ids": saved_digest(*ids.values()),
                 "tokenizer": digest(*token_ids, self._vocabulary.first_free),
@@ -351,3 +353,53 @@ def _description_rules(tokens: Tokens, column: str) -> list[Rule]:
         )
         for rule in others
     ]
+
+
+def _codebooks_of(corpus: Corpus, name: str, wanted: int | None) -> tuple[int, Rule]:
+    """How many codebooks to use, and the records whose codes have another shape."""
+    if name not in corpus.arrays:
+        path = shlex.quote(str(corpus.view.parts[0].folder.location))
+        raise OptionError(
+            f"CodecLM needs the array {name!r}, but the corpus has {some_of(corpus.arrays)}. "
+            f"Name its codes in array=, or run: jaxtts-data compute {path} codes"
+        )
+    arrays.warn_of_mixed_models(corpus, name)
+    shape, odd = arrays.padded_shape(corpus, name, -1, "frames")
+    if corpus.arrays[name].kind not in "iu" or len(shape) > 2:
+        raise OptionError(
+            f"{name!r} holds {corpus.arrays[name]} on {len(shape)} axes. CodecLM needs integers, "
+            "of shape (codebooks, frames) or (frames,). Name such an array in array=."
+        )
+    whole = corpus.view.whole()
+    first, last = (whole.lengths(name, axis=axis)[whole.has(name)] for axis in (0, -1))
+    if np.ptp(first) and not np.ptp(last):
+        raise OptionError(
+            f"{name!r} differs in length on its first axis, and CodecLM needs the frames on the "
+            "last. Store it transposed, as (codebooks, frames)."
+        )
+    stored = shape[0] if isinstance(shape[0], int) else 1
+    if (wanted or 0) > stored:
+        raise OptionError(f"codebooks={wanted} is more than the {stored} of {name!r}.")
+    return wanted or stored, odd
+
+
+def _seconds_of(corpus: Corpus, name: str, frame_rate: float | None) -> Array | None:
+    """The durations, in which a record without audio gets that of its frames, if that is known."""
+    computed = {how.get("frame_rate") for how in corpus.view.how_made(name)}
+    rate = frame_rate or (computed.pop() if len(computed) == 1 else None)
+    if not (rate := rate or corpus.metadata.get("frame_rate")):
+        return None
+    durations = corpus.column("duration").to_numpy()
+    return np.where(durations > 0, durations, corpus.lengths(name) / rate)
+
+
+def _joined(stored: Sequence[Array], codebooks: int, codebook_size: int) -> Array:
+    """Some records' codes end to end, as int32. One that is out of range would be another's id."""
+    codes = np.atleast_2d(np.concatenate(stored, axis=-1))[:codebooks]
+    lowest, highest = codes.min(initial=0), codes.max(initial=0)
+    if lowest < 0 or highest >= codebook_size:
+        raise InputError(
+            f"There is a code {lowest if lowest < 0 else highest}, and codebook_size="
+            f"{codebook_size} allows 0 to {codebook_size - 1}. Pass the codec's own codebook_size."
+        )
+    return codes.astype(np.int32)

@@ -1,113 +1,96 @@
-"""Padding: the one copy between a stored record and its batch."""
+"""Padding: the `Field`s of a batch, and the `Canvas` on which examples are copied into them."""
 
 import functools
 import math
-import threading
-import weakref
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from jaxtts_data.base.audio import PCM_SCALE, Array
-from jaxtts_data.base.errors import InputError
-from jaxtts_data.corpus.shard import StoredArray
-from jaxtts_data.spec import Columns, Field, Spans, Widths, read_column, varies
-from jaxtts_data.storage.location import overlapped
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.spec.spans import Columns, Spans, Target, read_column, write_spans
 
-# Reading spans of audio into a batch. Most of a loader's time is spent here. Samples that are
-# stored as the batch wants them go from the file straight into their row. The work goes row by row,
-# so that a prompt is cut from its clip while that is in the processor's cache.
-
-_ZEROS = memoryview(bytes(1 << 20))
-_INT16 = np.dtype(np.int16)
+Widths = Mapping[str, int]
+Size = int | str | Callable[[Widths], int]
 
 
-class Target(NamedTuple):
-    """Spans, and the array of shape `(rows, width)` that they go into."""
+@dataclass(frozen=True)
+class Field:
+    """One array of an example, and how it is padded.
 
-    key: str
-    spans: Spans
-    out: Array
-    pad: float
+    Attributes:
+        shape: The padded shape, without the batch axis. A size is a number, the name of a bucket's
+            axis, or a function of the bucket's widths. Only one size may vary, and that axis is
+            padded. If all are numbers, giving `lengths` or `mask` pads the last.
+        dtype: Numeric, of 32 bits or fewer.
+        pad: The value that padding holds.
+        lengths: The key under which the unpadded length is given, as int32.
+        mask: The key under which a float32 mask of the padded axis is given: 1 is real.
+        audio: Whether int16 values are samples, to be scaled to [-1, 1].
+        source: The example's key, if it differs from the batch's, or a function of the example.
+        batched: Instead, a function that makes every row at once from the batch's other arrays.
+            A row's result must not depend on the other rows.
+        filler: The value in filler rows, if it should not be that of the record they copy.
+        compact_dtype: The dtype in compact batches, if a smaller one loses nothing.
+        derived: Whether compact batches leave this out, with its lengths, as they do all masks.
+            The recipe's `expand` must make it.
+    """
 
+    shape: tuple[Size, ...] = ()
+    dtype: npt.DTypeLike = "float32"
+    _: KW_ONLY
+    pad: float = 0
+    lengths: str | None = None
+    mask: str | None = None
+    audio: bool = False
+    source: str | Callable[[Mapping[str, Any]], Any] | None = None
+    batched: Callable[[Mapping[str, Array]], Array] | None = None
+    filler: float | None = None
+    compact_dtype: npt.DTypeLike | None = None
+    derived: bool = False
 
-def write_spans(targets: list[Target]) -> None:
-    if not targets:
-        return
-    writers = [_Writer(target) for target in targets]
-
-    def write_row(row: int) -> None:
-        done: _Done | None = None
-        for writer in writers:
-            done = writer.write(row, done)
-
-    at_once = max(target.spans.reads_at_once for target in targets)
-    deque(overlapped(write_row, range(len(targets[0].out)), at_once), maxlen=0)
-
-
-class _Done(NamedTuple):
-    """The values that were last read for a row: `array[start:stop]`."""
-
-    array: object
-    start: int
-    stop: int
-    values: Array
-
-
-class _Writer:
-    def __init__(self, target: Target) -> None:
-        self._key, spans, self._out, self._pad = target
-        self._arrays, self._changes, self._changed = spans.arrays, spans.changes, spans.changed
-        self._starts, self._stops = spans.starts.tolist(), spans.stops.tolist()
-        self._lengths = spans.lengths.tolist()
-        self._dtype, self._size = self._out.dtype, self._out.itemsize
-        self._bytes, self._row_bytes = self._out.data.cast("B"), self._out[0].nbytes
-
-    def write(self, row: int, done: _Done | None) -> _Done:
-        array, start, stop = self._arrays[row], self._starts[row], self._stops[row]
-        count, first_byte = stop - start, row * self._row_bytes
-        if len(array.shape) != 1:
-            raise InputError(f"{self._key!r} is audio, so it cannot have the shape {array.shape}.")
-        if done and done.array is array and done.start <= start and stop <= done.stop:
-            self._copy(row, done.values[start - done.start : stop - done.start])
-        elif not isinstance(array, StoredArray):
-            self._copy(row, array[start:stop])
-            done = _Done(array, 0, len(array), array)
-        elif (
-            count == array.shape[0]
-            and array.is_plain
-            and array.dtype == self._dtype
-            and not self._changes
-        ):
-            array.read_whole_into(self._bytes[first_byte : first_byte + count * self._size])
-            done = _Done(array, start, stop, self._out[row])
-        else:
-            done = _Done(array, start, stop, array.read(start, stop))
-            self._copy(row, done.values)
-        # NumPy would hand the GIL to another thread for this, which costs more than the work.
-        rest = self._bytes[first_byte + count * self._size : first_byte + self._row_bytes]
-        if len(rest) <= len(_ZEROS):
-            rest[:] = _ZEROS[: len(rest)]
-        else:
-            self._out[row, count:] = 0
-        if self._pad:
-            self._out[row, self._lengths[row] :] = self._pad
-        return done
-
-    def _copy(self, row: int, values: Array) -> None:
-        if self._changes:
-            values = self._changed(values, row)
-        out = self._out[row, : len(values)]
-        if values.dtype == _INT16 and self._dtype.kind == "f":
-            np.multiply(values, PCM_SCALE, out=out)
-        elif values.dtype == self._dtype or self._dtype.kind == "f":
-            out[...] = values
-        else:
-            raise InputError(
-                f"{self._key!r} holds {values.dtype}, which {self._dtype} cannot hold."
+    def __post_init__(self) -> None:
+        dtype = np.dtype(self.dtype)
+        if dtype.kind not in "biuf" or dtype.itemsize > 4:
+            raise OptionError(f"A Field's dtype must be numeric, of 32 bits or fewer, not {dtype}.")
+        if not isinstance(self.shape, tuple) or sum(map(varies, self.shape)) > 1:
+            raise OptionError(
+                f"A Field's shape must be a tuple with one varying size at most: {self.shape!r}."
             )
+        if (self.lengths or self.mask) and (self.batched or not self.shape):
+            raise OptionError(
+                "A Field with lengths or a mask needs a shape, and rows to pad to it."
+            )
+        if dtype.kind != "f" and not holds(dtype, self.pad):
+            raise OptionError(f"A Field of {dtype} cannot be padded with {self.pad!r}.")
+
+    @property
+    def axis(self) -> int:
+        varying = (axis for axis, size in enumerate(self.shape) if varies(size))
+        return next(varying, len(self.shape) - 1)
+
+    def resolve(self, widths: Widths) -> tuple[int, ...]:
+        if unknown := [s for s in self.shape if isinstance(s, str) and s not in widths]:
+            raise OptionError(f"A Field names the axis {unknown[0]!r}, but has {list(widths)}.")
+        return tuple(
+            int(widths[size] if isinstance(size, str) else size(widths) if callable(size) else size)
+            for size in self.shape
+        )
+
+
+def varies(size: Size) -> bool:
+    return isinstance(size, str) or callable(size)
+
+
+def holds(dtype: np.dtype[Any], value: float) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return bool(np.array(value).astype(dtype).item() == value)
+
+
+_INT16 = np.dtype(np.int16)
 
 
 Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
@@ -348,51 +331,3 @@ def _write_integer(key: str, out: Array, row: int, value: Any) -> None:
     out[row] = value
     if out.item(row) != value:
         raise InputError(f"{key!r} is {value}, which {out.dtype} cannot hold.")
-
-
-# Memory for batches, used again once nothing refers to it. A fresh array of many megabytes costs a
-# page fault and a clearing for every page, which is more than filling it costs.
-
-_MOST_SPARE = 3
-_MOST_TRACKED = 16
-# JAX takes an array without copying it if it is aligned to this.
-_ALIGNMENT = 64
-
-
-class Recycler:
-    """Hands out arrays with any contents. Threads can share it.
-
-    A block comes back when the last view of its array is gone. NumPy's views, JAX's transfers and
-    torch's tensors all hold a reference for as long as they need the bytes.
-
-    Args:
-        sizes: For each name, the most bytes that a whole batch needs, so that buckets share blocks.
-    """
-
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self._sizes = sizes
-        self._lent: dict[str, deque[tuple[weakref.ref[Array], Array]]] = {
-            name: deque(maxlen=_MOST_TRACKED) for name in sizes
-        }
-        self._lock = threading.Lock()
-
-    def __call__(
-        self, share: float, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> Array:
-        """An array for the `share` of a batch's rows that this host holds."""
-        count = math.prod(shape)
-        with self._lock:
-            lent = self._lent[name]
-            free = [place for place, (root, _) in enumerate(lent) if root() is None]
-            block = lent[free[-1]][1] if free else np.empty(0, np.uint8)
-            # Take the newest, keep a few spare, and let go of the rest.
-            for place in reversed(free[: -1 - _MOST_SPARE] + free[-1:]):
-                del lent[place]
-        if len(block) < count * dtype.itemsize + _ALIGNMENT:
-            block = np.empty(math.ceil(self._sizes[name] * share) + _ALIGNMENT, np.uint8)
-        # Through a memory view, so that NumPy makes this array the base of all views, not `block`.
-        root = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
-        # No callback: Python drops a Ctrl-C that arrives during one.
-        with self._lock:
-            lent.append((weakref.ref(root), block))
-        return root.reshape(shape)

@@ -1,0 +1,131 @@
+"""What a recipe is, and the `Spec` by which a stream knows it."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from jaxtts_data.base.audio import Array
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.plan.schedule import FILLER
+from jaxtts_data.spec.padding import Field
+from jaxtts_data.spec.rows import Example, Row
+from jaxtts_data.spec.rules import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A length that varies between records, and has a static width in each bucket.
+
+    Attributes:
+        lengths: For each record of the corpus, the most that an example of it needs.
+        multiple: Widths are multiples of this.
+        per_second: How many units make a second. `batch_seconds` needs it on the first axis.
+        width: The width of every bucket, for a model that must always get the same one.
+        typical: Each record's mean length, if draws make it vary. Only the report uses it.
+    """
+
+    lengths: Array
+    multiple: int = 1
+    per_second: float | None = None
+    width: int | None = None
+    typical: Array | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spec:
+    """How a recipe turns one corpus into examples.
+
+    Attributes:
+        axes: The lengths that decide buckets. Records are sorted into buckets by the first.
+        example: Makes a dict with an entry for each field, from a record and its row. It must
+            depend on nothing else, leave the record as it is, and use NumPy, not JAX. It may add
+            `row_flags`. An `AllRows` is the fast way to write it.
+        fields: The batch's arrays, and how they are padded.
+        arrays: The stored arrays that `example` gets. Records that lack one are excluded.
+        exclude: Records that are not eligible. Each is counted under the first rule that applies.
+        count: Records to count and list without excluding them, such as those that get truncated.
+        sample_rate: The rate at which `example` gets audio. None leaves each record's own.
+        pcm: Whether `example` accepts int16 audio, which saves a copy. Otherwise it gets float32.
+        prepare: A step with no randomness that runs on each record before `example`, so that its
+            result can be cached.
+        cache_bytes: How many bytes of prepared records each process may keep.
+        examples_per_record: How many adjacent rows one read of a record fills.
+        weights: What `weights="auto"` means on an endless training stream: a name such as
+            "language", or a number for each record, in proportion to which it is drawn.
+        seconds: How much audio each record's example holds, for shares in seconds. By default
+            that is the record's duration, or without audio its length on the first axis.
+        depends_on: By name, whatever else decides the examples: an array, such as speakers' ids, or
+            a hash, such as that of the token ids.
+    """
+
+    axes: Mapping[str, Axis]
+    example: Callable[[Example, Row], Example]
+    fields: Mapping[str, Field]
+    arrays: Sequence[str] = ("audio",)
+    exclude: Sequence[Rule] = ()
+    count: Sequence[Rule] = ()
+    sample_rate: int | None = None
+    pcm: bool = False
+    prepare: Callable[[Example], Example] | None = None
+    cache_bytes: int = 0
+    examples_per_record: int = 1
+    weights: str | Array | None = None
+    seconds: Array | None = None
+    depends_on: Mapping[str, str | Array] = field(default_factory=dict)
+
+
+class Recipe(Protocol):
+    """A frozen dataclass of options. With a `train` option of False, it is for evaluation."""
+
+    def spec(self, corpus: Corpus) -> Spec: ...
+
+
+class RowFlag(enum.IntFlag):
+    """The bits of a batch's `row_flags`."""
+
+    FILLER = 1
+    """The row only fills the shape: `example_mask` is False and `record_id` is -1."""
+    UNREADABLE = 2
+    """The planned record is damaged, and `on_error="mask"` put filler in its place."""
+    SHORTENED = 4
+    """A randomly chosen part, such as a prompt, did not fit its bucket, and was shortened."""
+    TRUNCATED = 8
+    """A record is longer than the recipe's limit, and was cut."""
+    STAND_IN = 16
+    """A prompt or partner clip is damaged, and `on_error="mask"` used another in its place."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchForm:
+    """How `jd.torch.loader` hands over a recipe's batches. `recipe.torch_form(corpus)` returns it.
+
+    The functions get and return NumPy arrays, which the loader then turns into tensors.
+
+    Attributes:
+        keep_int32: Keys that stay int32. Others of int32, uint16 and uint32 become int64.
+        strings: Lists of strings to add, with one for each row. `{"names": "id"}` adds the key
+            "names", which holds the records' ids. A filler row's string is empty. A packed row
+            gets a list, with a string for each of its examples.
+        extras: Given the trimmed batch, more entries for it: arrays, plain values or lists of them.
+        least_widths: Given each trimmed field's longest row, the widths that some must keep.
+        as_tuple: The keys to yield as a tuple, in place of the dict. A static or packed batch stays
+            a dict, which has room for `example_mask`.
+        key_set_to_none: Given the loader's `set_to_none`, the key whose value is None, if any.
+        test_samples: What `loader.dataset.load_test_samples(count)` gives, as arrays.
+    """
+
+    keep_int32: Sequence[str] = ()
+    strings: Mapping[str, str] = field(default_factory=dict)
+    extras: Callable[[Mapping[str, Array]], Mapping[str, Any]] | None = None
+    least_widths: Callable[[Mapping[str, int]], Mapping[str, int]] | None = None
+    as_tuple: Sequence[str] = ()
+    key_set_to_none: Callable[[str | None], str | None] | None = None
+    test_samples: Callable[[int], Sequence[Sequence[Array]]] | None = None
+
+
+def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
+    """A column's values for some records, from the index. A filler row gets an empty string."""
+    if positions.ndim > 1:
+        return [strings_at(corpus, column, row[row != FILLER]) for row in positions]
+    return ["" if at == FILLER else corpus.view.cell(column, at) for at in positions.tolist()]
