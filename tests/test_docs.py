@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.converters import detection
+from jaxtts_data.converters.readers import READERS
 
 from . import layouts
 from .converters.corpora import noise, put
@@ -130,8 +130,7 @@ def test_the_reader_in_the_guide_works(tmp_path, monkeypatch):
     reader = types.ModuleType("jaxtts_data.converters.readers.festival")
     reader.__package__ = "jaxtts_data.converters.readers"
     exec(textwrap.dedent(re.search(r"```py\n(.*?) *```", guide, re.DOTALL)[1]), vars(reader))
-    monkeypatch.setitem(sys.modules, reader.__name__, reader)
-    monkeypatch.setattr(detection, "FORMATS", (*detection.FORMATS, "festival"))
+    monkeypatch.setitem(READERS, "festival", reader.FESTIVAL)
     put(tmp_path / "src/wav/a1.wav", noise(0))
     (tmp_path / "src/prompts.data").write_text('( a1 "Hello." )\n( a2 "Gone." )\nnonsense\n')
     summary = jd.converters.convert(tmp_path / "src", tmp_path / "dst", workers=0)

@@ -16,8 +16,7 @@ from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import jsons, parquet
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.names import ROLES, column_key, field_name
+from jaxtts_data.converters.manifests.columns import ROLES, Columns, column_key, field_name
 from jaxtts_data.converters.manifests.tables import Entry, Table
 from jaxtts_data.converters.source import Intake, Source
 from jaxtts_data.converters.utterance import RejectedError, Rejection

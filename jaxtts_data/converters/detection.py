@@ -2,24 +2,22 @@
 
 import dataclasses
 import difflib
-import importlib
 import itertools
 import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted, some_of
+from jaxtts_data.converters.folders import Contents
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.lists import ListOptions
-from jaxtts_data.converters.manifests.survey import Contents
 from jaxtts_data.converters.manifests.unread import TextFiles, how_to_read
 from jaxtts_data.converters.options import Described, build, describe, flag
-from jaxtts_data.converters.readers import FORMATS
+from jaxtts_data.converters.readers import READERS
 from jaxtts_data.converters.source import GUESS, LAYOUT, Intake, Match, Source
 from jaxtts_data.converters.utterance import Item, Utterance
 from jaxtts_data.storage.disk import StrPath
@@ -68,10 +66,7 @@ class Choice:
         return [f"Not read: {', '.join(self.others)}. {advice}."]
 
     def read(self) -> Iterable[Item]:
-        items: Iterable[Item] = reader(self.format).read(
-            self.source, self.options, self.match.inputs
-        )
-        return items
+        return READERS[self.format].read(self.source, self.options, self.match.inputs)
 
     def __str__(self) -> str:
         lines = [f"Reading {some_of(self.inputs, 4)} as {self.format}."]
@@ -80,18 +75,13 @@ class Choice:
         return as_lines(lines)
 
 
-def reader(format: str) -> ModuleType:
-    """The module that reads a format. `readers/__init__.py` says what it provides."""
-    return importlib.import_module(f"{__package__}.readers.{format}")
-
-
 def reader_options(format: str) -> dict[str, Described]:
-    options = getattr(reader(format), "Options", None)
+    options = READERS[format].options
     return describe(options) if options else {}
 
 
 def summary_line(format: str) -> str:
-    return (reader(format).__doc__ or "").partition("\n")[0]
+    return READERS[format].summary
 
 
 def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choice:
@@ -134,8 +124,8 @@ def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> li
     """The readers that recognise the source, the surest first."""
     reader_flags = given.keys() - describe(Intake).keys()
     choices = []
-    for name in [format] if format else FORMATS:
-        kind = getattr(reader(name), "Options", None)
+    for name in [format] if format else READERS:
+        kind = READERS[name].options
         # A reader that does not take all the options gets none, so that it cannot refuse a value
         # which was meant for another reader.
         values = (
@@ -143,7 +133,7 @@ def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> li
             if kind
             else None
         )
-        if match := reader(name).find(source, values):
+        if match := READERS[name].find(source, values):
             choices.append(Choice(name, source, values, match))
     source.notes.clear()
     return sorted(choices, key=lambda choice: -choice.match.rank)
@@ -160,12 +150,12 @@ def _mostly_pairs(source: Source) -> bool:
 
 def _check_names(format: str | None, names: Iterable[str]) -> None:
     """Refuses an unknown format, an unknown option, or an option of another format."""
-    if format is not None and format not in FORMATS:
-        raise OptionError(f"--format must be one of {', '.join(sorted(FORMATS))}, not {format!r}.")
+    if format is not None and format not in READERS:
+        raise OptionError(f"--format must be one of {', '.join(sorted(READERS))}, not {format!r}.")
     for name in sorted(names):
-        owners = [owner for owner in FORMATS if name in reader_options(owner)]
+        owners = [owner for owner in READERS if name in reader_options(owner)]
         if not owners:
-            known = {*describe(Intake), *(n for owner in FORMATS for n in reader_options(owner))}
+            known = {*describe(Intake), *(n for owner in READERS for n in reader_options(owner))}
             close = difflib.get_close_matches(name, known, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise OptionError(f"There is no option {name!r}.{hint}")

@@ -1,9 +1,14 @@
-"""A set of ids that stays small at ten million."""
+"""Ids at ten million, in little memory: a set of them, and a table of values by id."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.converters.utterance import RejectedError
 
 
 class IdSet:
@@ -33,3 +38,41 @@ class IdSet:
             return value in self._recent
         place = self._sorted.searchsorted(np.uint64(value))
         return bool(place < len(self._sorted) and self._sorted[place] == value)
+
+
+class Lookup:
+    """Values by key, in a temporary database that moves to disk as it grows. Close it."""
+
+    def __init__(self, name: str, pairs: Iterable[tuple[str, str]]) -> None:
+        self._name = name
+        self._database = sqlite3.connect("", check_same_thread=False)
+        try:
+            self._database.execute("CREATE TABLE pairs (key BLOB, value TEXT)")
+            rows = ((_encoded(key), value) for key, value in pairs)
+            self._database.executemany("INSERT INTO pairs VALUES (?, ?)", rows)
+            self._database.execute("CREATE INDEX keys ON pairs (key)")
+        except BaseException as error:
+            self.close()
+            if isinstance(error, sqlite3.OperationalError):
+                raise CorpusError(
+                    f"{name} cannot be indexed: {error}. Set TMPDIR to a folder with more room."
+                ) from error
+            raise
+
+    def get(self, key: str) -> str | None:
+        query = "SELECT DISTINCT value FROM pairs WHERE key = ? LIMIT 2"
+        values = self._database.execute(query, (_encoded(key),)).fetchall()
+        if len(values) > 1:
+            raise RejectedError("duplicate_id", f"{self._name} has {key!r} twice, and they differ.")
+        return str(values[0][0]) if values else None
+
+    def __iter__(self) -> Iterator[str]:
+        rows = self._database.execute("SELECT DISTINCT key FROM pairs")
+        return (key.decode(errors="surrogatepass") for (key,) in rows)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _encoded(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")

@@ -4,20 +4,26 @@ import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import is_language
-from jaxtts_data.converters.manifests.names import AUDIO_FOLDERS
-from jaxtts_data.converters.manifests.survey import JUNK, Contents, Survey
+from jaxtts_data.converters.folders import (
+    AUDIO_FOLDERS,
+    Contents,
+    Listing,
+    Survey,
+    stem,
+    without_clips,
+)
 from jaxtts_data.converters.options import option
-from jaxtts_data.converters.utterance import Extras
+from jaxtts_data.converters.utterance import Extras, Item
 from jaxtts_data.corpus.record import Codec
-from jaxtts_data.storage.remote_path import is_file, is_folder, scandir
+from jaxtts_data.storage.remote_path import is_file, is_folder
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
 GUESS = 0  # Files of a kind that anything may hold, such as bare audio.
@@ -84,11 +90,19 @@ class Match:
     codec: Codec = "pcm16"
 
 
-class Listing(NamedTuple):
-    """What lies directly in a folder, sorted."""
+@dataclass(frozen=True)
+class Reader:
+    """One format. `readers/__init__.py` says what `find` and `read` must do.
 
-    files: list[Path]
-    folders: list[Path]
+    Attributes:
+        summary: One line that tells users what it reads.
+        options: A dataclass of the format's own flags, if it has any.
+    """
+
+    summary: str
+    find: Callable[["Source", Any], Match | None]
+    read: Callable[["Source", Any, Sequence[Path]], Iterable[Item]]
+    options: type | None = None
 
 
 @dataclass(frozen=True)
@@ -127,7 +141,7 @@ class Source:
     @cached_property
     def listing(self) -> Callable[[Path], Listing]:
         """Gives a folder's files that are not audio, and its folders. The result is cached."""
-        return lru_cache(1024)(_without_clips)
+        return lru_cache(1024)(without_clips)
 
     @cached_property
     def survey(self) -> Survey:
@@ -201,26 +215,54 @@ class Source:
         return Match(tuple(found), rank, undecided=undecided) if found else None
 
 
-def listing(folder: Path) -> Listing:
-    """A folder's files and its folders, sorted, without hidden ones and what macOS leaves."""
-    with scandir(folder) as entries:
-        names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
-    files = [folder / name for name, is_dir in names if not is_dir]
-    folders = [folder / name for name, is_dir in names if is_dir and name not in JUNK]
-    return Listing(files, folders)
-
-
-def _without_clips(folder: Path) -> Listing:
-    found = Contents.of(folder)
-    return Listing([folder / n for n in found.files], [folder / n for n in found.folders])
-
-
-def stem(path: Path) -> str:
-    """A file's name up to its first dot."""
-    return path.name.partition(".")[0]
-
-
 def split_of(path: Path) -> str:
     """The split that a file's name mentions, such as "train" for metadata_train.csv, or ""."""
     found = _SPLITS.findall(path.name)
     return str(found[0]).lower() if len(found) == 1 else ""
+
+
+def split_in_path(source: Source, path: Path) -> str:
+    """The split that the deepest name below SRC mentions: "train" for `train/bucket1`, or ""."""
+    parts = path.relative_to(source.folder).parts
+    return next(filter(None, (split_of(Path(part)) for part in reversed(parts))), "")
+
+
+def are_alternatives(splits: Sequence[str]) -> bool:
+    """Whether the user must choose among datasets with these splits, one for each dataset.
+
+    Datasets are read together only if each has a split of its own. Otherwise one may be a copy or
+    a part of another.
+    """
+    return len(splits) > 1 and (len(set(splits)) < len(splits) or "" in splits)
+
+
+def folders_with(source: Source, holds: Callable[[Path], bool], depth: int) -> list[Path]:
+    """The topmost folders that pass a test, from SRC to `depth` below it, in order.
+
+    SRC may also be a file in such a folder.
+    """
+
+    def search(folder: Path, left: int) -> Iterator[Path]:
+        if holds(folder):
+            yield folder
+        elif left:
+            for path in source.listing(folder).folders:
+                yield from search(path, left - 1)
+
+    return list(search(source.folder, depth if source.path.is_dir() else 0))
+
+
+def has_file(source: Source, pattern: re.Pattern[str], depth: int) -> bool:
+    """Whether a file's name matches, in SRC or at most `depth` folders below it."""
+    return any(
+        len(folder.parts) - len(source.path.parts) <= depth and any(map(pattern.fullmatch, names))
+        for folder, names in source.survey.files.items()
+    )
+
+
+def files_below(source: Source, pattern: re.Pattern[str], depth: int) -> list[Path]:
+    """SRC if its name matches, or else all files below it that do, if one is within `depth`."""
+    if not source.path.is_dir():
+        return [source.path] if pattern.fullmatch(source.path.name) else []
+    folders = source.survey.files.items() if has_file(source, pattern, depth) else ()
+    return [folder / name for folder, names in folders for name in names if pattern.fullmatch(name)]

@@ -1,18 +1,57 @@
 """Which column of a manifest plays which role."""
 
 import dataclasses
+import functools
+import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jaxtts_data.converters.manifests.names import ROLES, column_key
 from jaxtts_data.converters.options import option
+from jaxtts_data.corpus.record import RESERVED_NAMES
 
 NONE = "none"
+# For each role, the names that are tried, in order.
+ROLES = {
+    "audio": (
+        *("audio", "audio_file", "audio_filepath", "audio_path", "audio_filename", "file_name"),
+        *("wav", "wav_path", "wav_file", "wav_filename", "path", "filepath", "file_path"),
+        *("filename", "file", "audio_file_name", "audio_file_path", "file_names"),
+    ),
+    "text": (
+        *("normalized_text", "text_normalized", "normalised_text", "normalized_transcription"),
+        *("text", "sentence", "transcript", "transcription", "txt", "raw_text"),
+    ),
+    "speaker": ("speaker", "speaker_name", "speaker_id", "client_id", "spk", "spk_id"),
+    "language": ("language", "lang", "locale", "language_id"),
+    "split": ("split",),
+    "id": ("id", "utt_id", "utterance_id", "uid", "segment_id"),
+    "reference": ("reference", "reference_path", "reference_audio", "reference_file", "ref_audio"),
+    "start": ("offset", "start", "start_time"),
+    "end": ("end", "end_time"),
+}
+KNOWN = frozenset({"duration"}.union(*ROLES.values()))
+_WITHOUT_UNDERSCORES = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}
+
+
+@functools.lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """The form in which names are compared: "Audio File", "audioFile" and "audio-file" agree."""
+    name = unicodedata.normalize("NFC", name).lstrip("#\ufeff")
+    key = re.sub(r"[\s._-]+", "_", name.lower()).strip("_")
+    return key if key in KNOWN else _WITHOUT_UNDERSCORES.get(key.replace("_", ""), key)
+
+
+def field_name(key: str) -> str:
+    """The name under which an extra column is stored."""
+    if key == "text":
+        return "raw_text"
+    return f"source_{key}" if key in RESERVED_NAMES or key == "reference" else key
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The options that name columns. For a role that has none, `names.ROLES` is tried."""
+    """The options that name columns. For a role that has none, `ROLES` is tried."""
 
     audio_column: str | None = option(None, "The column of audio, or 'none'.")
     text_column: str | None = option(None, "The column of text, or 'none'.")

@@ -11,7 +11,7 @@ from typing import Any
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters import limits
 from jaxtts_data.converters.manifests import text
-from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests.columns import column_key
 from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Rejection

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.manifests import jsons, misfits, roles
-from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.names import ROLES, column_key, is_audio_name
+from jaxtts_data.converters.manifests.columns import ROLES, Columns, column_key
 from jaxtts_data.converters.manifests.paths import Locator, audio_folders
 from jaxtts_data.converters.manifests.tables import EVIDENCE_LINES, Entry, Table, filled_width
 from jaxtts_data.converters.options import option

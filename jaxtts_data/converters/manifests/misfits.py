@@ -9,7 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from jaxtts_data.converters.manifests.names import ROLES, is_audio_name
+from jaxtts_data.converters.folders import is_audio_name
+from jaxtts_data.converters.manifests.columns import ROLES
 from jaxtts_data.converters.manifests.quotes import COMMON_IN_TEXT
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.

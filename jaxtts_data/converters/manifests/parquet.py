@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests.columns import column_key
 from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.source import Source
 from jaxtts_data.storage.remote_path import RemotePath

@@ -1,5 +1,6 @@
 """From paths as manifests write them to files, and from files to ids."""
 
+import contextlib
 import functools
 import re
 import unicodedata
@@ -7,11 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from jaxtts_data.converters.folders import (
+    AUDIO_FOLDERS,
+    AUDIO_SUFFIXES,
+    folded,
+    is_audio_name,
+    listing,
+    without_suffix,
+)
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests.names import AUDIO_FOLDERS, AUDIO_SUFFIXES, is_audio_name
-from jaxtts_data.converters.manifests.names import without_suffix as without_suffix
-from jaxtts_data.converters.manifests.survey import folded
-from jaxtts_data.converters.source import Source, listing
+from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import RejectedError
 from jaxtts_data.storage.remote_path import RemotePath, is_file, is_folder, scandir
 
@@ -194,3 +200,18 @@ def _names_by_fold(folder: Path) -> dict[str, tuple[str, ...]]:
                 if (key := folded(entry.name)) != entry.name:
                     names[key] = (*names.get(key, ()), entry.name)
     return names
+
+
+class FeatureFiles:
+    """Finds files that have a fixed place in a layout, so that `--audio-root` does not apply."""
+
+    def __init__(self, source: Source) -> None:
+        self._locator = Locator(Source(source.path))
+
+    def find(self, folder: Path, *names: str, reason: str) -> Path:
+        """The first of `names` that is in the folder. Raises `RejectedError` if none is."""
+        for name in names:
+            with contextlib.suppress(RejectedError):  # The error below names every attempt.
+                return self._locator.find(f"./{name}", folder, reason)
+        others = "".join(f" (also tried {name})" for name in names[1:])
+        raise RejectedError(reason, f"{folder}/{names[0]} does not exist{others}.")

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jaxtts_data.converters.manifests.names import is_audio_name
+from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.manifests.text import Line
 
 RARE_IN_TEXT, COMMON_IN_TEXT = "|\t", ",;"

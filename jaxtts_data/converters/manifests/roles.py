@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxtts_data.base.languages import is_language
+from jaxtts_data.converters.folders import is_audio_name, without_suffix
 from jaxtts_data.converters.manifests.columns import Columns
 from jaxtts_data.converters.manifests.misfits import is_phrase, letter_pairs, odd_name_test
-from jaxtts_data.converters.manifests.names import is_audio_name, without_suffix
 
 Cells = Sequence[str]
 

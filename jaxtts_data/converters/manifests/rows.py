@@ -14,18 +14,17 @@ import numpy as np
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.converters.arrays import Pattern, check_axes, usual_pattern
+from jaxtts_data.converters.folders import Contents, stem, without_suffix
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests.axes import Pattern, check_axes, usual_pattern
 from jaxtts_data.converters.manifests.cells import label, seconds
-from jaxtts_data.converters.manifests.columns import NONE, Columns
-from jaxtts_data.converters.manifests.names import field_name
-from jaxtts_data.converters.manifests.paths import Locator, audio_folders, clean_id, without_suffix
+from jaxtts_data.converters.manifests.columns import NONE, Columns, field_name
+from jaxtts_data.converters.manifests.paths import Locator, audio_folders, clean_id
 from jaxtts_data.converters.manifests.roles import column_flags
 from jaxtts_data.converters.manifests.sidecars import sidecar_text
-from jaxtts_data.converters.manifests.survey import Contents
 from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.options import flag
-from jaxtts_data.converters.source import Source, split_of, stem
+from jaxtts_data.converters.source import Source, split_of
 from jaxtts_data.converters.utterance import (
     Item,
     RejectedError,

@@ -11,14 +11,15 @@ from typing import Any
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import counted
+from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.manifests import misfits, text
-from jaxtts_data.converters.manifests.names import KNOWN, ROLES, column_key, is_audio_name
+from jaxtts_data.converters.manifests.columns import KNOWN, ROLES, column_key
 from jaxtts_data.converters.manifests.quotes import COMMON_IN_TEXT, RARE_IN_TEXT, Splitter
 from jaxtts_data.converters.manifests.text import Line
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Rejection
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
 _MOST_TITLE_LINES = 20
 # Columns are judged from this many lines, so that each of a few thousand speakers can repeat.
 EVIDENCE_LINES = 20_000

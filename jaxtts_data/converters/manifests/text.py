@@ -242,3 +242,22 @@ def _wrong_encoding(encoding: str, where: str, problem: str, source: Source) -> 
         advice = "Check --encoding, and that the whole file is in one encoding."
     name = encoding.upper().removesuffix("-SIG")
     return EncodingError(f"{where} is not {name} text: {problem}. {advice}")
+
+
+class KeyedLine(NamedTuple):
+    """A line's first word, the rest of it (which may be empty), and its place for messages."""
+
+    key: str
+    value: str
+    where: str
+
+
+def keyed_lines(path: Path, source: Source) -> Iterator[KeyedLine]:
+    """Yields the lines of a file such as Kaldi's `text`, without comments."""
+    name = source.name(path)
+    for number, line in lines(path, source):
+        key, *rest = line.split(None, 1)
+        if key.startswith("#"):
+            source.notes["comment_line"] += 1
+        else:
+            yield KeyedLine(key, rest[0].strip() if rest else "", f"{name}, line {number}")

@@ -7,10 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.converters.folders import (
+    AUDIO_SUFFIXES,
+    Contents,
+    every_folder,
+    folded,
+    is_audio_name,
+    without_suffix,
+)
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, lists, roles, tables, text
-from jaxtts_data.converters.manifests.names import AUDIO_SUFFIXES, is_audio_name, without_suffix
-from jaxtts_data.converters.manifests.survey import Contents, every_folder, folded
+from jaxtts_data.converters.manifests import jsons, lists, roles, text
+from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span, Tracks
 from jaxtts_data.storage.remote_path import is_folder
@@ -21,7 +28,7 @@ _NO_TRANSCRIPTS = re.compile(
     re.IGNORECASE,
 )
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".pdf", ".parquet", ".zip")
-_TEXT_SUFFIXES = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, *jsons.SUFFIXES, ".lab")
 _SEPARATORS = ("|", "\t", ",", ";")
 _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES))
 _CLIP = re.compile(rf"[^|\t,;:=\"'<>/\\]{{1,255}}?(?:{_SUFFIX})\b", re.IGNORECASE)

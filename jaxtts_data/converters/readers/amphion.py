@@ -15,15 +15,15 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.pickles import load_pickle
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.converters.arrays import check_size, load_arrays
+from jaxtts_data.converters.arrays import as_float, check_size, load_arrays, numbers, sample
+from jaxtts_data.converters.folders import listing, stem
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import jsons, text
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.paths import clean_id
+from jaxtts_data.converters.manifests.paths import FeatureFiles, clean_id
 from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.options import flag, option
-from jaxtts_data.converters.readers.features import FeatureFiles, as_float, numbers, sample
-from jaxtts_data.converters.source import GUESS, LAYOUT, Match, Source, listing, split_of, stem
+from jaxtts_data.converters.source import GUESS, LAYOUT, Match, Reader, Source, split_of
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
 from jaxtts_data.storage.remote_path import as_path
 
@@ -345,3 +345,11 @@ def _subfolder(source: Source, folder: Path, name: str) -> Path | None:
 
 def _folder_names(folder: Path) -> str:
     return some_of([inner.name for inner in listing(folder).folders])
+
+
+AMPHION = Reader(
+    "Amphion's NaturalSpeech2 data: train.json, with codes, pitch and durations as .npy or .pkl.",
+    find,
+    read,
+    Options,
+)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.converters.folders import is_audio_name, listing
 from jaxtts_data.converters.manifests import text
-from jaxtts_data.converters.manifests.names import is_audio_name
 from jaxtts_data.converters.manifests.paths import Locator, clean_id, walk
 from jaxtts_data.converters.manifests.sidecars import sidecar_text
 from jaxtts_data.converters.options import option
-from jaxtts_data.converters.source import GUESS, Match, Source, listing
+from jaxtts_data.converters.source import GUESS, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
 
 _SIDECARS = (".normalized.txt", ".txt", ".lab")
@@ -165,3 +165,11 @@ def _is_audio(file: Path) -> bool:
 def _unquoted(line: str) -> str:
     """Windows puts quotes round a path that is copied."""
     return line.strip().strip('"')
+
+
+AUDIO = Reader(
+    "Audio files in a folder or a list, with or without a `.txt` or `.lab` beside each.",
+    find,
+    read,
+    Options,
+)

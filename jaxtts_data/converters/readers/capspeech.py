@@ -15,21 +15,15 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import counted, some_of
-from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.arrays import as_float, load_npz, numbers, sample
+from jaxtts_data.converters.folders import listing
+from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests import jsons, text
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.keyed import Lookup
-from jaxtts_data.converters.manifests.paths import Locator, clean_id
+from jaxtts_data.converters.manifests.paths import FeatureFiles, Locator, clean_id
 from jaxtts_data.converters.manifests.tables import Entry, Table
 from jaxtts_data.converters.options import flag, option
-from jaxtts_data.converters.readers.features import (
-    FeatureFiles,
-    as_float,
-    load_npz,
-    numbers,
-    sample,
-)
-from jaxtts_data.converters.source import LAYOUT, Intake, Match, Source, listing
+from jaxtts_data.converters.source import LAYOUT, Intake, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 from jaxtts_data.storage.remote_path import as_path
 
@@ -332,3 +326,11 @@ class _Reader:
                 "missing_json_entry", f"{split}.json has no segment_id {id!r}, so it has no audio."
             )
         return {key: label(cell, key) for key, cell in zip(_KEPT, json.loads(entry), strict=True)}
+
+
+CAPSPEECH = Reader(
+    "CapSpeech: manifest/, jsons/, g2p/, t5/ and vocab.txt, with a folder of CLAP vectors.",
+    find,
+    read,
+    Options,
+)

@@ -15,15 +15,16 @@ from typing import Any, Literal
 from jaxtts_data.base.errors import CorpusError, InputError, OptionError
 from jaxtts_data.base.pickles import unpickle
 from jaxtts_data.converters import limits
-from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, lists, tables
-from jaxtts_data.converters.manifests.keyed import Lookup
+from jaxtts_data.converters.folders import every_folder
+from jaxtts_data.converters.idset import IdSet, Lookup
+from jaxtts_data.converters.manifests import jsons, lists
 from jaxtts_data.converters.manifests.paths import Locator, clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.survey import every_folder
+from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES, Entry
 from jaxtts_data.converters.options import describe, flag, option
-from jaxtts_data.converters.readers import audio, commonvoice, filelist
-from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.readers import audio
+from jaxtts_data.converters.readers.tables import COMMONVOICE, FILELIST, CommonVoiceOptions
+from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 NAME = "similarities.pth"
@@ -148,7 +149,7 @@ def find(source: Source, options: Options) -> Match | None:
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
     mode, _ = _mode_and_match(source, options)
-    kinds = {"unpaired": audio.Options, "mozilla_cv": commonvoice.Options}
+    kinds = {"unpaired": audio.Options, "mozilla_cv": CommonVoiceOptions}
     own = {*describe(kinds.get(mode, lists.ListOptions)), "fetcher_mode", "similarities"}
     for name, spec in describe(Options).items():
         if name not in own and getattr(options, name) != spec.default:
@@ -162,8 +163,8 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
             columns = options.unless_named(text="raw_text")
             return EntryReader(source, lambda: _voxpopuli_rows(inputs, source, options), columns)
         if mode == "mozilla_cv":
-            return commonvoice.read(source, commonvoice.Options(), inputs)
-        return filelist.read(source, options, inputs)
+            return COMMONVOICE.read(source, CommonVoiceOptions(), inputs)
+        return FILELIST.read(source, options, inputs)
 
     return with_similar(source, items) if options.similarities else items(source)
 
@@ -178,16 +179,16 @@ def _mode_and_match(source: Source, options: Options) -> tuple[Mode, Match | Non
     for mode in modes:
         if match := _match(unnamed, options, mode):
             return mode, match
-    return "lj", filelist.find(source, options) if source.named else None
+    return "lj", FILELIST.find(source, options) if source.named else None
 
 
 def _match(source: Source, options: Options, mode: Mode) -> Match | None:
     if mode == "unpaired":
         return audio.find(source, options)
     if mode == "mozilla_cv":
-        return commonvoice.find(source, commonvoice.Options())
+        return COMMONVOICE.find(source, CommonVoiceOptions())
     if mode != "voxpopuli":
-        return filelist.find(source, options)
+        return FILELIST.find(source, options)
 
     def fits(path: Path) -> bool:
         table = lists.sniff(path, source, options)
@@ -201,7 +202,7 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
     """Whether the folder of the first clips has a similarities.pth."""
     if mode == "unpaired":
         # What may be transcripts in an unknown format must be reported, not passed over.
-        endings = (*tables.SUFFIXES, *jsons.SUFFIXES, ".lab")
+        endings = (*TABLE_SUFFIXES, *jsons.SUFFIXES, ".lab")
         names = (name.lower() for files in source.survey.files.values() for name in files)
         if source.path.is_dir() and not any(name.endswith(endings) for name in names):
             folders = (folder.path for folder in every_folder(source.path) if folder.clips)
@@ -219,7 +220,7 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
 
 def _voxpopuli_rows(
     inputs: Sequence[Path], source: Source, options: Options
-) -> Iterator[tables.Entry | Rejection]:
+) -> Iterator[Entry | Rejection]:
     """The table's lines, each with the audio path that its id implies."""
     locator = Locator(source, (source.folder,))
     for row in lists.table_entries(inputs, source, options):
@@ -238,3 +239,11 @@ def _voxpopuli_rows(
         except RejectedError:
             written = written.removesuffix(".wav")  # As VoxPopuli ships it.
         yield dataclasses.replace(row, cells={**row.cells, "audio": written})
+
+
+DLAS = Reader(
+    "DL-Art-School's manifests and unpaired folders, with their conditioning candidates.",
+    find,
+    read,
+    Options,
+)

@@ -9,7 +9,7 @@ from jaxtts_data.converters.arrays import load_arrays
 from jaxtts_data.converters.manifests import jsons, text
 from jaxtts_data.converters.manifests.paths import Locator
 from jaxtts_data.converters.manifests.tables import Entry
-from jaxtts_data.converters.source import LAYOUT, Match, Source
+from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 MANIFEST = "metadata.jsonl"
@@ -59,3 +59,8 @@ def _item(row: Entry, source: Source, locator: Locator) -> Item:
         return error.at(id, row.where)
     except (TypeError, AttributeError, ValueError) as error:
         return Rejection(id, "bad_row", row.where, f"It is not as it was exported: {error!r}.")
+
+
+EXPORTED = Reader(
+    "A folder that `jaxtts-data export` wrote. It gives back the same records.", find, read
+)

@@ -1,19 +1,30 @@
-"""Kaldi data folders: `wav.scp` and `text`, with `segments` and `utt2spk` if they are there."""
+"""Kaldi's data folders, and recordings as Kaldi and Lhotse name them: by path or by command."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.audio.headers import read_at
-from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import trees
+from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests.cells import seconds
-from jaxtts_data.converters.manifests.keyed import Lookup, keyed_lines
-from jaxtts_data.converters.manifests.recordings import CommandOptions, Recordings
-from jaxtts_data.converters.manifests.splits import are_alternatives
-from jaxtts_data.converters.source import LAYOUT, Match, Source, split_of
+from jaxtts_data.converters.manifests.paths import Locator
+from jaxtts_data.converters.manifests.text import keyed_lines
+from jaxtts_data.converters.options import option
+from jaxtts_data.converters.source import (
+    LAYOUT,
+    Match,
+    Reader,
+    Source,
+    are_alternatives,
+    folders_with,
+    split_of,
+)
 from jaxtts_data.converters.utterance import (
+    Command,
     Encoded,
     Item,
     RejectedError,
@@ -21,22 +32,61 @@ from jaxtts_data.converters.utterance import (
     Utterance,
     transcribed,
 )
+from jaxtts_data.storage.remote_path import RemotePath
 
-Options = CommandOptions
+
+@dataclass(frozen=True)
+class CommandOptions:
+    allow_commands: bool = option(
+        False, "Run the shell commands that the manifest gives as audio. Read them first."
+    )
+
+
+class Recordings:
+    """Gives the audio for a path (`file`) or for a shell command (`command`).
+
+    Kaldi and Lhotse write paths relative to wherever they were run. So a relative path is tried
+    from the current folder, then from the manifest's folder, and then from the four above that.
+    """
+
+    def __init__(self, source: Source, options: CommandOptions, folder: Path) -> None:
+        self._allowed = options.allow_commands
+        self._working_folder = source.intake.audio_root or Path.cwd()
+        self._is_remote = isinstance(source.intake.audio_root or source.path, RemotePath)
+        locator = Locator(source, [Path.cwd(), folder, *folder.parents[:4]])
+        self.file = functools.lru_cache(256)(locator.audio)
+
+    def command(self, line: str) -> Command:
+        if not self._allowed:
+            raise RejectedError(
+                "command_not_allowed",
+                f"Its audio is a shell command: {line[:200]!r}. To run it, pass --allow-commands.",
+            )
+        if self._is_remote:
+            raise InputError(
+                f"The audio is given by shell commands, such as {line[:200]!r}, which cannot run "
+                "in an object store. Copy the files that they read to a disk, and pass that folder "
+                "as --audio-root."
+            )
+        if "\0" in line:
+            raise RejectedError("command_failed", "Its command holds a zero byte.")
+        return Command(line, self._working_folder)
+
+
 _FILES = ("wav.scp", "segments", "utt2spk", "utt2lang", "spk2gender")
 _CHANNELS = {"A": 0, "B": 1}
 
 
-def find(source: Source, options: Options) -> Match | None:
+def find(source: Source, options: CommandOptions) -> Match | None:
     if not source.path.is_dir() and source.path.name not in (*_FILES, "text"):
         return None
-    folders = trees.folders_with(source, lambda folder: bool(source.child(folder, "wav.scp")), 2)
+    folders = folders_with(source, lambda folder: bool(source.child(folder, "wav.scp")), 2)
     # Kaldi's recipes keep several copies of one split, such as train_sp and train_10k.
     undecided = are_alternatives([split_of(folder) for folder in folders])
     return Match(tuple(folders), LAYOUT, undecided=undecided) if folders else None
 
 
-def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
+def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Iterator[Item]:
     for folder in inputs:
         with ExitStack() as stack:
             tables = {}
@@ -108,3 +158,11 @@ def _audio(written: str, recordings: Recordings) -> Encoded:
         raise RejectedError("unsupported_audio", f"{written} is not a WAV inside the archive.")
     # A WAV's second four bytes give the size of all that follows them.
     return Span(path, offset, 8 + int.from_bytes(head[4:], "little"))
+
+
+KALDI = Reader(
+    "Kaldi data folders: `wav.scp` and `text`, with `segments` and `utt2spk` if they are there.",
+    find,
+    read,
+    CommandOptions,
+)

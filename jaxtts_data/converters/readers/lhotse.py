@@ -1,4 +1,8 @@
-"""Lhotse manifests: supervisions with their recordings, cuts, or Shar. One record a supervision."""
+"""Lhotse's manifests: supervisions with their recordings, cuts, or Shar. One record a supervision.
+
+In Shar, `cuts.000007.jsonl.gz` has its audio in `recording.000007.tar`, and each other field in
+`<field>.000007.jsonl.gz` or `<field>.000007.tar`. With `shard_size=None` the names have no number.
+"""
 
 import functools
 import json
@@ -10,26 +14,178 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, lhotse_values, shar, trees
+from jaxtts_data.converters import tars
+from jaxtts_data.converters.folders import stem
+from jaxtts_data.converters.idset import IdSet, Lookup
+from jaxtts_data.converters.manifests import jsons
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.keyed import Lookup
-from jaxtts_data.converters.manifests.recordings import CommandOptions, Recordings
-from jaxtts_data.converters.manifests.splits import are_alternatives, split_in_path
+from jaxtts_data.converters.manifests.columns import column_key, field_name
 from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.manifests.text import unknown_encoding
-from jaxtts_data.converters.source import GENERIC, MANIFEST, Match, Source
+from jaxtts_data.converters.readers.kaldi import CommandOptions, Recordings
+from jaxtts_data.converters.source import (
+    GENERIC,
+    MANIFEST,
+    Match,
+    Reader,
+    Source,
+    are_alternatives,
+    files_below,
+    split_in_path,
+)
 from jaxtts_data.converters.utterance import (
     Encoded,
     Item,
     RejectedError,
     Rejection,
+    Span,
     Tracks,
     Utterance,
     transcribed,
 )
 
-Options = CommandOptions
+CUTS_NAME = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
+# A cut's data is followed by a member that describes it. A cut without data gets two empty ones.
+_NOT_DATA = ("json", "nodata", "nometa")
+
+
+@dataclass(frozen=True)
+class Attached:
+    """What the other files hold for one cut.
+
+    Attributes:
+        values: The JSON fields, by name.
+        binary_fields: The names of its arrays, features and further recordings.
+    """
+
+    audio: Span | None = None
+    values: dict[str, Any] = field(default_factory=dict)
+    binary_fields: tuple[str, ...] = ()
+
+
+class Shard:
+    """The files of one manifest of cuts. For a manifest that is not Shar's, there are none.
+
+    Args:
+        fields: What `field_names` gives for its folder.
+    """
+
+    def __init__(self, source: Source, cuts: Path, fields: list[str]) -> None:
+        self.bad_lines: list[Rejection] = []
+        self._tars: dict[str, dict[str, list[Span]]] = {}
+        self._values: list[dict[str, list[dict[str, Any]]]] = []
+        if not (named := CUTS_NAME.fullmatch(cuts.name)):
+            return
+        for name in dict.fromkeys(["recording", *fields]):
+            self._tars[name] = _data_by_cut(cuts.with_name(f"{name}{named[1]}.tar"))
+            for suffix in (".jsonl.gz", ".jsonl"):
+                path = cuts.with_name(name + named[1] + suffix)
+                if path.is_file() and any("cut_id" in c for c in jsons.first_objects(path, source)):
+                    self._values.append(self._values_by_cut(path, source))
+
+    def take(self, cut_id: str) -> Attached:
+        """What belongs to the next cut with this id. Call it in order, since ids may repeat."""
+        key = tars.member_name(cut_id)
+        data = {name: spans[key].pop(0) for name, spans in self._tars.items() if spans.get(key)}
+        rows = [by_cut[cut_id].pop(0) for by_cut in self._values if by_cut.get(cut_id)]
+        audio = data.pop("recording", None)
+        values = {name: value for row in rows for name, value in row.items()}
+        return Attached(audio, values, tuple(map(column_key, data)))
+
+    def _values_by_cut(self, path: Path, source: Source) -> dict[str, list[dict[str, Any]]]:
+        by_cut: dict[str, list[dict[str, Any]]] = {}
+        for row in jsons.json_entries(path, source):
+            if isinstance(row, Rejection):
+                self.bad_lines.append(row)
+            else:
+                by_cut.setdefault(str(row.cells.pop("cut_id", "")), []).append(row.cells)
+        return by_cut
+
+
+def field_names(source: Source, folder: Path) -> list[str]:
+    """The fields that a folder may have files for."""
+    files = source.listing(folder).files
+    names = {stem(file) for file in files if file.name.endswith((".tar", ".jsonl", ".jsonl.gz"))}
+    return sorted(names - {"cuts"})
+
+
+def audio_tar(cuts: Path) -> Path | None:
+    """The tar of recordings beside a manifest of cuts, if there is one."""
+    named = CUTS_NAME.fullmatch(cuts.name)
+    tar = cuts.with_name(f"recording{named[1]}.tar") if named else None
+    return tar if tar and tar.is_file() else None
+
+
+def _data_by_cut(tar: Path) -> dict[str, list[Span]]:
+    by_cut: dict[str, list[Span]] = {}
+    for span in tars.spans(tar):
+        cut_id, _, extension = span.name.rpartition(".")
+        if extension not in _NOT_DATA:
+            by_cut.setdefault(cut_id, []).append(span)
+    return by_cut
+
+
+# The keys by which Lhotse describes an array or image, a temporal array and a recording.
+_DESCRIPTIONS = (
+    {"storage_type", "storage_key"},
+    {"array", "frame_shift"},
+    {"sources", "sampling_rate"},
+)
+
+
+@dataclass
+class Values:
+    """What is kept of one supervision.
+
+    Attributes:
+        fields: What to store beside the text.
+        unstored: The names of what cannot be stored, such as features in Lhotse's own files.
+    """
+
+    text: Any
+    fields: dict[str, Any] = field(default_factory=dict)
+    unstored: set[str] = field(default_factory=set)
+
+    def add(self, key: str, value: Any, owner: str) -> None:
+        """Adds a field. If another value has its name, `owner` goes in front, as in `cut_snr`."""
+        name = field_name(column_key(key)) or owner
+        if _describes_data(value):
+            self.unstored.add(name)
+        elif value is not None:
+            while name in self.fields and self.fields[name] != value:
+                name = f"{owner}_{name}"
+            self.fields[name] = value
+
+
+def of_supervision(supervision: Any, cut: dict[str, Any], attached: Attached) -> Values:
+    """The supervision's `normalized_text` is the text if it has one, with `text` as `raw_text`."""
+    custom = dict(supervision.get("custom") or {})
+    values = Values(supervision.get("text"), unstored=set(attached.binary_fields))
+    for key in custom:
+        if column_key(key) == "normalized_text" and custom[key]:
+            values.add("text", values.text, "supervision")
+            values.text = custom.pop(key)
+            break
+    values.add("gender", supervision.get("gender") or None, "supervision")
+    for key, value in custom.items():
+        values.add(key, value, "custom")
+    # As in Lhotse, a Shar's file for a field replaces the cut's own value.
+    for key, value in (cut.get("custom") or {}).items():
+        if column_key(key) not in attached.values:
+            values.add(key, value, "cut")
+    for key, value in attached.values.items():
+        values.add(key, value, "cut")
+    if cut.get("features"):
+        values.unstored.add("features")
+    if supervision.get("alignment"):
+        values.unstored.add("alignment")
+    return values
+
+
+def _describes_data(value: Any) -> bool:
+    return isinstance(value, dict) and any(keys <= value.keys() for keys in _DESCRIPTIONS)
+
+
 _SUFFIXES = tuple(suffix + gz for suffix in jsons.SUFFIXES for gz in ("", ".gz"))
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
@@ -54,10 +210,10 @@ class _Context:
     files: Recordings
     recording: Any
     cut: dict[str, Any] = field(default_factory=dict)
-    attached: shar.Attached = field(default_factory=shar.Attached)
+    attached: Attached = field(default_factory=Attached)
 
 
-def find(source: Source, options: Options) -> Match | None:
+def find(source: Source, options: CommandOptions) -> Match | None:
     kinds = _by_kind(source, source.files)
     for kind in ("supervisions", "cuts", "recordings"):
         if paths := kinds.get(kind):
@@ -69,7 +225,7 @@ def find(source: Source, options: Options) -> Match | None:
     return _find_shar_below(source) if source.path.is_dir() else None
 
 
-def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
+def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Iterator[Item]:
     inputs = [path for path in inputs if path.suffix != ".tar"]
     kinds = _by_kind(source, inputs)
     files = Recordings(source, options, source.folder)
@@ -79,9 +235,9 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
             twin = path.with_name(path.name.replace("supervisions", "recordings"))
             yield from _supervisions(source, path, [twin] if twin in every else every, files)
         return
-    field_names = functools.cache(functools.partial(shar.field_names, source))
+    fields_in = functools.cache(functools.partial(field_names, source))
     for path in inputs:
-        shard, split = shar.Shard(source, path, field_names(path.parent)), _split(source, path)
+        shard, split = Shard(source, path, fields_in(path.parent)), _split(source, path)
         yield from shard.bad_lines
         for row in jsons.json_entries(path, source):
             if isinstance(row, Rejection):
@@ -95,14 +251,14 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
 
 def _find_shar_below(source: Source) -> Match | None:
     """Shar folders in SRC, such as `train/` and `dev/`."""
-    paths = [path for path in trees.files_below(source, shar.CUTS_NAME, 2) if shar.audio_tar(path)]
+    paths = [path for path in files_below(source, CUTS_NAME, 2) if audio_tar(path)]
     if _must_choose(source, paths):
         return Match(tuple(dict.fromkeys(path.parent for path in paths)), GENERIC, undecided=True)
     return Match((*paths, *_tars(paths)), GENERIC) if paths else None
 
 
 def _tars(manifests: list[Path]) -> list[Path]:
-    return [tar for path in manifests if (tar := shar.audio_tar(path))]
+    return [tar for path in manifests if (tar := audio_tar(path))]
 
 
 def _by_kind(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -182,7 +338,7 @@ def _item(supervision: Any, context: _Context) -> Item:
         id = label(supervision["id"], "id")
         audio, channels = _audio(supervision.get("channel", row.cells.get("channel")), context)
         start, end = _times(supervision, context)
-        values = lhotse_values.of_supervision(supervision, context.cut, context.attached)
+        values = of_supervision(supervision, context.cut, context.attached)
         utterance = Utterance(
             id,
             text=label(values.text, "text"),
@@ -256,3 +412,12 @@ def _encoded(kind: str, written: str, context: _Context) -> Encoded:
     if kind == "shar":
         raise RejectedError("missing_audio", "It is not in the recording*.tar beside the cuts.")
     raise RejectedError("unsupported_audio", f"Its audio is a source of the type {kind!r}.")
+
+
+LHOTSE = Reader(
+    "Lhotse manifests: supervisions with their recordings, cuts, or Shar. One record "
+    "a supervision.",
+    find,
+    read,
+    CommandOptions,
+)

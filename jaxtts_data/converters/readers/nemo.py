@@ -11,24 +11,32 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from jaxtts_data.converters import tars
+from jaxtts_data.converters.folders import without_suffix
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, tars, trees
+from jaxtts_data.converters.manifests import jsons
 from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.paths import without_suffix
 from jaxtts_data.converters.manifests.rows import EntryReader, name_of
-from jaxtts_data.converters.manifests.splits import are_alternatives, split_in_path
 from jaxtts_data.converters.manifests.tables import Entry
-from jaxtts_data.converters.source import GENERIC, MANIFEST, Match, Source
+from jaxtts_data.converters.source import (
+    GENERIC,
+    MANIFEST,
+    Match,
+    Reader,
+    Source,
+    are_alternatives,
+    files_below,
+    split_in_path,
+)
 from jaxtts_data.converters.utterance import Extras, Item, RejectedError, Rejection, Span
 
-Options = Columns
 _TAR = re.compile(r"audio_(\d+)\.tar")
 _WHOLE_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.jsonl?(?:\.gz)?")
 _SHARD_MANIFEST = re.compile(r"manifest_(\d+)\.jsonl?(?:\.gz)?")
 _SHARD_MANIFESTS_FOLDER = "sharded_manifests"
 
 
-def find(source: Source, options: Options) -> Match | None:
+def find(source: Source, options: Columns) -> Match | None:
     match = _find_manifests(source)
     if match is None or match.undecided:
         return match
@@ -40,7 +48,7 @@ def find(source: Source, options: Options) -> Match | None:
     return dataclasses.replace(match, inputs=(*match.inputs, *read))
 
 
-def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[Item]:
     return EntryReader(
         source,
         _Manifests(source, [path for path in inputs if not _TAR.fullmatch(path.name)]).rows,
@@ -69,7 +77,7 @@ def _find_manifests(source: Source) -> Match | None:
 
 def _find_below(source: Source) -> Match | None:
     """Tarred sets in the folders of SRC, such as `bucket1/` or `train/bucket1/`."""
-    with_tars = sorted({path.parent for path in trees.files_below(source, _TAR, 2)})
+    with_tars = sorted({path.parent for path in files_below(source, _TAR, 2)})
     folders = [folder for folder in with_tars if _tarred_manifests(source, folder)]
     sets = {f.parent if re.fullmatch(r"bucket\d+", f.name) else f for f in folders}
     splits = [split_in_path(source, folder) for folder in sets]
@@ -216,3 +224,11 @@ def _key(name: str) -> str:
 
 def _recording_key(name: str) -> str:
     return re.sub(r"-sub\d+$", "", _key(name))
+
+
+NEMO = Reader(
+    "NeMo manifests: JSON Lines with `audio_filepath`, `text` and maybe `offset`; also tarred.",
+    find,
+    read,
+    Columns,
+)

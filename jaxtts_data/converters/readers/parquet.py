@@ -7,20 +7,26 @@ from pathlib import Path
 import pyarrow as pa
 
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import parquet, trees
-from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests import parquet
+from jaxtts_data.converters.manifests.columns import Columns, column_key
 from jaxtts_data.converters.manifests.rows import EntryReader, name_of
 from jaxtts_data.converters.manifests.tables import Entry
-from jaxtts_data.converters.source import GUESS, MANIFEST, Match, Source, split_of
+from jaxtts_data.converters.source import (
+    GUESS,
+    MANIFEST,
+    Match,
+    Reader,
+    Source,
+    files_below,
+    split_of,
+)
 from jaxtts_data.converters.utterance import Item
 
-Options = Columns
 _FILE = re.compile(r".*\.parquet|data-\d+-of-\d+\.arrow", re.IGNORECASE)
 
 
-def find(source: Source, options: Options) -> Match | None:
-    paths = trees.files_below(source, _FILE, 3)
+def find(source: Source, options: Columns) -> Match | None:
+    paths = files_below(source, _FILE, 3)
     paths = [p for p in paths if p.name.lower() != "metadata.parquet" or len(paths) == 1]
     schema = next(filter(None, map(parquet.schema_of, paths[:5])), None)
     if schema is None:  # Reading will say that they are damaged.
@@ -29,7 +35,7 @@ def find(source: Source, options: Options) -> Match | None:
     return Match(tuple(paths), MANIFEST) if fits else None
 
 
-def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[Item]:
     schema = parquet.schema_of(inputs[0])
     columns = _with_audio(options, schema) if schema else options
     roles = columns.roles(map(column_key, schema.names) if schema else ())
@@ -48,7 +54,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
     return EntryReader(source, rows, columns, split=lambda path: _split(path, source))
 
 
-def _with_audio(options: Options, schema: pa.Schema) -> Options:
+def _with_audio(options: Columns, schema: pa.Schema) -> Columns:
     """Names the column of audio, which is told by its type before its name."""
     fields = {column_key(field.name): field.type for field in schema}
     typed = [key for key, kind in fields.items() if parquet.holds_audio(kind) and key != "image"]
@@ -62,3 +68,11 @@ def _split(path: Path, source: Source) -> str:
         return named[1]
     folders = path.relative_to(source.folder).parts[:-1]
     return split_of(path) or next((name for name in folders if split_of(Path(name))), "")
+
+
+PARQUET = Reader(
+    "Parquet with audio or its paths, as on the Hugging Face Hub; also `save_to_disk` folders.",
+    find,
+    read,
+    Columns,
+)

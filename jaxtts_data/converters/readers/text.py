@@ -12,11 +12,10 @@ from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import jsons, parquet, text
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.names import column_key
+from jaxtts_data.converters.manifests.columns import Columns, column_key
 from jaxtts_data.converters.manifests.paths import clean_id, walk
 from jaxtts_data.converters.options import option
-from jaxtts_data.converters.source import GUESS, Match, Source, split_of
+from jaxtts_data.converters.source import GUESS, Match, Reader, Source, split_of
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
 
 Kind = Literal["lines", "json", "columns"]
@@ -221,3 +220,11 @@ def _keys(file: Path, source: Source) -> list[str]:
         return [column_key(name) for name in schema.names] if schema else []
     rows = jsons.first_objects(file, source) if kind == "json" else []
     return list(dict.fromkeys(key for row in rows for key in row))
+
+
+TEXT = Reader(
+    "Text without audio: lines of text, JSON Lines, Parquet, or a saved Hugging Face dataset.",
+    find,
+    read,
+    Options,
+)

@@ -15,22 +15,20 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.converters import limits
+from jaxtts_data.converters import limits, tars
 from jaxtts_data.converters.arrays import check_size
 from jaxtts_data.converters.audio.headers import read_at
+from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import tars, text, trees
-from jaxtts_data.converters.manifests.columns import NONE, Columns
-from jaxtts_data.converters.manifests.names import column_key, is_audio_name
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.columns import NONE, Columns, column_key
 from jaxtts_data.converters.manifests.paths import clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.splits import split_in_path
 from jaxtts_data.converters.manifests.tables import Entry
-from jaxtts_data.converters.source import GENERIC, Match, Source
+from jaxtts_data.converters.source import GENERIC, Match, Reader, Source, files_below, split_in_path
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span
 from jaxtts_data.storage.remote_path import RemotePath
 
-Options = Columns
 _TEXT_FIELDS = {"txt": "text", "lab": "text", "normalized": "normalized_text", "original": "text"}
 _SIDECAR_EXTENSIONS = (
     "txt",
@@ -67,8 +65,8 @@ class _Samples(NamedTuple):
     key_by_audio_name: dict[str, str]
 
 
-def find(source: Source, options: Options) -> Match | None:
-    paths = trees.files_below(source, tars.NAME, 2)
+def find(source: Source, options: Columns) -> Match | None:
+    paths = files_below(source, tars.NAME, 2)
     names: list[str] = []
     if paths:
         with suppress(RejectedError), closing(tars.members(paths[0])) as members:
@@ -81,7 +79,7 @@ def find(source: Source, options: Options) -> Match | None:
     return Match(tuple(paths), GENERIC - 1) if paths and (fits or chosen) else None
 
 
-def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]:
+def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[Item]:
     wanted = options.named.get("audio")
 
     def rows() -> Iterator[Entry | Rejection]:
@@ -250,3 +248,11 @@ def _of_copy(sidecars: list[_Sidecar], number: int) -> list[_Sidecar]:
     for sidecar in sidecars:
         by_name[sidecar.name].append(sidecar)
     return [copies[number] for copies in by_name.values() if number < len(copies)]
+
+
+WEBDATASET = Reader(
+    "WebDataset and Emilia tars: audio beside a `.txt` or `.json` of the same key. Not unpacked.",
+    find,
+    read,
+    Columns,
+)

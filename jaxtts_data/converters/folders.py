@@ -1,4 +1,4 @@
-"""Listing everything below a folder once, for the readers to recognise their layouts in."""
+"""What lies in a source's folders: clips, transcripts and other files, told by their names."""
 
 import contextlib
 import re
@@ -6,12 +6,17 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests.names import is_audio_name, without_suffix
 from jaxtts_data.corpus.manifest import INDEX, SHARDS, UNFINISHED
 from jaxtts_data.storage.remote_path import scandir
 
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".aac", ".m4b", ".mp4", ".wma"),
+    *(".webm", ".mka", ".oga", ".aif", ".aiff", ".aifc", ".sph", ".au", ".caf", ".w64", ".amr"),
+)
+AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
 JUNK = ("__MACOSX", "lost+found")
 _TRANSCRIPT = re.compile(r"(.+?)(\.normalized\.txt|\.txt|\.lab)")
 
@@ -98,3 +103,38 @@ def every_folder(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[C
 def folded(name: str) -> str:
     """The form in which names of files are compared: letter case and Unicode form do not count."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_audio_name(text: str) -> bool:
+    return text.lower().endswith(AUDIO_SUFFIXES)
+
+
+def without_suffix(name: str) -> str:
+    """Drops only an audio extension: "take.2.wav" gives "take.2", and "take.2" stays."""
+    return name.rpartition(".")[0] if is_audio_name(name) else name
+
+
+class Listing(NamedTuple):
+    """What lies directly in a folder, sorted."""
+
+    files: list[Path]
+    folders: list[Path]
+
+
+def listing(folder: Path) -> Listing:
+    """A folder's files and its folders, sorted, without hidden ones and what macOS leaves."""
+    with scandir(folder) as entries:
+        names = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != ".")
+    files = [folder / name for name, is_dir in names if not is_dir]
+    folders = [folder / name for name, is_dir in names if is_dir and name not in JUNK]
+    return Listing(files, folders)
+
+
+def without_clips(folder: Path) -> Listing:
+    found = Contents.of(folder)
+    return Listing([folder / n for n in found.files], [folder / n for n in found.folders])
+
+
+def stem(path: Path) -> str:
+    """A file's name up to its first dot."""
+    return path.name.partition(".")[0]
