@@ -17,6 +17,7 @@ from jaxtts_data.features.mel import Mel
 from jaxtts_data.plan.randomness import Random
 from jaxtts_data.spec import Field, RowFlag, Widths
 from jaxtts_data.spec.padding import Canvas, Layout
+from jaxtts_data.spec.rows import EXAMPLES
 from jaxtts_data.text.tokenizer import Adapter, AnyTokenizer
 
 __all__ = [
@@ -431,7 +432,7 @@ class Pad(grain.transforms.Map):
     def map(self, example: Mapping[str, Any]) -> dict[str, Array]:
         canvas = Canvas(Layout(self.fields, self.widths), rows=1)
         try:
-            canvas.write(0, example)
+            canvas.write({EXAMPLES: [example]})
         except InputError as error:
             raise InputError(
                 f"Record {example.get('id')!r} cannot be padded: {error} "

@@ -21,7 +21,7 @@ from jaxtts_data.plan.buckets import Bucket, fits, round_up
 from jaxtts_data.plan.randomness import at, derive
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.plan.templates import SEGMENTS
-from jaxtts_data.spec import AllRows, RowFlag
+from jaxtts_data.spec import RowFlag
 from jaxtts_data.spec.padding import Canvas, Layout
 
 Batch = dict[str, Array]
@@ -82,23 +82,15 @@ class BatchMaker:
         rows = SlotRows(plan, self._reader, self._with_filler_and_keys(slots), on_damage)
         allocate = functools.partial(self._recycler, len(ids) / plan.rows(slots.bucket))
         canvas = Canvas(self._layouts[slots.bucket], len(ids), allocate)
-        if isinstance(plan.spec.example, AllRows):
-            columns = plan.spec.example.make(rows)
-            canvas.write_all(columns)
-            flags = columns.get("row_flags", 0)
-        else:
-            flags = []
-            for place, example in enumerate(rows.examples()):
-                canvas.write(place, example)
-                flags.append(example.get("row_flags", 0))
-        rows.flags |= np.asarray(flags, np.uint8)
+        canvas.write(plan.example.make(rows))
+        flags = rows.flags | canvas.flags
         for place in np.flatnonzero(ids == FILLER).tolist() if FILLER in slots.records else ():
             canvas.write_filler_values(place)
-            rows.flags[place] = RowFlag.FILLER
+            flags[place] = RowFlag.FILLER
         return canvas.finish() | {
             "record_id": ids,
             "example_mask": ids != FILLER,
-            "row_flags": rows.flags,
+            "row_flags": flags,
         }
 
     def _make_row(self, slot: Slots) -> Batch:

@@ -16,7 +16,7 @@ from jaxtts_data.plan.buckets import Bucket, described
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
-from jaxtts_data.spec import Recipe, Rule, Spec, apply, nothing_fits, unusable
+from jaxtts_data.spec import AllRows, Recipe, Rule, Spec, apply, nothing_fits, unusable
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03
@@ -44,6 +44,7 @@ class Plan:
     """A recipe applied to a corpus.
 
     Attributes:
+        example: That of `spec`, for all rows at once.
         buckets: Those that hold records.
         unused: Those that the user gave, and that hold none.
         bucket_of: Each record's bucket, or -1 if it is excluded.
@@ -55,6 +56,7 @@ class Plan:
     corpus: Corpus
     recipe: Recipe
     spec: Spec
+    example: AllRows
     seed: int
     train: bool
     buckets: list[Bucket]
@@ -117,6 +119,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         corpus=corpus,
         recipe=recipe,
         spec=spec,
+        example=AllRows.of(spec.example),
         seed=options.seed,
         train=train,
         buckets=placed.buckets,

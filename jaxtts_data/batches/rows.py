@@ -16,7 +16,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, Randoms, derive
 from jaxtts_data.plan.schedule import FILLER, Passes
-from jaxtts_data.spec import Example, RowFlag, Spans, Spec
+from jaxtts_data.spec import Example, Row, RowFlag, Spans, Spec
 from jaxtts_data.storage.location import overlapped
 from jaxtts_data.transforms import Resample
 
@@ -216,10 +216,8 @@ class SlotRows:
             self.flags[row] |= RowFlag.STAND_IN.value
             return None
 
-    def examples(self) -> Iterator[Example]:
-        """The examples of a recipe that makes them one by one."""
-        slots, example, randoms = self._slots, self._plan.spec.example, self.random.each()
-        room = self.room()
+    def each(self, example: Callable[[Example, Row], Example]) -> Iterator[Example]:
+        slots, randoms, room = self._slots, self.random.each(), self.room()
 
         def from_one_read(rows: list[int]) -> list[Example]:
             position = slots.records[rows[0]]

@@ -23,10 +23,8 @@ from jaxtts_data.recipes.arrays import wide_dtype
 from jaxtts_data.recipes.record_transform import Step
 from jaxtts_data.spec import (
     AllRows,
-    Example,
     Field,
     Recipe,
-    Row,
     Rule,
     Spec,
     TorchForm,
@@ -253,7 +251,7 @@ class Extended:
         content = digest(self._class_names(), {key: made.content for key, made in stored.items()})
         return replace(
             spec,
-            example=_with_values(spec.example, stored),
+            example=_with_values(AllRows.of(spec.example), stored),
             fields={**spec.fields, **fields},
             exclude=[*spec.exclude, *(rule for made in stored.values() for rule in made.exclude)],
             depends_on={**spec.depends_on, name: content},
@@ -285,14 +283,8 @@ def _keys(fields: Mapping[str, Field]) -> set[str]:
     return {key for name, f in fields.items() for key in (name, f.lengths, f.mask) if key}
 
 
-def _with_values(
-    example: Callable[[Example, Row], Example], stored: Mapping[str, Added]
-) -> Callable[[Example, Row], Example]:
-    """The same kind of `example`, so that a recipe that reads crops alone still does."""
+def _with_values(example: AllRows, stored: Mapping[str, Added]) -> AllRows:
     takes = {_source(key): made.take for key, made in stored.items()}
-    if isinstance(example, AllRows):
-        make = example.make
-        return AllRows(lambda rows: make(rows) | {k: t(rows.positions) for k, t in takes.items()})
-    return lambda record, row: (
-        example(record, row) | {key: take([row.position])[0] for key, take in takes.items()}
+    return AllRows(
+        lambda rows: example.make(rows) | {k: t(rows.positions) for k, t in takes.items()}
     )

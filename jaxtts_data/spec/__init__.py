@@ -2,7 +2,7 @@
 
 from jaxtts_data.spec.contract import Axis, Recipe, RowFlag, Spec, TorchForm, strings_at
 from jaxtts_data.spec.padding import Field, Size, Widths, holds
-from jaxtts_data.spec.rows import AllRows, Example, Row, Rows
+from jaxtts_data.spec.rows import AllRows, Columns, Example, Row, Rows
 from jaxtts_data.spec.rules import (
     Rule,
     apply,
@@ -18,7 +18,7 @@ from jaxtts_data.spec.rules import (
     too_many_tokens,
     unusable,
 )
-from jaxtts_data.spec.spans import Columns, Spans
+from jaxtts_data.spec.spans import Spans
 
 __all__ = [
     "AllRows",

@@ -11,10 +11,15 @@ import numpy.typing as npt
 
 from jaxtts_data.base.audio import PCM_SCALE, Array
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.spec.spans import Columns, Spans, Target, read_column, write_spans
+from jaxtts_data.spec.rows import EXAMPLES, Columns, by_row, read_column
+from jaxtts_data.spec.spans import Spans, Target, write_spans
 
 Widths = Mapping[str, int]
 Size = int | str | Callable[[Widths], int]
+Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
+
+# A row of this many bytes is padded as it is written. Smaller ones are cheaper to preset together.
+_LARGE_ROW_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -90,15 +95,6 @@ def holds(dtype: np.dtype[Any], value: float) -> bool:
         return bool(np.array(value).astype(dtype).item() == value)
 
 
-_INT16 = np.dtype(np.int16)
-
-
-Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
-
-# A row of this many bytes is padded as it is written. Smaller ones are cheaper to preset together.
-_LARGE_ROW_BYTES = 1 << 16
-
-
 class _Column(NamedTuple):
     """A field at one bucket's widths. `before` and `after` are the sizes around its padded axis."""
 
@@ -143,14 +139,18 @@ class Layout:
 
 
 class Canvas:
-    """One batch in the making. Every row must be written before `finish`."""
+    """One batch in the making: the one copy between a stored record and the model.
+
+    Attributes:
+        flags: The `row_flags` of the examples that were written.
+    """
 
     def __init__(self, layout: Layout, rows: int, allocate: Allocate | None = None) -> None:
         self._layout, self._rows = layout, rows
         self._columns = [column for column in layout.columns if not column.field.batched]
         self._arrays: dict[str, Array] = {}
         self._lengths: dict[str, list[int]] = {}
-        self._row_writers: list[tuple[Any, Callable[[int, Any], None]]] = []
+        self.flags = np.zeros(rows, np.uint8)
         for key, spec, dtype, shape, *_, is_large in self._columns:
             if is_large and allocate:
                 self._arrays[key] = allocate(key, (rows, *shape), dtype)
@@ -160,20 +160,12 @@ class Canvas:
                 self._arrays[key] = np.zeros((rows, *shape), dtype)
             self._lengths[key] = [0] * rows
 
-    def write(self, row: int, example: Mapping[str, Any]) -> None:
-        """Writes one row of every field."""
-        if not self._row_writers:
-            self._row_writers = [(c.field.source or c.key, self._writer(c)) for c in self._columns]
-        for source, write in self._row_writers:
-            write(row, source(example) if callable(source) else _value(example, source))
-
-    def write_all(self, columns: Columns) -> None:
+    def write(self, columns: Columns) -> None:
         """Writes every row. `Spans` are read now, as directly into their place as can be."""
-        if any(callable(column.field.source) for column in self._columns):
-            columns = {key: read_column(values) for key, values in columns.items()}
-            for row in range(self._rows):
-                self.write(row, {key: values[row] for key, values in columns.items()})
+        if EXAMPLES in columns or any(callable(c.field.source) for c in self._columns):
+            self._write_by_row(columns)
             return
+        self.flags[:] = columns.get("row_flags", 0)
         targets = []
         for column in self._columns:
             values = _value(columns, str(column.field.source or column.key))
@@ -188,12 +180,40 @@ class Canvas:
     def write_filler_values(self, row: int) -> None:
         """Gives a row that is written already the values that its fields want in filler."""
         for column in self._columns:
-            if column.field.filler is None:
+            spec = column.field
+            if spec.filler is None:
                 continue
-            if column.shape and not (column.field.lengths or column.field.mask):
-                self._arrays[column.key][row] = column.field.filler
+            if spec.lengths or spec.mask:
+                self._writer(column)(row, np.full((*column.before, 1, *column.after), spec.filler))
             else:
-                self._writer(column)(row, column.field.filler)
+                self._arrays[column.key][row] = spec.filler
+
+    def finish(self) -> dict[str, Array]:
+        """The batch, with its lengths, its masks and its `batched` fields."""
+        batch = self._arrays
+        for key, spec, _, shape, before, *_ in self._layout.columns:
+            if spec.lengths or spec.mask:
+                lengths = np.array(self._lengths[key], np.int32)
+                if spec.lengths:
+                    batch[spec.lengths] = lengths
+                if spec.mask and not self._layout.compact:
+                    batch[spec.mask] = length_mask(lengths, shape[len(before)]).astype(np.float32)
+        for column in self._layout.columns:
+            if column.field.batched:
+                made = np.ascontiguousarray(column.field.batched(batch), column.dtype)
+                if made.shape[1:] != column.shape:
+                    raise InputError(
+                        f"{column.key!r} has rows of {made.shape[1:]}: {column.shape}."
+                    )
+                batch[column.key] = made
+        return batch
+
+    def _write_by_row(self, columns: Columns) -> None:
+        writers = [(c.field.source or c.key, self._writer(c)) for c in self._columns]
+        for row, example in enumerate(by_row(columns, self._rows)):
+            self.flags[row] = example.get("row_flags", 0)
+            for source, write in writers:
+                write(row, source(example) if callable(source) else _value(example, source))
 
     def _writer(self, column: _Column) -> Callable[[int, Any], None]:
         return _writer(column, self._arrays[column.key], self._lengths[column.key])
@@ -234,25 +254,6 @@ class Canvas:
         if column.shape:
             self._lengths[column.key][:] = [column.shape[len(column.before)]] * self._rows
         return out.dtype.kind == "f" or out.dtype == values.dtype or bool((out == values).all())
-
-    def finish(self) -> dict[str, Array]:
-        batch = self._arrays
-        for key, spec, _, shape, before, *_ in self._layout.columns:
-            if spec.lengths or spec.mask:
-                lengths = np.array(self._lengths[key], np.int32)
-                if spec.lengths:
-                    batch[spec.lengths] = lengths
-                if spec.mask and not self._layout.compact:
-                    batch[spec.mask] = length_mask(lengths, shape[len(before)]).astype(np.float32)
-        for column in self._layout.columns:
-            if column.field.batched:
-                made = np.ascontiguousarray(column.field.batched(batch), column.dtype)
-                if made.shape[1:] != column.shape:
-                    raise InputError(
-                        f"{column.key!r} has rows of {made.shape[1:]}: {column.shape}."
-                    )
-                batch[column.key] = made
-        return batch
 
 
 def length_mask(lengths: Any, width: int) -> Any:
@@ -310,7 +311,7 @@ def _writer(column: _Column, out: Array, lengths: list[int]) -> Callable[[int, A
         lengths[row] = length = len(value)
         if not least <= length <= width:
             raise InputError(f"{key!r} has shape {given.shape}, which does not fit {shape}.")
-        if scales and value.dtype == _INT16:
+        if scales and value.dtype == np.int16:
             np.multiply(value, PCM_SCALE, out=rows[row, :length])
         else:
             rows[row, :length] = value

@@ -1,6 +1,7 @@
 """What a recipe's `example` is given: one `Row` at a time, or all the `Rows` of a batch."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,9 +10,14 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.randomness import Random, Randoms
-from jaxtts_data.spec.spans import Columns, Spans, read_column
+from jaxtts_data.spec.spans import Spans
 
 Example = dict[str, Any]
+Columns = dict[str, Any]
+"""Under each key, a value for every row: as one array, as a list, or as `Spans`."""
+
+EXAMPLES = "each row's example"
+"""A column of dicts with more of each row's entries. It may be an iterator: see `AllRows.of`."""
 
 
 class Row(Protocol):
@@ -88,6 +94,9 @@ class Rows(Protocol):
     def pick(self, stream: str, size: int) -> Array:
         """As `Row.pick`, for each row."""
 
+    def each(self, example: Callable[[Example, Row], Example]) -> Iterator[Example]:
+        """What a plain `example` makes of each row's record. Each is read when it is due."""
+
 
 @dataclass(frozen=True)
 class AllRows:
@@ -101,13 +110,37 @@ class AllRows:
 
     make: Callable[[Rows], Columns]
 
+    @staticmethod
+    def of(example: Callable[[Example, Row], Example]) -> "AllRows":
+        """Any `Spec.example` in this form.
+
+        A plain one's examples are made as they are padded, while they are in the CPU's cache.
+        """
+        if isinstance(example, AllRows):
+            return example
+        return AllRows(lambda rows: {EXAMPLES: rows.each(example)})
+
     def __call__(self, record: Example, row: Row) -> Example:
         """One example from a record in memory, so that a plain `example` can build on this one."""
-        columns = self.make(_OneRow(record, row))
-        return record | {key: read_column(column)[0] for key, column in columns.items()}
+        (example,) = by_row(self.make(_OneRow(record, row)), 1)
+        return record | example
+
+
+def by_row(columns: Columns, rows: int) -> Iterator[Example]:
+    """Each row's values, as a dict."""
+    examples: Iterable[Example] = columns.get(EXAMPLES, itertools.repeat({}, rows))
+    others = {key: read_column(column) for key, column in columns.items() if key != EXAMPLES}
+    for row, example in enumerate(examples):
+        yield {**example, **{key: column[row] for key, column in others.items()}}
+
+
+def read_column(column: Any) -> Any:
+    return column.read() if isinstance(column, Spans) else column
 
 
 class _OneRow:
+    """`Rows` for one `Row` and its record."""
+
     def __init__(self, record: Example, row: Row) -> None:
         self._record, self._row = record, row
         self.positions, self.widths = np.array([row.position]), row.widths
@@ -133,3 +166,6 @@ class _OneRow:
 
     def pick(self, stream: str, size: int) -> Array:
         return np.array([self._row.pick(stream, size)])
+
+    def each(self, example: Callable[[Example, Row], Example]) -> Iterator[Example]:
+        yield example(self._record, self._row)

@@ -14,6 +14,8 @@ from jaxtts_data.storage.location import overlapped
 
 Change = Callable[[Array, int], Array]
 
+_ZEROS = memoryview(bytes(1 << 20))
+
 
 @dataclass(frozen=True, eq=False)
 class Spans:
@@ -115,22 +117,6 @@ class Spans:
         return values
 
 
-Columns = dict[str, Any]
-"""Under each key, a value for every row: as one array, as a list, or as `Spans`."""
-
-
-def read_column(column: Any) -> Any:
-    return column.read() if isinstance(column, Spans) else column
-
-
-# Reading spans of audio into a batch. Most of a loader's time is spent here. Samples that are
-# stored as the batch wants them go from the file straight into their row. The work goes row by row,
-# so that a prompt is cut from its clip while that is in the processor's cache.
-
-_ZEROS = memoryview(bytes(1 << 20))
-_INT16 = np.dtype(np.int16)
-
-
 class Target(NamedTuple):
     """Spans, and the array of shape `(rows, width)` that they go into."""
 
@@ -141,6 +127,11 @@ class Target(NamedTuple):
 
 
 def write_spans(targets: list[Target]) -> None:
+    """Reads spans of audio into a batch. Most of a loader's time is spent here.
+
+    Samples that are stored as the batch wants them go from the file straight into their row. The
+    work goes row by row, so that a prompt is cut from its clip while that is in the CPU's cache.
+    """
     if not targets:
         return
     writers = [_Writer(target) for target in targets]
@@ -207,7 +198,7 @@ class _Writer:
         if self._changes:
             values = self._changed(values, row)
         out = self._out[row, : len(values)]
-        if values.dtype == _INT16 and self._dtype.kind == "f":
+        if values.dtype == np.int16 and self._dtype.kind == "f":
             np.multiply(values, PCM_SCALE, out=out)
         elif values.dtype == self._dtype or self._dtype.kind == "f":
             out[...] = values

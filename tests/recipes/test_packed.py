@@ -9,7 +9,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.recipes import Axis, Field, Spec
 
-from ..support import CHARACTERS, assert_same, damage, first, rows
+from ..support import CHARACTERS, assert_same, clip, damage, first, rows, write
 from .cases import with_options
 
 WIDTHS = {
@@ -90,6 +90,15 @@ def test_a_damaged_record_leaves_its_place_empty(own_folder):
     kept = [example for example in examples(sound) if example["record_id"] != lost]
     for one, other in zip(kept, examples(batch), strict=True):
         assert_same(one, other)
+
+
+def test_damage_is_masked_in_packed_frames_of_codes(tmp_path):
+    write(tmp_path, [clip(n, 0.1, arrays={"code": np.full((2, 9), n)}) for n in range(4)])
+    damage(tmp_path, "clip-1")
+    recipe = jd.recipes.CodecLM(tokenizer=CHARACTERS, layout="delayed")
+    options = {"batch_size": 4, "pack": 64, "epochs": 1, "on_error": "mask"}
+    (batch,) = jd.Batches(jd.Corpus(tmp_path), recipe, **options)
+    assert sorted(batch["record_id"][batch["example_mask"]]) == [0, 2, 3]
 
 
 @dataclasses.dataclass(frozen=True)
