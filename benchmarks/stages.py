@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 import jaxtts_data as jd
-from jaxtts_data.features.levels import trim_silence
 
 from .data import Data
 from .harness import BATCH, Scoreboard
@@ -25,7 +24,7 @@ def run(data: Data, board: Scoreboard) -> None:
     view, mel = corpus.view, jd.features.Mel.coqui()
     records = [xtts.record_ids(step).tolist() for step in range(_STEPS)]
     clip = view.read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
-    crops, trim = wavegrad[0]["audio"], {"trim_db": 45, "frame_length": 1024, "hop_length": 256}
+    crops, trim = wavegrad[0]["audio"], jd.transforms.TrimSilence()
 
     def read(step: int) -> None:
         for position in records[step]:
@@ -33,7 +32,7 @@ def run(data: Data, board: Scoreboard) -> None:
 
     def trimming(step: int) -> None:
         for _ in range(BATCH):
-            trim_silence(clip, sample_rate=22050, **trim)
+            trim.measure({"audio": clip, "sample_rate": 22050})
 
     held = [xtts[step] for step in range(4)]  # As many as a loader has in use.
 

@@ -5,7 +5,7 @@ import random
 import torch
 
 import jaxtts_data as jd
-from jaxtts_data.features.levels import trim_silence
+from jaxtts_data.features.levels import sounding
 
 from .data import Data
 from .harness import BATCH, Scoreboard
@@ -41,7 +41,8 @@ class _Dataset(torch.utils.data.Dataset):
     def __getitem__(self, number: int) -> tuple[torch.Tensor, torch.Tensor]:
         if (audio := self.cache.get(number)) is None:
             options = {"sample_rate": 22050, "trim_db": 45, "frame_length": 1024, "hop_length": 256}
-            audio = torch.from_numpy(trim_silence(read(self.paths[number]).numpy(), **options))
+            audio = read(self.paths[number])
+            audio = audio[sounding(audio.numpy(), **options)]
             padded = (max(len(audio), 6144) // 256 + 1) * 256
             audio = torch.nn.functional.pad(audio, (0, padded - len(audio)))
             if self.cached:

@@ -1,23 +1,27 @@
-"""The recipes' steps, as Grain transforms. Each takes a dict and returns a new one."""
+"""The recipes' steps, as Grain transforms. Each takes a dict and returns a new one.
+
+A step on audio is written once, as `on_spans`, for all the rows of a batch. A recipe calls that,
+and so reads only the samples that it keeps. Grain's `map` runs it on one record.
+"""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import grain
 import numpy as np
 
 from jaxtts_data.amphion import align
-from jaxtts_data.base.audio import PCM_SCALE, Array, resample, to_float
+from jaxtts_data.base.audio import Array, resample, resampled_length, to_float
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.features import levels
 from jaxtts_data.features.mel import Mel
-from jaxtts_data.plan.randomness import Random
-from jaxtts_data.spec import Field, RowFlag, Widths
+from jaxtts_data.plan.randomness import Random, Randoms
+from jaxtts_data.spec import Columns, Field, RowFlag, Spans, Widths
 from jaxtts_data.spec.padding import Canvas, Layout
-from jaxtts_data.spec.rows import EXAMPLES
+from jaxtts_data.spec.rows import EXAMPLES, by_row
 from jaxtts_data.text.tokenizer import Adapter, AnyTokenizer
 
 __all__ = [
@@ -41,6 +45,66 @@ __all__ = [
 ]
 
 
+Generator = Random | np.random.Generator
+
+_PCM = np.dtype(np.int16)
+
+
+class _AudioMap(grain.transforms.Map):
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return {**record, "audio": self.on_spans(Spans.whole([record["audio"]])).read_row(0)}
+
+    def on_spans(self, audio: Spans) -> Spans:
+        raise NotImplementedError
+
+
+class _RandomAudioMap(grain.transforms.RandomMap):
+    def random_map(self, record: dict[str, Any], rng: Generator) -> dict[str, Any]:
+        changed = self.on_spans(Spans.whole([record["audio"]]), _OneStream(rng))
+        return {**record, "audio": changed.read_row(0)}
+
+    def on_spans(self, audio: Spans, random: Randoms) -> Spans:
+        raise NotImplementedError
+
+
+class _OneStream(Randoms):
+    """The draws of one record's generator, as those of a batch of one row."""
+
+    def __init__(self, rng: Generator) -> None:
+        self._rng = rng
+
+    def each(self) -> list[Any]:
+        return [self._rng]
+
+    def integers(
+        self, low: Any, high: Any = None, *, endpoint: bool = False, where: Any = True
+    ) -> Array:
+        return np.array([self._rng.integers(low, np.asarray(high).item(), endpoint=endpoint)])
+
+
+class MeasuringMap(grain.transforms.Map):
+    """A step that finds a few numbers in a whole clip, by which it can then change any part of it.
+
+    A stream keeps those numbers for the steps in `Spec.prepare`, and then reads only crops.
+    """
+
+    numbers: ClassVar[int] = 1
+
+    def map(self, record: dict[str, Any]) -> dict[str, Any]:
+        return self.given(record, self.measure(record))
+
+    def given(self, record: dict[str, Any], measured: Sequence[float]) -> dict[str, Any]:
+        changed = self.on_spans(Spans.whole([record["audio"]]), np.array([measured]))
+        return {**record, "audio": changed.read_row(0)}
+
+    def measure(self, record: Mapping[str, Any]) -> Sequence[float]:
+        raise NotImplementedError
+
+    def on_spans(self, audio: Spans, measured: Array) -> Spans:
+        """`measured` has a line for each row. Unless a step says otherwise, that is its gain."""
+        return audio.scaled(measured[:, 0])
+
+
 @dataclass(frozen=True)
 class Resample(grain.transforms.Map):
     """Resamples `audio` with soxr, unless it is at `sample_rate` already."""
@@ -53,107 +117,111 @@ class Resample(grain.transforms.Map):
         audio = resample(record["audio"], record["sample_rate"], self.sample_rate)
         return {**record, "audio": audio, "sample_rate": self.sample_rate}
 
+    def lengths(self, samples: Array, rates: Array) -> Array:
+        """How many samples it makes of clips with these lengths and rates, both int64."""
+        return resampled_length(samples, rates, self.sample_rate)
+
 
 @dataclass(frozen=True)
-class Clip(grain.transforms.Map):
+class Clip(_AudioMap):
     """Limits `audio` to [-1, 1], which resampling and the float32 codec can exceed."""
 
-    def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        return {**record, "audio": clipped(record["audio"])}
+    def on_spans(self, audio: Spans) -> Spans:
+        # Spans that nothing changes are read straight into the batch.
+        is_pcm = not audio.changes and {array.dtype for array in audio.arrays} == {_PCM}
+        return audio if is_pcm else audio.map(_clipped)
 
 
-def clipped(audio: Array, row: int = 0) -> Array:
-    """It takes a row, and ignores it, so that it can be given to `Spans.map`."""
-    return audio if audio.dtype == np.int16 else np.clip(audio, -1, 1)
+def _clipped(audio: Array, row: int) -> Array:
+    return audio if audio.dtype == _PCM else np.clip(audio, -1, 1)
 
 
 @dataclass(frozen=True)
-class TrimSilence(grain.transforms.Map):
+class TrimSilence(MeasuringMap):
     """Cuts 10 ms from each end, and then the frames that are `trim_db` below the loudest."""
 
     trim_db: float = 45.0
     frame_length: int = 1024
     hop_length: int = 256
+    numbers: ClassVar[int] = 2
 
-    def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        audio = record["audio"]
-        return {**record, "audio": audio[self.kept(audio, record["sample_rate"])]}
-
-    def kept(self, audio: Array, sample_rate: int) -> slice:
-        return levels.sounding(
-            audio,
-            sample_rate=sample_rate,
+    def measure(self, record: Mapping[str, Any]) -> Sequence[float]:
+        """The first sample that is kept, and how many are."""
+        kept = levels.sounding(
+            record["audio"],
+            sample_rate=record["sample_rate"],
             trim_db=self.trim_db,
             frame_length=self.frame_length,
             hop_length=self.hop_length,
         )
+        return kept.start, kept.stop - kept.start
+
+    def on_spans(self, audio: Spans, measured: Array) -> Spans:
+        return audio.crop(*measured.astype(np.int64).T)
 
 
 @dataclass(frozen=True)
-class NormalizePeak(grain.transforms.Map):
+class NormalizePeak(MeasuringMap):
     """Scales `audio` so that its largest magnitude is `peak`. Silence stays as it is."""
 
     peak: float = 0.95
 
-    def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
-
-    def gain(self, audio: Array) -> float:
-        return levels.peak_gain(audio, self.peak)
+    def measure(self, record: Mapping[str, Any]) -> Sequence[float]:
+        """The gain."""
+        return (levels.peak_gain(record["audio"], self.peak),)
 
 
 @dataclass(frozen=True)
-class NormalizeRMS(grain.transforms.Map):
+class NormalizeRMS(MeasuringMap):
     """Scales `audio` so that its RMS is `db_level` dB of full scale. Silence stays as it is."""
 
     db_level: float = -27.0
 
-    def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        return {**record, "audio": scaled(record["audio"], self.gain(record["audio"]))}
-
-    def gain(self, audio: Array) -> float:
-        return levels.rms_gain(audio, self.db_level)
-
-
-def scaled(audio: Array, gain: float) -> Array:
-    """Float32 samples, multiplied by a gain."""
-    factor = np.float32(gain) * (PCM_SCALE if audio.dtype == np.int16 else np.float32(1))
-    return np.asarray(np.multiply(audio, factor, dtype=np.float32))
+    def measure(self, record: Mapping[str, Any]) -> Sequence[float]:
+        """The gain."""
+        return (levels.rms_gain(record["audio"], self.db_level),)
 
 
 @dataclass(frozen=True)
-class AddNoise(grain.transforms.RandomMap):
+class AddNoise(_RandomAudioMap):
     """Adds Gaussian noise to `audio`. The default deviation is one step of 16-bit audio."""
 
     deviation: float = 1 / 32768
 
-    def random_map(
-        self, record: dict[str, Any], rng: Random | np.random.Generator
-    ) -> dict[str, Any]:
-        noise = rng.standard_normal(len(record["audio"]), np.float32)
-        return {**record, "audio": to_float(record["audio"]) + np.float32(self.deviation) * noise}
+    def on_spans(self, audio: Spans, random: Randoms) -> Spans:
+        deviation, pairs = np.float32(self.deviation), zip(audio.read(), random.each(), strict=True)
+        return Spans.whole(
+            [to_float(x) + deviation * rng.standard_normal(len(x), np.float32) for x, rng in pairs]
+        )
 
 
 @dataclass(frozen=True)
-class Crop(grain.transforms.RandomMap):
+class Crop(_RandomAudioMap):
     """Keeps `length` samples from a random place in `audio`. A shorter clip is kept whole."""
 
     length: int
 
-    def random_map(
-        self, record: dict[str, Any], rng: Random | np.random.Generator
-    ) -> dict[str, Any]:
-        audio = record["audio"]
-        start = self.draw(len(audio), rng)
-        return {**record, "audio": audio[start : start + self.length]}
-
-    def draw(self, samples: Any, rng: Any) -> Any:
-        """The start, for a clip of so many samples or for each of a batch's."""
-        return rng.integers(0, np.maximum(0, samples - self.length), endpoint=True)
+    def on_spans(self, audio: Spans, random: Randoms) -> Spans:
+        last = np.maximum(0, audio.lengths - self.length)
+        return audio.crop(random.integers(0, last, endpoint=True), self.length)
 
 
 @dataclass(frozen=True)
-class Segment(grain.transforms.RandomMap):
+class PadToHop(_AudioMap):
+    """Adds zeros up to the next multiple of the hop. An exact multiple gains a whole hop."""
+
+    hop_len: int = 256
+
+    def on_spans(self, audio: Spans) -> Spans:
+        return audio.crop(0, self.lengths(audio.lengths), pad=True)
+
+    def lengths(self, samples: Any) -> Any:
+        """How many samples it makes of a length, or of an array of them."""
+        return (samples // self.hop_len + 1) * self.hop_len
+
+
+@dataclass(frozen=True)
+class Segment(_RandomAudioMap):
     """WaveGrad's crop: exactly `seq_len` samples, from any start, not only a multiple of the hop.
 
     Before the crop, the clip is padded with zeros to `seq_len + pad_short`, and then by `PadToHop`.
@@ -168,41 +236,13 @@ class Segment(grain.transforms.RandomMap):
         if whole("seq_len", self.seq_len) % whole("hop_len", self.hop_len):
             raise OptionError(
                 f"seq_len={self.seq_len} is not a multiple of the hop, {self.hop_len}. "
-                f"Use seq_len={past_hop(self.seq_len, self.hop_len)}."
+                f"Use seq_len={PadToHop(self.hop_len).lengths(self.seq_len)}."
             )
 
-    def random_map(
-        self, record: dict[str, Any], rng: Random | np.random.Generator
-    ) -> dict[str, Any]:
-        audio = record["audio"]
-        start = self.draw(len(audio), rng)
-        return {**record, "audio": _extended(audio[start : start + self.seq_len], self.seq_len)}
-
-    def draw(self, samples: Any, rng: Any) -> Any:
-        """The start, for a clip of so many samples or for each of a batch's."""
-        padded = past_hop(np.maximum(samples, self.seq_len + self.pad_short), self.hop_len)
-        return rng.integers(0, padded - self.seq_len, endpoint=True)
-
-
-@dataclass(frozen=True)
-class PadToHop(grain.transforms.Map):
-    """Adds zeros up to the next multiple of the hop. An exact multiple gains a whole hop."""
-
-    hop_len: int = 256
-
-    def map(self, record: dict[str, Any]) -> dict[str, Any]:
-        audio = record["audio"]
-        return {**record, "audio": _extended(audio, past_hop(len(audio), self.hop_len))}
-
-
-def past_hop(samples: Any, hop: int) -> Any:
-    return (samples // hop + 1) * hop
-
-
-def _extended(audio: Array, length: int) -> Array:
-    if len(audio) == length:
-        return audio
-    return np.concatenate([audio, np.zeros(length - len(audio), audio.dtype)])
+    def on_spans(self, audio: Spans, random: Randoms) -> Spans:
+        lengths = np.maximum(audio.lengths, self.seq_len + self.pad_short)
+        last = PadToHop(self.hop_len).lengths(lengths) - self.seq_len
+        return audio.crop(random.integers(0, last, endpoint=True), self.seq_len, pad=True)
 
 
 @dataclass(frozen=True)
@@ -227,24 +267,22 @@ class SlicePrompt(grain.transforms.RandomMap):
                 "Change one of them."
             )
 
-    def random_map(
-        self, record: dict[str, Any], rng: Random | np.random.Generator
-    ) -> dict[str, Any]:
-        audio = record.get("reference_audio", record["audio"])
-        start, length = map(int, self.draw(len(audio), rng))
-        return {
-            **record,
-            "conditioning": audio[start : start + length],
-            "cond_idxs": np.array([start, start + length], np.int32),
-        }
+    def random_map(self, record: dict[str, Any], rng: Generator) -> dict[str, Any]:
+        audio = Spans.whole([record.get("reference_audio", record["audio"])])
+        (prompt,) = by_row(self.on_spans(audio, _OneStream(rng)), 1)
+        return {**record, **prompt}
 
-    def draw(self, samples: Any, rng: Any) -> tuple[Any, Any]:
-        """The start and the length, for a clip of so many samples or for each of a batch's."""
+    def on_spans(self, audio: Spans, random: Randoms) -> Columns:
+        """Returns `conditioning` and `cond_idxs` for every row."""
         least, most = self.min_conditioning_length, self.max_conditioning_length
-        length = rng.integers(least, most, endpoint=True) if self.train else (least + most) // 2
-        length = np.where(samples < length, samples // 2, length)
-        start = rng.integers(0, samples - length, endpoint=True) if self.train else 0 * length
-        return start, length
+        drawn = random.integers(least, most, endpoint=True) if self.train else (least + most) // 2
+        lengths = np.where(audio.lengths < drawn, audio.lengths // 2, drawn)
+        spare = audio.lengths - lengths
+        starts = random.integers(0, spare, endpoint=True) if self.train else 0 * spare
+        return {
+            "conditioning": audio.crop(starts, lengths),
+            "cond_idxs": np.array([starts, starts + lengths], np.int32).T,
+        }
 
 
 _FRAME_KEYS = ("code", "pitch", "phone_id_frame")
@@ -295,9 +333,7 @@ class SplitReference(grain.transforms.RandomMap):
     def __post_init__(self) -> None:
         one_of("clip_mode", self.clip_mode, ("start", "mid"))
 
-    def random_map(
-        self, record: dict[str, Any], rng: Random | np.random.Generator
-    ) -> dict[str, Any]:
+    def random_map(self, record: dict[str, Any], rng: Generator) -> dict[str, Any]:
         other = record.get("reference_record")
         source = other or record
         # A list of a few dozen numbers is quicker to work on than an array.

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.sizes import lengths_at
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.measurements import Measurements
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, Randoms, derive
 from jaxtts_data.plan.schedule import FILLER, Passes
 from jaxtts_data.spec import Example, Row, RowFlag, Spans, Spec
 from jaxtts_data.storage.location import overlapped
-from jaxtts_data.transforms import Resample
+from jaxtts_data.transforms import MeasuringMap, Resample
 
 
 class Slots(NamedTuple):
@@ -63,7 +65,7 @@ class Slots(NamedTuple):
 
 
 class Reader:
-    """Reads, resamples and prepares records, and keeps some if the recipe asked for that."""
+    """Gives a recipe its records, resampled and prepared: whole, or as spans that are unread."""
 
     def __init__(self, corpus: Corpus, spec: Spec) -> None:
         self._corpus, self._spec = corpus, spec
@@ -73,16 +75,60 @@ class Reader:
         self._cache: dict[int, Example] = {}
         self._room = spec.cache_bytes
         self._lock = threading.Lock()
+        self._keeps_all = self._room > 0 and 2 * int(corpus.lengths().sum()) <= self._room
+        steps = spec.prepare if isinstance(spec.prepare, Sequence) and spec.sample_rate else ()
+        self._measuring = steps if all(isinstance(step, MeasuringMap) for step in steps) else ()
 
     def reads_parts(self, corpus: Corpus | None = None) -> bool:
-        """Whether a part of a stored array is just what the recipe would find in the record."""
-        view = (self._corpus if corpus is None else corpus).view
+        """Whether `spans` can give what the recipe would find in whole records, and is quicker."""
+        view, is_own = self._view(corpus), corpus is None
+        if (is_own and self._keeps_all) or self._resamples(view):
+            return False
+        if self._spec.prepare and not (is_own and self._measuring):
+            return False
         # Where each read is a slow request, it is better to make one for all of a record's arrays,
         # unless records are long.
         one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
         # Shards of format 1 are read whole either way. They must not make long recordings so too.
-        in_parts = view.reads_parts or (view.has_tables and view.has_long_records)
-        return in_parts and one_request and not (self._spec.prepare or self._resamples(view))
+        return one_request and (view.reads_parts or (view.has_tables and view.has_long_records))
+
+    def reads_at_once(self, corpus: Corpus | None = None) -> int:
+        return self._view(corpus).reads_at_once_now()
+
+    def spans(self, name: str, positions: list[int], corpus: Corpus | None = None) -> Spans:
+        """One array of some records, unread. It needs `reads_parts`."""
+        view, at_once = self._view(corpus), self.reads_at_once(corpus)
+        # Finding an array is a request too, the first time that its shard is used.
+        arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
+        spans = Spans.whole(arrays, at_once)
+        if name != "audio":
+            return spans
+        spans = spans if self._spec.pcm else spans.map(_as_float)
+        return self._prepared(spans, positions) if self._measuring else spans
+
+    def _prepared(self, audio: Spans, positions: list[int]) -> Spans:
+        """The spans after the steps of `prepare`. A clip is read whole only the first time."""
+        *earlier, last = self._measuring
+
+        def measure(row: int) -> list[float]:
+            record, line = {"audio": audio.read_row(row), "sample_rate": self._spec.sample_rate}, []
+            for step in earlier:
+                line += (numbers := step.measure(record))
+                record = step.given(record, numbers)
+            return [*line, *last.measure(record)]
+
+        lines = self._measurements.of(positions, measure)
+        for step in self._measuring:
+            audio, lines = step.on_spans(audio, lines[:, : step.numbers]), lines[:, step.numbers :]
+        return audio
+
+    @cached_property
+    def _measurements(self) -> Measurements:
+        count = sum(step.numbers for step in self._measuring)
+        return Measurements(self._corpus.view, [*map(repr, self._measuring)], count)
+
+    def _view(self, corpus: Corpus | None) -> View:
+        return (self._corpus if corpus is None else corpus).view
 
     def _resamples(self, view: View) -> bool:
         rate = self._spec.sample_rate
@@ -92,7 +138,7 @@ class Reader:
         """A whole record. Without `labels` it may have its arrays alone, which is quicker."""
         if corpus is None and (cached := self._cache.get(position)):
             return dict(cached)
-        view = (self._corpus if corpus is None else corpus).view
+        view = self._view(corpus)
         folder, there = view.locate(position)
         if labels or self._spec.prepare or self._room or self._resamples(view):
             record = folder.read(there, self._arrays)
@@ -103,8 +149,7 @@ class Reader:
                 record = self._resample.map(record)
             if not self._spec.pcm:
                 record["audio"] = to_float(record["audio"])
-        if self._spec.prepare:
-            record = self._spec.prepare(record)
+        record = self._spec.prepared(record)
         if corpus is None and self._room > 0:
             self._keep(position, record)
         return record
@@ -118,6 +163,10 @@ class Reader:
                     array.flags.writeable = False
                 self._cache[position] = dict(record)
                 self._room -= size
+
+
+def _as_float(samples: Array, row: int) -> Array:
+    return to_float(samples)
 
 
 def _bytes_held(array: Array) -> int:
@@ -160,7 +209,7 @@ class SlotRows:
     def spans(self, name: str = "audio") -> Spans:
         self._check_listed(name)
         if self._reader.reads_parts():
-            return self._unread_spans(name, None, self._slots.records)
+            return self._reader.spans(name, self._slots.records)
         return Spans.whole([record[name] for record in self._records()])
 
     def arrays(self) -> list[Example]:
@@ -170,29 +219,26 @@ class SlotRows:
         def read(row: int) -> Example | None:
             return self.try_read(row, int(positions[row]), corpus) if positions[row] >= 0 else None
 
-        return list(overlapped(read, range(len(positions)), self._reads_at_once(corpus)))
+        return list(overlapped(read, range(len(positions)), self._reader.reads_at_once(corpus)))
 
     def others(
         self, positions: Array, corpus: Corpus | None = None, name: str = "audio"
     ) -> tuple[Spans, Array]:
         self._check_listed(name)
+        positions = np.asarray(positions)
         # Damage that is to be masked must be met now, and not when the spans are read.
         if self._reader.reads_parts(corpus) and not self._on_damage:
-            found = np.asarray(positions) >= 0
-            others = self._unread_spans(name, corpus, np.asarray(positions)[found].tolist())
+            if not (found := positions >= 0).any():
+                return self.spans(name), found
+            filled = np.where(found, positions, positions.max())  # `where` replaces these.
+            others = self._reader.spans(name, filled.tolist(), corpus)
         else:
             records = self.other_arrays(positions, corpus)
             found = np.array([record is not None for record in records])
-            others = Spans.whole([record[name] for record in records if record is not None])
-        if found.all():
-            return others, found
-        own, rest = self.spans(name), iter(others.arrays)
-        arrays = [
-            next(rest) if has else array for has, array in zip(found, own.arrays, strict=True)
-        ]
-        return self._as_float_unless_pcm(
-            name, Spans.whole(arrays, max(own.reads_at_once, others.reads_at_once))
-        ), found
+            others = Spans.whole(
+                [np.empty(0) if record is None else record[name] for record in records]
+            )
+        return others if found.all() else others.where(found, self.spans(name)), found
 
     def pick(self, stream: str, size: int) -> Array:
         if None in self._slots.numbers:
@@ -228,7 +274,7 @@ class SlotRows:
         groups = itertools.groupby(range(len(randoms)), slots.records.__getitem__)
         reads = [list(rows) for _, rows in groups]
         return itertools.chain.from_iterable(
-            overlapped(from_one_read, reads, self._reads_at_once(None))
+            overlapped(from_one_read, reads, self._reader.reads_at_once())
         )
 
     def _records(self) -> list[Example]:
@@ -237,7 +283,7 @@ class SlotRows:
             return self._own
         positions = list(dict.fromkeys(self._slots.records))
         read = overlapped(
-            lambda n: self._reader.read(n, labels=False), positions, self._reads_at_once(None)
+            lambda n: self._reader.read(n, labels=False), positions, self._reader.reads_at_once()
         )
         records = dict(zip(positions, read, strict=True))
         self._own = [records[position] for position in self._slots.records]
@@ -247,22 +293,6 @@ class SlotRows:
         """An unlisted array would be found in some corpora, and not in those read whole."""
         if name not in (listed := self._plan.spec.arrays):
             raise InputError(f"{name!r} is not in Spec.arrays, which has {list(listed)}. Add it.")
-
-    def _unread_spans(self, name: str, corpus: Corpus | None, positions: list[int]) -> Spans:
-        view, at_once = (
-            (self._plan.corpus if corpus is None else corpus).view,
-            self._reads_at_once(corpus),
-        )
-        # Finding an array is a request too, the first time that its shard is used.
-        arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
-        return self._as_float_unless_pcm(name, Spans.whole(arrays, at_once))
-
-    def _as_float_unless_pcm(self, name: str, spans: Spans) -> Spans:
-        floats = name == "audio" and not self._plan.spec.pcm
-        return spans.map(lambda samples, _: to_float(samples)) if floats else spans
-
-    def _reads_at_once(self, corpus: Corpus | None) -> int:
-        return (self._plan.corpus if corpus is None else corpus).view.reads_at_once_now()
 
     def _passes(self, stream: str, size: int) -> Passes:
         return Passes(derive(derive(self._plan.seed, "examples"), stream), size)

@@ -21,7 +21,7 @@ from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.cache import cache_folder
 from jaxtts_data.storage.location import overlapped
 
-_VERSION = 1
+_VERSION = 2
 _MOST_KEPT = 200_000
 
 
@@ -37,9 +37,9 @@ class Measurements:
         self._view = view
         self._files = {part.folder: _File(part.folder, what, count) for part in view.parts}
 
-    def of(self, positions: Array, measure: Callable[[int], Sequence[float]]) -> Array:
+    def of(self, positions: Sequence[int], measure: Callable[[int], Sequence[float]]) -> Array:
         """A line for each position. `measure(n)` works out that of the n-th, if it is not known."""
-        places = [self._view.locate(position) for position in positions.tolist()]
+        places = [self._view.locate(position) for position in positions]
         lines = [self._files[folder].get(there) for folder, there in places]
         unknown = [n for n, line in enumerate(lines) if line is None]
         for n, values in zip(

@@ -5,7 +5,6 @@ for its value divided by 32768. Both forms of a clip give the same result.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,11 +14,6 @@ from jaxtts_data.base.errors import InputError
 _QUIETEST_POWER = 1e-10  # librosa counts any quieter frame as this loud.
 _BLOCKS_AT_ONCE = 1 << 16
 _SILENCE = 1e-10  # A clip whose level is below this gets no gain.
-
-
-def trim_silence(audio: np.ndarray, **options: Any) -> np.ndarray:
-    """Returns a view of `audio` without its silent ends. The options are those of `sounding`."""
-    return audio[sounding(audio, **options)]
 
 
 def sounding(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
@@ -35,7 +35,7 @@ from jaxtts_data.spec import (
 )
 from jaxtts_data.text.tokenizer import AnyTokenizer
 from jaxtts_data.text.tokens import Tokens, check_tokenizer
-from jaxtts_data.transforms import Crop, clipped
+from jaxtts_data.transforms import Clip, Crop
 
 _MOST_ATTEMPTS = 16
 
@@ -126,8 +126,6 @@ class Conjoined:
         candidates = self.num_conditioning_candidates
         similar = {"paired": Similar(corpus), "speech": Similar(speech)} if candidates else {}
 
-        is_pcm = all(compact.pcm_dtype(c, self.sample_rate) for c in (corpus, speech))
-
         @AllRows
         def example(rows: Rows) -> Columns:
             clip = line = rows.positions
@@ -135,11 +133,12 @@ class Conjoined:
             if not self.only_paired:
                 clip, solo = _readable(speech, clips, rows.pick("speech", len(clips)), rows)
                 line = texts[rows.pick("text", len(texts))]
-            audio = {"paired_audio": paired}
-            audio["speech_audio"] = solo.crop(crop.draw(solo.lengths, rows.random), crop.length)
+            cropped = crop.on_spans(solo, rows.random)
             made: Columns = {
+                "paired_audio": Clip().on_spans(paired),
+                "speech_audio": Clip().on_spans(cropped),
                 "paired_text_tokens": tokens.take(rows.positions),
-                "speech_audio_lengths": audio["speech_audio"].lengths,
+                "speech_audio_lengths": cropped.lengths,
                 "speech_record_id": clip,
                 "text_tokens": [ids[: self.max_solo_text_length] for ids in lines.take(line)],
                 "text_record_id": line,
@@ -152,7 +151,7 @@ class Conjoined:
                 }
                 for name, source in sources.items():
                     made |= self._conditioning(name, similar[name], *source, rows)
-            return made | {key: x if is_pcm else x.map(clipped) for key, x in audio.items()}
+            return made
 
         fixed = not self.needs_collate
         return Spec(
@@ -197,11 +196,12 @@ class Conjoined:
         lengths = np.zeros((len(positions), count), np.int32)
         for candidate in range(count):
             others, found = rows.others(similar.draw(positions, rows), corpus)
-            clips = others.where(found, own)
-            crops = clips.crop(crop.draw(clips.lengths, rows.random), crop.length)
+            crops = Clip().on_spans(crop.on_spans(others.where(found, own), rows.random))
             lengths[:, candidate] = crops.lengths
-            for row, samples in zip(stacked, crops.map(clipped).read(), strict=True):
-                row[candidate, 0, : len(samples)] = samples if pcm else to_float(samples)
+            for row, samples in zip(
+                stacked, (crops if pcm else crops.scaled(1)).read(), strict=True
+            ):
+                row[candidate, 0, : len(samples)] = samples
         key, kept = f"{name}_audio_conditioning", 0 if count == 1 else slice(None)
         return {key: stacked[:, kept], f"{key}_lengths": lengths[:, kept]}
 

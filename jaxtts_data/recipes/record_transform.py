@@ -134,7 +134,7 @@ def applied(
         purpose: A name for the steps' draws.
         others_too: Whether the other records that a row reads go through them as well.
     """
-    prepare = spec.prepare or (lambda record: record)
+    prepare = spec.prepared
 
     def changed(record: Example, seed: int) -> Example:
         rng = np.random.Generator(np.random.PCG64(seed))

@@ -10,19 +10,18 @@ import jax
 import numpy as np
 
 from jaxtts_data.base import options
-from jaxtts_data.base.audio import Array, resample, resampled_length
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features import levels
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.plan.randomness import Randoms
 from jaxtts_data.recipes import compact
 from jaxtts_data.recipes.arrays import padded_shape, wide_dtype
 from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Rule, Spans, Spec, TorchForm
-from jaxtts_data.transforms import scaled
+from jaxtts_data.transforms import NormalizePeak, NormalizeRMS, Resample
 
 # `start` is an int32. That is enough for 12 hours at 48 kHz.
 _MOST_SAMPLES = 2**31 - 1
@@ -132,7 +131,7 @@ class Vocoder:
         def example(rows: Rows) -> Columns:
             audio, arrays = rows.spans("audio"), {name: rows.spans(name) for name in frames.hops}
             rates = None if stored_rates is None else stored_rates[rows.positions].astype(np.int64)
-            room = audio.lengths if rates is None else resampled_length(audio.lengths, rates, rate)
+            room = audio.lengths if rates is None else Resample(rate).lengths(audio.lengths, rates)
             room = frames.covered(room, {name: spans.lengths for name, spans in arrays.items()})
             last = np.maximum(room - segment, 0) // frames.step
             starts = rows.random.integers(0, last, endpoint=True) * frames.step
@@ -177,12 +176,13 @@ class Vocoder:
         least, most = self.gain_db if self.gain_db and self.train else (0, 0)
         gains = 10 ** ((least + (most - least) * shares) / 20)
         signs = np.where(flipped & self.invert_phase & self.train, -1, 1)
-        crops = []
-        for crop, gain, sign in zip(audio.read(), gains.tolist(), signs.tolist(), strict=True):
+        crops = audio.read()
+        for row, crop in enumerate(crops):
             if self.loudness_db is not None:
-                gain *= min(levels.rms_gain(crop, self.loudness_db), _MOST_BOOST)
-            crops.append(scaled(crop, sign * min(gain, levels.peak_gain(crop, 1))))
-        return Spans.whole(crops)
+                (boost,) = NormalizeRMS(self.loudness_db).measure({"audio": crop})
+                gains[row] *= min(boost, _MOST_BOOST)
+            gains[row] = min(gains[row], *NormalizePeak(1).measure({"audio": crop}))
+        return Spans.whole(crops).scaled(signs * gains)
 
     def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
@@ -210,7 +210,8 @@ def _resampled_crops(audio: Spans, rates: Array, rate: int, starts: Array, lengt
     skipped = starts - first * new_period
     needed = -(-(skipped + length + margins) * old_period // new_period)
     wide = zip(audio.crop(first * old_period, needed).read(), rates.tolist(), strict=True)
-    return Spans.whole([resample(crop, old, rate) for crop, old in wide]).crop(skipped, length)
+    records = (Resample(rate).map({"audio": crop, "sample_rate": old}) for crop, old in wide)
+    return Spans.whole([record["audio"] for record in records]).crop(skipped, length)
 
 
 class FrameArrays:

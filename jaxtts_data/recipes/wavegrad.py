@@ -1,6 +1,5 @@
 """Coqui's WaveGrad dataset."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +11,10 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.measurements import Measurements
-from jaxtts_data.corpus.shard import StoredArray
 from jaxtts_data.features.coqui import CoquiAudio
 from jaxtts_data.features.mel import Mel
 from jaxtts_data.recipes import compact
-from jaxtts_data.spec import AllRows, Axis, Columns, Example, Field, Rows, Spans, Spec, TorchForm
+from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Spec, TorchForm
 from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.transforms import (
     AddNoise,
@@ -27,8 +24,6 @@ from jaxtts_data.transforms import (
     Resample,
     Segment,
     TrimSilence,
-    past_hop,
-    scaled,
 )
 
 
@@ -108,7 +103,7 @@ class WaveGrad:
             }
         else:
             # Trimming only shortens, so the stored length is enough.
-            samples = past_hop(corpus.lengths(sample_rate=rate), hop)
+            samples = PadToHop(hop).lengths(corpus.lengths(sample_rate=rate))
             axis = Axis(samples, hop * self.frame_multiple, per_second=rate)
             fields = {
                 "mel": Field(
@@ -121,40 +116,24 @@ class WaveGrad:
                     ("samples",), lengths="audio_lengths", audio=True, compact_dtype=pcm
                 ),
             }
-        steps, view = self._preparation(), corpus.view
-        # Clips are read whole if they must be, or if they can all stay in memory afterwards.
-        fits = self.use_cache and 2 * int(corpus.lengths().sum()) <= self.cache_bytes
-        whole = fits or not view.reads_parts or view.sample_rates != {rate}
-        levelling = None if whole or not steps else _Levelling(corpus, steps, rate)
-
-        def prepare(record: Example) -> Example:
-            for step in steps:
-                record = step.map(record)
-            return record
 
         @AllRows
         def example(rows: Rows) -> Columns:
-            audio = rows.spans("audio")
-            if levelling:
-                audio = levelling.apply(audio, rows.positions)
-            if segment:
-                audio = audio.crop(segment.draw(audio.lengths, rows.random), self.seq_len, pad=True)
-            else:
-                audio = audio.crop(0, past_hop(audio.lengths, hop), pad=True)
-            if not noise:
-                return {"audio": audio}
-            pairs = zip(audio.read(), rows.random.each(), strict=True)
-            return {"audio": [noise.random_map({"audio": x}, rng)["audio"] for x, rng in pairs]}
+            clips = rows.spans("audio")
+            audio = (
+                segment.on_spans(clips, rows.random) if segment else PadToHop(hop).on_spans(clips)
+            )
+            return {"audio": noise.on_spans(audio, rows.random) if noise else audio}
 
         return Spec(
             axes={"samples": axis},
             example=example,
             fields=fields,
             sample_rate=rate,
-            pcm=True,
-            prepare=prepare if whole else None,
-            cache_bytes=self.cache_bytes if self.use_cache and whole else 0,
+            prepare=self._preparation(),
             examples_per_record=self.segments_per_record,
+            pcm=True,
+            cache_bytes=self.cache_bytes if self.use_cache else 0,
         )
 
     def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
@@ -195,32 +174,3 @@ class WaveGrad:
             as_tuple=["mel", "audio"],
             test_samples=lambda count: self.load_test_samples(corpus, count),
         )
-
-
-class _Levelling:
-    """Trims and levels spans as the steps would whole clips, without reading those clips again."""
-
-    def __init__(self, corpus: Corpus, steps: list[Any], rate: int) -> None:
-        self._trim = steps[0] if isinstance(steps[0], TrimSilence) else None
-        self._levels, self._rate = steps[bool(self._trim) :], rate
-        self._known = Measurements(corpus.view, list(map(repr, steps)), 2 + len(self._levels))
-
-    def apply(self, audio: Spans, positions: Array) -> Spans:
-        if isinstance(audio.arrays[0], StoredArray):
-            lines = self._known.of(positions, lambda row: self._measure(audio.read_row(row)))
-        else:  # Another recipe has read the clips for us, and may have changed them.
-            lines = np.array([self._measure(samples) for samples in audio.read()])
-        starts, stops = lines[:, :2].astype(np.int64).T
-        audio = audio.crop(starts, stops - starts)
-        if not self._levels:
-            return audio
-        return audio.map(lambda samples, row: functools.reduce(scaled, lines[row, 2:], samples))
-
-    def _measure(self, audio: Array) -> list[float]:
-        """Where the clip starts and stops, and then the gain of each level in turn."""
-        kept = self._trim.kept(audio, self._rate) if self._trim else slice(0, len(audio))
-        audio, gains = audio[kept], list[float]()
-        for level in self._levels:
-            audio = scaled(audio, gains[-1]) if gains else audio
-            gains.append(level.gain(audio))
-        return [kept.start, kept.stop, *gains]

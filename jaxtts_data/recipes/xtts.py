@@ -7,7 +7,6 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
@@ -33,7 +32,7 @@ from jaxtts_data.spec import (
 from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.text.tokenizer import AnyTokenizer
 from jaxtts_data.text.tokens import Tokens, check_tokenizer
-from jaxtts_data.transforms import SlicePrompt, clipped
+from jaxtts_data.transforms import Clip, SlicePrompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,25 +116,16 @@ class XTTS:
         if partner:
             fields["cond_is_target"] = Field((), "bool")
             count = [own_prompt(partner.alone)]
-        slice_prompt = self._slice_prompt()
-        is_pcm = compact.pcm_dtype(clips, self.sample_rate) is not None
+        clip, slice_prompt = Clip(), self._slice_prompt()
 
         @AllRows
         def example(rows: Rows) -> Columns:
-            audio = source = rows.spans("audio")
-            from_other = np.zeros(len(rows.positions), bool)
+            audio = source = clip.on_spans(rows.spans("audio"))
+            made: Columns = {"tokens": tokens.take(rows.positions), "audio": audio}
             if partner:
-                source, from_other = partner.spans(rows)
-            if not is_pcm:
-                audio, source = audio.map(clipped), source.map(clipped)
-            starts, lengths = slice_prompt.draw(source.lengths, rows.random)
-            return {
-                "tokens": tokens.take(rows.positions),
-                "audio": audio,
-                "conditioning": source.crop(starts, lengths),
-                "cond_idxs": np.array([starts, starts + lengths], np.int32).T,
-                "cond_is_target": ~from_other,
-            }
+                others, found = partner.spans(rows)
+                source, made["cond_is_target"] = clip.on_spans(others), ~found
+            return made | slice_prompt.on_spans(source, rows.random)
 
         return Spec(
             axes={

@@ -46,10 +46,9 @@ class Spec:
         exclude: Records that are not eligible. Each is counted under the first rule that applies.
         count: Records to count and list without excluding them, such as those that get truncated.
         sample_rate: The rate at which `example` gets audio. None leaves each record's own.
-        pcm: Whether `example` accepts int16 audio, which saves a copy. Otherwise it gets float32.
-        prepare: A step with no randomness that runs on each record before `example`, so that its
-            result can be cached.
-        cache_bytes: How many bytes of prepared records each process may keep.
+        prepare: What to do to each record before `example`, with no randomness: a function, or a
+            list of Grain `Map`s. If those only trim and level, as `TrimSilence` does, what they
+            find in a clip is kept in the cache folder, and later only its crops are read.
         examples_per_record: How many adjacent rows one read of a record fills.
         weights: What `weights="auto"` means on an endless training stream: a name such as
             "language", or a number for each record, in proportion to which it is drawn.
@@ -57,6 +56,10 @@ class Spec:
             that is the record's duration, or without audio its length on the first axis.
         depends_on: By name, whatever else decides the examples: an array, such as speakers' ids, or
             a hash, such as that of the token ids.
+        pcm: For speed. Whether `example` accepts int16 audio, which saves a copy. Otherwise it
+            gets float32.
+        cache_bytes: For speed. How many bytes of prepared records each process may keep, where
+            records are read whole or where they all fit.
     """
 
     axes: Mapping[str, Axis]
@@ -66,13 +69,21 @@ class Spec:
     exclude: Sequence[Rule] = ()
     count: Sequence[Rule] = ()
     sample_rate: int | None = None
-    pcm: bool = False
-    prepare: Callable[[Example], Example] | None = None
-    cache_bytes: int = 0
+    prepare: Callable[[Example], Example] | Sequence[Any] | None = None
     examples_per_record: int = 1
     weights: str | Array | None = None
     seconds: Array | None = None
     depends_on: Mapping[str, str | Array] = field(default_factory=dict)
+    pcm: bool = False
+    cache_bytes: int = 0
+
+    def prepared(self, record: Example) -> Example:
+        """A record after `prepare`."""
+        if callable(self.prepare):
+            return self.prepare(record)
+        for step in self.prepare or ():
+            record = step.map(record)
+        return record
 
 
 class Recipe(Protocol):

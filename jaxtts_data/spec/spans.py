@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ class Spans:
     """A part of each row's array, such as a crop of its audio, that has not been read yet.
 
     Crops are along the last axis, and cost nothing: only what ends up in the batch is read.
-    Get them from `Rows.spans`. Recipes use `lengths` and the methods.
+    Get them from `Rows.spans`. Recipes use `lengths`, `crop`, `where`, `map`, `scaled` and `read`.
 
     Attributes:
         arrays: Each row's array, on storage or in memory.
@@ -41,6 +41,7 @@ class Spans:
 
     @staticmethod
     def whole(arrays: Sequence[StoredArray | Array], reads_at_once: int = 1) -> "Spans":
+        """All of each array, such as those that `read` gave and that were changed since."""
         lengths = np.array([array.shape[-1] if array.shape else 0 for array in arrays], np.int64)
         return Spans(arrays, np.zeros_like(lengths), lengths, lengths, (), reads_at_once)
 
@@ -87,7 +88,20 @@ class Spans:
         It must treat each value alone, as a gain does, since it sees only what is left of a span
         after later crops.
         """
-        return replace(self, changes=(*self.changes, change))
+        changes = (*self.changes, change)
+        return Spans(
+            self.arrays, self.starts, self.stops, self.lengths, changes, self.reads_at_once
+        )
+
+    def scaled(self, gains: Any) -> "Spans":
+        """Float32 samples times a gain, or one for each row. int16 is brought to [-1, 1] first."""
+        factors = np.full(len(self.arrays), gains, np.float32)
+
+        def change(values: Array, row: int) -> Array:
+            factor = factors[row] * PCM_SCALE if values.dtype == np.int16 else factors[row]
+            return np.asarray(np.multiply(values, factor, dtype=np.float32))
+
+        return self.map(change)
 
     def read(self) -> list[Array]:
         """Each row's values, now. Returning the spans from the recipe is quicker."""

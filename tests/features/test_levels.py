@@ -5,16 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxtts_data import InputError
-from jaxtts_data.features.levels import peak_gain, rms_gain, trim_silence
+from jaxtts_data.transforms import NormalizePeak, NormalizeRMS, TrimSilence
 
-COQUI = {"sample_rate": 22050, "trim_db": 45, "frame_length": 1024, "hop_length": 256}
+
+def after(step, audio, sample_rate=22050):
+    return step.map({"audio": audio, "sample_rate": sample_rate})["audio"]
 
 
 def test_trims_as_coqui_does(reference):
     paths = sorted((reference / "data/ljspeech/wavs").glob("*.wav"))
     with np.load(reference / "golden/wavegrad.npz") as golden:
         for dtype in ("int16", "float32"):
-            clips = [trim_silence(soundfile.read(p, dtype=dtype)[0], **COQUI) for p in paths]
+            clips = [after(TrimSilence(), soundfile.read(p, dtype=dtype)[0]) for p in paths]
             assert list(map(len, clips)) == golden["trimmed_lengths"].tolist()
         np.testing.assert_array_equal(clips[1][:6144], golden["audio_0"])
 
@@ -35,33 +37,35 @@ def test_trimming_follows_the_definition(parts, sizes, trim_db):
     loud = np.flatnonzero(db > db.max() - trim_db)
     expected = inner[loud[0] * hop : (loud[-1] + 1) * hop]
 
-    options = {"sample_rate": 1000, "trim_db": trim_db, "frame_length": frame, "hop_length": hop}
-    trimmed = trim_silence(pcm, **options)
+    trim = TrimSilence(trim_db, frame, hop)
+    trimmed = after(trim, pcm, 1000)
     assert np.shares_memory(trimmed, pcm)
     np.testing.assert_array_equal(trimmed, expected)
-    np.testing.assert_array_equal(trim_silence(pcm / 32768, **options) * 32768, expected)
+    np.testing.assert_array_equal(after(trim, pcm / 32768, 1000) * 32768, expected)
 
 
 @pytest.mark.parametrize(("samples", "kept"), [(1, 1), (440, 440), (441, 1), (5000, 4560)])
 def test_silent_and_tiny_clips_are_never_emptied(samples, kept):
-    assert len(trim_silence(np.zeros(samples, np.float32), **COQUI)) == kept
+    assert len(after(TrimSilence(), np.zeros(samples, np.float32))) == kept
 
 
 def test_gains_reach_their_levels():
     pcm = np.random.default_rng(0).integers(-3000, 3000, 5001, np.int16)
     pcm[7] = -32768
     audio = pcm / np.float32(32768)
-    assert peak_gain(pcm, 0.95) == peak_gain(audio, 0.95) == 0.95
-    assert rms_gain(pcm, -20) == rms_gain(audio, -20)
-    assert np.sqrt(np.mean((audio * rms_gain(pcm, -20)) ** 2)) == pytest.approx(0.1, rel=1e-5)
+    for step in (NormalizePeak(), NormalizeRMS(-20)):
+        np.testing.assert_array_equal(after(step, pcm), after(step, audio), strict=True)
+    assert after(NormalizePeak(), pcm).min() == np.float32(-0.95)
+    assert np.sqrt(np.mean(after(NormalizeRMS(-20), pcm) ** 2)) == pytest.approx(0.1, rel=1e-5)
 
 
 @pytest.mark.parametrize("audio", [np.zeros(0), np.zeros(9, np.int16), np.float32([1e-44])])
 def test_silence_gets_no_gain(audio):
-    assert peak_gain(audio, 0.95) == rms_gain(audio, -27) == 1
+    for step in (NormalizePeak(), NormalizeRMS()):
+        assert step.measure({"audio": audio}) == (1,)
 
 
 @pytest.mark.parametrize("audio", [np.zeros((2, 9)), np.zeros(9, np.int32)])
 def test_other_arrays_are_refused(audio):
     with pytest.raises(InputError, match="one clip of floats or int16"):
-        peak_gain(audio, 1)
+        after(NormalizePeak(), audio)

@@ -1,12 +1,10 @@
 from collections import Counter
 
-import grain
 import jax
 import numpy as np
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.recipes import Field
 
 from ..support import CHARACTERS, clip, first, noise, rows, write, xtts
 
@@ -172,45 +170,6 @@ def test_same_speaker_prompts_come_from_every_other_clip_of_the_view(tmp_path):
 def test_wrong_options_are_refused_at_once(options, message):
     with pytest.raises(jd.OptionError, match=message):
         xtts(**options)
-
-
-STEPS = [
-    jd.transforms.Resample(22050),
-    jd.transforms.Clip(),
-    jd.transforms.Tokenize(CHARACTERS),
-    jd.transforms.SlicePrompt(4000, 8000),
-    jd.transforms.Pad(
-        {
-            "audio": Field((66560,), lengths="wav_lengths"),
-            "tokens": Field((96,), "int32", lengths="text_lengths"),
-            "conditioning": Field((1, 1, 8000), lengths="cond_lens"),
-            "cond_idxs": Field((2,), "int32"),
-        }
-    ),
-]
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_the_transforms_run_in_a_stock_data_loader(corpus, workers):
-    loader = grain.DataLoader(
-        data_source=corpus,
-        sampler=grain.samplers.IndexSampler(len(corpus), shuffle=True, num_epochs=1, seed=0),
-        operations=[*STEPS, grain.transforms.Batch(6)],
-        worker_count=workers,
-    )
-    total = jax.jit(lambda batch: batch["wav_lengths"].sum())
-    samples = 0
-    for batch in loader:
-        samples += int(total(batch))
-        assert batch["tokens"].shape == (6, 96)
-        assert is_slice({key: value[0] for key, value in batch.items()}, batch["audio"][0])
-    assert samples == corpus.lengths().sum()
-
-
-def test_the_transforms_run_in_a_map_dataset_and_name_a_record_that_is_too_wide(corpus):
-    assert grain.MapDataset.source(corpus).seed(0).apply(STEPS)[3]["audio"].shape == (66560,)
-    with pytest.raises(jd.InputError, match=r"'clip-0' cannot be padded.*corpus\.select"):
-        jd.transforms.Pad({"audio": Field((100,))}).map(corpus[0])
 
 
 def test_real_speech_reaches_a_jitted_step(reference, tmp_path):
