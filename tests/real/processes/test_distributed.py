@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .support import flat
+from ...torch.support import flat
 
 
 @pytest.fixture(scope="module")

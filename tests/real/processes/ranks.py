@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+import accelerate
 import jax
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -106,8 +107,6 @@ def main(corpus, folder):
 
 
 if __name__ == "__main__":
-    import accelerate  # Here, so that a worker does not wait for it.
-
     gc.freeze()
     # The script ends in the middle of an epoch: of threads on rank 0, and of a worker on rank 1.
     unfinished = main(sys.argv[1], Path(sys.argv[2]))

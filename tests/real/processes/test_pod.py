@@ -11,6 +11,7 @@ import pytest
 
 import jaxtts_data as jd
 
+from ...loaders.conftest import quick_compiling  # noqa: F401
 from . import host
 
 
@@ -39,8 +40,9 @@ def said(speech_folder, checkpoints):
     return [[json.loads(x[2:]) for x in out.splitlines() if x.startswith("@ ")] for out in outputs]
 
 
+@pytest.mark.usefixtures("quick_compiling")
 def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(
-    said, checkpoints, corpus, tmp_path, quick_compiling
+    said, checkpoints, corpus, tmp_path
 ):
     def train_here(folder, workers):
         lines = []

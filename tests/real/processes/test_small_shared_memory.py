@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ..support import ours
+from ...support import ours
 
 MOUNT = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
 SMALL_SHARED_MEMORY = ["unshare", "--mount", "sh", "-c", MOUNT, "sh"]

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxtts_data as jd
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "colab"))
+sys.path.insert(0, str(Path(__file__).parents[3] / "colab"))
 
 RECIPE = jd.recipes.TextToSpeech()
 
