@@ -4,86 +4,21 @@ import dataclasses
 import functools
 import itertools
 import json
-import pickle
-import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
-
-import cloudpickle
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from jaxtts_data.base.cluster import Cluster
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError
-from jaxtts_data.base.workers import (
-    InProcess,
-    Pending,
-    Pool,
-    WorkerDiedError,
-    Workers,
-    available_cores,
-)
+from jaxtts_data.base.workers import WorkerDiedError, Workers, available_cores
 from jaxtts_data.storage.location import Location
-
-
-@dataclass(frozen=True)
-class Receipts:
-    """Where results are kept. A result must then be a dict of JSON values.
-
-    Attributes:
-        is_still_good: Whether the files that an earlier result speaks of are still there.
-    """
-
-    folder: Location
-    is_still_good: Callable[[dict[str, Any]], bool]
-
-    def find(self, key: str) -> dict[str, Any] | None:
-        """The result of an earlier run, unless there is none or it cannot be relied on."""
-        try:
-            result: dict[str, Any] = json.loads((self.folder / f"{key}.receipt").read_bytes())
-            is_whole = result.pop("checksum") == digest(result)
-        except (FileNotFoundError, ValueError, KeyError):
-            return None
-        return result if is_whole and self.is_still_good(result) else None
-
-    def keep(self, key: str, result: dict[str, Any]) -> None:
-        content = json.dumps({**result, "checksum": digest(result)})
-        (self.folder / f"{key}.receipt").write(content.encode())
-
 
 Report = Callable[[int, int | None], None]
 """Takes how many things are done, and how many there are once that is known."""
-
-
-@contextmanager
-def progress_bar(verb: str | None) -> Iterator[Report]:
-    if verb is None:
-        yield lambda done, total: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    columns = (progress.TextColumn(verb), progress.BarColumn(), progress.MofNCompleteColumn())
-    times = (progress.TimeElapsedColumn(), progress.TimeRemainingColumn())
-    live = console.is_terminal or console.is_jupyter
-    bar = progress.Progress(*columns, *times, console=console, transient=True)
-    # A bar that is never started draws nothing. One that is disabled prints a line in rich 13.
-    with bar if live else nullcontext():
-        task = bar.add_task(verb, total=None)
-
-        def report(done: int, total: int | None) -> None:
-            # A log file gets a plain line now and then.
-            if not live and bar.get_time() > times_logged[-1] + 30:
-                times_logged.append(bar.get_time())
-                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'}")
-            bar.update(task, completed=done, total=total)
-
-        times_logged = [bar.get_time()]
-        yield report
-
 
 _Input = TypeVar("_Input")
 _Result = TypeVar("_Result")
@@ -118,6 +53,31 @@ class Finished(NamedTuple, Generic[_Input, _Result]):
     reused: bool
 
 
+@dataclass(frozen=True)
+class Receipts:
+    """Where results are kept. A result must then be a dict of JSON values.
+
+    Attributes:
+        is_still_good: Whether the files that an earlier result speaks of are still there.
+    """
+
+    folder: Location
+    is_still_good: Callable[[dict[str, Any]], bool]
+
+    def find(self, key: str) -> dict[str, Any] | None:
+        """The result of an earlier run, unless there is none or it cannot be relied on."""
+        try:
+            result: dict[str, Any] = json.loads((self.folder / f"{key}.receipt").read_bytes())
+            is_whole = result.pop("checksum") == digest(result)
+        except (FileNotFoundError, ValueError, KeyError):
+            return None
+        return result if is_whole and self.is_still_good(result) else None
+
+    def keep(self, key: str, result: dict[str, Any]) -> None:
+        content = json.dumps({**result, "checksum": digest(result)})
+        (self.folder / f"{key}.receipt").write(content.encode())
+
+
 def workers_for(data_bytes: int) -> int | None:
     """The `workers` for a job that goes through this much data: none if it is small."""
     return 0 if data_bytes < _SMALL_JOB_BYTES else None
@@ -149,35 +109,30 @@ def run(
         after_crash: Given an input and the signal that it crashed its process with, returns the
             input to try next. If that is a different one, the count of attempts starts again.
     """
-    pool: Pool
+    job = _Job(work, setup, receipts)
+    pool: _Pool
     if scheduler:
-        pool = Cluster(scheduler)
+        pool = Cluster(job, scheduler)
+    elif workers == 0:
+        pool = _ThisProcess(job)
     else:
         # One more than the cores, since a worker waits for the disk at the end of each task.
-        pool = InProcess() if workers == 0 else Workers(workers or available_cores() + 1)
-    job = _Job(work, setup, receipts)
+        pool = _ThisMachine(job, workers or available_cores() + 1)
     with (
         closing(pool),
         progress_bar(progress) as report,
-        closing(_in_order(tasks, job, pool, report, after_crash)) as finished,
+        closing(_in_order(tasks, pool, report, after_crash)) as finished,
     ):
         yield finished
 
 
 class _Job:
-    """All that the tasks of one run share. A worker unpickles it once, however often it is sent."""
+    """All that the tasks of one run share. Each process that works on them has one copy."""
 
     def __init__(
         self, work: Callable[..., Any], setup: Callable[[], Any] | None, receipts: Receipts | None
     ) -> None:
         self._work, self._setup, self._receipts = work, setup, receipts
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _job_in_worker, (self._pickled,)
-
-    @functools.cached_property
-    def _pickled(self) -> bytes:
-        return bytes(cloudpickle.dumps((uuid.uuid4().hex, self._work, self._setup, self._receipts)))
 
     @functools.cached_property
     def _state(self) -> tuple[Any, ...]:
@@ -192,24 +147,62 @@ class _Job:
         return result, False
 
 
-@functools.lru_cache(maxsize=1)
-def _job_in_worker(pickled: bytes) -> _Job:
-    _run_id, *parts = pickle.loads(pickled)
-    return _Job(*parts)
+class _Pending(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any: ...
+
+
+class _Pool(Protocol):
+    """Where a job's tasks are done. `size` is how many run at once, and `close` ends them all."""
+
+    size: int
+
+    def submit(self, task: Task[Any], /) -> _Pending: ...
+
+    def close(self) -> None: ...
+
+
+class _ThisProcess:
+    size = 1
+
+    def __init__(self, job: _Job) -> None:
+        self._job = job
+
+    def submit(self, task: Task[Any]) -> _Pending:
+        future: Future[Any] = Future()
+        future.set_result(self._job(task))
+        return future
+
+    def close(self) -> None:
+        """Nothing is running."""
+
+
+class _ThisMachine:
+    def __init__(self, job: _Job, size: int) -> None:
+        self.size = size
+        self._workers = Workers(job, size, for_job=True)
+        self._callers = ThreadPoolExecutor(size, thread_name_prefix="jaxtts-job")
+
+    def submit(self, task: Task[Any]) -> _Pending:
+        return self._callers.submit(self._workers, task)
+
+    def close(self) -> None:
+        self._workers.close()
+        self._callers.shutdown(cancel_futures=True)
 
 
 def _in_order(
     tasks: Iterable[Task[Any]],
-    job: _Job,
-    pool: Pool,
+    pool: _Pool,
     report: Report,
     after_crash: Callable[[Any, str], Any] | None,
 ) -> Generator[Finished[Any, Any]]:
-    waiting: deque[tuple[Task[Any], Pending]] = deque()
+    waiting: deque[tuple[Task[Any], _Pending]] = deque()
     sent = done = held = 0
     for task in itertools.chain(tasks, [None]):
         if task is not None:
-            waiting.append((task, pool.submit(job, task)))
+            waiting.append((task, pool.submit(task)))
             sent, held = sent + task.count, held + task.held_bytes
         while waiting and (
             task is None
@@ -218,15 +211,14 @@ def _in_order(
         ):
             report(done, sent if task is None else None)
             oldest, pending = waiting.popleft()
-            yield Finished(oldest.input, *_result(oldest, pending, job, pool, after_crash))
+            yield Finished(oldest.input, *_result(oldest, pending, pool, after_crash))
             done, held = done + oldest.count, held - oldest.held_bytes
 
 
 def _result(
     task: Task[Any],
-    pending: Pending,
-    job: _Job,
-    pool: Pool,
+    pending: _Pending,
+    pool: _Pool,
     after_crash: Callable[[Any, str], Any] | None,
 ) -> Any:
     """Waits for a task, and runs it again for as long as its process dies and there is hope."""
@@ -241,7 +233,35 @@ def _result(
                 task, deaths = dataclasses.replace(task, input=changed), 0
             elif deaths == _ATTEMPTS:
                 raise CorpusError(
-                    f"A worker died {_ATTEMPTS} times on the same shard ({error}). If memory ran "
-                    "out, pass fewer --workers. The same command carries on from here."
+                    f"A worker died {_ATTEMPTS} times on the same shard ({error.cause}). If memory "
+                    "ran out, pass fewer --workers. The same command carries on from here."
                 ) from None
-            pending = pool.submit(job, task)
+            pending = pool.submit(task)
+
+
+@contextmanager
+def progress_bar(verb: str | None) -> Iterator[Report]:
+    if verb is None:
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (progress.TextColumn(verb), progress.BarColumn(), progress.MofNCompleteColumn())
+    times = (progress.TimeElapsedColumn(), progress.TimeRemainingColumn())
+    live = console.is_terminal or console.is_jupyter
+    bar = progress.Progress(*columns, *times, console=console, transient=True)
+    # A bar that is never started draws nothing. One that is disabled prints a line in rich 13.
+    with bar if live else nullcontext():
+        task = bar.add_task(verb, total=None)
+
+        def report(done: int, total: int | None) -> None:
+            # A log file gets a plain line now and then.
+            if not live and bar.get_time() > times_logged[-1] + 30:
+                times_logged.append(bar.get_time())
+                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'}")
+            bar.update(task, completed=done, total=total)
+
+        times_logged = [bar.get_time()]
+        yield report

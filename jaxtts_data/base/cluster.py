@@ -1,7 +1,7 @@
-"""The workers of a Dask cluster, as a `Pool`.
+"""The workers of a Dask cluster, as a place for a job's tasks.
 
-A Dask worker hands each task to a process of `Workers`. So a decoder that crashes costs one record
-here too, and a worker's threads do not share an interpreter.
+A Dask worker hands each task on to `Workers`. So a decoder that crashes costs one record here too,
+and a worker's threads do not share an interpreter.
 """
 
 import contextlib
@@ -13,35 +13,40 @@ import socket
 import threading
 import time
 import uuid
-from collections import Counter
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import cloudpickle
+
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
-from jaxtts_data.base.workers import Pending, Workers, pickled_failure
+from jaxtts_data.base.workers import Workers, reply_of, result_of
 
 _PURPOSE = "Working on a cluster"
 _POLL_SECONDS = 0.5
 # Dask's threads decide how many tasks run at once, and processes start only when needed.
 _MOST_PROCESSES = 1024
-# In a Dask worker: each job's processes.
-_pools: dict[str, Workers] = {}
-_running: Counter[str] = Counter()
-_latest: dict[str, object] = {}
-_pools_lock = threading.Lock()
 _IDLE_SECONDS = 60
 
 
-class Cluster:
-    """Dask's timeout for connecting is also how long the cluster may be without workers."""
+class _Pending(NamedTuple):
+    done: Callable[[], bool]
+    result: Callable[[], Any]
 
-    def __init__(self, address: str) -> None:
+
+class Cluster:
+    """Runs `function` on each argument that is submitted.
+
+    Dask's timeout for connecting is also how long the cluster may be without workers.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], address: str) -> None:
         self._distributed = import_extra("distributed", extra="dask", purpose=_PURPOSE)
         dask = import_extra("dask", extra="dask", purpose=_PURPOSE)
         timeout = dask.config.get("distributed.comm.timeouts.connect")
         self._patience = float(dask.utils.parse_timedelta(timeout))
         self._address, self._run = address, uuid.uuid4().hex
-        self._numbers = itertools.count()
+        self._function, self._numbers = cloudpickle.dumps(function), itertools.count()
         try:
             self._client = self._distributed.Client(address, set_as_default=False)
         except ValueError as error:
@@ -59,8 +64,8 @@ class Cluster:
             self._client.close()
             raise
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending:
-        call, number = pickle.dumps((function, arguments)), next(self._numbers)
+    def submit(self, argument: Any) -> _Pending:
+        call, number = (self._function, cloudpickle.dumps(argument)), next(self._numbers)
         request = pickle.dumps((_run_here, (self._run, _version(), call)))
         with self._reaching():
             # Results are taken in order, so the earlier tasks go first.
@@ -92,10 +97,7 @@ class Cluster:
                     ) from None
         if isinstance(reply, str):
             raise CorpusError(reply)
-        succeeded, result = pickle.loads(reply)
-        if not succeeded:
-            raise result
-        return result
+        return result_of(pickle.loads(reply))
 
     def _wait_for_workers(self) -> int:
         deadline = time.monotonic() + self._patience
@@ -125,11 +127,6 @@ class Cluster:
             raise lost from error
 
 
-class _Pending(NamedTuple):
-    done: Callable[[], bool]
-    result: Callable[[], Any]
-
-
 def _entry() -> Callable[[bytes], bytes | str]:
     """A function that is sent as code, so that it runs where this package is not installed."""
 
@@ -152,47 +149,48 @@ def _version() -> str:
     return importlib.metadata.version("jaxtts-data")
 
 
-def _run_here(run: str, version: str, call: bytes) -> bytes | str:
+# What follows runs in a Dask worker, which keeps processes for each run that it has met.
+_pools = weakref.WeakValueDictionary[str, Workers]()
+_pools_lock = threading.Lock()
+
+
+class _Sealed:
+    """A pickle that the Dask worker passes on unopened, so that it imports nothing for it."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
+
+
+def _run_here(run: str, version: str, call: tuple[bytes, bytes]) -> bytes | str:
     if version != _version():
         return (
             f"A Dask worker on {socket.gethostname()} has jaxtts_data {_version()}, and this "
             f"machine has {version}. Install the same release on every worker."
         )
-    try:
-        with _pool(run) as pool:
-            return pickle.dumps((True, pool.call(call)))
-    except Exception as error:  # noqa: BLE001 (it is raised again in the client)
-        return pickled_failure(error)
-
-
-@contextlib.contextmanager
-def _pool(run: str) -> Iterator[Workers]:
-    """A job's processes. They end when they have been idle, since its client may be dead."""
-    task = object()
-    with _pools_lock:
-        pool = _pools.setdefault(run, Workers(_MOST_PROCESSES))
-        _running[run] += 1
-        _latest[run] = task
-
-    def end_if_idle() -> None:
-        with _pools_lock:
-            if _latest.get(run) is task and not _running[run]:
-                del _latest[run], _running[run]
-                _pools.pop(run).close()
-
-    try:
-        yield pool
-    finally:
-        with _pools_lock:
-            _running[run] -= 1
-            _latest[run] = task
-        timer = threading.Timer(_IDLE_SECONDS, end_if_idle)
-        timer.daemon = True
-        timer.start()
+    function, argument = map(_Sealed, call)
+    with _pool(run, function) as pool:
+        return pickle.dumps(reply_of(pool, argument), protocol=5)
 
 
 def _end_here(run: str) -> bytes:
-    # The pool stays listed for a while, so that a task that arrives late is refused.
-    with _pool(run) as pool:
+    # The closed pool stays listed for a while, so that a task that arrives late is refused.
+    with _pool(run, None) as pool:
         pool.close()
     return b""
+
+
+@contextlib.contextmanager
+def _pool(run: str, function: Any) -> Iterator[Workers]:
+    """A run's processes. They are dropped once they have been idle: its client may be dead."""
+    with _pools_lock:
+        pool = _pools.get(run) or Workers(function, _MOST_PROCESSES, for_job=True)
+        _pools[run] = pool
+    try:
+        yield pool
+    finally:
+        holder = threading.Timer(_IDLE_SECONDS, lambda: pool)
+        holder.daemon = True
+        holder.start()

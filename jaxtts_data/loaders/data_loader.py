@@ -9,15 +9,11 @@ import jax
 
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import whole
+from jaxtts_data.base.workers import Workers
 from jaxtts_data.batches.batches import Batches
 from jaxtts_data.loaders.checkpoint import make_state, resume_step
 from jaxtts_data.loaders.devices import Placer, check_hosts_agree, for_mesh
-from jaxtts_data.loaders.prefetch import Prefetcher, Workers
-
-# Taking a batch starts the placing of another, which holds the GIL just when the training loop
-# wants it to start its step. On two busy cores, `step(next(stream))` with 16 rows of XTTS took
-# about 6 ms to return without this pause, and under 1 ms with it.
-_PLACING_PAUSE_SECONDS = 0.002
+from jaxtts_data.loaders.prefetch import Prefetching
 
 
 def loader(
@@ -37,7 +33,7 @@ def loader(
 
     Args:
         workers: Processes to load in. The default, threads in this process, is fastest for the
-            built-in recipes. Processes need the script's `if __name__ == "__main__":` guard.
+            built-in recipes.
         threads: Threads in each process. The default follows the cores available.
         sharding: How to split the batch axis over a mesh. Batches are then global `jax.Array`s,
             prefetched to the devices, and each host reads only the rows that its devices hold.
@@ -77,10 +73,10 @@ class _Settings(NamedTuple):
 
 
 class Loader(grain.DataLoader):
-    """Grain's interface over our own threads and workers.
+    """What `loader` returns. Each iteration starts at `start_step`, and Grain's threads load it.
 
-    Grain's have no public way to stop, tie a state to the number of workers, and carry on without
-    a worker that raised an error.
+    It has an iterator of its own. `DataLoader`'s has no `close`, ties its state to the number of
+    workers, and carries on past an error.
     """
 
     def __init__(self, settings: _Settings) -> None:
@@ -106,7 +102,7 @@ class LoaderIterator(grain.DataLoaderIterator):
     def __init__(self, settings: _Settings) -> None:
         self._settings, self._batches = settings, settings.batches
         self.step = settings.start_step
-        self._prefetcher: Prefetcher | None = None
+        self._ahead: Prefetching | None = None
         self._running = ExitStack()
         self._error: BaseException | None = None
         self._hosts_agree = True
@@ -123,8 +119,8 @@ class LoaderIterator(grain.DataLoaderIterator):
             raise StopIteration
         try:
             self.start_prefetch()
-            assert self._prefetcher is not None
-            batch: dict[str, Any] = next(self._prefetcher)
+            assert self._ahead is not None
+            batch: dict[str, Any] = next(self._ahead)
         except Exception as error:
             self._error = error
             self._halt()
@@ -138,20 +134,17 @@ class LoaderIterator(grain.DataLoaderIterator):
 
     def start_prefetch(self) -> None:
         """Starts loading in the background, without waiting for the first `next`."""
-        if self._prefetcher is not None or self._error is not None:
+        if self._ahead is not None or self._error is not None:
             return
-        settings, steps = self._settings, range(self.step, len(self._batches))
-        make = self._batches.__getitem__
-        workers = Workers(make, settings.workers, settings.threads) if settings.workers else None
-        loaded = Prefetcher(workers or make, steps, settings.threads * max(1, settings.workers))
-        self._prefetcher = loaded
-        self._running.callback(loaded.close)
-        if place := settings.placer:
+        batches, _, processes, threads, placer = self._settings
+        steps = range(self.step, len(batches))
+        workers = Workers(batches.__getitem__, processes, threads) if processes else None
+        self._ahead = Prefetching(workers or batches.__getitem__, steps, threads * (processes or 1))
+        self._running.callback(self._ahead.close)
+        if placer:
             # One more thread takes the loaded batches in order, and keeps two on the devices.
-            self._prefetcher = Prefetcher(
-                lambda _: place(next(loaded)), steps, threads=1, pause=_PLACING_PAUSE_SECONDS
-            )
-            self._running.callback(self._prefetcher.close)
+            self._ahead = Prefetching(placer.taking_from(self._ahead), steps, threads=1)
+            self._running.callback(self._ahead.close)
         if workers:
             # The last callback runs first, so no thread is left waiting for a worker.
             self._running.callback(workers.close)
@@ -186,5 +179,5 @@ class LoaderIterator(grain.DataLoaderIterator):
         self.close()
 
     def _halt(self) -> None:
-        self._prefetcher = None
+        self._ahead = None
         self._running.close()

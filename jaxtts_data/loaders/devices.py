@@ -1,7 +1,9 @@
 """From one host's rows to global arrays on a mesh."""
 
 import json
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import numpy as np
@@ -14,6 +16,10 @@ from jaxtts_data.batches.stream import HostRows, by_rows
 from jaxtts_data.loaders.checkpoint import differences
 
 _MESSAGE_BYTES = 4096
+# Taking a batch starts the placing of another, which holds the GIL just when the training loop
+# wants it to start its step. On two busy cores, `step(next(stream))` with 16 rows of XTTS took
+# about 6 ms to return without this pause, and under 1 ms with it.
+_PAUSE_SECONDS = 0.002
 
 
 def for_mesh(batches: Batches, sharding: jax.sharding.NamedSharding) -> Batches:
@@ -30,8 +36,19 @@ class Placer:
         self._host_rows = HostRows.like(sharding)
         self._sharding = by_rows(sharding)
 
-    def __call__(self, batch: Batch) -> dict[str, jax.Array]:
-        return {key: self._place(leaf) for key, leaf in batch.items()}
+    def taking_from(self, loaded: Iterator[Batch]) -> Callable[[int], dict[str, jax.Array]]:
+        """A function that places the next batch, for one thread to call at each step."""
+        idle_since = math.inf
+
+        def place_next(_step: int) -> dict[str, jax.Array]:
+            nonlocal idle_since
+            if time.monotonic() - idle_since > _PAUSE_SECONDS:  # Then the loader is ahead.
+                time.sleep(_PAUSE_SECONDS)
+            placed = {key: self._place(leaf) for key, leaf in next(loaded).items()}
+            idle_since = time.monotonic()
+            return placed
+
+        return place_next
 
     def _place(self, leaf: np.ndarray) -> jax.Array:
         # The whole batch is cut into equal blocks of rows, and `leaf` holds this host's in order.

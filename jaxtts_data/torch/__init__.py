@@ -1,9 +1,15 @@
-"""`Batches` for PyTorch trainers. It needs the `torch` extra, and starts no JAX backend."""
+"""`Batches` for PyTorch trainers. It needs the `torch` extra, and starts no JAX backend.
+
+`__init__.pyi` lists the names. They are imported when first used, since a worker needs no torch.
+"""
+
+import importlib.util
+
+import lazy_loader
 
 from jaxtts_data.base.errors import import_extra
 
-import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
+if importlib.util.find_spec("torch") is None:
+    import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
 
-from jaxtts_data.torch.data_loader import Loader, loader  # noqa: E402
-
-__all__ = ["Loader", "loader"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,5 @@
 """A `torch.utils.data.DataLoader` that prefetches in threads, and stops when something is wrong."""
 
-import gc
-import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -12,87 +10,16 @@ import torch
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.base.workers import Workers
 from jaxtts_data.batches.batches import Batches
 from jaxtts_data.batches.stream import HostRows
-from jaxtts_data.loaders.prefetch import Prefetcher, Workers
-from jaxtts_data.torch.dataset import BatchDataset, map_leaves
-from jaxtts_data.torch.epochs import Dealer, Place, Progress, StepGroup
+from jaxtts_data.loaders.prefetch import Prefetching
+from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
+from jaxtts_data.torch.form import RankBatches
+from jaxtts_data.torch.sampler import Progress
+from jaxtts_data.torch.schedulers import SchedulerCheck
 
 _CUDA_ONLY = torch.__version__ < "2.7"
-
-
-def can_pin() -> bool:
-    """Whether an accelerator here uses pinned memory. If not, it warns `loader`'s caller."""
-    if _CUDA_ONLY:
-        usable = torch.cuda.is_available()
-    else:
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        usable = accelerator is not None and accelerator.type != "mps"
-    if not usable:
-        warnings.warn("pin_memory=True has no effect: no accelerator here uses it.", stacklevel=3)
-    return usable
-
-
-def pin_for_this_device() -> Callable[[torch.Tensor], torch.Tensor]:
-    """A function with which any thread pins a tensor for the device that this thread has."""
-    index = torch.cuda.current_device() if _CUDA_ONLY else torch.accelerator.current_device_index()
-    choose_device = torch.cuda.set_device if _CUDA_ONLY else torch.accelerator.set_device_index
-
-    def pin(tensor: torch.Tensor) -> torch.Tensor:
-        # A new thread would otherwise open a context on device 0.
-        choose_device(index)
-        return tensor.pin_memory()
-
-    return pin
-
-
-# Refuses a learning-rate schedule that Accelerate would use up too early. Accelerate expects a
-# loader to get shorter in `prepare`, by the number of processes, and makes up for that by stepping
-# a prepared scheduler once for each process. Our loader's length is one rank's from the start.
-
-
-class SchedulerCheck:
-    """Finds prepared schedulers that may have been sized from a loader's length.
-
-    One that was prepared before `len(loader)` was first read cannot have been.
-    """
-
-    def __init__(self) -> None:
-        self._older_than_length: weakref.WeakSet[Any] | None = None
-
-    def note_length_read(self) -> None:
-        if self._older_than_length is None:
-            self._older_than_length = weakref.WeakSet(_multiplying_schedulers())
-
-    def refuse_multiplied_steps(self) -> None:
-        if self._older_than_length is None:
-            return
-        if all(scheduler in self._older_than_length for scheduler in _multiplying_schedulers()):
-            return
-        # A scheduler of an Accelerator that was dropped may only be waiting to be collected.
-        gc.collect()
-        if any(scheduler not in self._older_than_length for scheduler in _multiplying_schedulers()):
-            raise OptionError(
-                "Accelerate would step the prepared scheduler once for each process at every "
-                "batch, so a schedule sized from len(loader), which counts one process's steps, "
-                "would end early. Make the Accelerator with "
-                "dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True), and do "
-                "not multiply the schedule by num_processes. The batches stay the same. If the "
-                "schedule does not depend on len(loader), call len(loader) only after prepare."
-            )
-
-
-def _multiplying_schedulers() -> list[Any]:
-    """The prepared schedulers that take several steps for each of the optimizer's."""
-    module = sys.modules.get("accelerate.scheduler")
-    if module is None:
-        return []
-    # Accelerate shows a loader neither its Accelerator nor its schedulers. Python can list them.
-    kind = module.AcceleratedScheduler
-    schedulers = [found for found in gc.get_referrers(kind) if type(found) is kind]
-    if not schedulers or sys.modules["accelerate"].PartialState().num_processes == 1:
-        return []
-    return [found for found in schedulers if found.step_with_optimizer and not found.split_batches]
 
 
 def loader(
@@ -124,8 +51,7 @@ def loader(
         set_to_none: For XTTS, "cond_lens" or "cond_idxs": the key that later Coqui trainers expect
             to be None. Unless the recipe's `prompt` is "self", that is always "cond_idxs".
         rank, world_size: By default `torch.distributed`'s, or 0 and 1 without a process group.
-        num_workers: Processes to load in, instead of threads. They are spawned once, and need the
-            script's `if __name__ == "__main__":` guard.
+        num_workers: Processes to load in, instead of threads. They last from epoch to epoch.
         threads: Without workers, how many threads load. The default follows the cores available.
         pin_memory: Put tensors in page-locked memory, in the background.
         device: Where to move the tensors. By default they stay on the CPU.
@@ -154,7 +80,7 @@ def loader(
         follows_group=automatic,
         num_workers=int(num_workers),
         threads=batches.stream.useful_threads if threads is None else whole("threads", threads),
-        pin_memory=one_of("pin_memory", pin_memory, (True, False)) and can_pin(),
+        pin_memory=one_of("pin_memory", pin_memory, (True, False)) and _can_pin(),
         device=None if device is None else torch.device(device),
     )
 
@@ -183,10 +109,10 @@ class Loader(torch.utils.data.DataLoader[Any]):
         device: torch.device | None,
     ) -> None:
         self._progress = Progress(dealer)
-        self._dataset = BatchDataset(dealer, set_to_none)
-        # Trainers read these attributes. The loading is ours, and torch's iterator is never made.
+        self._batches = RankBatches(dealer, set_to_none)
+        # Trainers read these attributes. Grain's threads load, and torch's iterator is never made.
         super().__init__(
-            self._dataset,
+            _Dataset(self._batches, dealer.records),
             batch_size=None,
             sampler=self._progress,
             num_workers=num_workers,
@@ -260,23 +186,46 @@ class Loader(torch.utils.data.DataLoader[Any]):
         if workers:
             workers.close()
 
-    def _prefetch(self) -> Prefetcher:
+    def _prefetch(self) -> Prefetching:
         """Starts loading the rest of the epoch. It yields each batch with the place after it."""
         if self.num_workers and not self._workers:
-            self._workers = Workers(self._dataset.arrays, self.num_workers, threads=1)
-        arrays = self._workers or self._dataset.arrays
-        pin = pin_for_this_device() if self.pin_memory else None
+            self._workers = Workers(self._batches, self.num_workers)
+        arrays = self._workers or self._batches
+        pin = _pin_for_this_device() if self.pin_memory else None
 
         def make(group: StepGroup) -> tuple[Any, Place]:
-            batch = map_leaves(torch.from_numpy, arrays(group), np.ndarray)
-            return map_leaves(pin, batch) if pin else batch, group.after
+            batch = _map_leaves(torch.from_numpy, arrays(group), np.ndarray)
+            return _map_leaves(pin, batch) if pin else batch, group.after
 
-        return Prefetcher(make, self._progress, self.num_workers or self._threads)
+        return Prefetching(make, self._progress.rest(), self.num_workers or self._threads)
 
     def _to_device(self, batch: Any) -> Any:
         if self._device is None:
             return batch
-        return map_leaves(lambda x: x.to(self._device, non_blocking=self.pin_memory), batch)
+        return _map_leaves(lambda x: x.to(self._device, non_blocking=self.pin_memory), batch)
+
+
+class _Dataset(torch.utils.data.Dataset[Any]):
+    """Maps a group of steps to one rank's batch. Its length is the number of eligible records."""
+
+    def __init__(self, batches: RankBatches, records: int) -> None:
+        self._batches, self._records = batches, records
+
+    def __len__(self) -> int:
+        return self._records
+
+    def __getitem__(self, group: StepGroup) -> Any:
+        if not isinstance(group, StepGroup):
+            raise OptionError(
+                "This dataset makes whole batches for its own loader, and cannot be indexed, or "
+                "sharded again. Iterate over the loader itself, or index the Corpus for a record."
+            )
+        return _map_leaves(torch.from_numpy, self._batches(group), np.ndarray)
+
+    def load_test_samples(self, num_samples: int) -> list[list[torch.Tensor]]:
+        """For WaveGrad, the `[mel, audio]` of the first whole clips: `(num_mels, T)` and `(n,)`."""
+        samples = self._batches.test_samples(num_samples)
+        return [[torch.tensor(array) for array in sample] for sample in samples]
 
 
 class _Epoch(Iterator[Any]):
@@ -285,13 +234,13 @@ class _Epoch(Iterator[Any]):
     def __init__(
         self,
         progress: Progress,
-        prefetch: Callable[[], Prefetcher],
+        prefetch: Callable[[], Prefetching],
         to_device: Callable[[Any], Any],
         stop_workers: Callable[[], None],
     ) -> None:
         self._progress, self._place = progress, progress.place
         self._prefetch, self._to_device, self._stop_workers = prefetch, to_device, stop_workers
-        self._running: Prefetcher | None = None
+        self._running: Prefetching | None = None
         self._error: Exception | None = None
 
     def __len__(self) -> int:
@@ -337,3 +286,37 @@ class _Epoch(Iterator[Any]):
         running, self._running = self._running, None
         if running is not None:
             running.close()
+
+
+def _map_leaves(change: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    """A copy of nested dicts, lists and tuples, with `change` applied to each leaf of a kind."""
+    if isinstance(value, dict):
+        return {key: _map_leaves(change, item, kind) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_map_leaves(change, item, kind) for item in value)
+    return change(value) if isinstance(value, kind) else value
+
+
+def _can_pin() -> bool:
+    """Whether an accelerator here uses pinned memory. If not, it warns `loader`'s caller."""
+    if _CUDA_ONLY:
+        usable = torch.cuda.is_available()
+    else:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        usable = accelerator is not None and accelerator.type != "mps"
+    if not usable:
+        warnings.warn("pin_memory=True has no effect: no accelerator here uses it.", stacklevel=3)
+    return usable
+
+
+def _pin_for_this_device() -> Callable[[torch.Tensor], torch.Tensor]:
+    """A function with which any thread pins a tensor for the device that this thread has."""
+    index = torch.cuda.current_device() if _CUDA_ONLY else torch.accelerator.current_device_index()
+    choose_device = torch.cuda.set_device if _CUDA_ONLY else torch.accelerator.set_device_index
+
+    def pin(tensor: torch.Tensor) -> torch.Tensor:
+        # A new thread would otherwise open a context on device 0.
+        choose_device(index)
+        return tensor.pin_memory()
+
+    return pin

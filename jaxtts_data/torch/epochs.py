@@ -6,18 +6,14 @@ no rank is left without a row. A `StepGroup` holds the steps that make one batch
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import whole
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.batches.batches import Batches
 from jaxtts_data.batches.stream import HostRows, Stream
-from jaxtts_data.loaders.checkpoint import make_state, resume_step
 
 
 @dataclass(frozen=True)
@@ -102,17 +98,9 @@ class Dealer:
         """The batches of an epoch. Merging depends on buckets' sizes alone, so it never varies."""
         return self._length - sum(len(steps) - 1 for steps in self._merges(self.start(0)))
 
-    def groups(self, place: Place) -> Iterator[StepGroup]:
+    def groups(self, place: Place) -> Sequence[StepGroup]:
         """The rest of an epoch."""
-        merges = {steps[0]: steps for steps in self._merges(place)}
-        step, taken = place.step, set(place.merged)
-        while step < self.steps(place.epoch).stop:
-            steps = merges.get(step, (step,))
-            taken.update(steps)
-            while step in taken:
-                taken.remove(step)
-                step += 1
-            yield StepGroup(steps, Place(place.epoch, step, tuple(sorted(taken))))
+        return _Groups(place, self.steps(place.epoch).stop, self._merges(place))
 
     def share(self, group: StepGroup) -> list[tuple[int, list[int]]]:
         """This rank's rows of each step of a group. A row past a step's real ones is filler."""
@@ -161,6 +149,34 @@ class Dealer:
         return {tuple(sorted(group)) for group in groups.values() if len(group) > 1}
 
 
+class _Groups(Sequence[StepGroup]):
+    """Each step from `place` to `stop` starts a group, unless it has joined an earlier one."""
+
+    def __init__(self, place: Place, stop: int, merges: set[tuple[int, ...]]) -> None:
+        self._place, self._stop = place, stop
+        self._merges = {steps[0]: steps for steps in merges}
+        self._joined = sorted({*place.merged, *(step for steps in merges for step in steps[1:])})
+
+    def __len__(self) -> int:
+        return self._stop - self._place.step - len(self._joined)
+
+    def __getitem__(self, number: int) -> StepGroup:  # type: ignore[override]
+        if not 0 <= number < len(self):
+            raise IndexError(number)
+        first, following = self._first_step(number), self._first_step(number + 1)
+        begun = [steps for start, steps in self._merges.items() if start <= first]
+        ahead = [step for step in itertools.chain(self._place.merged, *begun) if step > following]
+        after = Place(self._place.epoch, following, tuple(sorted(ahead)))
+        return StepGroup(self._merges.get(first, (first,)), after)
+
+    def _first_step(self, number: int) -> int:
+        step = self._place.step + number
+        for joined in self._joined:
+            if joined <= step:
+                step += 1
+        return step
+
+
 def _real_rows(stream: Stream, step: int) -> int:
     """How many of a step's rows are not filler. They come first."""
     plan = stream.plan
@@ -180,69 +196,3 @@ def _endings(stream: Stream) -> list[list[int]]:
         [schedule.step_of(bucket, batch) for batch in (count - 1, count - 2) if batch >= 0]
         for bucket, count in enumerate(schedule.rates)
     ]
-
-
-class Progress(torch.utils.data.Sampler[StepGroup]):
-    """Yields the groups of steps from `place` on. Only the loader's iterator moves `place`.
-
-    Attributes:
-        moves_on: Whether the next iteration starts the next epoch, instead of at `place`.
-    """
-
-    def __init__(self, dealer: Dealer) -> None:
-        self._dealer, self._length = dealer, dealer.count()
-        self.place = dealer.start(0)
-        self.moves_on = self._restored = False
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[StepGroup]:
-        return self._dealer.groups(self.place)
-
-    @property
-    def epoch(self) -> int:
-        return self.place.epoch + self._dealer.finished(self.place)
-
-    def begin(self) -> None:
-        """Notes that an iteration starts."""
-        if self.moves_on:
-            self.place = self._dealer.start(self.place.epoch + 1)
-        self.moves_on = False
-
-    def reach(self, place: Place) -> None:
-        """Notes that everything before a place was consumed."""
-        self.place, self.moves_on, self._restored = place, True, False
-
-    def set_epoch(self, epoch: int) -> None:
-        """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
-        epoch = whole("epoch", epoch, 0)
-        # A resumed script sets the epoch that it was in, which must not start that epoch again.
-        if not (self._restored and epoch == self.place.epoch):
-            self.place, self._restored = self._dealer.start(epoch), False
-        self.moves_on = False
-
-    def state_dict(self) -> dict[str, Any]:
-        state = make_state(self._dealer.batches, self.place.step)
-        return state | {"epoch": self.place.epoch, "merged": list(self.place.merged)}
-
-    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
-        try:
-            # `resume_step` checks the stream and the step. The epoch is checked below.
-            shared = {**state, "epoch": 0, "merged": ()} if isinstance(state, Mapping) else state
-            step = resume_step(self._dealer.batches, shared, allow_changes=allow_changes)
-        except OptionError as error:
-            error.add_note("With the torch loader, pass allow_changes=True to load_state_dict.")
-            raise
-        epoch, merged = state.get("epoch"), state.get("merged")
-        if not isinstance(epoch, int) or epoch < 0 or not isinstance(merged, list | tuple):
-            raise InputError("This state has no epoch. Pass what a torch loader's state_dict gave.")
-        steps = self._dealer.steps(epoch)
-        if allow_changes and state.get("fingerprint") != self._dealer.batches.fingerprint:
-            step, merged = min(max(step, steps.start), steps.stop), ()
-        if not steps.start <= step <= steps.stop or any(
-            n not in steps or n <= step for n in merged
-        ):
-            raise InputError(f"The loader's state is damaged: its steps are not in epoch {epoch}.")
-        self.place, self._restored = Place(epoch, step, tuple(merged)), True
-        self.moves_on = self._dealer.finished(self.place)

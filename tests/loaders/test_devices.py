@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxtts_data as jd
 
-from ..support import assert_same, damage, first, python, xtts
+from ..support import assert_same, damage, first, xtts
 
 
 @pytest.fixture(scope="module")
@@ -172,25 +172,3 @@ def test_a_mismatch_says_what_changed_and_can_be_overridden(corpus, caplog, chan
         jd.resume_step(make(**changes), state)
     assert jd.resume_step(make(**changes), state, allow_changes=True) == 7
     assert f"What changed: {named}" in caplog.text
-
-
-COLLECTED = """
-import gc, sys
-import jax, numpy as np
-import jaxtts_data as jd
-
-mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
-sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
-batches = jd.Batches(jd.Corpus(sys.argv[1]), jd.recipes.TextToSpeech(), batch_size=2)
-gc.freeze()  # Or each collection would search all that JAX made.
-gc.set_threshold(20, 1, 1)
-for _ in range(60):
-    cycle = [iter(jd.loader(batches, sharding=sharding))]
-    cycle.append(cycle)
-    next(cycle[0])
-"""
-
-
-def test_an_iterator_can_be_collected_in_any_thread(speech_folder):
-    result = python("-c", COLLECTED, speech_folder)
-    assert (result.returncode, result.stderr) == (0, "")

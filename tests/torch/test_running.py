@@ -1,14 +1,14 @@
 """Threads, workers, errors and clean exits."""
 
-import multiprocessing
 import threading
 
+import psutil
 import pytest
 import torch
 
 import jaxtts_data as jd
 
-from ..loaders.support import threads_end
+from ..loaders.support import threads_end, through_grain, watch_processes
 from ..support import damage, python, xtts
 from .support import assert_equal, counted, flat, ids, ranks
 
@@ -21,6 +21,13 @@ def damaged(folder, steps, **options):
     for name in names:
         damage(folder, name)
     return batches, names
+
+
+def test_grain_hands_out_the_batches(labels):
+    with through_grain() as handed_out:
+        batches = list(jd.torch.loader(counted(labels, 9)))
+    assert [id(batch) for batch, _ in handed_out] == list(map(id, batches))
+    assert sorted(flat(ids(batches))) == list(range(9))
 
 
 def test_an_error_names_its_record_and_is_never_skipped(own_folder):
@@ -49,7 +56,7 @@ def test_masked_rows_are_dropped_but_never_leave_a_rank_empty(own_folder, caplog
 
 
 def test_workers_go_on_from_the_state_of_threads_and_stop_at_an_error(own_folder):
-    others = set(multiprocessing.active_children())
+    running = watch_processes()
     batches = jd.Batches(jd.Corpus(own_folder), xtts(), batch_size=8, epochs=1)
     threads, workers = jd.torch.loader(batches), jd.torch.loader(batches, num_workers=1)
     threads.set_epoch(1)
@@ -57,18 +64,20 @@ def test_workers_go_on_from_the_state_of_threads_and_stop_at_an_error(own_folder
     next(iterator)
     workers.load_state_dict(threads.state_dict())
     assert_equal(list(workers), list(iterator))
-    (worker,) = set(multiprocessing.active_children()) - others
+    (worker,) = running()
+    if psutil.LINUX:
+        assert not any("libtorch" in mapped.path for mapped in worker.memory_maps())
     assert_equal(next(iter(workers)), next(iter(threads)))
     assert_equal(list(workers), list(threads))
     assert workers.state_dict() == threads.state_dict()
-    assert set(multiprocessing.active_children()) - others == {worker}
+    assert running() == [worker]
 
     damage(own_folder, "clip-7")
     iterator = iter(workers)
     for _ in range(2):
         with pytest.raises(jd.DamageError, match="clip-7"):
             list(iterator)
-    assert set(multiprocessing.active_children()) <= others
+    assert running() == []
 
 
 @pytest.mark.parametrize("how", ["drop", "close", "replace"])

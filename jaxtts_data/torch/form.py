@@ -1,10 +1,9 @@
-"""The loader's `dataset`, which makes one rank's batches in the recipe's torch form."""
+"""One rank's batches in the recipe's torch form, still as NumPy arrays: it is what workers run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
@@ -13,8 +12,73 @@ from jaxtts_data.batches.packed_axes import packed_fields
 from jaxtts_data.spec import Spec, TorchForm, strings_at
 from jaxtts_data.torch.epochs import Dealer, StepGroup
 
+# Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
+_WIDENED = (np.int32, np.uint16, np.uint32)
 
-def without_empty_rows(parts: Sequence[Batch]) -> Batch:
+
+class RankBatches:
+    """Calling it with a group of steps makes this rank's batch of them."""
+
+    def __init__(self, dealer: Dealer, set_to_none: str | None) -> None:
+        self._dealer, self._set_to_none = dealer, set_to_none
+        self._plan = plan = dealer.batches.stream.plan
+        self._name = type(plan.recipe).__name__
+        self._form = form = (
+            plan.recipe.torch_form(plan.corpus)
+            if hasattr(plan.recipe, "torch_form")
+            else TorchForm()
+        )
+        if not isinstance(form, TorchForm):
+            raise OptionError(f"{self._name}.torch_form must return a TorchForm, not {form!r}.")
+        if set_to_none is not None and not form.key_set_to_none:
+            raise OptionError(
+                f"set_to_none must be left out with {self._name}. It is for the XTTS recipe alone, "
+                "and for one of your own whose torch form has key_set_to_none."
+            )
+        self._none_key = form.key_set_to_none(set_to_none) if form.key_set_to_none else None
+
+    def __call__(self, group: StepGroup) -> Any:
+        dealer, form = self._dealer, self._form
+        stream = dealer.stream(group.after.epoch)
+        parts = [stream.batch(step, rows) for step, rows in dealer.share(group)]
+        spec, packed = self._plan.spec, self._plan.templates is not None
+        if dealer.static:
+            arrays = parts[0]
+        else:
+            arrays = _without_empty_rows(parts) if packed else _trim(spec, parts, form)
+        batch: dict[str, Any] = dict(arrays)
+        for key, array in arrays.items():
+            if array.dtype in _WIDENED and key not in form.keep_int32:
+                batch[key] = array.astype(np.int64)
+        if packed:
+            batch.update(_boundaries(spec, arrays))
+        if form.extras:
+            batch.update(form.extras(arrays))
+        for key, column in form.strings.items():
+            batch[key] = strings_at(self._plan.corpus, column, arrays["record_id"])
+        if self._none_key:
+            batch[self._none_key] = None
+        if form.as_tuple and not (dealer.static or packed):
+            if missing := [key for key in form.as_tuple if key not in batch]:
+                raise OptionError(
+                    f"{self._name}'s as_tuple names {missing}, but its batches have {list(batch)}."
+                )
+            return tuple(batch[key] for key in form.as_tuple)
+        return batch
+
+    def test_samples(self, count: int) -> Iterable[Iterable[np.ndarray]]:
+        if not self._form.test_samples:
+            raise OptionError(
+                f"load_test_samples is WaveGrad's, but the recipe is {self._name}, whose torch "
+                "form has no test_samples. Index the Corpus for whole records."
+            )
+        return self._form.test_samples(whole("num_samples", count, 0))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RankBatches, (self._dealer, self._set_to_none)
+
+
+def _without_empty_rows(parts: Sequence[Batch]) -> Batch:
     """The parts' rows that hold an example, or else one that does not: DDP hangs without it."""
     batch = parts[0]
     if len(parts) > 1:
@@ -24,7 +88,7 @@ def without_empty_rows(parts: Sequence[Batch]) -> Batch:
     return {key: array[real if real.any() else slice(1)] for key, array in batch.items()}
 
 
-def boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
+def _boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
     """Where the examples start, in the first field on the main axis.
 
     The cumulative lengths run through all the rows, end to end, as Flash Attention's do. Each place
@@ -44,7 +108,7 @@ def boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
     }
 
 
-def trim(spec: Spec, parts: Sequence[Batch], form: TorchForm) -> Batch:
+def _trim(spec: Spec, parts: Sequence[Batch], form: TorchForm) -> Batch:
     """The parts' real rows, or one filler row if there are none: DDP hangs on a skipped step."""
     real = [_real_rows(part) for part in parts if part["example_mask"].any()]
     parts = real or [{key: array[:1] for key, array in parts[0].items()}]
@@ -110,92 +174,3 @@ def _join(spec: Spec, parts: Sequence[Batch], widths: Mapping[str, int]) -> Batc
         whole = len(arrays) == 1 and arrays[0].shape == parts[0][key].shape
         batch[key] = arrays[0] if whole else np.concatenate(arrays)
     return batch
-
-
-# Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
-_WIDENED = (np.int32, np.uint16, np.uint32)
-
-
-class BatchDataset(torch.utils.data.Dataset[Any]):
-    """Maps a group of steps to one rank's batch. Its length is the number of eligible records."""
-
-    def __init__(self, dealer: Dealer, set_to_none: str | None) -> None:
-        self._dealer, self._set_to_none = dealer, set_to_none
-        self._plan = plan = dealer.batches.stream.plan
-        self._name = type(plan.recipe).__name__
-        self._form = form = (
-            plan.recipe.torch_form(plan.corpus)
-            if hasattr(plan.recipe, "torch_form")
-            else TorchForm()
-        )
-        if not isinstance(form, TorchForm):
-            raise OptionError(f"{self._name}.torch_form must return a TorchForm, not {form!r}.")
-        if set_to_none is not None and not form.key_set_to_none:
-            raise OptionError(
-                f"set_to_none must be left out with {self._name}. It is for the XTTS recipe alone, "
-                "and for one of your own whose torch form has key_set_to_none."
-            )
-        self._none_key = form.key_set_to_none(set_to_none) if form.key_set_to_none else None
-
-    def __len__(self) -> int:
-        return self._dealer.records
-
-    def __getitem__(self, group: StepGroup) -> Any:
-        if not isinstance(group, StepGroup):
-            raise OptionError(
-                "This dataset makes whole batches for its own loader, and cannot be indexed, or "
-                "sharded again. Iterate over the loader itself, or index the Corpus for a record."
-            )
-        return map_leaves(torch.from_numpy, self.arrays(group), np.ndarray)
-
-    def arrays(self, group: StepGroup) -> Any:
-        """The batch with NumPy arrays in place of tensors, which is how a worker sends it."""
-        dealer, form = self._dealer, self._form
-        stream = dealer.stream(group.after.epoch)
-        parts = [stream.batch(step, rows) for step, rows in dealer.share(group)]
-        spec, packed = self._plan.spec, self._plan.templates is not None
-        if dealer.static:
-            arrays = parts[0]
-        else:
-            arrays = without_empty_rows(parts) if packed else trim(spec, parts, form)
-        batch: dict[str, Any] = dict(arrays)
-        for key, array in arrays.items():
-            if array.dtype in _WIDENED and key not in form.keep_int32:
-                batch[key] = array.astype(np.int64)
-        if packed:
-            batch.update(boundaries(spec, arrays))
-        if form.extras:
-            batch.update(form.extras(arrays))
-        for key, column in form.strings.items():
-            batch[key] = strings_at(self._plan.corpus, column, arrays["record_id"])
-        if self._none_key:
-            batch[self._none_key] = None
-        if form.as_tuple and not (dealer.static or packed):
-            if missing := [key for key in form.as_tuple if key not in batch]:
-                raise OptionError(
-                    f"{self._name}'s as_tuple names {missing}, but its batches have {list(batch)}."
-                )
-            return tuple(batch[key] for key in form.as_tuple)
-        return batch
-
-    def load_test_samples(self, num_samples: int) -> list[list[torch.Tensor]]:
-        """For WaveGrad, the `[mel, audio]` of the first whole clips: `(num_mels, T)` and `(n,)`."""
-        if not self._form.test_samples:
-            raise OptionError(
-                f"load_test_samples is WaveGrad's, but the recipe is {self._name}, whose torch "
-                "form has no test_samples. Index the Corpus for whole records."
-            )
-        samples = self._form.test_samples(whole("num_samples", num_samples, 0))
-        return [[torch.tensor(array) for array in sample] for sample in samples]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BatchDataset, (self._dealer, self._set_to_none)
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
-    """A copy of nested dicts, lists and tuples, with `change` applied to each leaf of a kind."""
-    if isinstance(value, dict):
-        return {key: map_leaves(change, item, kind) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map_leaves(change, item, kind) for item in value)
-    return change(value) if isinstance(value, kind) else value

@@ -1,0 +1,2 @@
+from .data_loader import Loader as Loader
+from .data_loader import loader as loader

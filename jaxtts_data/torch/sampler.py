@@ -1,0 +1,80 @@
+"""The loader's `sampler`, which knows how far training has come, and saves and restores that."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import whole
+from jaxtts_data.loaders.checkpoint import make_state, resume_step
+from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
+
+
+class Progress(torch.utils.data.Sampler[StepGroup]):
+    """Yields the groups of steps from `place` on. Only the loader's iterator moves `place`.
+
+    Attributes:
+        moves_on: Whether the next iteration starts the next epoch, instead of at `place`.
+    """
+
+    def __init__(self, dealer: Dealer) -> None:
+        self._dealer, self._length = dealer, dealer.count()
+        self.place = dealer.start(0)
+        self.moves_on = self._restored = False
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[StepGroup]:
+        return iter(self.rest())
+
+    def rest(self) -> Sequence[StepGroup]:
+        return self._dealer.groups(self.place)
+
+    @property
+    def epoch(self) -> int:
+        return self.place.epoch + self._dealer.finished(self.place)
+
+    def begin(self) -> None:
+        """Notes that an iteration starts."""
+        if self.moves_on:
+            self.place = self._dealer.start(self.place.epoch + 1)
+        self.moves_on = False
+
+    def reach(self, place: Place) -> None:
+        """Notes that everything before a place was consumed."""
+        self.place, self.moves_on, self._restored = place, True, False
+
+    def set_epoch(self, epoch: int) -> None:
+        """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
+        epoch = whole("epoch", epoch, 0)
+        # A resumed script sets the epoch that it was in, which must not start that epoch again.
+        if not (self._restored and epoch == self.place.epoch):
+            self.place, self._restored = self._dealer.start(epoch), False
+        self.moves_on = False
+
+    def state_dict(self) -> dict[str, Any]:
+        state = make_state(self._dealer.batches, self.place.step)
+        return state | {"epoch": self.place.epoch, "merged": list(self.place.merged)}
+
+    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
+        try:
+            # `resume_step` checks the stream and the step. The epoch is checked below.
+            shared = {**state, "epoch": 0, "merged": ()} if isinstance(state, Mapping) else state
+            step = resume_step(self._dealer.batches, shared, allow_changes=allow_changes)
+        except OptionError as error:
+            error.add_note("With the torch loader, pass allow_changes=True to load_state_dict.")
+            raise
+        epoch, merged = state.get("epoch"), state.get("merged")
+        if not isinstance(epoch, int) or epoch < 0 or not isinstance(merged, list | tuple):
+            raise InputError("This state has no epoch. Pass what a torch loader's state_dict gave.")
+        steps = self._dealer.steps(epoch)
+        if allow_changes and state.get("fingerprint") != self._dealer.batches.fingerprint:
+            step, merged = min(max(step, steps.start), steps.stop), ()
+        if not steps.start <= step <= steps.stop or any(
+            n not in steps or n <= step for n in merged
+        ):
+            raise InputError(f"The loader's state is damaged: its steps are not in epoch {epoch}.")
+        self.place, self._restored = Place(epoch, step, tuple(merged)), True
+        self.moves_on = self._dealer.finished(self.place)
