@@ -18,8 +18,9 @@ from jaxtts_data.base.errors import CorpusError, Error, InputError, OptionError
 from jaxtts_data.base.wording import as_lines, counted
 from jaxtts_data.converters.arrays import load_arrays, path_or_array
 from jaxtts_data.converters.manifests.paths import clean_id, walk
+from jaxtts_data.converters.pipeline.downloads import AT_ONCE, fetched_whole
 from jaxtts_data.converters.pipeline.summary import by_name
-from jaxtts_data.converters.pipeline.worker import AT_ONCE, fetched_whole, shards_are_in
+from jaxtts_data.converters.pipeline.worker import shards_are_in
 from jaxtts_data.converters.utterance import RejectedError, Rejection
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.commit import abandon, claim_folder, refuse_interrupted_conversion

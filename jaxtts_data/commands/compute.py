@@ -3,27 +3,19 @@
 import dataclasses
 import functools
 import json
-import pickle
-import socket
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxtts_data import jobs
-from jaxtts_data.base.audio import Array, resample, to_float
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError
+from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import one_line
 from jaxtts_data.base.workers import available_cores
-from jaxtts_data.commands import backlog
-from jaxtts_data.commands.backlog import Computation, summarise
 from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.commit import claim_corpus
 from jaxtts_data.corpus.corpus import corpus_of
@@ -32,181 +24,30 @@ from jaxtts_data.corpus.manifest import UNFINISHED
 from jaxtts_data.corpus.provenance import method
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.revision import Revision
-from jaxtts_data.corpus.shard import read_whole
-from jaxtts_data.corpus.shard_writer import NewShard, encode_attached, write_shard
+from jaxtts_data.corpus.shard_writer import NewShard
 from jaxtts_data.corpus.view import Part, View
+from jaxtts_data.extractors import backlog
+from jaxtts_data.extractors.backlog import Computation, summarise
 from jaxtts_data.extractors.contract import (
     Extraction,
     Extractor,
-    Failure,
-    Record,
     as_array,
     as_json,
     check_extraction,
     check_extractor,
-    checked,
     describe,
 )
+from jaxtts_data.extractors.worker import (
+    RAISED,
+    Share,
+    Worker,
+    load_model,
+    note_crash,
+    shards_are_in,
+)
 from jaxtts_data.storage.disk import StrPath
-from jaxtts_data.storage.location import Claim, Location, overlapped
+from jaxtts_data.storage.location import Claim
 from jaxtts_data.storage.urls import locate
-
-RAISED = "extractor_error"
-"""The reason for a record at which the extractor raised an exception."""
-
-# A batch holds at most this much audio, unless it is a single record.
-_BATCH_SECONDS = 240.0
-
-
-@dataclass(frozen=True, eq=False)
-class Share:
-    """The records of one task.
-
-    Attributes:
-        seconds: How much audio is read of each.
-        crashed: The records that have crashed a worker, each with the signal's name. Once a worker
-            has crashed at all, this is not None, and records are taken one at a time.
-    """
-
-    stem: str
-    positions: Array
-    seconds: Array
-    marker: Path
-    crashed: dict[int, str] | None = None
-
-
-def note_crash(share: Share, signal: str) -> Share:
-    """The share to try after a crash. Its marker holds the record that was being worked on."""
-    if share.crashed is None:
-        return replace(share, crashed={})
-    if not share.marker.exists():
-        return share
-    position = int(share.marker.read_text())
-    share.marker.unlink()
-    return replace(share, crashed=share.crashed | {position: signal})
-
-
-def shards_are_in(folder: Location, result: dict[str, Any]) -> bool:
-    """Whether an earlier run's result can be kept. An extractor that raised may be mended."""
-    raised = any(failure and failure[0] == RAISED for failure in result["failures"])
-    all_failed = all(result["failures"])
-    shards = map(NewShard.from_json, result["shards"].values())
-    return not (raised and all_failed) and all(shard.is_in(folder) for shard in shards)
-
-
-def load_model(extraction: Extraction, device: str) -> Any:
-    return extraction.load(device) if extraction.load else None
-
-
-class Worker:
-    """The corpus and the model, which a process opens once.
-
-    Args:
-        route: How the process that started the job reaches the corpus.
-    """
-
-    def __init__(
-        self, location: Location, route: str, scratch: Path, extraction: Extraction, device: str
-    ) -> None:
-        worker = f"A worker on {socket.gethostname()}"
-        location.check_route(route, worker)
-        if not location.exists():
-            raise CorpusError(
-                f"{worker} cannot see {location}. Every worker needs it at the same path, on a "
-                "shared file system."
-            )
-        self._folder, self._extraction = Folder(location), extraction
-        self._scratch = scratch if scratch.is_dir() else None
-        self._model = load_model(extraction, device)
-
-    def work(self, share: Share) -> dict[str, Any]:
-        """Returns a shard for each array, and each record's fields as JSON, or its failure."""
-        extraction = self._extraction
-        fields: list[str | None] = []
-        failures: list[list[str] | None] = []
-        with ExitStack() as stack:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            # Shards are written one after another, so the arrays wait in files.
-            waiting = {
-                name: stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-                for name in extraction.arrays
-            }
-            for id, result in self._results(share):
-                if isinstance(result, Failure):
-                    failures.append(list(result))
-                    fields.append(None)
-                    continue
-                failures.append(None)
-                fields.append(json.dumps({name: result[name] for name in extraction.fields}))
-                for name, file in waiting.items():
-                    pickle.dump(encode_attached(name, id, result[name]), file)
-            shards, count = {}, failures.count(None)
-            for name, file in waiting.items() if count else ():
-                file.seek(0)
-                entries = (pickle.load(file) for _ in range(count))
-                shard = write_shard(self._folder.location, scratch, share.stem, entries)
-                shards[name] = shard.to_json()
-        return {"shards": shards, "fields": fields, "failures": failures}
-
-    def _results(self, share: Share) -> Iterator[tuple[str, Record | Failure]]:
-        """Each record's id and result, in order."""
-        for batch in self._batches(share):
-            if share.crashed is not None and batch[0] in share.crashed:
-                signal = share.crashed[batch[0]]
-                yield "", Failure("crashed", f"It crashed the extractor's process ({signal}).")
-                continue
-            if share.crashed is not None and self._scratch:
-                share.marker.write_text(str(batch[0]))
-            records = list(overlapped(self._read, batch, self._folder.reads_at_once))
-            sound = [record for record in records if not isinstance(record, Failure)]
-            results = zip([record["id"] for record in sound], self._extract(sound), strict=True)
-            for record in records:
-                yield ("", record) if isinstance(record, Failure) else next(results)
-
-    def _batches(self, share: Share) -> Iterator[list[int]]:
-        most = self._extraction.batch_records if share.crashed is None else 1
-        batch: list[int] = []
-        total = 0.0
-        for position, seconds in zip(share.positions.tolist(), share.seconds, strict=True):
-            if batch and (len(batch) == most or total + seconds > _BATCH_SECONDS):
-                yield batch
-                batch, total = [], 0.0
-            batch.append(position)
-            total += seconds
-        yield batch
-
-    def _read(self, position: int) -> Record | Failure:
-        folder, extraction = self._folder, self._extraction
-        try:
-            stored = folder.read_own(position, ())
-            arrays = [name for name in extraction.reads if name in folder.manifest.arrays]
-            stored |= {name: read_whole(folder.find(position, name)) for name in arrays}
-        except DamageError as error:
-            return Failure("damaged", str(error))
-        record = {name: stored[name] for name in ("id", *extraction.reads)}
-        if "audio" in record:
-            rate = record["sample_rate"] = extraction.sample_rate or stored["sample_rate"]
-            record["audio"] = to_float(resample(record["audio"], stored["sample_rate"], rate))
-        for name in arrays:
-            record[name] = np.require(record[name], requirements="W")
-        return record
-
-    def _extract(self, records: list[Record]) -> list[Record | Failure]:
-        """If the extractor raises, each record is tried alone, so that only those at fault fail."""
-        extract = self._extraction.extract
-        assert extract is not None
-        try:
-            results = list(extract(self._model, [dict(r) for r in records])) if records else []
-        except Exception as error:
-            of_the_machine = isinstance(error, Error | OSError | ImportError | MemoryError)
-            if of_the_machine and not isinstance(error, InputError):
-                raise
-            if len(records) == 1:
-                return [Failure(RAISED, f"{type(error).__name__}: {error}")]
-        else:
-            return checked(self._extraction, results, len(records))
-        return [result for record in records for result in self._extract([record])]
-
 
 # Work is cut into about this many tasks, whatever the workers, so that any run can carry on from
 # any other. A task leaves a shard for each array, and is what a kill can lose.

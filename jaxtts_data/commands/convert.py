@@ -13,16 +13,16 @@ from jaxtts_data.base.wording import as_lines, counted, duration, log
 from jaxtts_data.converters.detection import choose
 from jaxtts_data.converters.manifests.unread import Coverage
 from jaxtts_data.converters.pipeline.admission import Admitted, admit
+from jaxtts_data.converters.pipeline.records import RecordMaker
 from jaxtts_data.converters.pipeline.rewrite import (
     codec_of,
     convert_corpus,
     estimate_corpus,
     source_corpus,
 )
-from jaxtts_data.converters.pipeline.run import Run, run_conversion
-from jaxtts_data.converters.pipeline.settings import Settings
+from jaxtts_data.converters.pipeline.run import run_conversion
+from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary, by_name
-from jaxtts_data.converters.pipeline.worker import RecordMaker
 from jaxtts_data.converters.utterance import RejectedError, Rejection, Utterance
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.record import Codec, encode, stored_arrays

@@ -15,7 +15,6 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.languages import as_stored, language_code
 from jaxtts_data.base.wording import counted, some_of
-from jaxtts_data.commands.backlog import Edit, has, stale_in
 from jaxtts_data.commands.changes import Changes, read_changes
 from jaxtts_data.converters.manifests.paths import clean_id
 from jaxtts_data.converters.options import build
@@ -25,6 +24,7 @@ from jaxtts_data.corpus.commit import claim_corpus
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.revision import Revision, values_of
+from jaxtts_data.extractors.backlog import Edit, has, stale_in
 from jaxtts_data.extractors.contract import as_json
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.urls import locate

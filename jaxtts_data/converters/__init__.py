@@ -22,6 +22,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "commands.convert": ["convert", "dry_run"],
         "converters.pipeline.summary": ["Summary"],
         "converters.utterance": ["RejectedError", "Rejection", "Utterance"],
-        "commands.write": ["from_dataset", "write"],
+        "commands.write": ["write"],
+        "converters.datasets": ["from_dataset"],
     },
 )

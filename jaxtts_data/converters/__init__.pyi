@@ -9,8 +9,8 @@ from jaxtts_data.commands.segment import segment as segment
 from jaxtts_data.commands.synthesize import synthesize as synthesize
 from jaxtts_data.commands.upgrade import upgrade as upgrade
 from jaxtts_data.commands.verify import verify as verify
-from jaxtts_data.commands.write import from_dataset as from_dataset
 from jaxtts_data.commands.write import write as write
+from jaxtts_data.converters.datasets import from_dataset as from_dataset
 
 from .pipeline.summary import Summary as Summary
 from .utterance import RejectedError as RejectedError

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
-from jaxtts_data.commands.segment import find_utterances
+from jaxtts_data.converters.audio.pauses import find_utterances
 
 
 def heard(*lengths):

@@ -25,11 +25,12 @@ from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.converters.options import flag
 from jaxtts_data.converters.pipeline.admission import Admitted, admit
-from jaxtts_data.converters.pipeline.run import Destination, Run, Steps, Totals, run_steps
-from jaxtts_data.converters.pipeline.settings import Settings
-from jaxtts_data.converters.pipeline.summary import Summary
+from jaxtts_data.converters.pipeline.destination import Destination
+from jaxtts_data.converters.pipeline.records import RecordMaker
+from jaxtts_data.converters.pipeline.run import Steps, run_steps
+from jaxtts_data.converters.pipeline.settings import Run, Settings
+from jaxtts_data.converters.pipeline.summary import Summary, Totals
 from jaxtts_data.converters.pipeline.tasks import ShardTask
-from jaxtts_data.converters.pipeline.worker import RecordMaker
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.commit import Beside, commit

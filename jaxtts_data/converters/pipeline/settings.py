@@ -41,3 +41,29 @@ class Settings:
                 raise OptionError(f"--{name} must be text, not {getattr(self, name)!r}.")
         if self.language:
             object.__setattr__(self, "language", language_code(self.language))
+
+
+@dataclass(frozen=True)
+class Run:
+    """How to run. None of this changes a byte of the records. See `write`."""
+
+    workers: int | None = None
+    strict: bool = False
+    overwrite: bool = False
+    append: bool = False
+    progress: bool = False
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 0):
+            raise OptionError(f"--workers must be 0 or more, not {self.workers!r}.")
+        if self.overwrite and self.append:
+            raise OptionError("--overwrite and --append contradict each other. Pass one of them.")
+        if self.scheduler is not None:
+            if not (isinstance(self.scheduler, str) and self.scheduler):
+                raise OptionError(
+                    f"--scheduler must be an address such as tcp://HOST:8786, not "
+                    f"{self.scheduler!r}. A Dask cluster has it as `scheduler_address`."
+                )
+            if self.workers is not None:
+                raise OptionError("--workers is for this machine. Leave it out with --scheduler.")

@@ -1,11 +1,15 @@
 """What a conversion did."""
 
-from collections.abc import Mapping
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jaxtts_data.base.wording import as_lines, counted, duration
 from jaxtts_data.converters.utterance import Rejection
+from jaxtts_data.corpus.shard_writer import NewShard
 from jaxtts_data.storage.location import Location
 
 
@@ -70,3 +74,40 @@ def by_name(counts: Mapping[str, int]) -> str:
     """For example "12 missing_audio, 1 blank_text"."""
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return ", ".join(f"{count:,} {name}" for name, count in ordered)
+
+
+@dataclass
+class Totals:
+    """What the finished tasks come to. There may be many rejections, so they wait in a file.
+
+    Attributes:
+        written: Each new shard, as the JSON values that its task returned.
+    """
+
+    rejections_file: Path
+    written: list[dict[str, Any]] = field(default_factory=list)
+    reused_shards: int = 0
+    stale_shards: int = 0
+    seconds: float = 0.0
+    notes: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    first_rejection: Rejection | None = None
+
+    @property
+    def shards(self) -> list[NewShard]:
+        return list(map(NewShard.from_json, self.written))
+
+    def add(self, result: dict[str, Any], reused: bool) -> None:
+        self.written += result["shards"]
+        self.reused_shards += len(result["shards"]) if reused else 0
+        self.seconds += result["seconds"]
+        self.notes.update(result["notes"])
+        with self.rejections_file.open("a") as file:
+            for entry in result["rejections"]:
+                self.rejected[entry["reason"]] += 1
+                self.first_rejection = self.first_rejection or Rejection(**entry)
+                file.write(json.dumps(entry) + "\n")
+
+    def rejections(self) -> Iterator[dict[str, str]]:
+        with self.rejections_file.open() as file:
+            yield from map(json.loads, file)

@@ -1,0 +1,120 @@
+"""The folder that a conversion writes: what may be there already, and holding it meanwhile."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.base.wording import some_of
+from jaxtts_data.corpus.commit import (
+    JOB,
+    SCRATCH,
+    abandon,
+    claim_folder,
+    holds_corpus,
+    switch,
+)
+from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.manifest import (
+    FORMAT,
+    INDEX,
+    MANIFEST,
+    REJECTED,
+    SHARDS,
+    UNFINISHED,
+    Manifest,
+    readable_manifest,
+)
+from jaxtts_data.storage.disk import LOCK, TEMPORARY
+from jaxtts_data.storage.location import Claim, Location
+
+_OWN_NAMES = {MANIFEST, INDEX, REJECTED, SHARDS, UNFINISHED, LOCK, "lost+found", ".DS_Store"}
+_OWN_FILE = re.compile(
+    r".*-[0-9a-f]{12}\.(arrayrecord|table|parquet)|[0-9a-f]{12}-.*|\d+-[0-9a-f]{24}\.\w+"
+    rf"|{JOB}|{SCRATCH}|{INDEX}|{REJECTED}|shared\.safetensors|{TEMPORARY.pattern}"
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Attributes:
+    base: The corpus to append to.
+    already_committed: This same conversion was stopped after its commit, while it tidied up.
+    """
+
+    claim: Claim
+    base: Folder | None
+    already_committed: bool
+
+
+@contextmanager
+def claim_destination(
+    folder: Location, job: str, *, overwrite: bool, append: bool
+) -> Iterator[Destination]:
+    """Holds the folder for one conversion. `job` is a hash of its source and its options."""
+    _check_is_ours(folder)
+    with claim_folder(folder) as claim:
+        _check_is_ours(folder)  # Again, since an export may have started there meanwhile.
+        already_committed = _note_job(folder, job, overwrite=overwrite, append=append)
+        try:
+            base = Folder(folder) if append and holds_corpus(folder) else None
+            yield Destination(claim, base, already_committed)
+        except BaseException:
+            with suppress(CorpusError):  # The first error says more.
+                if not any(name.endswith(".receipt") for name in (folder / UNFINISHED).list()):
+                    abandon(claim)
+            raise
+
+
+def _note_job(folder: Location, job: str, *, overwrite: bool, append: bool) -> bool:
+    """Writes the job's file, or refuses a corpus that is in the way. Returns `already_committed`.
+
+    The file holds the fingerprint of the corpus that the job found. If the same job finds its own
+    file again, beside a corpus with another fingerprint, then that corpus is its own work.
+    """
+    manifest, file = readable_manifest(folder), folder / UNFINISHED / JOB
+    state = {"job": job, "before": manifest.fingerprint if manifest else None}
+    try:
+        earlier = dict(json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        earlier = {}
+    already_committed = manifest is not None and earlier.get("job") == job and earlier != state
+    if not already_committed:
+        if (folder / MANIFEST).exists() and not (overwrite or append):
+            raise occupied(folder)
+        file.write(json.dumps(state).encode())
+    return already_committed
+
+
+def occupied(folder: Location) -> CorpusError:
+    return CorpusError(
+        f"{folder} already holds a corpus. Pass --overwrite to replace it, "
+        "--append to add to it, or another folder."
+    )
+
+
+def finish_tidying(claim: Claim) -> None:
+    """Carries on with a commit that was stopped once its first manifest was in place."""
+    switch(claim, Manifest.read(claim.folder))
+
+
+def _check_is_ours(folder: Location) -> None:
+    """A commit removes files, so the folder must be new, a corpus, or the remains of one."""
+    with suppress(OSError):
+        if FORMAT.encode() in (folder / MANIFEST).read_bytes()[:100]:
+            return
+    names = folder.list().keys()
+    inner = {
+        f"{sub}/{name}": name for sub in (SHARDS, UNFINISHED) for name in (folder / sub).list()
+    }
+    foreign = {name for name in names - _OWN_NAMES if not TEMPORARY.fullmatch(name)}
+    foreign |= {path for path, name in inner.items() if not _OWN_FILE.fullmatch(name)}
+    if not inner:  # Other programs use these names too.
+        foreign |= names & {MANIFEST, INDEX, REJECTED}
+    if foreign:
+        raise CorpusError(
+            f"{folder} is not a corpus, and holds other files ({some_of(sorted(foreign), 3)}). "
+            "Nothing in it was changed. Pass a new or an empty folder."
+        )
