@@ -41,7 +41,11 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"{purpose} needs {error.name}, which is not installed. "
-            f'In a clone of jaxtts_data, run: pip install ".[{extra}]"'
-        ) from error
+        raise missing_extra(str(error.name), extra=extra, purpose=purpose) from error
+
+
+def missing_extra(package: str, *, extra: str, purpose: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{purpose} needs {package}, which is not installed. "
+        f'In a clone of jaxtts_data, run: pip install ".[{extra}]"'
+    )

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 # What a terminal would obey instead of showing: control characters, line separators, marks that
 # reorder text, and the halves of surrogate pairs that stand for bytes in a file's name.
@@ -44,6 +44,12 @@ def counted(count: int, noun: str) -> str:
     """For example "1 record" or "1,200 records"."""
     plural = "es" if noun.endswith(("ch", "s")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def by_name(counts: Mapping[str, int]) -> str:
+    """For example "12 missing_audio, 1 blank_text"."""
+    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{count:,} {name}" for name, count in ordered)
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:

@@ -100,16 +100,7 @@ def convert(
     options |= {"piece_seconds": piece_seconds, "workers": workers, "scheduler": scheduler}
     options |= {"strict": strict, "overwrite": overwrite, "append": append}
     if dry_run:
-        print(
-            jd.converters.dry_run(
-                src,
-                **{
-                    k: v
-                    for k, v in options.items()
-                    if k not in ("workers", "scheduler", "strict", "overwrite", "append")
-                },
-            )
-        )
+        print(jd.converters.dry_run(src, dst, **options))
     elif dst is None:
         raise typer.BadParameter("Name the folder to write, or pass --dry-run.", param_hint="DST")
     else:

@@ -5,6 +5,8 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,40 +16,29 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.options import whole
-from jaxtts_data.base.wording import one_line
+from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
 from jaxtts_data.base.workers import available_cores
 from jaxtts_data.corpus import columns, provenance
-from jaxtts_data.corpus.commit import claim_corpus
-from jaxtts_data.corpus.corpus import corpus_of
+from jaxtts_data.corpus.commit import claim_corpus, receipts
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.manifest import UNFINISHED
 from jaxtts_data.corpus.provenance import method
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.revision import Revision
+from jaxtts_data.corpus.scope import Scope, all_of
 from jaxtts_data.corpus.shard_writer import NewShard
-from jaxtts_data.corpus.view import Part, View
-from jaxtts_data.extractors import backlog
-from jaxtts_data.extractors.backlog import Computation, summarise
+from jaxtts_data.extractors.backlog import Backlog
 from jaxtts_data.extractors.contract import (
     Extraction,
     Extractor,
     as_array,
-    as_json,
     check_extraction,
     check_extractor,
     describe,
 )
-from jaxtts_data.extractors.worker import (
-    RAISED,
-    Share,
-    Worker,
-    load_model,
-    note_crash,
-    shards_are_in,
-)
+from jaxtts_data.extractors.worker import RAISED, Share, Worker, load_model, note_crash
 from jaxtts_data.storage.disk import StrPath
-from jaxtts_data.storage.location import Claim
-from jaxtts_data.storage.urls import locate
+from jaxtts_data.storage.location import Claim, Location
 
 # Work is cut into about this many tasks, whatever the workers, so that any run can carry on from
 # any other. A task leaves a shard for each array, and is what a kill can lose.
@@ -57,8 +48,67 @@ _TASK_SECONDS = (30.0, 3600.0)
 _PATIENCE = 100
 
 
+@dataclass(frozen=True)
+class Computation:
+    """What `compute` did.
+
+    Attributes:
+        corpus: The records that were worked on, as they are now.
+        names: The arrays and fields that the extractor writes.
+        computed: How many records got them now.
+        complete: How many records have them, up to date, from this run or an earlier one.
+        reused: How many of those computed now an interrupted run had finished.
+        shared: How many shared arrays were made now.
+        passed_over: How many records were not worked on, by reason.
+        failures: The `id`, `reason` and `message` of each record that has failed, now or earlier.
+        stale: What is stale now: for each command that renews some of it, their counts by name.
+    """
+
+    path: Path | Location
+    corpus: Corpus = field(compare=False, repr=False)
+    names: tuple[str, ...]
+    computed: int
+    complete: int
+    reused: int
+    shared: int
+    passed_over: dict[str, int]
+    failures: tuple[dict[str, str], ...]
+    stale: dict[str, dict[str, int]]
+
+    @property
+    def failed(self) -> dict[str, int]:
+        """How many records have failed, by reason."""
+        return dict(Counter(failure["reason"] for failure in self.failures))
+
+    def __str__(self) -> str:
+        lines, names = [], some_of(self.names)
+        if self.computed:
+            kept = f" ({self.reused:,} kept from an earlier run)" * bool(self.reused)
+            lines += [
+                f"Computed {names} for {counted(self.computed, 'record')} of {self.path}{kept}."
+            ]
+        if self.shared:
+            lines += [f"Computed {counted(self.shared, 'shared array')} for {self.path}."]
+        if not lines and not self.complete and self.failures:
+            lines += [f"No record of {self.path} got {names}."]
+        elif not lines:
+            lines += [f"Nothing to do: {self.path} is up to date in {names}."]
+            if self.passed_over or self.failures:
+                lines = [f"Nothing more can be computed for {names} in {self.path}."]
+        lines += [
+            f"Passed over {counted(n, 'record')} {why}." for why, n in self.passed_over.items()
+        ]
+        if self.failures:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.failed.items())
+            lines += [
+                f"Failed: {reasons}. They are tried again after an edit, or with --overwrite."
+            ]
+            lines += ["  {id}: {message}".format(**failure) for failure in self.failures[:10]]
+        return as_lines([*lines, *provenance.stale_sentences(self.stale)])
+
+
 def compute(
-    corpus: StrPath,
+    corpus: Corpus | StrPath,
     extractor: Extractor,
     *,
     workers: int | None = None,
@@ -70,10 +120,11 @@ def compute(
     """Adds an extractor's arrays and fields to the records that lack them, or whose own are stale.
 
     No audio is rewritten. If this fails or is stopped, the corpus stays as it was, and the same
-    call keeps the finished work. Open the corpus again to see the result.
+    call keeps the finished work. An open `Corpus` does not change: use the result's `corpus`.
 
     Args:
-        corpus: The corpus's folder, or its `gs://` or `s3://` URL.
+        corpus: A corpus's folder or URL, or a `Corpus`. Of a selection, only its records are
+            computed.
         workers: How many processes, each with its own copy of the model. By default one a core, or
             one in all on a GPU. With 0, this process does the work.
         scheduler: The address of a Dask scheduler, whose workers then do the work instead.
@@ -85,22 +136,34 @@ def compute(
     if workers is None:
         workers = available_cores() if device == "cpu" else 1
     pool = {"workers": whole("workers", workers, 0), "scheduler": scheduler}
-    location = locate(corpus)
-    with claim_corpus(location) as claim:
+    scope = Scope(corpus, "compute")
+    with claim_corpus(scope.location) as claim:
         base = Folder(claim.folder)
-        extraction = extractor.extraction(corpus_of(View([Part("0", base)])))
+        extraction = extractor.extraction(all_of(base))
         check_extraction(extraction, len(base))
-        run = _Run(claim, base, extraction, describe(extractor, extraction), device, overwrite)
-        if run.choice.pending.any():
+        how = describe(extractor, extraction)
+        backlog = Backlog(base, extraction, how, scope.chosen(base), overwrite)
+        run = _Run(claim, base, extraction, how, backlog, device)
+        if backlog.pending.any():
             run.extract(pool, progress)
         if extraction.shared:
             run.share(pool)
         run.commit()
-        return summarise(location, Folder(claim.folder), run.how, run.choice, run.counts)
-
-
-def _hashes(arrays: dict[str, Array]) -> dict[str, str]:
-    return {name: digest(array) for name, array in arrays.items()}
+        after = scope.reopened()
+    outputs = [output for name, output in after.computed.items() if name in how["writes"]]
+    failures = {failure["id"]: failure for output in outputs for failure in output.failures()}
+    return Computation(
+        path=scope.location.for_users(),
+        corpus=after,
+        names=tuple(how["writes"]),
+        computed=run.counts["made"],
+        complete=max((int(output.made.sum()) for output in outputs), default=0),
+        reused=run.counts["reused"],
+        shared=run.counts["shared"],
+        passed_over=backlog.passed_over,
+        failures=tuple(failures.values()),
+        stale=provenance.stale_by_command(after.view),
+    )
 
 
 class _Run:
@@ -112,36 +175,30 @@ class _Run:
         base: Folder,
         extraction: Extraction,
         how: dict[str, Any],
+        backlog: Backlog,
         device: str,
-        overwrite: bool,
     ) -> None:
-        how |= {"metadata": as_json("metadata", dict(extraction.metadata))}
-        overwrite = overwrite or backlog.only_failed_otherwise(base, how)
-        backlog.check_names(base, extraction, how, overwrite)
-        self.choice = backlog.choose(base, extraction, overwrite)
         self._metadata = how["metadata"]
-        self.how = how | {"metadata": sorted(self._metadata)}
+        self._how = how | {"metadata": sorted(self._metadata)}
         self.counts = Counter[str]()
-        self._claim, self._base, self._device, self._overwrite = claim, base, device, overwrite
+        self._claim, self._base, self._backlog, self._device = claim, base, backlog, device
         self._extraction = dataclasses.replace(extraction, only=None, metadata={})
         self._earlier = base.manifest.computed.get(how["writes"][0], {})
         self._revision = Revision(claim, base)
-        if overwrite:
+        if backlog.overwrite:
             self._remove_earlier()
 
     def extract(self, pool: dict[str, Any], progress: bool) -> None:
         claim, extraction = self._claim, self._extraction
-        inputs = backlog.input_hashes(self._base, extraction, self.choice.pending)
+        inputs = self._backlog.input_hashes()
         place = (claim.folder, claim.folder.route(), claim.scratch)
         first_error = ""
         with jobs.run(
             self._tasks(inputs),
             Worker.work,
             setup=functools.partial(Worker, *place, extraction, self._device),
-            progress=f"Computing {self.how['extractor']}" if progress else None,
-            receipts=jobs.Receipts(
-                claim.folder / UNFINISHED, functools.partial(shards_are_in, claim.folder)
-            ),
+            progress=f"Computing {self._how['extractor']}" if progress else None,
+            receipts=receipts(claim, unless=_extractor_may_be_broken),
             after_crash=note_crash,
             **pool,
         ) as finished:
@@ -156,13 +213,14 @@ class _Run:
                     break
         if self._only_raises():
             raise InputError(
-                f"{self.how['extractor']} raised an error at every record that it tried, so "
+                f"{self._how['extractor']} raised an error at every record that it tried, so "
                 f"nothing was changed. The first was {first_error}"
             )
-        replaced = (backlog.has(self._base, name).any() for name in self.how["writes"])
-        if self._overwrite and not self.counts["made"] and any(replaced):
+        replaced = self._backlog.replaced
+        lost = (provenance.has(self._base, name)[replaced].any() for name in self._how["writes"])
+        if not self.counts["made"] and any(lost):
             raise InputError(
-                f"{self.how['extractor']} failed at every record, so nothing was replaced. "
+                f"{self._how['extractor']} failed at every record, so nothing was replaced. "
                 f"At the first: {first_error}"
             )
 
@@ -170,42 +228,42 @@ class _Run:
         """Makes the shared arrays again, since only the extractor knows what they depend on."""
         base, extraction, make = self._base, self._extraction, self._extraction.shared
         assert make is not None
-        self.how |= {"shared": self._earlier.get("shared", [])}
+        self._how |= {"shared": self._earlier.get("shared", [])}
         setup = functools.partial(load_model, extraction, self._device)
         with jobs.run(
             [jobs.Task(None)], lambda model, _: dict(make(model)), setup=setup, **pool
         ) as f:
             arrays = {name: as_array(name, value) for name, value in next(f).result.items()}
-        kept = {name: a for name, a in base.shared.items() if name not in self.how["shared"]}
-        if not self._overwrite and (both := kept.keys() & arrays.keys()):
+        kept = {name: a for name, a in base.shared.items() if name not in self._how["shared"]}
+        if not self._backlog.overwrite and (both := kept.keys() & arrays.keys()):
             raise CorpusError(
                 f"{base.location} has the shared array {min(both)!r} already, and it was not "
                 "computed here. Pass --overwrite to replace it."
             )
-        if self._overwrite or _hashes(kept | arrays) != _hashes(base.shared):
-            self._revision.shared, self.how["shared"] = kept | arrays, sorted(arrays)
+        if self._backlog.overwrite or _hashes(kept | arrays) != _hashes(base.shared):
+            self._revision.shared, self._how["shared"] = kept | arrays, sorted(arrays)
             self.counts["shared"] = len(arrays)
 
     def commit(self) -> None:
         if self.counts["tried"] or self.counts["shared"]:
-            self._revision.computed |= dict.fromkeys(self.how["writes"], self.how)
+            self._revision.computed |= dict.fromkeys(self._how["writes"], self._how)
             self._revision.metadata |= self._metadata
             self._revision.commit()
 
     def _only_raises(self) -> bool:
-        is_new = self._overwrite or not self._earlier
+        is_new = self._backlog.overwrite or not self._earlier
         return is_new and self.counts["raised"] == self.counts["tried"]
 
     def _tasks(self, inputs: Array) -> Iterator[jobs.Task[Share]]:
-        view = View([Part("0", self._base)])
-        positions = np.flatnonzero(self.choice.pending)
+        view = all_of(self._base).view
+        positions = np.flatnonzero(self._backlog.pending)
         seconds = view.column("duration").to_numpy()[positions]
         weights = np.maximum(seconds, 1.0)
         ends = np.cumsum(weights)
         numbers = (ends - weights) // np.clip(ends[-1] / _TASKS, *_TASK_SECONDS)
         seconds *= "audio" in self._extraction.reads
         ids = view.id_hashes()
-        how = digest(method(self.how), self.how["writes"], self._metadata, self._device)
+        how = digest(method(self._how), self._how["writes"], self._metadata, self._device)
         groups = np.split(np.arange(len(positions)), np.flatnonzero(np.diff(numbers)) + 1)
         for number, group in enumerate(groups):
             stem, own = f"computed-{number:05d}", positions[group]
@@ -220,13 +278,13 @@ class _Run:
         made = np.array([failure is None for failure in failures])
         fields = [json.loads(text or "{}") for text in result["fields"]]
         for name in (*extraction.arrays, *extraction.fields):
-            ours = ~self.choice.given[name][positions]
+            ours = ~self._backlog.given[name][positions]
             revision.note_computed(name, positions[ours], inputs[ours], failures[ours].tolist())
             if name in extraction.arrays:
                 revision.detach(name, positions[ours])
                 if made.any():
                     shard = NewShard.from_json(result["shards"][name])
-                    revision.attach(name, [shard], np.where(ours, positions, -1)[made])
+                    revision.attach(name, shard, np.where(ours, positions, -1)[made])
             else:
                 values = [fields[place].get(name) for place in np.flatnonzero(ours & made)]
                 self._set_field(name, positions[ours & made], values)
@@ -234,21 +292,27 @@ class _Run:
     def _set_field(self, name: str, positions: Array, values: list[Any]) -> None:
         self._revision.set_values(name, positions, values)
         if name in LABELS:
-            model = self.how["model"] or self.how["extractor"]
+            model = self._how["model"] or self._how["extractor"]
             marks = [model if value else None for value in values]
             self._revision.set_values(provenance.labelled_by(name), positions, marks)
 
     def _remove_earlier(self) -> None:
         """Removes what is to be replaced, and what was made along with it and relies on it."""
-        base, computed, writes = self._base, self._base.manifest.computed, self.how["writes"]
-        earlier = [n for name in writes for n in computed.get(name, {}).get("writes", ())]
-        for name in dict.fromkeys([*writes, *(n for n in earlier if n in computed)]):
-            if name in base.manifest.attached:
-                self._revision.detach_all(name)
-            elif name in columns.labels_and_fields(base.index.schema):
-                gone = backlog.flags(base, provenance.inputs_column(name))
+        base, backlog = self._base, self._backlog
+        for name in backlog.outputs:
+            if name in columns.labels_and_fields(base.index.schema):
+                gone = provenance.flags(base, provenance.inputs_column(name)) & backlog.replaced
                 if name in self._extraction.fields and name not in LABELS:
-                    gone |= self.choice.pending
-                gone = np.flatnonzero(gone & backlog.has(base, name))
-                self._set_field(name, gone, [None] * len(gone))
-            self._revision.forget(name)
+                    gone |= backlog.pending
+                positions = np.flatnonzero(gone & provenance.has(base, name))
+                self._set_field(name, positions, [None] * len(positions))
+            self._revision.withdraw(name, backlog.replaced)
+
+
+def _extractor_may_be_broken(result: dict[str, Any]) -> bool:
+    """A task in which it raised and made nothing is done again, since it may have been mended."""
+    return all(result["failures"]) and any(reason == RAISED for reason, _ in result["failures"])
+
+
+def _hashes(arrays: dict[str, Array]) -> dict[str, str]:
+    return {name: digest(array) for name, array in arrays.items()}

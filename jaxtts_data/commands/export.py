@@ -24,6 +24,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import read_sparingly
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.record import LABELS
+from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.disk import LOCK, StrPath, load, replacing
 from jaxtts_data.storage.location import Location, overlapped
@@ -42,6 +43,8 @@ _SAFE_NAME = re.compile(r"([^\W_][\w#+ -]{0,59}/){0,8}[^\W_][\w#+. -]{0,59}")
 
 @dataclass(frozen=True)
 class Export:
+    """What `export` did: the folder that it wrote, and how many records."""
+
     path: Path | Location
     records: int
 
@@ -50,7 +53,7 @@ class Export:
 
 
 def export(
-    corpus: StrPath | Corpus,
+    corpus: Corpus | StrPath,
     dst: StrPath,
     *,
     audio_format: Literal["wav", "flac"] = "wav",
@@ -67,7 +70,7 @@ def export(
     """
     if audio_format not in ("wav", "flac"):
         raise OptionError(f"--audio-format must be wav or flac, not {audio_format!r}.")
-    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    corpus = opened(corpus)
     if audio_format == "flac" and corpus.arrays.get("audio") == np.float32:
         raise OptionError("FLAC cannot hold this corpus's float samples. Export it as wav.")
     _refuse_stale(corpus)

@@ -11,6 +11,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import as_lines, counted, duration, text_table
 from jaxtts_data.corpus import overview
 from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import field_names, totals_by
 from jaxtts_data.storage.disk import StrPath
 
@@ -99,7 +100,7 @@ class Inspection:
 
 def inspect(corpus: Corpus | StrPath) -> Inspection:
     """Sums up a corpus's labels, lengths, fields and computed outputs. It reads no audio."""
-    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    corpus = opened(corpus)
     seconds = corpus.column("duration").to_numpy()
     return Inspection(
         records=len(corpus),

@@ -1,8 +1,9 @@
 """`segment`: a corpus of utterances from a corpus of long recordings."""
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxtts_data.base.errors import InputError, OptionError
@@ -15,19 +16,21 @@ from jaxtts_data.converters.audio.pauses import (
     sample_at,
     speech_probabilities,
 )
+from jaxtts_data.converters.pipeline.destination import check_is_apart
 from jaxtts_data.converters.pipeline.rewrite import (
     POSITION,
     Rewriting,
     codec_of,
     fields_of,
-    rewrite,
 )
+from jaxtts_data.converters.pipeline.run import run_conversion
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.provenance import labelled_by
 from jaxtts_data.corpus.record import Codec, piece_id
+from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import RECORDING
 from jaxtts_data.corpus.view import View, read_part
 from jaxtts_data.storage.disk import Disk, StrPath
@@ -65,13 +68,15 @@ def segment(
     """
     cutter = _Cutter(min_seconds, max_seconds, pause_seconds)
     run = Run(workers, False, overwrite, append, progress, scheduler)
-    corpus = src if isinstance(src, Corpus) else Corpus(src)
+    corpus = opened(src)
     if "audio" not in corpus.arrays:
         raise InputError("The source has no audio to segment. Pass a corpus of recordings.")
     settings = Settings(sample_rate, codec or codec_of(corpus))
-    job = f"{cutter} {Disk(model_file()).measure().checksum}"
-    work = Rewriting(corpus.view, job, "Segmenting", cutter.utterances, cuts=True)
-    return rewrite(work, locate(dst), settings, run)
+    work = f"{cutter} {Disk(model_file()).measure().checksum}"
+    origin = Rewriting(corpus.view, work, cutter.utterances, cuts=True)
+    check_is_apart(origin.inputs, dst)
+    summary = run_conversion(origin, locate(dst), settings, run, "Segmenting")
+    return replace(summary, format="corpus", inputs=origin.inputs)
 
 
 @dataclass(frozen=True)
@@ -99,12 +104,14 @@ class _Cutter:
     def most(self) -> int:
         return math.floor((self.max_seconds - 1e-3) / FRAME_SECONDS)
 
-    def utterances(self, source: View, outline: Utterance, scratch: Path) -> Iterator[Item]:
+    def utterances(self, source: View, outline: Utterance, scratch: Path | None) -> Iterator[Item]:
         position = outline.fields[POSITION]
         if not (rate := source.cell("sample_rate", position)):
             raise RejectedError("no_audio", "It has no audio.")
         audio, pause = source.find(position, "audio"), round(self.pause_seconds / FRAME_SECONDS)
-        stretches = find_utterances(speech_probabilities(audio, rate), self.least, self.most, pause)
+        read = functools.partial(read_part, audio)
+        heard = speech_probabilities(read, audio.shape[0], rate)
+        stretches = find_utterances(heard, self.least, self.most, pause)
         if not stretches:
             raise RejectedError("no_speech", "The model hears no speech in it.")
         computed = source.locate(position)[0].manifest.computed
@@ -125,7 +132,7 @@ class _Cutter:
                 continue
             yield outline.replace(
                 id=id,
-                audio=read_part(audio, first, stop),
+                audio=read(first, stop),
                 sample_rate=rate,
                 fields={**fields, RECORDING: recording, **times},
                 notes=(*notes, *["cut_within_speech"] * stretch.in_speech),

@@ -1,28 +1,39 @@
 """`upgrade`: a corpus of an earlier format gets what it lacks. No audio is rewritten."""
 
 import dataclasses
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jaxtts_data import jobs
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, one_line
-from jaxtts_data.corpus.commit import claim_folder, refuse_interrupted_conversion, switch
+from jaxtts_data.corpus.commit import (
+    claim_corpus,
+    receipts,
+    switch,
+)
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import UNFINISHED, VERSION, File, Manifest
+from jaxtts_data.corpus.scope import Scope
 from jaxtts_data.corpus.shard_writer import remake_table, with_table
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location
-from jaxtts_data.storage.urls import locate
 
 
 @dataclass(frozen=True)
 class Upgrade:
-    """`shards` is how many shards got a table."""
+    """What `upgrade` did.
+
+    Attributes:
+        corpus: The corpus as it is now.
+        shards: How many shards got a table.
+    """
 
     path: Path | Location
+    corpus: Corpus = field(compare=False, repr=False)
     shards: int
 
     def __str__(self) -> str:
@@ -32,7 +43,9 @@ class Upgrade:
         return one_line(f"{self.path} is now in format {VERSION}: {done} got a table.")
 
 
-def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = False) -> Upgrade:
+def upgrade(
+    corpus: Corpus | StrPath, *, workers: int | None = None, progress: bool = False
+) -> Upgrade:
     """Makes a corpus of format 1 as quick to read as a new one. It reads and checks every record.
 
     It also makes again any table that is lost or damaged.
@@ -41,18 +54,24 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
     is stopped, the corpus stays as it was, and the same call carries on.
 
     Args:
+        corpus: A corpus's folder or URL, or a `Corpus` of all its records.
         workers: How many processes. By default one a core, or none for a small corpus.
     """
-    location = locate(corpus)
-    shards = Manifest.read(location).all_shards
+    scope = Scope(corpus, "upgrade")
+    location, manifest = scope.location, Manifest.read(scope.location)
+    if not scope.is_whole(manifest):
+        raise OptionError(
+            f"upgrade changes all of {location}, and this corpus has only some of its records. "
+            "Pass the folder."
+        )
+    shards = manifest.all_shards
     lost = [shard for shard in shards if shard.table and not _is_sound(location, shard.table)]
     if all(shard.table for shard in shards) and not (lost or (location / UNFINISHED).exists()):
-        return Upgrade(location.for_users(), 0)
-    # `claim_corpus` would finish a stopped `switch` first, which fails while a table is lost.
-    with claim_folder(location) as claim:
-        refuse_interrupted_conversion(claim.folder)
+        return Upgrade(location.for_users(), scope.reopened(), 0)
+    with claim_corpus(location) as claim:
         folder = Folder(claim.folder)
-        manifest, lacking = folder.manifest, _lacking_tables(folder.manifest)
+        manifest = folder.manifest
+        lacking = [shard for shard in manifest.all_shards if shard.table is None]
         for shard in set(lost).intersection(manifest.all_shards):
             remake_table(claim.folder, claim.scratch, shard)
         size = sum(file.bytes for file in lacking)
@@ -62,9 +81,7 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
             setup=lambda: folder,
             workers=jobs.workers_for(size) if workers is None else whole("workers", workers, 0),
             progress="Upgrading" if progress else None,
-            receipts=jobs.Receipts(
-                claim.folder / UNFINISHED, functools.partial(_has_its_table, claim.folder)
-            ),
+            receipts=receipts(claim),
         ) as finished:
             tables = {file: File.from_json(table) for file, table, _ in finished}
 
@@ -76,7 +93,7 @@ def upgrade(corpus: StrPath, *, workers: int | None = None, progress: bool = Fal
             claim,
             dataclasses.replace(manifest, shards=upgraded(manifest.shards), attached=attached),
         )
-    return Upgrade(location.for_users(), len(lacking) + len(lost))
+    return Upgrade(location.for_users(), scope.reopened(), len(lacking) + len(lost))
 
 
 def _is_sound(folder: Location, table: File) -> bool:
@@ -86,15 +103,7 @@ def _is_sound(folder: Location, table: File) -> bool:
         return False
 
 
-def _lacking_tables(manifest: Manifest) -> list[File]:
-    return [shard for shard in manifest.all_shards if shard.table is None]
-
-
 def _add_table(folder: Folder, shard: File) -> dict[str, Any]:
     table = with_table(folder.location, shard, folder.make_table(shard)).table
     assert table is not None
     return table.to_json()
-
-
-def _has_its_table(folder: Location, table: dict[str, Any]) -> bool:
-    return File.from_json(table).is_in(folder)

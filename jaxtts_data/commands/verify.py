@@ -3,29 +3,36 @@
 import functools
 import hashlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxtts_data import jobs
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
 from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, read_sparingly
 from jaxtts_data.corpus.manifest import MANIFEST, REMAKE_TABLE, RESTORE, File, Manifest
 from jaxtts_data.corpus.record import LABELS, Record
+from jaxtts_data.corpus.scope import Scope
 from jaxtts_data.corpus.shard import RecordDamageError
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location, overlapped
-from jaxtts_data.storage.urls import locate
 
 
 @dataclass(frozen=True)
 class Verification:
-    """Attributes:
-    problems: One sentence for each thing that is wrong. It names the file or the record.
-    damaged_ids: The records that cannot be read, or are not what the index says.
+    """What `verify` found.
+
+    Attributes:
+        files, records: How many were checked.
+        problems: One sentence for each thing that is wrong. It names the file or the record.
+        damaged_ids: The records that cannot be read, or are not what the index says.
     """
 
     path: Path | Location
@@ -50,36 +57,46 @@ class Verification:
         return as_lines([*lines, *[REMAKE_TABLE] * has_bad_table, RESTORE])
 
 
-def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
-    """Reads the whole corpus. Damage is in the result, and is not raised.
+def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
+    """Checks every file and every record. Damage is in the result, and is not raised.
+
+    Args:
+        corpus: A corpus's folder or URL, or a `Corpus`. Of a selection, only its records are read,
+            and no shard's checksum is checked.
 
     Raises:
         CorpusError: if there is no finished corpus at this path, or the drive fails.
     """
-    location = locate(corpus)
+    scope = Scope(corpus, "verify")
+    location = scope.location
     try:
         manifest = Manifest.read(location)
     except DamageError as error:
         return Verification(location.for_users(), 1, 0, (str(error).removesuffix(RESTORE).strip(),))
-    workers = jobs.workers_for(sum(file.bytes for file in manifest.files))
+    files = manifest.files
+    if not scope.is_whole(manifest):
+        files = list(filter(None, [manifest.index, manifest.rejected, manifest.shared]))
     with jobs.run(
-        map(jobs.Task, manifest.files),
+        map(jobs.Task, files),
         functools.partial(_file_fault, location.absolute()),
-        workers=workers,
+        workers=jobs.workers_for(sum(file.bytes for file in files)),
         progress="Checking files" if progress else None,
     ) as finished:
         faults = {file.path: fault for file, fault, _ in finished}
     problems = [f"{name} {fault}." for name, fault in faults.items() if fault]
     damaged: list[_Damage] = []
+    records = manifest.index.records
     if not faults[manifest.index.path]:
         folder = Folder(location)
         problems += _manifest_faults(folder)
-        sizes = enumerate(folder.index.section_sizes)
+        chosen = scope.chosen(folder)
+        records = int(chosen.sum())
+        size = sum(shard.bytes for shard in manifest.all_shards) * records // len(chosen)
         with jobs.run(
-            (jobs.Task(section, size) for section, size in sizes),
+            _tasks(folder, chosen),
             _damage_in_section,
             setup=lambda: folder,
-            workers=workers,
+            workers=jobs.workers_for(size),
             progress="Checking records" if progress else None,
         ) as finished:
             damaged = [damage for _, found, _ in finished for damage in found]
@@ -87,8 +104,7 @@ def verify(corpus: StrPath, *, progress: bool = False) -> Verification:
     for cause, group in itertools.groupby(damaged, lambda damage: damage.cause):
         problems.append(f"{cause}: {some_of([damage.id for damage in group], 3)}.")
     ids = tuple(damage.id for damage in damaged)
-    files, records = len(faults) + 1, manifest.index.records
-    return Verification(location.for_users(), files, records, tuple(problems), ids)
+    return Verification(location.for_users(), len(faults) + 1, records, tuple(problems), ids)
 
 
 class _Damage(NamedTuple):
@@ -118,8 +134,17 @@ def _manifest_faults(folder: Folder) -> list[str]:
     return []
 
 
-def _damage_in_section(folder: Folder, section: int) -> list[_Damage]:
-    """Reads the records of one section of the index, and compares each with its cells."""
+def _tasks(folder: Folder, chosen: Array) -> Iterator[jobs.Task[tuple[int, Array]]]:
+    """Each is a section of the index, and the places in it of the records to read."""
+    start, stored = 0, chosen[: sum(shard.records for shard in folder.manifest.shards)]
+    for section, size in enumerate(folder.index.section_sizes):
+        if len(places := np.flatnonzero(stored[start : start + size])):
+            yield jobs.Task((section, places), len(places))
+        start += size
+
+
+def _damage_in_section(folder: Folder, task: tuple[int, Array]) -> list[_Damage]:
+    """Reads the records, and compares each with its cells."""
 
     def check(numbered: tuple[int, dict[str, Any]]) -> _Damage | None:
         position, cells = numbered
@@ -136,9 +161,10 @@ def _damage_in_section(folder: Folder, section: int) -> list[_Damage]:
             else None
         )
 
-    start = sum(folder.index.section_sizes[:section])
-    stored = sum(shard.records for shard in folder.manifest.shards)
-    numbered = zip(range(start, stored), folder.index.section(section).to_pylist(), strict=False)
+    section, places = task
+    positions = sum(folder.index.section_sizes[:section]) + places
+    rows = folder.index.section(section).take(places).to_pylist()
+    numbered = zip(positions.tolist(), rows, strict=True)
     return list(filter(None, overlapped(check, numbered, folder.reads_at_once)))
 
 

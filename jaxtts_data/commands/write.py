@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.converters.pipeline.run import run_conversion
+from jaxtts_data.converters.pipeline.run import Utterances, run_conversion
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Extras, Item
@@ -60,4 +60,4 @@ def write(
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     extras = Extras(dict(metadata or {}), dict(shared or {}))
     extras.check()
-    return run_conversion(utterances, locate(dst), settings, run, extras, "write")
+    return run_conversion(Utterances(utterances, extras, "write"), locate(dst), settings, run)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.corpus import columns, record
@@ -47,10 +48,19 @@ def claim_corpus(folder: Location) -> Iterator[Claim]:
     """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway."""
     Manifest.read(folder)
     with claim_folder(folder) as claim:
-        refuse_interrupted_conversion(claim.folder)
+        _refuse_interrupted_conversion(claim.folder)
         if (manifest := Manifest.read(claim.folder)) != manifest.with_fixed_names():
-            switch(claim, manifest)
+            settle(claim, manifest)
         yield claim
+
+
+def _refuse_interrupted_conversion(folder: Location) -> None:
+    """Any other change to the corpus would discard that conversion's finished shards."""
+    if JOB in (folder / UNFINISHED).list() and has_receipts(folder):
+        raise CorpusError(
+            f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
+            f"{folder / UNFINISHED} to give it up."
+        )
 
 
 def switch(claim: Claim, manifest: Manifest) -> None:
@@ -62,6 +72,11 @@ def switch(claim: Claim, manifest: Manifest) -> None:
     """
     _check_shards_are_there(claim, manifest)
     claim.commit(MANIFEST, manifest.encode())
+    settle(claim, manifest)
+
+
+def settle(claim: Claim, manifest: Manifest) -> None:
+    """The rest of a `switch`, once `manifest` is the folder's own."""
     for file, name in ((manifest.index, INDEX), (manifest.rejected, REJECTED)):
         if file.path != name:
             claim.commit(name, file.read(claim.folder))
@@ -80,22 +95,40 @@ def _check_shards_are_there(claim: Claim, manifest: Manifest) -> None:
             )
 
 
+def receipts(claim: Claim, unless: Callable[[dict[str, Any]], bool] | None = None) -> jobs.Receipts:
+    """Keeps tasks' results until the commit. One is good while every file that it names is.
+
+    Args:
+        unless: Says of an earlier run's result that its task must be done again even so.
+    """
+    folder = claim.folder
+
+    def is_still_good(result: dict[str, Any]) -> bool:
+        return not (unless and unless(result)) and all(f.is_in(folder) for f in _files_in(result))
+
+    return jobs.Receipts(folder / UNFINISHED, is_still_good)
+
+
+def _files_in(values: Any) -> Iterator[File]:
+    """Each `File` among some JSON values, however deep it lies."""
+    if isinstance(values, dict) and values.keys() >= {"path", "bytes", "xxh128", "records"}:
+        yield File.from_json(values)
+    elif isinstance(values, dict | list):
+        for part in values.values() if isinstance(values, dict) else values:
+            yield from _files_in(part)
+
+
+def has_receipts(folder: Location) -> bool:
+    """Whether some task of a run that was stopped is finished."""
+    return any(name.endswith(".receipt") for name in (folder / UNFINISHED).list())
+
+
 def abandon(claim: Claim) -> None:
     """Removes unfinished work. The shards of a corpus that is there stay, even if it is damaged."""
     if manifest := readable_manifest(claim.folder):
         _discard_all_but(claim, {file.path for file in manifest.files})
     elif not holds_corpus(claim.folder):
         _discard_all_but(claim, set())
-
-
-def refuse_interrupted_conversion(folder: Location) -> None:
-    """Any other change to the corpus would discard that conversion's finished shards."""
-    unfinished = (folder / UNFINISHED).list()
-    if JOB in unfinished and any(name.endswith(".receipt") for name in unfinished):
-        raise CorpusError(
-            f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
-            f"{folder / UNFINISHED} to give it up."
-        )
 
 
 def holds_corpus(folder: Location) -> bool:

@@ -109,7 +109,7 @@ class Manifest:
         )
 
     def with_fixed_names(self) -> "Manifest":
-        """This manifest, naming `index.parquet` and `rejected.jsonl`: see `committing.switch`."""
+        """This manifest, naming `index.parquet` and `rejected.jsonl`: see `commit.switch`."""
         return dataclasses.replace(
             self,
             index=dataclasses.replace(self.index, path=INDEX),

@@ -24,14 +24,20 @@ from jaxtts_data.base.html import (
     titled,
 )
 from jaxtts_data.base.wording import counted, duration
-from jaxtts_data.corpus.provenance import DURATIONS, PHONES, computed, frame_rate, labelled_by
+from jaxtts_data.corpus.provenance import (
+    DURATIONS,
+    EARLIER_AUDIO,
+    PHONES,
+    computed,
+    frame_rate,
+    labelled_by,
+)
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.selection import field_names, numeric_field, parse_numbers, totals_by
 from jaxtts_data.corpus.view import View
 
-EARLIER_AUDIO = "from_earlier_audio"
-"""In a computed output's manifest entry: `convert` has resampled or rounded its audio since."""
-
+_MOST_NAMES = 10
+_FIRST_RECORDS = 5
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 
 
@@ -155,10 +161,6 @@ def model_labelled_sentences(found: Mapping[str, Mapping[str, int]]) -> list[str
         for label, models in found.items()
         for model, count in models.items()
     ]
-
-
-_MOST_NAMES = 10
-_FIRST_RECORDS = 5
 
 
 def corpus_html(corpus: View) -> Html:

@@ -1,7 +1,8 @@
-"""What the index notes about computed values, and how a change to their inputs makes them stale.
+"""How each computed array or field was made, and how a change to its inputs makes it stale.
 
-Each array or field that an extractor writes has three private columns. All are null for a record
-that the extractor has not worked on, or whose value was given in another way.
+The manifest's `computed` has an entry for each, which `extractors.contract.describe` writes. In the
+index it has three private columns. All are null for a record that the extractor has not worked on,
+or whose value was given in another way.
 """
 
 import json
@@ -16,8 +17,16 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
+from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.view import View
+
+EARLIER_AUDIO = "from_earlier_audio"
+"""In a computed output's manifest entry: `convert` has resampled or rounded its audio since."""
+
+PHONES, DURATIONS = "phone_id", "durations"
+"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
 
 NO_INPUTS = 0
 """Stands for the inputs of a stale field that was removed. No record's inputs match it."""
@@ -33,6 +42,37 @@ def method(how: Mapping[str, Any]) -> dict[str, Any]:
     places = _PLACES if how["python"].startswith(BUILT_IN_CALL) else ()
     options = {name: value for name, value in how["options"].items() if name not in places}
     return {key: how[key] for key in ("extractor", "model", "frame_rate")} | {"options": options}
+
+
+def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
+    """How an output was made earlier, in what differs from now. Empty if nothing does."""
+    if earlier["extractor"] != now["extractor"]:
+        return f"by the extractor {earlier['extractor']!r}"
+    old, new = earlier["options"], now["options"]
+    deciding = method(earlier)["options"] | method(now)["options"]
+    changes = []
+    for name in old | new:
+        is_place = name not in deciding
+        only_moved = is_place and earlier["model"] == now["model"]
+        if old.get(name) != new.get(name) and not only_moved:
+            remark = ", with other content" if is_place and new.get(name) else ""
+            changes.append(f"{name}={old.get(name)!r} (now {new.get(name)!r}{remark})")
+    if changes:
+        return "with " + ", ".join(changes)
+    for key in ("model", "frame_rate", "writes"):
+        if earlier[key] != now[key]:
+            return f"with the {key.replace('_', ' ')} {earlier[key]!r} (now {now[key]!r})"
+    return ""
+
+
+def frame_rate(name: str, how: Mapping[str, Any]) -> float | None:
+    """An array's frames a second, by its entry in a manifest's `computed`, which may be {}.
+
+    Durations count frames without lying along time, so only an option says their rate.
+    """
+    options = how.get("options", {}) if name == DURATIONS else {}
+    rate: float | None = how.get("frame_rate") or options.get("frame_rate")
+    return rate
 
 
 def inputs_column(name: str) -> str:
@@ -72,6 +112,16 @@ def is_set(table: pa.Table, column: str) -> Array:
     return np.array(cells.is_valid())
 
 
+def flags(folder: Folder, column: str) -> Array:
+    """`is_set`, for all of a folder's records."""
+    return is_set(folder.index.table([column]), column)
+
+
+def has(folder: Folder, name: str) -> Array:
+    """True for each record with an array, a label or a field of this name."""
+    return flags(folder, columns.hash_column(name) if name in folder.manifest.arrays else name)
+
+
 def input_columns(reads: Sequence[str]) -> list[str]:
     """The columns that `input_hashes` needs, if they exist."""
     return [column for name in reads for column in (name, columns.hash_column(name))]
@@ -106,10 +156,6 @@ def find_stale(table: pa.Table, computed: Mapping[str, Any]) -> dict[str, Array]
             for source in stale.keys() & set(reads[name]):
                 stale[name] |= stale[source] & worked_on[name]
     return stale
-
-
-PHONES, DURATIONS = "phone_id", "durations"
-"""These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,26 +220,11 @@ class Computed:
         return "; ".join(commands)
 
     def _flags(self) -> tuple[Array, Array, Array]:
-        def flags(column: str) -> Array:
-            parts = self._view.parts
-            tables = ((part, part.folder.index.table([column])) for part in parts)
-            return np.concatenate([p.take(is_set(t, column)) for p, t in tables])
+        def of_all(column: str) -> Array:
+            return np.concatenate([p.take(flags(p.folder, column)) for p in self._view.parts])
 
-        return (
-            flags(inputs_column(self.name)),
-            flags(failure_column(self.name)),
-            flags(stale_column(self.name)),
-        )
-
-
-def frame_rate(name: str, how: Mapping[str, Any]) -> float | None:
-    """An array's frames a second, by its entry in a manifest's `computed`, which may be {}.
-
-    Durations count frames without lying along time, so only an option says their rate.
-    """
-    options = how.get("options", {}) if name == DURATIONS else {}
-    rate: float | None = how.get("frame_rate") or options.get("frame_rate")
-    return rate
+        name = self.name
+        return of_all(inputs_column(name)), of_all(failure_column(name)), of_all(stale_column(name))
 
 
 def computed(view: View) -> dict[str, Computed]:
@@ -204,3 +235,19 @@ def computed(view: View) -> dict[str, Computed]:
             made_with = (how["extractor"], how["options"], how["model"], how["frame_rate"])
             found.setdefault(name, Computed(name, *made_with, tuple(how["reads"]), view))
     return found
+
+
+def stale_by_command(view: View) -> dict[str, dict[str, int]]:
+    """For each command that renews stale values, how many there are under each name."""
+    found: dict[str, dict[str, int]] = {}
+    for name, output in computed(view).items():
+        if count := int(output.stale.sum()):
+            found.setdefault(output.command, {})[name] = count
+    return found
+
+
+def stale_sentences(stale: Mapping[str, Mapping[str, int]]) -> list[str]:
+    return [
+        f"Stale: {some_of(counts)} in {counted(max(counts.values()), 'record')}. Run: {command}"
+        for command, counts in stale.items()
+    ]

@@ -21,67 +21,10 @@ from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.shard_writer import NewShard, widen
 from jaxtts_data.storage.location import Claim, overlapped
 
-
-def values_in_section(
-    folder: Folder, section: pa.Table, start: int, places: Array
-) -> Iterator[dict[str, Any]]:
-    """The labels and fields of some records of a section of the index, which begins at `start`.
-
-    The index changes the types of some fields. Its hash shows when, and the record is then read.
-    """
-    names = [*columns.labels_and_fields(section.schema), columns.LABEL_HASH, columns.EDITS]
-    rows = section.select([name for name in names if name in section.column_names]).take(places)
-
-    def values(item: tuple[int, dict[str, Any]]) -> dict[str, Any]:
-        place, cells = item
-        expected, edits = cells.pop(columns.LABEL_HASH), cells.pop(columns.EDITS, None)
-        known = {name: cell for name, cell in cells.items() if cell is not None}
-        known = columns.edited(known, json.loads(edits or "{}"))
-        if columns.stored_label_hash(known) == expected:
-            return known
-        return folder.read_own(start + place, ())
-
-    items = zip(places.tolist(), rows.to_pylist(), strict=True)
-    return overlapped(values, items, folder.reads_at_once)
-
-
-def values_of(folder: Folder, positions: Array) -> Iterator[dict[str, Any]]:
-    """The labels and fields of the records at ascending positions."""
-    start = 0
-    for number, size in enumerate(folder.index.section_sizes):
-        first, end = positions.searchsorted([start, start + size])
-        if first < end:
-            section = folder.index.section(number)
-            yield from values_in_section(folder, section, start, positions[first:end] - start)
-        start += size
-
-
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 _Changes = dict[int, dict[str, Any]]
 """New labels and fields, by a record's place in its section of the index."""
-
-
-class _Patch:
-    """New cells for some records of one column. Of two for the same record, the later counts."""
-
-    def __init__(self) -> None:
-        self.types: set[pa.DataType] = set()
-        self._pieces: list[tuple[Array, pa.Table]] = []
-
-    def add(self, positions: Array, cells: pa.Array | pa.ChunkedArray) -> None:
-        self._pieces.append((np.asarray(positions, np.int64), pa.table({"cell": cells})))
-
-    def sort(self) -> None:
-        backwards = np.concatenate([positions for positions, _ in self._pieces])[::-1]
-        self.positions, latest = np.unique(backwards, return_index=True)
-        cells = columns.concatenate([cells for _, cells in self._pieces])["cell"]
-        self._cells, self._pieces = cells.take(len(cells) - 1 - latest), []
-
-    def within(self, start: int, count: int) -> tuple[Array, pa.ChunkedArray]:
-        """The places in a section that get new cells, and those cells."""
-        first, end = self.positions.searchsorted([start, start + count])
-        return self.positions[first:end] - start, self._cells[first:end]
 
 
 class Revision:
@@ -89,6 +32,7 @@ class Revision:
 
     Attributes:
         computed, metadata: What the manifest will hold. Change them in place.
+        attached: Each attached array's shards, as they will be.
         shared: The corpus's shared arrays, if they are to change.
     """
 
@@ -97,41 +41,40 @@ class Revision:
         self.computed, self.metadata = dict(base.manifest.computed), dict(base.manifest.metadata)
         self.shared: dict[str, Array] | None = None
         self._dtypes = dict(base.manifest.arrays)
-        self._attached = {name: list(files) for name, files in base.manifest.attached.items()}
-        self._entries = defaultdict[str, int](int)
-        for name, files in self._attached.items():
-            self._entries[name] = sum(file.records for file in files)
+        self.attached = {name: list(files) for name, files in base.manifest.attached.items()}
         self._cells = defaultdict[str, _Patch](_Patch)
         self._values = defaultdict[str, _Patch](_Patch)
 
-    def attach(self, name: str, shards: Sequence[NewShard], owners: Array) -> None:
-        """Gives records an array.
+    def attach(self, name: str, new: NewShard, owners: Array) -> None:
+        """Gives records an array, from a shard that an `AttachedWriter` wrote.
 
         Args:
-            owners: For each entry of the shards in turn, its record's position, or -1 for none.
+            owners: For each entry of the shard, its record's position, or -1 for none.
         """
-        cells = columns.concatenate([new.open_index(self._claim.folder).read() for new in shards])
-        numbers = pa.array(self._entries[name] + np.arange(len(cells)), pa.int64())
-        self._entries[name] += len(cells)
-        for new in shards:
-            widen(self._dtypes, new.arrays)
-            self._attached.setdefault(name, []).append(new.shard)
-        cells = cells.append_column(columns.row_column(name), numbers)
+        widen(self._dtypes, new.arrays)
+        cells = new.attach_after(self.attached.setdefault(name, []), self._claim.folder)
         self._set_cells(owners[owners >= 0], cells.filter(owners >= 0))
 
     def detach(self, name: str, positions: Array) -> None:
         """Takes an attached array from some records."""
         self._clear(positions, columns.of_array(name))
 
-    def detach_all(self, name: str) -> None:
-        """Takes an attached array from all records, and gives up its shards."""
-        if self._attached.pop(name, None) is not None:
-            table = self._base.index.table([columns.row_column(name), columns.hash_column(name)])
-            attached, has = (provenance.is_set(table, column) for column in table.column_names)
-            self.detach(name, np.flatnonzero(attached))
-            self._entries[name] = 0
-            if (attached == has).all():
-                del self._dtypes[name]
+    def withdraw(self, name: str, among: Array) -> None:
+        """Takes an attached array, and any extractor's notes, from the records of a mask.
+
+        If no other record has them, the array's shards and the manifest's entries go too.
+        """
+        if name in self.attached:
+            attached = provenance.flags(self._base, columns.row_column(name))
+            self.detach(name, np.flatnonzero(attached & among))
+            if among[attached].all():
+                del self.attached[name]
+                if (attached == provenance.has(self._base, name)).all():
+                    del self._dtypes[name]
+        if name in self.computed:
+            self.note_given(name, np.flatnonzero(among))
+            if among[provenance.flags(self._base, provenance.inputs_column(name))].all():
+                del self.computed[name]
 
     def set_values(self, name: str, positions: Array, values: Sequence[Any]) -> None:
         """Sets a label or a field to plain JSON values. None empties one or removes the other."""
@@ -153,11 +96,6 @@ class Revision:
         """Notes that what these records have under this name is not an extractor's work."""
         self._clear(positions, provenance.schema(name).names)
 
-    def forget(self, name: str) -> None:
-        """Notes that nothing under this name is an extractor's work."""
-        if self.computed.pop(name, None):
-            self.note_given(name, np.arange(len(self._base)))
-
     def commit(self) -> None:
         """Makes the changes, and marks the computed values that they leave stale."""
         for patch in (*self._cells.values(), *self._values.values()):
@@ -170,7 +108,7 @@ class Revision:
             self._base.manifest,
             **write_index(self._claim, schema, self._sections(schema)),
             arrays={name: self._dtypes[name] for name in sorted(arrays)},
-            attached={name: files for name, files in self._attached.items() if name in arrays},
+            attached={name: files for name, files in self.attached.items() if name in arrays},
             shared=shared,
             metadata=self.metadata,
             computed=self.computed,
@@ -236,7 +174,7 @@ class Revision:
         names = {name for change in changes.values() for name in change}
         places, rows = np.array(sorted(changes)), []
         earlier = table[columns.EDITS].take(places).to_pylist()
-        records = values_in_section(self._base, old, start, places)
+        records = _values_in_section(self._base, old, start, places)
         for place, text, record in zip(places.tolist(), earlier, records, strict=True):
             edits = json.loads(text or "{}") | changes[place]
             new = columns.edited(record, edits)
@@ -262,6 +200,28 @@ class Revision:
         return table, removed
 
 
+class _Patch:
+    """New cells for some records of one column. Of two for the same record, the later counts."""
+
+    def __init__(self) -> None:
+        self.types: set[pa.DataType] = set()
+        self._pieces: list[tuple[Array, pa.Table]] = []
+
+    def add(self, positions: Array, cells: pa.Array | pa.ChunkedArray) -> None:
+        self._pieces.append((np.asarray(positions, np.int64), pa.table({"cell": cells})))
+
+    def sort(self) -> None:
+        backwards = np.concatenate([positions for positions, _ in self._pieces])[::-1]
+        self.positions, latest = np.unique(backwards, return_index=True)
+        cells = columns.concatenate([cells for _, cells in self._pieces])["cell"]
+        self._cells, self._pieces = cells.take(len(cells) - 1 - latest), []
+
+    def within(self, start: int, count: int) -> tuple[Array, pa.ChunkedArray]:
+        """The places in a section that get new cells, and those cells."""
+        first, end = self.positions.searchsorted([start, start + count])
+        return self.positions[first:end] - start, self._cells[first:end]
+
+
 def _put(table: pa.Table, places: Array, cells: pa.Table) -> pa.Table:
     """The table with other cells at some places, in those of its columns that `cells` has."""
     if not len(places):
@@ -275,3 +235,37 @@ def _put(table: pa.Table, places: Array, cells: pa.Table) -> pa.Table:
             table.schema.get_field_index(column.name), column, both.take(chosen)
         )
     return table
+
+
+def values_of(folder: Folder, positions: Array) -> Iterator[dict[str, Any]]:
+    """The labels and fields of the records at ascending positions."""
+    start = 0
+    for number, size in enumerate(folder.index.section_sizes):
+        first, end = positions.searchsorted([start, start + size])
+        if first < end:
+            section = folder.index.section(number)
+            yield from _values_in_section(folder, section, start, positions[first:end] - start)
+        start += size
+
+
+def _values_in_section(
+    folder: Folder, section: pa.Table, start: int, places: Array
+) -> Iterator[dict[str, Any]]:
+    """The labels and fields of some records of a section of the index, which begins at `start`.
+
+    The index changes the types of some fields. Its hash shows when, and the record is then read.
+    """
+    names = [*columns.labels_and_fields(section.schema), columns.LABEL_HASH, columns.EDITS]
+    rows = section.select([name for name in names if name in section.column_names]).take(places)
+
+    def values(item: tuple[int, dict[str, Any]]) -> dict[str, Any]:
+        place, cells = item
+        expected, edits = cells.pop(columns.LABEL_HASH), cells.pop(columns.EDITS, None)
+        known = {name: cell for name, cell in cells.items() if cell is not None}
+        known = columns.edited(known, json.loads(edits or "{}"))
+        if columns.stored_label_hash(known) == expected:
+            return known
+        return folder.read_own(start + place, ())
+
+    items = zip(places.tolist(), rows.to_pylist(), strict=True)
+    return overlapped(values, items, folder.reads_at_once)

@@ -1,5 +1,6 @@
-"""Writing one shard, with its table and its section of the index. Any process may write one."""
+"""Writing shards, each with its table and its section of the index. Any process may write one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -62,43 +63,77 @@ class NewShard:
     def to_json(self) -> dict[str, Any]:
         return {"shard": self.shard.to_json(), "arrays": self.arrays, "index": self.index.to_json()}
 
-    def is_in(self, folder: Location) -> bool:
-        return self.shard.is_in(folder) and self.index.is_in(folder)
-
     def open_index(self, folder: Location) -> pq.ParquetFile:
         return pq.ParquetFile(pa.BufferReader(self.index.read(folder)))
 
+    def attach_after(self, earlier: list[File], folder: Location) -> pa.Table:
+        """For a shard of an attached array: adds it to that array's list, and gives its cells."""
+        (name,), cells = self.arrays, self.open_index(folder).read()
+        rows = sum(file.records for file in earlier) + np.arange(len(cells))
+        earlier.append(self.shard)
+        return cells.append_column(columns.row_column(name), pa.array(rows, pa.int64()))
 
-def write_shard(folder: Location, scratch: Path, stem: str, records: Iterable[Encoded]) -> NewShard:
+
+class ShardWriter:
     """Writes records into a corpus's folder, holding one entry in memory at a time.
 
-    The files' names end with the shard's hash. So they never replace other bytes, and writing does
-    not harm a corpus that is there.
+    The files' names start with `stem`, and end with the shard's hash. So they never replace other
+    bytes, and writing does not harm a corpus that is there.
     """
-    cells: list[dict[str, Any]] = []
-    dtypes: dict[str, str] = {}
-    temporary, table = temporary_name(scratch / stem), TableMaker()
-    writer = _writing(ArrayRecordWriter, str(temporary), _OPTIONS)
-    for record in records:
-        cells.append(record.cells)
-        if not record.dtypes.items() <= dtypes.items():
-            widen(dtypes, record.dtypes)
+
+    def __init__(self, folder: Location, scratch: Path, stem: str) -> None:
+        self._folder, self._stem, self._temporary = folder, stem, temporary_name(scratch / stem)
+        self._writer = _writing(ArrayRecordWriter, str(self._temporary), _OPTIONS)
+        self._table = TableMaker()
+        self._cells: list[dict[str, Any]] = []
+        self._dtypes: dict[str, str] = {}
+
+    def add(self, record: Encoded) -> None:
+        self._cells.append(record.cells)
+        if not record.dtypes.items() <= self._dtypes.items():
+            widen(self._dtypes, record.dtypes)
         for entry in record.entries:
-            _writing(writer.write, entry)
-            table.add(entry)
-    _writing(writer.close)
+            _writing(self._writer.write, entry)
+            self._table.add(entry)
 
-    size, checksum = Disk(temporary).measure()
-    name = f"{stem}-{checksum[:12]}"
-    table_bytes = _finish(table, temporary, size)
-    shard = File(f"{SHARDS}/{name}.arrayrecord", size, checksum, len(cells))
-    (folder / shard.path).move_in(temporary)
-    shard = with_table(folder, shard, table_bytes)
+    def finish(self) -> NewShard:
+        _writing(self._writer.close)
+        size, checksum = Disk(self._temporary).measure()
+        folder, name = self._folder, f"{self._stem}-{checksum[:12]}"
+        table = _finish(self._table, self._temporary, size)
+        shard = File(f"{SHARDS}/{name}.arrayrecord", size, checksum, len(self._cells))
+        (folder / shard.path).move_in(self._temporary)
+        shard = with_table(folder, shard, table)
 
-    section = pa.BufferOutputStream()
-    pq.write_table(columns.to_table(cells), section)
-    index = _write(folder, f"{UNFINISHED}/{name}.parquet", section.getvalue().to_pybytes(), 0)
-    return NewShard(shard, dtypes, index)
+        section = pa.BufferOutputStream()
+        pq.write_table(columns.to_table(self._cells), section)
+        index = _write(folder, f"{UNFINISHED}/{name}.parquet", section.getvalue().to_pybytes(), 0)
+        return NewShard(shard, self._dtypes, index)
+
+
+def write_shard(folder: Location, scratch: Path, stem: str, records: Iterable[Encoded]) -> NewShard:
+    writer = ShardWriter(folder, scratch, stem)
+    for record in records:
+        writer.add(record)
+    return writer.finish()
+
+
+class AttachedWriter:
+    """Writes arrays that lie apart from their records: a shard for each name that it is given.
+
+    `attach`, `compute` and copies of a corpus all write theirs with it.
+    """
+
+    def __init__(self, folder: Location, scratch: Path, stem: str) -> None:
+        self._writers = defaultdict[str, ShardWriter](lambda: ShardWriter(folder, scratch, stem))
+
+    def add(self, id: str, name: str, array: Array) -> None:
+        entry, cells = pack({name: array}, {"id": id}), columns.describe_array(name, array)
+        self._writers[name].add(Encoded([entry], {name: array.dtype.name}, cells))
+
+    def finish(self) -> dict[str, Any]:
+        """Each array's `NewShard`, as JSON values."""
+        return {name: self._writers[name].finish().to_json() for name in sorted(self._writers)}
 
 
 def remake_table(folder: Location, scratch: Path, shard: File) -> None:
@@ -110,13 +145,6 @@ def remake_table(folder: Location, scratch: Path, shard: File) -> None:
         for _ in range(reader.num_records()):
             table.add(reader.read())
     (folder / shard.table.path).write(_finish(table, copy, shard.bytes))
-
-
-def _finish(table: TableMaker, shard: Path, size: int) -> bytes:
-    chunks = shard_table.find_chunks(
-        shard_table.filling(Disk(shard).open(size)), size, len(table.sizes)
-    )
-    return table.finish(list(map(shard_table.entry_offset, chunks.tolist(), table.sizes)))
 
 
 def with_table(folder: Location, shard: File, table: bytes) -> File:
@@ -145,7 +173,8 @@ def _writing(call: Any, *args: Any) -> Any:
         raise OSError(str(error)) from error
 
 
-def encode_attached(name: str, id: str, array: Array) -> Encoded:
-    """What to give `write_shard` for one record's array. `Revision.attach` takes the shard."""
-    entry = pack({name: array}, {"id": id})
-    return Encoded([entry], {name: array.dtype.name}, columns.describe_array(name, array))
+def _finish(table: TableMaker, shard: Path, size: int) -> bytes:
+    chunks = shard_table.find_chunks(
+        shard_table.filling(Disk(shard).open(size)), size, len(table.sizes)
+    )
+    return table.finish(list(map(shard_table.entry_offset, chunks.tolist(), table.sizes)))

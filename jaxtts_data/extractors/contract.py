@@ -1,4 +1,7 @@
-"""What an extractor says about its work. It knows nothing of workers, files or resuming."""
+"""What an extractor says about its work, and the checks of that.
+
+An extractor knows nothing of workers, files or resuming. `backlog` and `worker` see to those.
+"""
 
 import dataclasses
 import json
@@ -16,8 +19,10 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.converters.options import flag
 from jaxtts_data.corpus import record
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.provenance import BUILT_IN_CALL, method
+from jaxtts_data.corpus.provenance import BUILT_IN_CALL
 from jaxtts_data.corpus.record import LABELS, check_name
+
+_BUILT_IN = "jaxtts_data.extractors."
 
 Record = dict[str, Any]
 
@@ -74,6 +79,15 @@ class Extractor(Protocol):
     """A frozen dataclass of options, like a recipe."""
 
     def extraction(self, corpus: Corpus) -> Extraction: ...
+
+
+def check_extractor(extractor: object) -> None:
+    is_instance = dataclasses.is_dataclass(extractor) and not isinstance(extractor, type)
+    if not (is_instance and hasattr(extractor, "extraction")):
+        raise OptionError(
+            "An extractor is a dataclass with an `extraction` method, such as "
+            f"jd.extractors.Pitch(), with its brackets. {extractor!r} is not one."
+        )
 
 
 def check_extraction(extraction: Extraction, records: int) -> None:
@@ -152,20 +166,8 @@ def _to_list(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-_BUILT_IN = "jaxtts_data.extractors."
-
-
-def check_extractor(extractor: object) -> None:
-    is_instance = dataclasses.is_dataclass(extractor) and not isinstance(extractor, type)
-    if not (is_instance and hasattr(extractor, "extraction")):
-        raise OptionError(
-            "An extractor is a dataclass with an `extraction` method, such as "
-            f"jd.extractors.Pitch(), with its brackets. {extractor!r} is not one."
-        )
-
-
 def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:
-    """The manifest's entry for each of the extractor's outputs."""
+    """The manifest's entry for each of its outputs. Of the "metadata", that keeps only the keys."""
     kind: Any = type(extractor)
     built_in = kind.__module__.startswith(_BUILT_IN)
     options, changed = {}, {}
@@ -192,28 +194,8 @@ def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:
         "writes": [*extraction.arrays, *extraction.fields] or [name],
         "arguments": arguments if has_command else [],
         "python": f"{BUILT_IN_CALL * built_in}{kind.__name__}({call})",
+        "metadata": as_json("metadata", dict(extraction.metadata)),
     }
-
-
-def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
-    """How an output was made earlier, in what differs from now. Empty if nothing does."""
-    if earlier["extractor"] != now["extractor"]:
-        return f"by the extractor {earlier['extractor']!r}"
-    old, new = earlier["options"], now["options"]
-    deciding = method(earlier)["options"] | method(now)["options"]
-    changes = []
-    for name in old | new:
-        is_place = name not in deciding
-        only_moved = is_place and earlier["model"] == now["model"]
-        if old.get(name) != new.get(name) and not only_moved:
-            remark = ", with other content" if is_place and new.get(name) else ""
-            changes.append(f"{name}={old.get(name)!r} (now {new.get(name)!r}{remark})")
-    if changes:
-        return "with " + ", ".join(changes)
-    for key in ("model", "frame_rate", "writes"):
-        if earlier[key] != now[key]:
-            return f"with the {key.replace('_', ' ')} {earlier[key]!r} (now {now[key]!r})"
-    return ""
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -1,11 +1,9 @@
 """What a process does with its share of the records that an extractor is to work on."""
 
 import json
-import pickle
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ from jaxtts_data.base.audio import Array, resample, to_float
 from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.shard import read_whole
-from jaxtts_data.corpus.shard_writer import NewShard, encode_attached, write_shard
+from jaxtts_data.corpus.shard_writer import AttachedWriter
 from jaxtts_data.extractors.contract import (
     Extraction,
     Failure,
@@ -27,6 +25,7 @@ from jaxtts_data.storage.location import Location, overlapped
 
 RAISED = "extractor_error"
 """The reason for a record at which the extractor raised an exception."""
+
 # A batch holds at most this much audio, unless it is a single record.
 _BATCH_SECONDS = 240.0
 
@@ -59,14 +58,6 @@ def note_crash(share: Share, signal: str) -> Share:
     return replace(share, crashed=share.crashed | {position: signal})
 
 
-def shards_are_in(folder: Location, result: dict[str, Any]) -> bool:
-    """Whether an earlier run's result can be kept. An extractor that raised may be mended."""
-    raised = any(failure and failure[0] == RAISED for failure in result["failures"])
-    all_failed = all(result["failures"])
-    shards = map(NewShard.from_json, result["shards"].values())
-    return not (raised and all_failed) and all(shard.is_in(folder) for shard in shards)
-
-
 def load_model(extraction: Extraction, device: str) -> Any:
     return extraction.load(device) if extraction.load else None
 
@@ -97,13 +88,8 @@ class Worker:
         extraction = self._extraction
         fields: list[str | None] = []
         failures: list[list[str] | None] = []
-        with ExitStack() as stack:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            # Shards are written one after another, so the arrays wait in files.
-            waiting = {
-                name: stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-                for name in extraction.arrays
-            }
+        with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+            writer = AttachedWriter(self._folder.location, Path(scratch), share.stem)
             for id, result in self._results(share):
                 if isinstance(result, Failure):
                     failures.append(list(result))
@@ -111,15 +97,9 @@ class Worker:
                     continue
                 failures.append(None)
                 fields.append(json.dumps({name: result[name] for name in extraction.fields}))
-                for name, file in waiting.items():
-                    pickle.dump(encode_attached(name, id, result[name]), file)
-            shards, count = {}, failures.count(None)
-            for name, file in waiting.items() if count else ():
-                file.seek(0)
-                entries = (pickle.load(file) for _ in range(count))
-                shard = write_shard(self._folder.location, scratch, share.stem, entries)
-                shards[name] = shard.to_json()
-        return {"shards": shards, "fields": fields, "failures": failures}
+                for name in extraction.arrays:
+                    writer.add(id, name, result[name])
+            return {"shards": writer.finish(), "fields": fields, "failures": failures}
 
     def _results(self, share: Share) -> Iterator[tuple[str, Record | Failure]]:
         """Each record's id and result, in order."""

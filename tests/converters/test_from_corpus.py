@@ -1,6 +1,7 @@
 """`convert` with a corpus as its source."""
 
 import dataclasses
+import re
 from unittest import mock
 
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 import soxr
 
 import jaxtts_data as jd
-from jaxtts_data.converters import Utterance, convert
+from jaxtts_data.converters import Utterance, convert, dry_run
 from jaxtts_data.converters.pipeline import rewrite
 
 from ..support import RATE, assert_same, clip, command, damage, noise, write
+from .corpora import contents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +96,7 @@ def test_a_long_recording_is_copied_in_parts(tmp_path, dst, codec):
 
 def test_a_stopped_conversion_keeps_its_shards(tmp_path, dst):
     corpus = write(tmp_path / "many", [Utterance(str(n), text="x") for n in range(1100)])
-    finish = mock.patch.object(rewrite.Kept, "commit", side_effect=KeyboardInterrupt)
+    finish = mock.patch.object(rewrite.Rewriting, "commit", side_effect=KeyboardInterrupt)
     with finish, pytest.raises(KeyboardInterrupt):
         convert(corpus, dst, workers=0)
     assert convert(corpus, dst, workers=0).reused_shards == 2
@@ -115,7 +117,37 @@ def test_damage_is_listed_and_mistakes_are_named(own_folder, dst):
 def test_a_dry_run_estimates_the_new_size(corpus, speech_folder, dst):
     assert "60 rows to convert" in command("convert", speech_folder, "--dry-run").stdout
     options = {"sample_rate": 8000, "codec": "flac"}
-    estimate = jd.converters.dry_run(corpus, **options)
+    estimate = dry_run(corpus, **options)
     assert estimate.seconds == pytest.approx(convert(corpus, dst, **options).seconds, rel=1e-3)
     stored = sum(path.stat().st_size for path in dst.glob("shards/*.arrayrecord"))
     assert estimate.bytes == pytest.approx(stored, rel=0.15)
+
+
+@pytest.mark.parametrize("kind", ["files", "corpus"])
+def test_a_dry_run_takes_converts_options_and_makes_its_checks(kind, tmp_path, dst):
+    src = jd.converters.synthesize(tmp_path / "files", 3)
+    convert(src, tmp_path / "corpus", workers=0)
+    src = tmp_path / kind
+    write(dst, [Utterance("demo-0001", text="x")])
+    before = contents(tmp_path)
+    estimate = dry_run(src, dst, append=True, workers=1, strict=False, progress=False, split="a")
+    assert (estimate.rows, estimate.rejected) == (2, {"duplicate_id": 1})
+    assert [(row.split, list(row.fields)) for row in estimate.first] == [("a", ["raw_text"])] * 2
+    for folder, options in [
+        (dst, {}),
+        (src, {"overwrite": True}),
+        (tmp_path / "files/wavs", {"overwrite": True}),
+        (dst, {"append": True, "strict": True, "workers": 0}),
+        (dst, {"append": True, "overwrite": True}),
+        (dst, {"workers": -1}),
+        (dst, {"workers": 2, "scheduler": "tcp://127.0.0.1:1"}),
+        (dst, {"codec": "mp3"}),
+        (dst, {"encodng": "gbk"}),
+    ]:
+        with pytest.raises(jd.Error) as dry:
+            dry_run(src, folder, **options)
+        assert contents(tmp_path) == before
+        with pytest.raises(type(dry.value), match=re.escape(str(dry.value))):
+            convert(src, folder, **options)
+        before = contents(tmp_path)
+    assert command("convert", src, dst, "--dry-run").returncode == 1

@@ -3,16 +3,14 @@
 import functools
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array, resample, to_float
-from jaxtts_data.base.errors import MissingExtraError, import_extra
-from jaxtts_data.corpus.shard import StoredArray
-from jaxtts_data.corpus.view import read_part
+from jaxtts_data.base.errors import import_extra, missing_extra
 
 _RATE, _FRAME, _CONTEXT = 16_000, 512, 64
 FRAME_SECONDS = _FRAME / _RATE
@@ -20,6 +18,7 @@ FRAME_SECONDS = _FRAME / _RATE
 # not grow with a recording, and what the model makes of one place cannot spoil the hours after it.
 _WINDOW_FRAMES, _LEAD_FRAMES = 2048, 64
 _MODEL = "data/silero_vad_16k_sequence.onnx"
+
 # Speech needs one frame above the first of these, and lasts while frames are above the second.
 _STARTS, _GOES_ON = 0.5, 0.35
 # How much of a pause an utterance keeps at each end, since the model misses soft sounds there.
@@ -28,14 +27,14 @@ _MARGIN = 5
 _FURTHEST = 48
 
 
-def speech_probabilities(audio: StoredArray | Array, rate: int) -> Array:
-    """How likely each whole frame of the audio is to hold speech."""
-    frames = audio.shape[0] * _RATE // (rate * _FRAME)
+def speech_probabilities(read: Callable[[int, int], Array], length: int, rate: int) -> Array:
+    """How likely each whole frame is to hold speech. `read(start, stop)` gives samples."""
+    frames = length * _RATE // (rate * _FRAME)
     probabilities = np.zeros(frames, np.float32)
     for first in range(0, frames, _WINDOW_FRAMES):
         lead, end = min(first, _LEAD_FRAMES), min(first + _WINDOW_FRAMES, frames)
-        samples = read_part(audio, sample_at(first - lead, rate), sample_at(end, rate))
-        heard = _run(resample(to_float(samples), rate, _RATE), lead + end - first)
+        samples = read(sample_at(first - lead, rate), sample_at(end, rate))
+        heard = _hear(resample(to_float(samples), rate, _RATE), lead + end - first)
         probabilities[first:end] = heard[lead:]
     return probabilities
 
@@ -49,13 +48,10 @@ def model_file() -> Path:
     package = importlib.util.find_spec("silero_vad")
     if package and package.origin and (file := Path(package.origin).parent / _MODEL).exists():
         return file
-    raise MissingExtraError(
-        "Segmenting needs silero-vad 6.3 or later, which is not installed. "
-        'In a clone of jaxtts_data, run: pip install ".[segment]"'
-    )
+    raise missing_extra("silero-vad 6.3 or later", extra="segment", purpose="Segmenting")
 
 
-def _run(samples: Array, frames: int) -> Array:
+def _hear(samples: Array, frames: int) -> Array:
     """The model takes each frame together with the last samples of the one before it."""
     padded = np.pad(samples, (_CONTEXT, _FRAME))
     rows = np.lib.stride_tricks.sliding_window_view(padded, _CONTEXT + _FRAME)[::_FRAME][:frames]
@@ -74,7 +70,7 @@ def _session() -> Any:
 
 
 class Stretch(NamedTuple):
-    """`in_speech` says that it ends where there is no pause."""
+    """Some frames. `in_speech` says that it ends where there is no pause."""
 
     start: int
     end: int

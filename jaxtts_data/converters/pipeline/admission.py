@@ -31,46 +31,14 @@ from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.record import LABELS, check_name, piece_id
 from jaxtts_data.storage.remote_path import as_path, version_of
 
-_PIECE = r"#\d{4,}$"
-
-
-class UniqueIds:
-    """Whether a recording is cut into `id#0000`, `id#0001` and so on is known only once it has been
-    decoded. So one that may be cut takes all such ids.
-    """
-
-    def __init__(self, base: Folder | None, cutting: bool) -> None:
-        self._cutting = cutting
-        self._stored = IdSet(base.index.column(columns.ID_HASH).to_numpy() if base else None)
-        self._seen, self._may_be_cut, self._have_pieces = IdSet(), IdSet(), IdSet()
-        for section in base.index.sections(["id"]) if base and cutting else ():
-            pieces = section["id"].filter(pc.match_substring_regex(section["id"], _PIECE))
-            for id in pc.replace_substring_regex(pieces, _PIECE, "").unique().to_pylist():
-                self._have_pieces.add(id)
-
-    def take(self, id: str, may_be_cut: bool) -> None:
-        """Raises `RejectedError` if the id, or one that its pieces would get, is taken."""
-        if id in self._stored or (self._cutting and piece_id(id, 0) in self._stored):
-            raise RejectedError("duplicate_id", f"The corpus already has {id!r}.")
-        whole = re.sub(_PIECE, "", id) if self._cutting else id
-        if whole != id and whole in self._may_be_cut:
-            raise RejectedError("duplicate_id", f"A piece of {whole!r} may get {id!r}. Rename one.")
-        if self._cutting and may_be_cut and id in self._have_pieces:
-            message = f"Its pieces would get ids such as {piece_id(id, 0)!r}, and one is taken."
-            raise RejectedError("duplicate_id", f"{message} Rename one.")
-        if not self._seen.add(id):
-            raise RejectedError("duplicate_id", f"An earlier row has the id {id!r}.")
-        if self._cutting and may_be_cut:
-            self._may_be_cut.add(id)
-        if whole != id:
-            self._have_pieces.add(whole)
-
-
 # Rough sizes of 16-bit audio, which only decide where shards end.
 _BYTES_PER_SECOND = 48_000
 _EXPANSION = {".wav": 1, ".aif": 1, ".aiff": 1, ".sph": 1, ".flac": 2, ".opus": 16, ".ogg": 10}
 _MAGIC_EXPANSION = {b"RIFF": 1, b"fLaC": 2}
 _LOSSY_EXPANSION = 8
+
+
+_PIECE = r"#\d{4,}$"
 
 
 @dataclass(frozen=True)
@@ -84,7 +52,7 @@ class Admitted:
 
 def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Iterator[Admitted]:
     """Yields one entry for each item. `base` is the corpus that is appended to."""
-    ids = UniqueIds(base, cutting=settings.piece_seconds is not None)
+    ids = _UniqueIds(base, cutting=settings.piece_seconds is not None)
     languages = base.index.distinct("language").values.to_pylist() if base else []
     defaults = {name: getattr(settings, name) for name in ("language", "speaker", "split")}
     defaults = {name: value for name, value in defaults.items() if value}
@@ -210,3 +178,37 @@ def _measured(utterance: Utterance) -> Admitted:
         weight += value.nbytes if isinstance(value, np.ndarray) else size(value, "missing_array")
     weight += sum(size(file, "missing_file") for file in utterance.files)
     return Admitted(utterance, weight + len(utterance.text), tuple(stamps))
+
+
+class _UniqueIds:
+    """The ids that are taken, by the corpus that is appended to or by earlier rows.
+
+    Whether a recording is cut into `id#0000`, `id#0001` and so on is known only once it has been
+    decoded. So one that may be cut takes all such ids.
+    """
+
+    def __init__(self, base: Folder | None, cutting: bool) -> None:
+        self._cutting = cutting
+        self._stored = IdSet(base.index.column(columns.ID_HASH).to_numpy() if base else None)
+        self._seen, self._may_be_cut, self._have_pieces = IdSet(), IdSet(), IdSet()
+        for section in base.index.sections(["id"]) if base and cutting else ():
+            pieces = section["id"].filter(pc.match_substring_regex(section["id"], _PIECE))
+            for id in pc.replace_substring_regex(pieces, _PIECE, "").unique().to_pylist():
+                self._have_pieces.add(id)
+
+    def take(self, id: str, may_be_cut: bool) -> None:
+        """Raises `RejectedError` if the id, or one that its pieces would get, is taken."""
+        if id in self._stored or (self._cutting and piece_id(id, 0) in self._stored):
+            raise RejectedError("duplicate_id", f"The corpus already has {id!r}.")
+        whole = re.sub(_PIECE, "", id) if self._cutting else id
+        if whole != id and whole in self._may_be_cut:
+            raise RejectedError("duplicate_id", f"A piece of {whole!r} may get {id!r}. Rename one.")
+        if self._cutting and may_be_cut and id in self._have_pieces:
+            message = f"Its pieces would get ids such as {piece_id(id, 0)!r}, and one is taken."
+            raise RejectedError("duplicate_id", f"{message} Rename one.")
+        if not self._seen.add(id):
+            raise RejectedError("duplicate_id", f"An earlier row has the id {id!r}.")
+        if self._cutting and may_be_cut:
+            self._may_be_cut.add(id)
+        if whole != id:
+            self._have_pieces.add(whole)

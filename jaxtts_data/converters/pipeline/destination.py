@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.converters.pipeline.settings import Run
 from jaxtts_data.corpus.commit import (
     JOB,
     SCRATCH,
     abandon,
     claim_folder,
+    has_receipts,
     holds_corpus,
-    switch,
 )
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import (
@@ -27,8 +28,11 @@ from jaxtts_data.corpus.manifest import (
     Manifest,
     readable_manifest,
 )
-from jaxtts_data.storage.disk import LOCK, TEMPORARY
+from jaxtts_data.corpus.shard_writer import NewShard
+from jaxtts_data.storage.disk import LOCK, TEMPORARY, StrPath
 from jaxtts_data.storage.location import Claim, Location
+from jaxtts_data.storage.remote_path import source_path
+from jaxtts_data.storage.urls import locate
 
 _OWN_NAMES = {MANIFEST, INDEX, REJECTED, SHARDS, UNFINISHED, LOCK, "lost+found", ".DS_Store"}
 _OWN_FILE = re.compile(
@@ -39,36 +43,60 @@ _OWN_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Destination:
-    """Attributes:
-    base: The corpus to append to.
-    already_committed: This same conversion was stopped after its commit, while it tidied up.
+    """A claimed folder.
+
+    Attributes:
+        base: The corpus to append to.
+        already_committed: This same conversion was stopped after its commit, as it tidied up.
     """
 
     claim: Claim
     base: Folder | None
     already_committed: bool
 
+    def check_is_the_same(self, shards: list[NewShard]) -> None:
+        """A run may finish tidying up after its own commit. It may not replace any other corpus."""
+        if [new.shard for new in shards] != Manifest.read(self.claim.folder).shards:
+            abandon(self.claim)
+            raise _occupied(self.claim.folder)
+
 
 @contextmanager
-def claim_destination(
-    folder: Location, job: str, *, overwrite: bool, append: bool
-) -> Iterator[Destination]:
+def claim_destination(folder: Location, job: str, run: Run) -> Iterator[Destination]:
     """Holds the folder for one conversion. `job` is a hash of its source and its options."""
     _check_is_ours(folder)
     with claim_folder(folder) as claim:
         _check_is_ours(folder)  # Again, since an export may have started there meanwhile.
-        already_committed = _note_job(folder, job, overwrite=overwrite, append=append)
+        already_committed = _note_job(folder, job, run)
         try:
-            base = Folder(folder) if append and holds_corpus(folder) else None
-            yield Destination(claim, base, already_committed)
+            yield Destination(claim, _base(folder, run), already_committed)
         except BaseException:
             with suppress(CorpusError):  # The first error says more.
-                if not any(name.endswith(".receipt") for name in (folder / UNFINISHED).list()):
+                if not has_receipts(folder):
                     abandon(claim)
             raise
 
 
-def _note_job(folder: Location, job: str, *, overwrite: bool, append: bool) -> bool:
+def check_destination(folder: Location, run: Run) -> Folder | None:
+    """Refuses what `claim_destination` would, and writes nothing. Returns its `base`."""
+    _check_is_ours(folder)
+    _check_has_room(folder, run)
+    return _base(folder, run)
+
+
+def check_is_apart(sources: Iterable[StrPath], dst: StrPath | None) -> None:
+    for source in sources:
+        if dst and source_path(source).resolve().is_relative_to(source_path(dst).resolve()):
+            raise OptionError(
+                f"The source {locate(source)} is, or is inside, the destination. Pass another DST."
+            )
+
+
+def _base(folder: Location, run: Run) -> Folder | None:
+    return Folder(folder) if run.append and holds_corpus(folder) else None
+
+
+def _note_job(folder: Location, job: str, run: Run) -> bool:
     """Writes the job's file, or refuses a corpus that is in the way. Returns `already_committed`.
 
     The file holds the fingerprint of the corpus that the job found. If the same job finds its own
@@ -82,22 +110,21 @@ def _note_job(folder: Location, job: str, *, overwrite: bool, append: bool) -> b
         earlier = {}
     already_committed = manifest is not None and earlier.get("job") == job and earlier != state
     if not already_committed:
-        if (folder / MANIFEST).exists() and not (overwrite or append):
-            raise occupied(folder)
+        _check_has_room(folder, run)
         file.write(json.dumps(state).encode())
     return already_committed
 
 
-def occupied(folder: Location) -> CorpusError:
+def _check_has_room(folder: Location, run: Run) -> None:
+    if (folder / MANIFEST).exists() and not (run.overwrite or run.append):
+        raise _occupied(folder)
+
+
+def _occupied(folder: Location) -> CorpusError:
     return CorpusError(
         f"{folder} already holds a corpus. Pass --overwrite to replace it, "
         "--append to add to it, or another folder."
     )
-
-
-def finish_tidying(claim: Claim) -> None:
-    """Carries on with a commit that was stopped once its first manifest was in place."""
-    switch(claim, Manifest.read(claim.folder))
 
 
 def _check_is_ours(folder: Location) -> None:

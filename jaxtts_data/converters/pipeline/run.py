@@ -1,98 +1,114 @@
-"""One conversion from start to end: claim the folder, run the tasks, commit."""
+"""One conversion from start to end: claim the folder, run the tasks, commit.
+
+`convert`, `write` and `segment` all work this way. They differ only in their `Origin`.
+"""
 
 import dataclasses
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import pyarrow.compute as pc
 
 from jaxtts_data import jobs
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
-from jaxtts_data.base.wording import counted
+from jaxtts_data.base.wording import by_name, counted
 from jaxtts_data.converters.pipeline.admission import Admitted, admit
-from jaxtts_data.converters.pipeline.destination import (
-    Destination,
-    claim_destination,
-    finish_tidying,
-    occupied,
-)
+from jaxtts_data.converters.pipeline.destination import Destination, claim_destination
 from jaxtts_data.converters.pipeline.settings import Run, Settings
-from jaxtts_data.converters.pipeline.summary import Summary, Totals, by_name
+from jaxtts_data.converters.pipeline.summary import Summary, Totals
 from jaxtts_data.converters.pipeline.tasks import ShardTask, cut_tasks
 from jaxtts_data.converters.pipeline.worker import (
-    convert_items,
+    Expand,
+    as_it_is,
     note_crash,
     on_cluster,
-    shards_are_in,
+    write_utterances,
 )
 from jaxtts_data.converters.utterance import Extras, Item
-from jaxtts_data.corpus.commit import (
-    abandon,
-    commit,
-)
+from jaxtts_data.corpus.commit import abandon, commit, receipts, settle
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.manifest import (
-    UNFINISHED,
-    Manifest,
-)
+from jaxtts_data.corpus.manifest import UNFINISHED, Manifest
 from jaxtts_data.storage.location import Claim, Location
 
 
+class Origin(Protocol):
+    """Where the records come from: `Utterances`, or a `Rewriting` of another corpus."""
+
+    @property
+    def job(self) -> str:
+        """Names the source and its options, so that only the same work is resumed."""
+
+    @property
+    def notes(self) -> Counter[str]:
+        """What the source has counted as it was read."""
+
+    @property
+    def write(self) -> Callable[[ShardTask], dict[str, Any]]:
+        """Is sent to the workers. It writes a task's shards, and gives `TaskRecords.result`."""
+
+    @property
+    def expand(self) -> Expand:
+        """What `write` stores for each of the task's utterances."""
+
+    def admit(self, settings: Settings, base: Folder | None) -> Iterable[Admitted]:
+        """The source's items, checked against the corpus that is appended to, if any."""
+
+    def commit(self, to: Destination, totals: Totals) -> None:
+        """Makes the new shards the corpus."""
+
+
 @dataclass(frozen=True)
-class Steps:
-    """The parts of a conversion that depend on whether its source is utterances or a corpus.
+class Utterances:
+    """The items of a reader, or those that `write` is given. They are read once."""
 
-    Attributes:
-        job: Names the source and its options, so that only the same work is resumed.
-        verb: For the progress bar.
-        admit: Gives the source's items, checked against the corpus that is appended to, if any.
-        write: Runs in a worker, as `convert_items` does.
-        is_still_in: Whether the files of a result of `write` are in a folder.
-        commit: Makes the new shards the corpus.
-        notes: What the source counts as it is read.
-    """
-
+    items: Iterable[Item]
+    extras: Extras
     job: str
-    verb: str
-    admit: Callable[[Folder | None], Iterable[Admitted]]
-    write: Callable[[ShardTask], dict[str, Any]]
-    is_still_in: Callable[[Location, dict[str, Any]], bool]
-    commit: Callable[[Destination, Totals], None]
-    notes: Counter[str] = field(default_factory=Counter)
+
+    write = staticmethod(write_utterances)
+    expand = staticmethod(as_it_is)
+
+    @property
+    def notes(self) -> Counter[str]:
+        return self.extras.notes
+
+    def admit(self, settings: Settings, base: Folder | None) -> Iterable[Admitted]:
+        return admit(self.items, settings, base)
+
+    def commit(self, to: Destination, totals: Totals) -> None:
+        self.extras.check()
+        folder, shards = to.claim.folder, totals.shards
+        sections = (name for name in (folder / UNFINISHED).list() if name.endswith(".parquet"))
+        used = {new.index.path for new in shards}
+        totals.stale_shards = sum(f"{UNFINISHED}/{name}" not in used for name in sections)
+        commit(
+            to.claim,
+            shards,
+            rejected=totals.rejections(),
+            shared=self.extras.shared,
+            metadata=self.extras.metadata,
+            base=to.base,
+        )
+        totals.notes["reference_not_stored"] += _dangling_references(Folder(folder))
 
 
 def run_conversion(
-    items: Iterable[Item], folder: Location, settings: Settings, run: Run, extras: Extras, job: str
+    origin: Origin, folder: Location, settings: Settings, run: Run, verb: str = "Converting"
 ) -> Summary:
-    """`job` names the source and the reader's options."""
-    steps = Steps(
-        job=job,
-        verb="Converting",
-        admit=functools.partial(admit, items, settings),
-        write=convert_items,
-        is_still_in=shards_are_in,
-        commit=functools.partial(_commit, extras),
-        notes=extras.notes,
-    )
-    return run_steps(steps, folder, settings, run)
-
-
-def run_steps(steps: Steps, folder: Location, settings: Settings, run: Run) -> Summary:
-    job = digest(steps.job, dataclasses.asdict(settings), run.append)
+    """After an interruption, the same call keeps the finished shards. `verb` labels progress."""
+    job = digest(origin.job, dataclasses.asdict(settings), run.append)
     try:
-        with claim_destination(
-            folder, job, overwrite=run.overwrite, append=run.append
-        ) as destination:
-            tasks = cut_tasks(steps.admit(destination.base), destination.claim, settings)
-            totals = _run_tasks(steps, tasks, destination.claim, run)
+        with claim_destination(folder, job, run) as destination:
+            tasks = cut_tasks(origin.admit(settings, destination.base), destination.claim, settings)
+            totals = _run_tasks(origin, tasks, destination.claim, run, verb)
             if destination.already_committed and not (run.overwrite or run.append):
-                _check_is_the_same(destination.claim, totals)
-            return _finish(steps, folder, destination, totals)
+                destination.check_is_the_same(totals.shards)
+            return _finish(origin, folder, destination, totals)
     except MemoryError as error:
         raise CorpusError(
             f"The conversion into {folder} ran out of memory. Allow 1 GB for each process, or pass "
@@ -108,50 +124,38 @@ def run_steps(steps: Steps, folder: Location, settings: Settings, run: Run) -> S
 
 
 def _run_tasks(
-    steps: Steps, tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run
+    origin: Origin, tasks: Iterator[jobs.Task[ShardTask]], claim: Claim, run: Run, verb: str
 ) -> Totals:
     first = list(itertools.islice(tasks, 2))
     needs_processes = len(first) > 1 or any(task.input.decodes for task in first)
-    write_there = functools.partial(on_cluster, steps.write, claim.folder.route())
+    write_there = functools.partial(on_cluster, origin.write, claim.folder.route())
     totals = Totals(claim.scratch / "rejections")
     with jobs.run(
         itertools.chain(first, tasks),
-        write_there if run.scheduler else steps.write,
+        write_there if run.scheduler else origin.write,
         workers=0 if run.workers is None and not needs_processes else run.workers,
         scheduler=run.scheduler,
-        progress=steps.verb if run.progress else None,
-        receipts=jobs.Receipts(
-            claim.folder / UNFINISHED, functools.partial(steps.is_still_in, claim.folder)
-        ),
+        progress=verb if run.progress else None,
+        receipts=receipts(claim),
         after_crash=note_crash,
     ) as finished:
         for task, result, reused in finished:
             task.items.unlink()
             totals.add(result, reused)
-            if run.strict and (rejection := totals.first_rejection):
-                raise InputError(
-                    f"{rejection} ({rejection.reason})\n"
-                    "Put that right, or leave out --strict to convert the other rows."
-                )
+            if totals.first_rejection:
+                run.check_allows(totals.first_rejection)
     return totals
 
 
-def _check_is_the_same(claim: Claim, totals: Totals) -> None:
-    """A run may finish tidying up after its own commit. It may not replace any other corpus."""
-    if [new.shard for new in totals.shards] != Manifest.read(claim.folder).shards:
-        abandon(claim)
-        raise occupied(claim.folder)
-
-
-def _finish(steps: Steps, folder: Location, destination: Destination, totals: Totals) -> Summary:
-    totals.notes += steps.notes
+def _finish(origin: Origin, folder: Location, destination: Destination, totals: Totals) -> Summary:
+    totals.notes += origin.notes
     if not totals.written:
         if destination.already_committed and destination.base:
-            finish_tidying(destination.claim)
+            settle(destination.claim, Manifest.read(folder))
             return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
         abandon(destination.claim)
         raise InputError(_nothing_usable(totals))
-    steps.commit(destination, totals)
+    origin.commit(destination, totals)
     return Summary(
         folder.for_users(),
         records=sum(new.shard.records for new in totals.shards),
@@ -163,22 +167,6 @@ def _finish(steps: Steps, folder: Location, destination: Destination, totals: To
         reused_shards=totals.reused_shards,
         stale_shards=totals.stale_shards,
     )
-
-
-def _commit(extras: Extras, destination: Destination, totals: Totals) -> None:
-    extras.check()
-    folder, shards = destination.claim.folder, totals.shards
-    sections = {f"{UNFINISHED}/{n}" for n in (folder / UNFINISHED).list() if n.endswith(".parquet")}
-    totals.stale_shards = len(sections - {new.index.path for new in shards})
-    commit(
-        destination.claim,
-        shards,
-        rejected=totals.rejections(),
-        shared=extras.shared,
-        metadata=extras.metadata,
-        base=destination.base,
-    )
-    totals.notes["reference_not_stored"] += _dangling_references(Folder(folder))
 
 
 def _dangling_references(corpus: Folder) -> int:

@@ -1,17 +1,18 @@
-"""The options that decide what is stored, whatever the source."""
+"""A conversion's options, whatever its source: what is stored, and how the work is run."""
 
 import math
 from dataclasses import dataclass
 
-from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.languages import language_code
 from jaxtts_data.converters import limits
+from jaxtts_data.converters.utterance import Rejection
 from jaxtts_data.corpus.record import CODECS, Codec
 
 
 @dataclass(frozen=True)
 class Settings:
-    """See `write`."""
+    """What is stored. See `write`."""
 
     sample_rate: int | None = None
     codec: Codec = "pcm16"
@@ -67,3 +68,10 @@ class Run:
                 )
             if self.workers is not None:
                 raise OptionError("--workers is for this machine. Leave it out with --scheduler.")
+
+    def check_allows(self, rejection: Rejection) -> None:
+        if self.strict:
+            raise InputError(
+                f"{rejection} ({rejection.reason})\n"
+                "Put that right, or leave out --strict to convert the other rows."
+            )

@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxtts_data.base.wording import as_lines, counted, duration
+from jaxtts_data.base.wording import as_lines, by_name, counted, duration
 from jaxtts_data.converters.utterance import Rejection
 from jaxtts_data.corpus.shard_writer import NewShard
 from jaxtts_data.storage.location import Location
@@ -68,12 +68,6 @@ class Summary:
         if self.notes:
             lines.append(f"Notes: {by_name(self.notes)}.")
         return as_lines([*lines, *self.warnings])
-
-
-def by_name(counts: Mapping[str, int]) -> str:
-    """For example "12 missing_audio, 1 blank_text"."""
-    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    return ", ".join(f"{count:,} {name}" for name, count in ordered)
 
 
 @dataclass

@@ -15,64 +15,101 @@ from jaxtts_data.converters.pipeline.downloads import fetched_ahead
 from jaxtts_data.converters.pipeline.records import RecordMaker
 from jaxtts_data.converters.pipeline.tasks import MOST_ITEMS, ShardTask
 from jaxtts_data.converters.utterance import (
+    Item,
     RejectedError,
     Rejection,
+    Utterance,
     files_of,
 )
 from jaxtts_data.corpus.record import Codec, Record
-from jaxtts_data.corpus.shard_writer import Encoded, NewShard, write_shard
-from jaxtts_data.storage.location import Location
+from jaxtts_data.corpus.shard_writer import Encoded, write_shard
 from jaxtts_data.storage.remote_path import RemotePath
 
 # Sizes are estimates, and one recording can be any length. A task starts a new shard here.
 _SHARD_BYTES = 384 << 20
 
+Expand = Callable[[Utterance, Path | None], Iterable[Item]]
+"""Gives what to store for an utterance of a task. The path is a folder for temporary files."""
 
-def convert_items(task: ShardTask) -> dict[str, Any]:
-    """Writes a task's shards. Returns JSON values: `shards`, `seconds`, `notes`, `rejections`."""
-    rejections: list[Rejection] = []
-    seconds, maker = 0.0, RecordMaker(task.settings, task.items.parent)
-    fatal = {at: signal for (at, signal), times in Counter(task.crashes).items() if times > 1}
 
-    def records(marker: int) -> Iterator[Record]:
-        nonlocal seconds
+def as_it_is(utterance: Utterance, scratch: Path | None) -> Iterable[Item]:
+    return [utterance]
+
+
+class TaskRecords:
+    """Goes through a task's items once, and counts what becomes of them. It must be closed."""
+
+    def __init__(self, task: ShardTask, expand: Expand = as_it_is) -> None:
+        self._task, self._expand = task, expand
+        self._maker = RecordMaker(task.settings, task.items.parent)
+        self._marker = _marker(task).open("wb")
+        self._rejections: list[Rejection] = []
+        self._seconds = 0.0
+
+    def close(self) -> None:
+        self._marker.close()
+        self._maker.close()
+
+    def __iter__(self) -> Iterator[tuple[Utterance, Record]]:
+        """Each record, with the task's utterance that it comes from."""
+        task, marker = self._task, self._marker.fileno()
+        fatal = {at: signal for (at, signal), times in Counter(task.crashes).items() if times > 1}
         items = task.read_items()
         for position, item in enumerate(fetched_ahead(items) if task.fetches else items):
             if isinstance(item, Rejection):
-                rejections.append(item)
+                self._rejections.append(item)
             elif position in fatal:
                 message = f"Decoding it crashed the process twice, with {fatal[position]}."
-                rejections.append(Rejection(item.id, "decoder_crashed", item.where, message))
+                self._rejections.append(Rejection(item.id, "decoder_crashed", item.where, message))
             else:
                 if task.decodes:
                     os.pwrite(marker, (position + 1).to_bytes(8), 0)
                 try:
-                    for record in maker.records(item):
-                        if record.audio is not None:
-                            seconds += len(record.audio) / record.sample_rate
-                        yield record
+                    yield from ((item, record) for record in self._records(item))
                 except RejectedError as error:
-                    rejections.append(error.at(item.id, item.where))
+                    self._rejections.append(error.at(item.id, item.where))
         os.pwrite(marker, bytes(8), 0)
 
+    def _records(self, utterance: Utterance) -> Iterator[Record]:
+        for item in self._expand(utterance, self._task.items.parent):
+            if isinstance(item, Rejection):
+                self._rejections.append(item)
+                continue
+            for record in self._maker.records(item):
+                if record.audio is not None:
+                    self._seconds += len(record.audio) / record.sample_rate
+                yield record
+
+    def result(self, shards: list[dict[str, Any]]) -> dict[str, Any]:
+        """The task's result, as the JSON values that `Totals.add` takes."""
+        return {
+            "shards": shards,
+            "seconds": self._seconds,
+            "notes": dict(self._maker.notes),
+            "rejections": [vars(rejection) for rejection in self._rejections],
+        }
+
+
+def write_utterances(task: ShardTask) -> dict[str, Any]:
     shards, codec = [], task.settings.codec
-    with closing(maker), _marker(task).open("wb") as marker:
-        numbered = _by_shard(records(marker.fileno()), codec)
+    with closing(TaskRecords(task)) as made:
+        numbered = _by_shard((record for _, record in made), codec)
         for _, group in itertools.groupby(numbered, key=lambda pair: pair[0]):
             entries = (Encoded.of_record(record, codec) for _, record in group)
             shards.append(write_shard(task.folder, task.items.parent, task.stem, entries))
-    return {
-        "shards": [shard.to_json() for shard in shards],
-        "seconds": seconds,
-        "notes": dict(maker.notes),
-        "rejections": [vars(rejection) for rejection in rejections],
-    }
+    return made.result([shard.to_json() for shard in shards])
 
 
-def shards_are_in(folder: Location, result: dict[str, Any]) -> bool:
-    """Whether the shards of an earlier run's result are still there."""
-    shards = result.get("shards")
-    return shards is not None and all(NewShard.from_json(new).is_in(folder) for new in shards)
+def _by_shard(records: Iterable[Record], codec: Codec) -> Iterator[tuple[int, Record]]:
+    shard = size = count = 0
+    sample_bytes = 4 if codec == "float32" else 2
+    for record in records:
+        if size >= _SHARD_BYTES or count >= MOST_ITEMS:
+            shard, size, count = shard + 1, 0, 0
+        size += sum(array.nbytes for array in record.arrays.values())
+        size += 0 if record.audio is None else len(record.audio) * sample_bytes
+        count += 1
+        yield shard, record
 
 
 def note_crash(task: ShardTask, signal: str) -> ShardTask:
@@ -86,18 +123,6 @@ def note_crash(task: ShardTask, signal: str) -> ShardTask:
 def _marker(task: ShardTask) -> Path:
     """Holds the number of the item that is being decoded, counted from 1."""
     return task.items.with_suffix(".position")
-
-
-def _by_shard(records: Iterable[Record], codec: Codec) -> Iterator[tuple[int, Record]]:
-    shard = size = count = 0
-    sample_bytes = 4 if codec == "float32" else 2
-    for record in records:
-        if size >= _SHARD_BYTES or count >= MOST_ITEMS:
-            shard, size, count = shard + 1, 0, 0
-        size += sum(array.nbytes for array in record.arrays.values())
-        size += 0 if record.audio is None else len(record.audio) * sample_bytes
-        count += 1
-        yield shard, record
 
 
 def on_cluster(
