@@ -87,14 +87,13 @@ def resampled_length(samples: _Count, rate: _Count, new_rate: int) -> _Count:
     return length
 
 
-# Audio files held in memory, written and read by libsndfile. Never give soundfile or PyAV a Python
-# object such as `io.BytesIO`. They would call back into Python for each read and write, and an
-# exception in such a callback, Ctrl-C included, is dropped: the work goes on with bytes missing.
-# With a file descriptor there are no callbacks.
-
-
 def memory_file() -> io.FileIO:
-    """An empty file that has a descriptor and no name. It is gone once it is closed."""
+    """An empty file that has a descriptor and no name. It is gone once it is closed.
+
+    Never give soundfile or PyAV a Python object such as `io.BytesIO` instead. They would call back
+    into Python for each read and write, and an exception in such a callback, Ctrl-C included, is
+    dropped: the work goes on with bytes missing. With a descriptor there are no callbacks.
+    """
     if hasattr(os, "memfd_create"):
         return io.FileIO(os.memfd_create("jaxtts"), "r+")
     return tempfile.TemporaryFile(buffering=0)

@@ -11,6 +11,11 @@ from jaxtts_data.base.audio import Array
 
 BLUE, ORANGE, GREEN, PURPLE = "#3b82d6", "#e07b1a", "#23a077", "#a465d8"
 
+# A chart's size, and the edges of what is plotted in it.
+_WIDTH, _HEIGHT = 520, 230
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52.0, 508.0, 26.0, 192.0
+_BINS = 60
+
 _LONGEST_TEXT = 600
 # Browsers drop or hide control characters, which a transcript's owner needs to see.
 _CONTROLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
@@ -143,11 +148,6 @@ def _escape(value: str) -> str:
 
 def _attribute(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else html.escape(str(value))
-
-
-_WIDTH, _HEIGHT = 520, 230
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52.0, 508.0, 26.0, 192.0
-_BINS = 60
 
 
 def histogram(values: Array, unit: str, edges: Sequence[float] = ()) -> Html:

@@ -25,15 +25,6 @@ def printable(text: object) -> str:
     return as_lines(str(text).split("\n"))
 
 
-def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), None
-    return True
-
-
-log = logging.getLogger("jaxtts_data")
-log.addFilter(_make_printable)
-
-
 def some_of(names: Collection[object], most: int = 12) -> str:
     """The first few names, quoted, and how many more there are."""
     shown = ", ".join(repr(name) for name in itertools.islice(names, most)) or "none"
@@ -67,3 +58,12 @@ def duration(seconds: float) -> str:
     if seconds >= 3600:
         return f"{seconds / 3600:,.1f} h"
     return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+log = logging.getLogger("jaxtts_data")
+log.addFilter(_make_printable)

@@ -41,7 +41,7 @@ _FIRST_RECORDS = 5
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 
 
-def finite_values(view: View, name: str) -> Array:
+def _finite_values(view: View, name: str) -> Array:
     values = numeric_field(view, name)
     return np.zeros(0) if values is None else values[np.isfinite(values)]
 
@@ -49,7 +49,7 @@ def finite_values(view: View, name: str) -> Array:
 def spreads_of(view: View) -> dict[str, dict[str, float]]:
     found = {}
     for name in field_names(view):
-        if len(values := finite_values(view, name)):
+        if len(values := _finite_values(view, name)):
             cells = view.column(name)
             if cells.type == pa.string():
                 cells, is_wrong = parse_numbers(cells)
@@ -63,7 +63,7 @@ def spreads_of(view: View) -> dict[str, dict[str, float]]:
 
 
 def spread_rows(found: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
-    """A header, and then a line for each of the `spreads`."""
+    """A header, and then a line for each field of `spreads_of`."""
     rows = [["field", "records", *_QUANTILES, "not numbers"]]
     for name, spread in found.items():
         figures = (
@@ -225,7 +225,8 @@ def _numeric_fields(corpus: View) -> list[Html]:
         return []
     header, *lines = spread_rows(spreads)
     rows = [
-        (text(name), *figures, html.spread(finite_values(corpus, name))) for name, *figures in lines
+        (text(name), *figures, html.spread(_finite_values(corpus, name)))
+        for name, *figures in lines
     ]
     return [titled("Numeric fields", table((*header, "min to max"), rows, range(1, len(header))))]
 

@@ -1,4 +1,4 @@
-"""When a clip's words and phones are said, whichever aligner found it."""
+"""A clip's time as frames, and when its words and phones are said, whichever aligner found it."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,11 @@ from jaxtts_data.base.audio import Array, resampled_length
 from jaxtts_data.extractors.contract import Failure, Record
 
 SILENCE, PAUSE = "sil", "sp"
+
+
+_ENCODEC_RATE = 24000
+# Codecs and spectrograms pad a clip's ends in their own ways, which moves the count this far.
+_MOST_PADDING_FRAMES = 4
 
 
 class Interval(NamedTuple):
@@ -26,36 +31,6 @@ class Timing(NamedTuple):
 
     words: list[Interval]
     phones: list[Interval]
-
-
-def in_frames(
-    phones: Sequence[Interval], frame_rate: float, frames: int
-) -> tuple[list[str], Array]:
-    """Phones with their silences, and durations that sum to `frames`.
-
-    Boundaries are rounded, not durations, so no error adds up. A gap of a frame or more becomes
-    "sil" at either end of the clip, and "sp" within it.
-    """
-    labels: list[str] = []
-    ends = [0]
-    for phone in phones:
-        start, end = (min(round(time * frame_rate), frames) for time in (phone.start, phone.end))
-        if start > ends[-1]:
-            labels.append(PAUSE if labels else SILENCE)
-            ends.append(start)
-        labels.append(phone.label)
-        ends.append(max(end, ends[-1]))
-    # The last frame is mostly padding, so it does not make a silence on its own.
-    if frames - ends[-1] > 1 and labels[-1] not in (SILENCE, PAUSE):
-        labels.append(SILENCE)
-        ends.append(frames)
-    ends[-1] = frames
-    return labels, np.diff(ends).astype(np.int32)
-
-
-_ENCODEC_RATE = 24000
-# Codecs and spectrograms pad a clip's ends in their own ways, which moves the count this far.
-_MOST_PADDING_FRAMES = 4
 
 
 def seconds(record: Record) -> float:
@@ -81,3 +56,28 @@ def count_frames(record: Record, frame_rate: float, frames_of: str | None) -> in
             f"shape {shape}. Set frame_rate to that of its last axis.",
         )
     return int(shape[-1])
+
+
+def in_frames(
+    phones: Sequence[Interval], frame_rate: float, frames: int
+) -> tuple[list[str], Array]:
+    """Phones with their silences, and durations that sum to `frames`.
+
+    Boundaries are rounded, not durations, so no error adds up. A gap of a frame or more becomes
+    "sil" at either end of the clip, and "sp" within it.
+    """
+    labels: list[str] = []
+    ends = [0]
+    for phone in phones:
+        start, end = (min(round(time * frame_rate), frames) for time in (phone.start, phone.end))
+        if start > ends[-1]:
+            labels.append(PAUSE if labels else SILENCE)
+            ends.append(start)
+        labels.append(phone.label)
+        ends.append(max(end, ends[-1]))
+    # The last frame is mostly padding, so it does not make a silence on its own.
+    if frames - ends[-1] > 1 and labels[-1] not in (SILENCE, PAUSE):
+        labels.append(SILENCE)
+        ends.append(frames)
+    ends[-1] = frames
+    return labels, np.diff(ends).astype(np.int32)

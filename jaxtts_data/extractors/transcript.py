@@ -1,4 +1,4 @@
-"""Text for the records that have none."""
+"""Text for the records that have none, by Whisper, which `quality` also checks text with."""
 
 import re
 import zlib
@@ -24,6 +24,36 @@ _SILENT_PEAK = 0.001
 # unlikely too. Text that compresses better than the last is a loop.
 _NO_SPEECH, _LOG_PROBABILITY, _COMPRESSION = 0.6, -1.0, 2.4
 _NOTHING_SAID = Failure("no_speech", "Whisper heard no speech in it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcript:
+    """Whisper's `text` for each record without one, marked as model-labelled.
+
+    Whisper is told the record's language, or detects it if the record has none.
+
+    Attributes:
+        model: The Whisper model's name on the Hugging Face Hub, or its folder. With a GPU,
+            openai/whisper-large-v3-turbo makes fewer mistakes.
+    """
+
+    model: str = DEFAULT_MODEL
+
+    def __post_init__(self) -> None:
+        pretrained.check_model_option(self)
+
+    def extraction(self, corpus: Corpus) -> Extraction:
+        model = find(self.model, extra="transcript")
+        return Extraction(
+            reads=["audio", "language"],
+            fields=["text"],
+            only=np.asarray(pc.equal(corpus.column("text").fill_null(""), "")),
+            load=lambda device: Whisper(model, device),
+            extract=lambda listener, records: [_result(listener, record) for record in records],
+            sample_rate=SAMPLE_RATE,
+            model=model.identity,
+            batch_records=4,
+        )
 
 
 def find(name: str, extra: str) -> pretrained.Pretrained:
@@ -80,6 +110,15 @@ class Whisper:
         return str(self._tokenizer.normalize(re.sub(r"[][()<>]", " ", text)))
 
 
+def _result(listener: Whisper, record: Record) -> Record | Failure:
+    text = listener.transcribe(record["audio"], record.get("language") or "")
+    if isinstance(text, Failure):
+        return text
+    if repeats_itself(text):
+        return Failure("repeating_text", f"Whisper repeated itself: {text[-80:]!r}")
+    return {"text": text}
+
+
 def repeats_itself(text: str) -> bool:
     """Whether some stretch of it is the same words over and over, as when Whisper is stuck."""
     # The limit is meant for the text of one window. Longer text compresses better by itself.
@@ -90,42 +129,3 @@ def repeats_itself(text: str) -> bool:
 def _whisper_code(language: str) -> str:
     code = language_code(language).partition("-")[0]
     return _WHISPER_CODES.get(code, code)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Transcript:
-    """Whisper's `text` for each record without one, marked as model-labelled.
-
-    Whisper is told the record's language, or detects it if the record has none.
-
-    Attributes:
-        model: The Whisper model's name on the Hugging Face Hub, or its folder. With a GPU,
-            openai/whisper-large-v3-turbo makes fewer mistakes.
-    """
-
-    model: str = DEFAULT_MODEL
-
-    def __post_init__(self) -> None:
-        pretrained.check_model_option(self)
-
-    def extraction(self, corpus: Corpus) -> Extraction:
-        model = find(self.model, extra="transcript")
-        return Extraction(
-            reads=["audio", "language"],
-            fields=["text"],
-            only=np.asarray(pc.equal(corpus.column("text").fill_null(""), "")),
-            load=lambda device: Whisper(model, device),
-            extract=lambda listener, records: [_result(listener, record) for record in records],
-            sample_rate=SAMPLE_RATE,
-            model=model.identity,
-            batch_records=4,
-        )
-
-
-def _result(listener: Whisper, record: Record) -> Record | Failure:
-    text = listener.transcribe(record["audio"], record.get("language") or "")
-    if isinstance(text, Failure):
-        return text
-    if repeats_itself(text):
-        return Failure("repeating_text", f"Whisper repeated itself: {text[-80:]!r}")
-    return {"text": text}
