@@ -1,7 +1,7 @@
 """One record on the page: its labels, its transcript, and its sound."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -20,21 +20,47 @@ from jaxtts_data.corpus.view import View, read_part
 _MOST_ENTRIES = 4000
 
 
-def cell_or_none(view: View, name: str, position: int) -> Any:
-    folder, there = view.locate(position)
-    return folder.index.cell(name, there) if name in folder.index.names else None
+def card(
+    corpus: Corpus,
+    position: int,
+    tracks: Sequence[Html],
+    place: str = "",
+    flags: Sequence[str] = (),
+) -> Html:
+    """A record's labels above its tracks. A filler row has position -1, and so no labels."""
+    labels = dict.fromkeys(("id", "text", "speaker", "language", "split"), "")
+    if position >= 0:
+        labels = {name: str(corpus.view.cell(name, position)) for name in labels}
+    facts = [place, labels["speaker"], labels["language"], labels["split"]]
+    if position >= 0 and (model := _cell_or_none(corpus.view, labelled_by("text"), position)):
+        facts.append(f"text model-labelled by {model}")
+    heading = tag(
+        "div",
+        tag("b", text(labels["id"])),
+        " ",
+        tag("span", text(" · ".join(filter(None, facts))), class_="dim"),
+        *(tag("span", flag, class_="flag") for flag in flags),
+    )
+    return tag("div", heading, tag("p", text(labels["text"])), *tracks, class_="card")
 
 
-def record_tracks(view: View, position: int) -> list[Html]:
-    """The tracks in time, their ruler, and then the other arrays. Of long ones, only the start."""
-    record = _Record(view, position)
-    timed = [*record.sound(), *record.words(), *record.phones(), *record.frames()]
-    ruler = [media.track("", "", media.ruler(record.shown))] if timed else []
-    return [*timed, *ruler, *record.others()]
+def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Html:
+    """A record as it is stored."""
+    try:
+        tracks = _Record(corpus.view, position).tracks()
+    except DamageError:
+        return card(corpus, position, [], flags=["unreadable"])
+    return card(corpus, position, tracks, flags=flags)
+
+
+def phone_names(ids: Array, vocabulary: Mapping[str, int]) -> list[str]:
+    """An id that the vocabulary lacks is shown as its number."""
+    names = {number: name for name, number in vocabulary.items()}
+    return [str(names.get(number, number)) for number in ids.tolist()]
 
 
 class _Record:
-    """Each method draws some of the arrays, and takes them out of those that are left.
+    """A stored record. Each method draws some of its arrays, and takes them from those left.
 
     Attributes:
         shown: The seconds that the axis covers.
@@ -44,10 +70,11 @@ class _Record:
         self._view, self._position = view, position
         folder, there = view.locate(position)
         self._manifest, self._fields = folder.manifest, folder.read_own(there, ())
+        self._phones = folder.manifest.metadata.get("phone_vocabulary", {})
         self._left: dict[str, StoredArray | Array] = {
             name: view.find(position, name)
             for name in folder.manifest.arrays
-            if cell_or_none(view, columns.hash_column(name), position) is not None
+            if _cell_or_none(view, columns.hash_column(name), position) is not None
         }
         seconds = [
             array.shape[-1] / rate
@@ -56,6 +83,12 @@ class _Record:
             if name == "audio" or "audio" not in self._left
         ]
         self.shown = float(min(max(seconds, default=0), media.LONGEST_SECONDS))
+
+    def tracks(self) -> list[Html]:
+        """Those in time, their ruler, and then the other arrays. Of long ones, only the start."""
+        timed = [*self.sound(), *self.words(), *self.phones(), *self.frames()]
+        ruler = [media.track("", "", media.ruler(self.shown))] if timed else []
+        return [*timed, *ruler, *self.others()]
 
     def sound(self) -> Iterator[Html]:
         if (stored := self._left.pop("audio", None)) is not None:
@@ -79,7 +112,7 @@ class _Record:
         durations = read_whole(self._left.pop(DURATIONS))
         names, title = [""] * len(durations), DURATIONS
         if shapes.get(PHONES) == durations.shape:
-            names, title = self._phone_names(read_whole(self._left.pop(PHONES))), "phones"
+            names, title = phone_names(read_whole(self._left.pop(PHONES)), self._phones), "phones"
         ends = np.cumsum(durations, dtype=np.float64) / rate
         spans = self._spans(list(zip(names, ends - durations / rate, ends, strict=True)))
         yield media.track(title, self._caption(DURATIONS, f"{len(durations):,}"), spans)
@@ -104,7 +137,7 @@ class _Record:
                     caption = f"the first {_MOST_ENTRIES:,} of {caption}"
                 body = media.strip(media.levels(values))
                 if name == PHONES and values.ndim == 1:
-                    body = text(" ".join(self._phone_names(values)))
+                    body = text(" ".join(phone_names(values, self._phones)))
                 yield media.track(name, self._caption(name, caption), body)
 
     def _rate(self, name: str) -> float | None:
@@ -113,7 +146,7 @@ class _Record:
         return frame_rate(name, self._manifest.computed.get(name, {}))
 
     def _caption(self, name: str, caption: str) -> str:
-        is_stale = cell_or_none(self._view, provenance.stale_column(name), self._position)
+        is_stale = _cell_or_none(self._view, provenance.stale_column(name), self._position)
         return caption + ", stale" * bool(is_stale)
 
     def _spans(self, labelled: list[Any]) -> Html:
@@ -122,11 +155,6 @@ class _Record:
             [media.Mark(str(label), a / self.shown, b / self.shown) for label, a, b in labelled]
         )
 
-    def _phone_names(self, ids: Array) -> list[str]:
-        vocabulary = self._manifest.metadata.get("phone_vocabulary", {})
-        names = {number: name for name, number in vocabulary.items()}
-        return [str(names.get(number, number)) for number in ids.tolist()]
-
 
 def _is_timed_word(entry: Any) -> bool:
     return (
@@ -134,52 +162,6 @@ def _is_timed_word(entry: Any) -> bool:
     )
 
 
-_NARROWEST = 0.2
-
-
-def card(
-    corpus: Corpus,
-    position: int,
-    tracks: Sequence[Html],
-    place: str = "",
-    flags: Sequence[str] = (),
-) -> Html:
-    """A record's labels above its tracks. A filler row has position -1, and so no labels."""
-    labels = dict.fromkeys(("id", "text", "speaker", "language", "split"), "")
-    if position >= 0:
-        labels = {name: str(corpus.view.cell(name, position)) for name in labels}
-    facts = [place, labels["speaker"], labels["language"], labels["split"]]
-    if position >= 0 and (model := cell_or_none(corpus.view, labelled_by("text"), position)):
-        facts.append(f"text model-labelled by {model}")
-    heading = tag(
-        "div",
-        tag("b", text(labels["id"])),
-        " ",
-        tag("span", text(" · ".join(filter(None, facts))), class_="dim"),
-        *(tag("span", flag, class_="flag") for flag in flags),
-    )
-    return tag("div", heading, tag("p", text(labels["text"])), *tracks, class_="card")
-
-
-def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Html:
-    """A record as it is stored."""
-    try:
-        tracks = record_tracks(corpus.view, position)
-    except DamageError:
-        return card(corpus, position, [], flags=["unreadable"])
-    return card(corpus, position, tracks, flags=flags)
-
-
-def sound(
-    name: str,
-    audio: Array,
-    rate: int,
-    padded: int,
-    marks: Sequence[media.Mark] = (),
-    width: float = 1,
-) -> Html:
-    """A player and a spectrogram, of audio that a batch holds in `padded` samples."""
-    caption = f"{len(audio) / rate:.2f}" + f" of {padded / rate:.2f}" * (padded > len(audio)) + " s"
-    picture = media.spectrogram(audio, rate)
-    strip = media.strip(picture, len(audio) / max(padded, 1), marks, max(width, _NARROWEST))
-    return media.track(name, caption, strip, media.player(audio, rate))
+def _cell_or_none(view: View, name: str, position: int) -> Any:
+    folder, there = view.locate(position)
+    return folder.index.cell(name, there) if name in folder.index.names else None

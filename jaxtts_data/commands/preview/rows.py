@@ -15,13 +15,14 @@ from jaxtts_data.batches.builder import BatchMaker, one_example_a_row
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.rows import Reader
 from jaxtts_data.commands.preview import media
-from jaxtts_data.commands.preview.cards import card, sound
+from jaxtts_data.commands.preview.cards import card, phone_names
 from jaxtts_data.recipes import NaturalSpeech2
 from jaxtts_data.spec import Field, RowFlag
 
 _PROMPTS = ("conditioning", "ref_code")
 # How far a sample may be from its source: noise augmentation adds about a 16-bit step.
 _TOLERANCE = 1e-3
+_NARROWEST = 0.2
 _FEW_VALUES = 4
 
 
@@ -126,10 +127,16 @@ def _sounds(
         holder = "record"
         clips.insert(0, _Clip(holder, whole, len(whole)))
     widest = max(clip.padded_length for clip in clips)
-    return [
-        sound(name, samples, rate, padded, marks if name == holder else (), padded / widest)
-        for name, samples, padded in clips
-    ]
+    return [_sound(clip, rate, marks if clip.name == holder else [], widest) for clip in clips]
+
+
+def _sound(clip: _Clip, rate: int, marks: list[media.Mark], widest: int) -> Html:
+    """A player and a spectrogram, on the scale of the `widest` clip of the row."""
+    name, audio, padded = clip
+    caption = f"{len(audio) / rate:.2f}" + f" of {padded / rate:.2f}" * (padded > len(audio)) + " s"
+    picture, width = media.spectrogram(audio, rate), max(padded / widest, _NARROWEST)
+    strip = media.strip(picture, len(audio) / max(padded, 1), marks, width)
+    return media.track(name, caption, strip, media.player(audio, rate))
 
 
 def _marks(key: str, part: Array, whole: Array) -> list[media.Mark]:
@@ -180,11 +187,10 @@ def _decoded(key: str, field: Field, ids: Array, plan: Plan) -> str | None:
         return None
     source = field.source if isinstance(field.source, str) else key
     if source.endswith("phone_id"):
-        names = plan.corpus.metadata.get("phone_vocabulary", {})
-        known = {number: name for name, number in names.items()}
+        known = plan.corpus.metadata.get("phone_vocabulary", {})
         if not known and isinstance(plan.recipe, NaturalSpeech2):
-            known = dict(enumerate(PHONES))
-        return " ".join(str(known.get(n, n)) for n in ids.tolist())
+            known = {name: number for number, name in enumerate(PHONES)}
+        return " ".join(phone_names(ids, known))
     if hasattr(plan.recipe, "to_codes"):
         return None  # Its tokens are mostly codes, which no tokenizer can decode.
     if source.endswith("tokens") or field.shape == ("tokens",):

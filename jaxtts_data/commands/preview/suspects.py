@@ -77,25 +77,19 @@ def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
         if np.isnan(loudness[position]):
             decibels[position] = 20 * np.log10(max(float(audio.std()), 1e-6))
 
-    def finding(reason: str, why: str, mask: Array, values: Array, caption: str) -> Finding:
-        worst = _worst(mask, np.abs(values))
-        return Finding(reason, why, worst, values[worst], caption)
-
     return [
-        finding(
-            "damaged", "They cannot be read. Run jaxtts-data verify.", damaged > 0, damaged, ""
-        ),
-        finding(
+        _finding("damaged", "They cannot be read. Run jaxtts-data verify.", damaged, damaged, ""),
+        _finding(
             "clipped",
             f"Over {_CLIPPED_SHARE:.1%} of the samples are at full scale.",
-            clipped > _CLIPPED_SHARE,
+            clipped - _CLIPPED_SHARE,
             clipped,
             "{:.1%} at full scale",
         ),
-        finding(
+        _finding(
             "silent",
             f"The level is under {_SILENT_DECIBELS} dB.",
-            decibels < _SILENT_DECIBELS,
+            _SILENT_DECIBELS - decibels,
             decibels,
             "{:.0f} dBFS",
         ),
@@ -122,41 +116,38 @@ def _by_quality(corpus: Corpus) -> list[Finding]:
     silence = np.fmax(_field(corpus, "leading_silence"), _field(corpus, "trailing_silence"))
     loudness, bandwidth = _field(corpus, "loudness_lufs"), _field(corpus, "bandwidth_hz")
     errors = _field(corpus, "character_error_rate")
-    sounding = ~(loudness < _SILENT_DECIBELS)  # Silent records have a reason of their own.
-
-    def finding(reason: str, why: str, excess: Array, values: Array, caption: str) -> Finding:
-        worst = _worst(sounding & (excess > 0), excess)
-        return Finding(reason, why, worst, values[worst], caption)
+    # Silent records have a reason of their own.
+    sounding = np.where(loudness < _SILENT_DECIBELS, np.nan, 1)
 
     def median(values: Array) -> float:
         return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
 
     return [
-        finding(
+        _finding(
             "unusual_loudness",
             f"The loudness is over {_LOUDNESS_RANGE} LU from the corpus's median.",
-            np.abs(loudness - median(loudness)) - _LOUDNESS_RANGE,
+            sounding * (np.abs(loudness - median(loudness)) - _LOUDNESS_RANGE),
             loudness,
             "{:.0f} LUFS",
         ),
-        finding(
+        _finding(
             "long_silence",
             f"There is over {_LONGEST_SILENCE} s of silence at an end.",
-            silence - _LONGEST_SILENCE,
+            sounding * (silence - _LONGEST_SILENCE),
             silence,
             "{:.1f} s of silence",
         ),
-        finding(
+        _finding(
             "narrow_band",
             "The bandwidth is under half the corpus's median, as after upsampling.",
-            median(bandwidth) / 2 - bandwidth,
+            sounding * (median(bandwidth) / 2 - bandwidth),
             bandwidth,
             "up to {:,.0f} Hz",
         ),
-        finding(
+        _finding(
             "text_differs",
             f"Whisper's character error rate against the text is over {_MOST_ERRORS:.0%}.",
-            errors - _MOST_ERRORS,
+            sounding * (errors - _MOST_ERRORS),
             errors,
             "{:.0%} of characters differ",
         ),
@@ -194,6 +185,12 @@ def _leaks(corpus: Corpus, with_audio: Array) -> Finding:
     numbers = np.unique(first[group[found]], return_inverse=True)[1] + 1
     why = "The same samples are in more than one split, so evaluation has heard them."
     return Finding("in_two_splits", why, with_audio[found], numbers, "recording {}")
+
+
+def _finding(reason: str, why: str, excess: Array, values: Array, caption: str) -> Finding:
+    """Of the records whose `excess` over a limit is above 0."""
+    worst = _worst(excess > 0, excess)
+    return Finding(reason, why, worst, values[worst], caption)
 
 
 def _worst(mask: Array, badness: Array) -> Array:
