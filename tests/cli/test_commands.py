@@ -4,8 +4,9 @@ import re
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
 
-from ..support import clip, command, damage
+from ..support import clip, command, damage, write
 from ..text.vocabularies import write_vocabulary
 
 
@@ -23,11 +24,11 @@ def test_inspect_counts_what_the_corpus_holds(corpus, speech_folder):
     assert "#####" in text
 
 
-def test_inspect_counts_rejections_and_copes_without_audio(cases, labels):
-    assert "Rejected at conversion: 1\n  missing_audio: 1" in str(
-        jd.converters.inspect(cases["XTTS"].corpus)
-    )
-    assert re.search(r"^65,537 records\n(?s:.*)and 27 more", str(jd.converters.inspect(labels)))
+def test_inspect_counts_rejections_and_copes_without_audio(dst):
+    rows = [Utterance(str(n), text="x", speaker=f"s{n}") for n in range(37)]
+    shown = str(jd.converters.inspect(write(dst, [*rows, Utterance("")])))
+    assert re.search(r"^37 records\n(?s:.*)and 27 more", shown)
+    assert "Rejected at conversion: 1\n  blank_id: 1" in shown
 
 
 def test_plan_gives_the_report_of_batches(corpus, speech_folder, tmp_path):

@@ -14,7 +14,9 @@ def test_convert_attach_verify_and_export(src, tmp_path):
     layouts.kaldi(src, CLIPS)
     (src / "wavs/c0.wav").unlink()
     dst = tmp_path / "[bold]out"
-    done = command("convert", "--allow-commands", "--language", "en", src, dst, "--codec=flac")
+    done = command(
+        "convert", "--allow-commands", "--language", "en", src, dst, "--codec=flac", "--workers", 0
+    )
     assert (done.returncode, done.stderr) == (0, "Reading 'src' as kaldi.\n")
     assert f"in 1 shard to {dst}.\nRejected 1 row: 1 missing_audio" in done.stdout
     assert jd.Corpus(dst).languages == ("en",)
@@ -45,7 +47,7 @@ def test_dry_run_and_formats(src):
         (["src"], 2, "DST"),
         (["src", "out", "--speaker-level", "two"], 2, "--speaker-level"),
         (["src", "src/c0.wav/out"], 1, "Not a directory"),
-        (["src", "out", "--strict"], 1, "c0.wav is an empty file"),
+        (["src", "out", "--strict", "--workers", "0"], 1, "c0.wav is an empty file"),
     ],
 )
 def test_exit_status(arguments, status, message, src):

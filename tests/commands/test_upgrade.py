@@ -12,24 +12,9 @@ from jaxtts_data.converters import upgrade, verify
 
 from ..converters.corpora import contents, write_varied
 from ..released.test_released import stream, utterance
-from ..support import as_a_large_job, assert_same, clip, command, flip_bit, python, write
+from ..support import as_a_large_job, assert_same, clip, command, flip_bit, write
 
 V1 = Path(__file__).parents[1] / "released/v1"
-KILLED_AT_RENAME = """
-import itertools, os, shutil, sys
-import jaxtts_data as jd
-jd.converters.upgrade
-for last in itertools.count():
-    folder = shutil.copytree(sys.argv[1], f"{sys.argv[2]}/{last}")
-    if (child := os.fork()) == 0:
-        renames = itertools.count()
-        is_last = lambda event: event == "os.rename" and next(renames) == last
-        sys.addaudithook(lambda event, _: is_last(event) and os._exit(9))
-        jd.converters.upgrade(folder)
-        os._exit(0)
-    if os.waitpid(child, 0)[1] == 0:
-        break
-"""
 
 
 @pytest.fixture
@@ -70,17 +55,6 @@ def test_damage_is_named_and_does_not_get_a_checksum(old):
     with pytest.raises(jd.DamageError, match=f"{shard.name}: record 0 .'clip-5'"):
         upgrade(old)
     assert (old / "manifest.json").read_bytes() == (V1 / "corpus/manifest.json").read_bytes()
-
-
-def test_a_kill_at_any_step_leaves_a_whole_corpus_and_the_command_carries_on(old, tmp_path):
-    assert python("-c", KILLED_AT_RENAME, old, tmp_path / "killed").returncode == 0
-    upgrade(old)
-    folders = list(tmp_path.glob("killed/*"))
-    assert len(folders) > 8
-    for folder in folders:
-        assert verify(folder).ok
-        upgrade(folder)
-        assert contents(folder) == contents(old)
 
 
 def test_a_long_recording_beside_old_shards_is_not_read_whole(old, monkeypatch):

@@ -40,7 +40,7 @@ def test_attach_by_id_in_any_order(corpus, tmp_path):
 
 def test_attached_arrays_are_read_without_the_audio(corpus):
     attach(corpus, "codes", {id: np.arange(4) for id in IDS})
-    next(corpus.glob("shards/00000-*")).unlink()
+    next(corpus.glob("shards/00000-*.arrayrecord")).unlink()
     assert jd.Corpus(corpus).view.read(2, ["codes"])["codes"].tolist() == [0, 1, 2, 3]
 
 
@@ -106,8 +106,9 @@ def test_a_folder_of_files_gives_what_its_arrays_do_with_or_without_workers(corp
     assert repr(jd.Corpus(from_memory)) == repr(jd.Corpus(corpus))
 
 
-def test_a_stopped_attach_changes_nothing_and_keeps_its_finished_shard(corpus):
-    half_a_shard = np.zeros(128 << 20, np.uint8)
+def test_a_stopped_attach_changes_nothing_and_keeps_its_finished_shard(corpus, monkeypatch):
+    monkeypatch.setattr("jaxtts_data.commands.attach._SHARD_BYTES", 200)
+    half_a_shard = np.zeros(100, np.uint8)
 
     def pairs(stop):
         yield from (("a", half_a_shard), ("A", half_a_shard))
@@ -123,7 +124,6 @@ def test_a_stopped_attach_changes_nothing_and_keeps_its_finished_shard(corpus):
     written = finished.stat().st_mtime_ns
     assert attach(corpus, "codes", pairs(stop=False)).attached == 3
     assert finished.stat().st_mtime_ns == written
-    assert jd.Corpus(corpus).lengths("codes").tolist() == [128 << 20, 128 << 20, 0, 0, 0, 3]
+    assert jd.Corpus(corpus).lengths("codes").tolist() == [100, 100, 0, 0, 0, 3]
     assert jd.Corpus(corpus)[5]["codes"].tolist() == [1, 1, 1]
     assert not (corpus / "unfinished").exists()
-    shutil.rmtree(corpus)  # pytest would keep it.

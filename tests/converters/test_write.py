@@ -1,5 +1,6 @@
 """Writing from Python, and what may be at the destination."""
 
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,12 @@ import jaxtts_data as jd
 from jaxtts_data.converters import RejectedError, Rejection, Utterance
 
 from .corpora import RATE, column, contents, encoded, noise, pcm, put, write
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """A shard then has 100 rows, and not 1,000."""
+    monkeypatch.setattr("jaxtts_data.converters.pipeline.tasks._TASK_ROWS", (100, 800))
 
 
 def texts(*ids):
@@ -106,14 +113,14 @@ def test_mistakes_leave_nothing_behind(rows, options, error, message, dst):
     assert not dst.exists()
 
 
-def test_the_corpus_does_not_depend_on_the_workers(tmp_path):
+def test_the_corpus_does_not_depend_on_the_workers(tmp_path, small_tasks):
     rows = [
-        Utterance(f"u{n % 2400}", audio=encoded(noise(n, 50))[: 100 + 2 * n]) for n in range(2500)
+        Utterance(f"u{n % 240}", audio=encoded(noise(n, 50))[: 100 + 2 * n]) for n in range(250)
     ]
-    for workers in (0, 3):
+    for workers in (0, 2):
         _, summary = write(rows, tmp_path / str(workers), workers=workers)
-    assert (summary.shards, summary.rejected) == (3, {"truncated_audio": 22, "duplicate_id": 100})
-    assert contents(tmp_path / "0") == contents(tmp_path / "3")
+    assert (summary.shards, summary.rejected) == (3, {"truncated_audio": 22, "duplicate_id": 10})
+    assert contents(tmp_path / "0") == contents(tmp_path / "2")
 
 
 def test_a_script_needs_no_guard_and_loads_no_framework(tmp_path):
@@ -129,7 +136,7 @@ print({"jax", "grain", "torch"} & sys.modules.keys())
     assert (done.stdout, done.stderr) == ("1 True\nset()\n", "")
 
 
-def test_a_corpus_is_replaced_only_on_request_and_only_when_complete(tmp_path, dst):
+def test_a_corpus_is_replaced_only_on_request_and_only_when_complete(tmp_path, dst, small_tasks):
     write(texts("old"), dst)
     before = contents(dst)
     with pytest.raises(jd.CorpusError, match="--overwrite"):
@@ -139,13 +146,13 @@ def test_a_corpus_is_replaced_only_on_request_and_only_when_complete(tmp_path, d
     assert contents(dst) == before
 
     def rows():
-        yield from texts(*map(str, range(2100)))
+        yield from texts(*map(str, range(210)))
         assert column(jd.Corpus(dst), "id") == ["old"]
         with pytest.raises(jd.CorpusError, match="Another process is writing"):
             write(texts("intruder"), dst, overwrite=True)
 
     write(rows(), dst, overwrite=True)
-    write(texts(*map(str, range(2100))), tmp_path / "fresh")
+    write(texts(*map(str, range(210))), tmp_path / "fresh")
     assert contents(dst) == contents(tmp_path / "fresh")
 
 
@@ -173,3 +180,28 @@ def test_append(tmp_path, dst):
     assert [entry["reason"] for entry in corpus.rejected()] == ["blank_id", "duplicate_id"]
     assert repr(corpus) == repr(write(texts("a", "b"), tmp_path / "once")[0])
     assert jd.converters.verify(dst).ok
+
+
+@pytest.mark.parametrize("change", ["audio", "text", "option", "shard"])
+def test_a_resumed_run_notices_changes(change, tmp_path, dst, small_tasks):
+    file = put(tmp_path / "a.wav", noise(0))
+
+    def rows(text="x", stop=False):
+        yield Utterance("first", text=text, audio=file)
+        yield from (Utterance(str(n), text="x") for n in range(210))
+        if stop:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(rows(stop=True), dst)
+    if change == "audio":
+        put(file, noise(1))
+        os.utime(file, (1, 1))
+    if change == "shard":
+        shard = next(dst.glob("shards/00000-*.arrayrecord"))
+        put(shard, shard.read_bytes().replace(b"first", b"worst"))
+    text, codec = "y" if change == "text" else "x", "flac" if change == "option" else "pcm16"
+    _, summary = write(rows(text), dst, codec=codec)
+    assert (summary.reused_shards, summary.stale_shards) == (change != "option", change != "shard")
+    write(rows(text), tmp_path / "clean", codec=codec)
+    assert contents(dst) == contents(tmp_path / "clean")

@@ -14,8 +14,8 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..support import python
-from .corpora import (
+from ...commands.test_upgrade import V1
+from ...converters.corpora import (
     column,
     command_after,
     contents,
@@ -26,6 +26,7 @@ from .corpora import (
     run_limited,
     write,
 )
+from ...support import python
 
 # Runs the command on copies 1, 2, ... of a folder, and kills it in copy n just before it renames a
 # file for the n-th time. The first run that survives is the last, and its number is printed.
@@ -33,7 +34,7 @@ DIE_AT_EACH_RENAME = """
 import itertools, os, shutil, signal, sys
 from jaxtts_data.cli import main
 # Imported once, and not in every child. pyarrow imports pandas, where it can, at its first array.
-from jaxtts_data.converters import attach, convert
+from jaxtts_data.converters import attach, convert, upgrade
 import pyarrow
 pyarrow.array([0])
 
@@ -166,6 +167,17 @@ def test_a_kill_at_each_step_of_attaching(mode, src, tmp_path):
             assert contents(dst) == contents(clean)
 
 
+def test_a_kill_at_each_step_of_upgrading(tmp_path):
+    before, clean = (shutil.copytree(V1 / "corpus", tmp_path / name) for name in ("old", "clean"))
+    jd.converters.upgrade(clean)
+    copies = killed_at_each_rename(before, "upgrade", "COPY")
+    assert len(copies) >= 8
+    for dst in copies:
+        assert jd.converters.verify(dst).ok
+        jd.converters.upgrade(dst)
+        assert contents(dst) == contents(clean)
+
+
 def test_a_full_disk(large, dst):
     put(large / "big.wav", noise(1, 6_000_000))
     lines = (large / "wav.scp").read_text().splitlines()
@@ -192,28 +204,3 @@ def test_a_worker_that_is_always_killed_rejects_nothing(dst):
     rows = [Utterance("a", text="x", prepare=lambda _: os.kill(os.getpid(), signal.SIGKILL))]
     with pytest.raises(jd.CorpusError, match=r"died 3 times.*fewer --workers"):
         write(rows, dst, workers=1)
-
-
-@pytest.mark.parametrize("change", ["audio", "text", "option", "shard"])
-def test_a_resumed_run_notices_changes(change, tmp_path, dst):
-    file = put(tmp_path / "a.wav", noise(0))
-
-    def rows(text="x", stop=False):
-        yield Utterance("first", text=text, audio=file)
-        yield from (Utterance(str(n), text="x") for n in range(2100))
-        if stop:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        write(rows(stop=True), dst)
-    if change == "audio":
-        put(file, noise(1))
-        os.utime(file, (1, 1))
-    if change == "shard":
-        shard = next(dst.glob("shards/00000-*"))
-        put(shard, shard.read_bytes().replace(b"first", b"worst"))
-    text, codec = "y" if change == "text" else "x", "flac" if change == "option" else "pcm16"
-    _, summary = write(rows(text), dst, codec=codec)
-    assert (summary.reused_shards, summary.stale_shards) == (change != "option", change != "shard")
-    write(rows(text), tmp_path / "clean", codec=codec)
-    assert contents(dst) == contents(tmp_path / "clean")
