@@ -20,6 +20,7 @@ from jaxtts_data.batches.stream import HostRows, Stream
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.spec import Recipe
+from jaxtts_data.spec.contract import check_recipe, expandable
 from jaxtts_data.storage.disk import StrPath
 
 
@@ -81,8 +82,7 @@ class Batches:
             raise OptionError(
                 f"corpus must be a Corpus, not {corpus!r}. Open it with Corpus(path)."
             )
-        if isinstance(recipe, type) or not hasattr(recipe, "spec"):
-            raise OptionError(f"recipe must be an instance such as XTTS(...), not {recipe!r}.")
+        check_recipe(recipe)
         if not isinstance(weights, Weights | str | None):
             raise OptionError(
                 f"weights goes by group, so it cannot be a {type(weights).__name__}. Pass "
@@ -91,10 +91,8 @@ class Batches:
                 'weigh the parts of a Corpus.concat with Weights("corpus", shares=...).'
             )
         one_of("on_error", on_error, ("raise", "mask"))
-        if one_of("compact", compact, (True, False)) and not hasattr(recipe, "expand"):
-            raise OptionError(
-                f"compact=True needs {type(recipe).__name__} to have an expand method."
-            )
+        if one_of("compact", compact, (True, False)):
+            expandable(recipe)
         if epochs is not None:
             epochs = whole("epochs", epochs)
             if weights not in ("auto", None):

@@ -17,6 +17,7 @@ from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
 from jaxtts_data.spec import AllRows, Recipe, Rule, Spec, apply, nothing_fits, unusable
+from jaxtts_data.spec.contract import is_for_training
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03
@@ -93,7 +94,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         raise OptionError(nothing_fits(name, []))
     spec = spec or recipe.spec(corpus)
     _check_spec(name, spec, len(corpus))
-    train = bool(getattr(recipe, "train", True))
+    train = is_for_training(recipe)
     masses = None
     if weights == "auto":
         own = spec.weights if train and epochs is None else None

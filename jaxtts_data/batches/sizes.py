@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -247,7 +248,7 @@ def entries(buckets: StrPath | Iterable[Any]) -> list[Any]:
     if isinstance(buckets, Iterable) and not isinstance(buckets, str | Mapping):
         if listed := list(buckets):
             return listed
-    elif isinstance(buckets, str) or hasattr(buckets, "__fspath__"):
+    elif isinstance(buckets, str | os.PathLike):
         return _load(Path(buckets).expanduser())
     raise OptionError(
         f"buckets must be a file's path, or a list of widths or of dicts, not {buckets!r}. "

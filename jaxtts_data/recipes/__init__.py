@@ -11,7 +11,20 @@ from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.vocoder import Vocoder
 from jaxtts_data.recipes.wavegrad import WaveGrad
 from jaxtts_data.recipes.xtts import XTTS
-from jaxtts_data.spec import AllRows, Axis, Field, Recipe, Row, Rows, Rule, Spans, Spec, TorchForm
+from jaxtts_data.spec import (
+    AllRows,
+    Axis,
+    Expandable,
+    Field,
+    HasTorchForm,
+    Recipe,
+    Row,
+    Rows,
+    Rule,
+    Spans,
+    Spec,
+    TorchForm,
+)
 
 __all__ = [
     "F5",
@@ -21,8 +34,10 @@ __all__ = [
     "CapSpeech",
     "CodecLM",
     "Conjoined",
+    "Expandable",
     "Extended",
     "Field",
+    "HasTorchForm",
     "NaturalSpeech2",
     "Recipe",
     "Row",

@@ -32,6 +32,13 @@ from jaxtts_data.spec import (
     stale,
     unusable,
 )
+from jaxtts_data.spec.contract import (
+    Wrapper,
+    check_recipe,
+    expandable,
+    is_for_training,
+    torch_form_of,
+)
 from jaxtts_data.storage.cache import saved_digest
 from jaxtts_data.storage.location import overlapped
 
@@ -151,10 +158,8 @@ def _array(corpus: Corpus, name: str) -> Added:
 
 
 @dataclass(frozen=True)
-class Extended:
+class Extended(Wrapper):
     """Any recipe, with more of the corpus in its batches, or with each record changed first.
-
-    It has the attributes and methods of `recipe` too, such as `train` and `expand`.
 
     Attributes:
         recipe: The recipe to extend. Its own random draws stay as they are.
@@ -185,8 +190,7 @@ class Extended:
     max_stretch: float | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.recipe, type) or not hasattr(self.recipe, "spec"):
-            raise OptionError(f"recipe must be an instance such as XTTS(...), not {self.recipe!r}.")
+        check_recipe(self.recipe)
         names = [self.fields] if isinstance(self.fields, str) else self.fields
         is_listed = isinstance(names, Mapping | list | tuple)
         if not is_listed or not all(isinstance(name, str) for name in names):
@@ -209,10 +213,14 @@ class Extended:
             if not self.transform:
                 raise OptionError("max_stretch needs a transform. Pass one, or leave it out.")
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "recipe":  # Unpickling asks before there is a recipe.
-            raise AttributeError(name)
-        return getattr(self.recipe, name)
+    @property
+    def train(self) -> bool:
+        """The recipe's own."""
+        return is_for_training(self.recipe)
+
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The recipe's own, if it has one."""
+        return expandable(self.recipe).expand(batch)
 
     @property
     def _wanted(self) -> Mapping[str, Wanted]:
@@ -259,8 +267,7 @@ class Extended:
 
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """The recipe's own. If that is a tuple, the new fields follow its last item."""
-        own = getattr(self.recipe, "torch_form", None)
-        form: TorchForm = own(corpus) if own else TorchForm()
+        form = torch_form_of(self.recipe, corpus)
         return replace(form, as_tuple=[*form.as_tuple, *self._wanted]) if form.as_tuple else form
 
     def _class_names(self) -> list[str]:

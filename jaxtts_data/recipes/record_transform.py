@@ -7,7 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -19,8 +19,19 @@ from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, at, derive
 from jaxtts_data.spec import Example, Recipe, Row, Spec
 
-# Grain's `Map` and `RandomMap` have no type that a checker knows.
-Step: TypeAlias = Callable[[Example, np.random.Generator], Example] | Any
+
+@runtime_checkable
+class _Map(Protocol):
+    def map(self, record: Example, /) -> Example: ...
+
+
+@runtime_checkable
+class _RandomMap(Protocol):
+    def random_map(self, record: Example, rng: np.random.Generator, /) -> Example: ...
+
+
+Function: TypeAlias = Callable[[Example, np.random.Generator], Example]
+Step: TypeAlias = Function | _Map | _RandomMap
 
 
 def steps(transform: Step | Sequence[Step] | None) -> tuple[Step, ...]:
@@ -29,7 +40,7 @@ def steps(transform: Step | Sequence[Step] | None) -> tuple[Step, ...]:
         return ()
     listed: list[Any] = list(transform) if isinstance(transform, list | tuple) else [transform]
     for step in listed:
-        is_of_grain = hasattr(step, "random_map") or hasattr(step, "map")
+        is_of_grain = isinstance(step, _RandomMap | _Map)
         if isinstance(step, type) or not (is_of_grain or callable(step)):
             raise OptionError(
                 "transform must be a function (record, rng) that returns the record, an instance "
@@ -134,13 +145,13 @@ def applied(
         purpose: A name for the steps' draws.
         others_too: Whether the other records that a row reads go through them as well.
     """
-    prepare = spec.prepared
+    prepare, functions = spec.prepared, [_as_function(step) for step in transform]
 
     def changed(record: Example, seed: int) -> Example:
         rng = np.random.Generator(np.random.PCG64(seed))
         result = record | {name: _own_copy(name, record[name]) for name in spec.arrays}
-        for step in transform:
-            result = _run(step, result, rng)
+        for function in functions:
+            result = _run(function, result, rng)
         return limits.checked(record, result)
 
     def example(record: Example, row: Row) -> Example:
@@ -159,12 +170,15 @@ def _own_copy(name: str, array: Array) -> Array:
     return to_float(array) if name == "audio" and array.dtype == np.int16 else array.copy()
 
 
-def _run(step: Step, record: Example, rng: np.random.Generator) -> Example:
+def _as_function(step: Step) -> Function:
+    if isinstance(step, _RandomMap):
+        return step.random_map
+    return (lambda record, rng: step.map(record)) if isinstance(step, _Map) else step
+
+
+def _run(function: Function, record: Example, rng: np.random.Generator) -> Example:
     try:
-        if hasattr(step, "random_map"):
-            result = step.random_map(record, rng)
-        else:
-            result = step.map(record) if hasattr(step, "map") else step(record, rng)
+        result = function(record, rng)
     except KeyError as error:
         raise InputError(
             f"The transform looked for {error}. Its record has the corpus's columns and only "

@@ -1,6 +1,15 @@
 """The contract between a recipe and a stream. It knows nothing of hosts, workers or schedules."""
 
-from jaxtts_data.spec.contract import Axis, Recipe, RowFlag, Spec, TorchForm, strings_at
+from jaxtts_data.spec.contract import (
+    Axis,
+    Expandable,
+    HasTorchForm,
+    Recipe,
+    RowFlag,
+    Spec,
+    TorchForm,
+    strings_at,
+)
 from jaxtts_data.spec.padding import Field, Size, Widths, holds
 from jaxtts_data.spec.rows import AllRows, Columns, Example, Row, Rows
 from jaxtts_data.spec.rules import (
@@ -25,7 +34,9 @@ __all__ = [
     "Axis",
     "Columns",
     "Example",
+    "Expandable",
     "Field",
+    "HasTorchForm",
     "Recipe",
     "Row",
     "RowFlag",

@@ -3,9 +3,10 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.spec.padding import Field
@@ -86,12 +87,6 @@ class Spec:
         return record
 
 
-class Recipe(Protocol):
-    """A frozen dataclass of options. With a `train` option of False, it is for evaluation."""
-
-    def spec(self, corpus: Corpus) -> Spec: ...
-
-
 class RowFlag(enum.IntFlag):
     """The bits of a batch's `row_flags`."""
 
@@ -140,3 +135,61 @@ def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
     if positions.ndim > 1:
         return [strings_at(corpus, column, row[row != FILLER]) for row in positions]
     return ["" if at == FILLER else corpus.view.cell(column, at) for at in positions.tolist()]
+
+
+@runtime_checkable
+class Recipe(Protocol):
+    """A frozen dataclass of options. With a `train` option of False, it is for evaluation.
+
+    Its optional methods are those of `Expandable` and `HasTorchForm`.
+    """
+
+    def spec(self, corpus: Corpus) -> Spec: ...
+
+
+@runtime_checkable
+class Expandable(Protocol):
+    """A recipe that allows `compact=True`."""
+
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The ordinary batch from a compact one, on JAX. Users call it in the jitted step."""
+
+
+@runtime_checkable
+class HasTorchForm(Protocol):
+    """A recipe whose batches `jd.torch.loader` hands over in a form of their own."""
+
+    def torch_form(self, corpus: Corpus) -> TorchForm: ...
+
+
+class Wrapper:
+    """A recipe around another, which is the one with the options and the `expand`."""
+
+    recipe: Recipe
+
+
+def innermost(recipe: Recipe) -> Recipe:
+    return innermost(recipe.recipe) if isinstance(recipe, Wrapper) else recipe
+
+
+def is_recipe(value: object) -> TypeGuard[Recipe]:
+    return isinstance(value, Recipe) and not isinstance(value, type)
+
+
+def check_recipe(recipe: object) -> None:
+    if not is_recipe(recipe):
+        raise OptionError(f"recipe must be an instance such as XTTS(...), not {recipe!r}.")
+
+
+def is_for_training(recipe: Recipe) -> bool:
+    return bool(getattr(recipe, "train", True))
+
+
+def expandable(recipe: Recipe) -> Expandable:
+    if not isinstance(inner := innermost(recipe), Expandable):
+        raise OptionError(f"compact=True needs {type(inner).__name__} to have an expand method.")
+    return inner
+
+
+def torch_form_of(recipe: Recipe, corpus: Corpus) -> TorchForm:
+    return recipe.torch_form(corpus) if isinstance(recipe, HasTorchForm) else TorchForm()

@@ -150,6 +150,13 @@ def test_compact_batches_expand_to_the_ordinary_ones(cases, name):
     assert_expands(ordinary, compact, recipe)
 
 
+def test_it_expands_and_evaluates_only_if_its_recipe_does(labelled):
+    recipe = Extended(Extended(F5(tokenizer=CHARACTERS, train=False)), fields=["age"])
+    assert (recipe.train, Extended(TTS).train) == (False, True)
+    with pytest.raises(jd.OptionError, match="needs F5 to have an expand method"):
+        jd.Batches(labelled, recipe, batch_size=4, compact=True)
+
+
 def test_a_recipes_cache_changes_nothing(labelled):
     cached = WaveGrad(ap=CoquiAudio(do_sound_norm=True))
     one, other = (
