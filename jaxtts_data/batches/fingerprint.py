@@ -30,10 +30,7 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
         "buckets": saved_digest(plan.sizes(), plan.bucket_of),
         "weights": saved_digest(groups.of_record, groups.record_mass) if groups else "none",
         **({"packing": _packing(plan.templates)} if plan.templates else {}),
-        **{
-            name: value if isinstance(value, str) else saved_digest(value)
-            for name, value in plan.spec.depends_on.items()
-        },
+        **{name: _hash(value, plan) for name, value in plan.spec.depends_on.items()},
     }
     return {
         "plan version": str(PLAN_VERSION),
@@ -41,6 +38,15 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
         "epochs": str(plan.schedule.epochs),
         **{name: value[:16] for name, value in hashes.items()},
     }
+
+
+def _hash(value: Any, plan: Plan) -> str:
+    """Of an entry of `Spec.depends_on`."""
+    if isinstance(value, Corpus):
+        return value.view.digest(plan.spec.arrays)
+    if isinstance(value, str):
+        return value
+    return saved_digest(*value) if isinstance(value, tuple) else saved_digest(value)
 
 
 def _packing(made: Templates) -> str:

@@ -16,8 +16,9 @@ from jaxtts_data.plan.buckets import Bucket, described
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
-from jaxtts_data.spec import AllRows, Recipe, Rule, Spec, apply, nothing_fits, unusable
+from jaxtts_data.spec import AllRows, Recipe, Rule, Spec, eligible
 from jaxtts_data.spec.contract import is_for_training
+from jaxtts_data.spec.rules import nothing_fits
 
 # Leaving out a larger share of the records than this is worth a warning.
 _QUIET_SHARE = 0.03
@@ -83,12 +84,8 @@ class Plan:
 
 def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     """Plans a stream. `spec` saves asking the recipe again."""
-    corpus, recipe, weights, epochs = (
-        options.corpus,
-        options.recipe,
-        options.weights,
-        options.epochs,
-    )
+    corpus, recipe = options.corpus, options.recipe
+    weights, epochs = options.weights, options.epochs
     name = type(recipe).__name__
     if not len(corpus):
         raise OptionError(nothing_fits(name, []))
@@ -105,15 +102,11 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     if packs := options.sizing.packs(spec):
         check_packable(name, spec, options.compact)
 
-    exclude = [*unusable(corpus, spec.arrays), *spec.exclude]
-    exclude += weighting.exclusions() if weighting else []
-    eligible, excluded = apply(exclude, len(corpus))
-    if not eligible.any():
-        raise OptionError(nothing_fits(name, excluded))
-
-    placed = place(spec, options.sizing, eligible, weighting, masses)
+    exclude = [*spec.exclude, *(weighting.exclusions() if weighting else [])]
+    usable, excluded = eligible(name, corpus, exclude, spec.arrays)
+    placed = place(spec, options.sizing, usable, weighting, masses)
     if placed.longest:
-        excluded.append(_too_long(eligible & (placed.bucket_of < 0), placed.longest, packs))
+        excluded.append(_too_long(usable & (placed.bucket_of < 0), placed.longest, packs))
         if not placed.buckets:
             raise OptionError(nothing_fits(name, excluded))
     return Plan(

@@ -137,6 +137,16 @@ class Corpus:
         return self.view.languages
 
     @property
+    def sample_rates(self) -> frozenset[int]:
+        """The rates of the records that have audio."""
+        return self.view.sample_rates
+
+    @cached_property
+    def whole(self) -> "Corpus":
+        """What this is a view of: its records, and all those that `select` or `split` left out."""
+        return corpus_of(self.view.whole())
+
+    @property
     def arrays(self) -> dict[str, np.dtype[Any]]:
         """The stored arrays' names, audio included, each with a dtype that holds all its values."""
         return self.view.arrays

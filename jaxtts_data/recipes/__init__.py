@@ -1,16 +1,18 @@
-"""The recipes, and the pieces to write your own with."""
+"""The recipes, and the pieces to write your own with.
+
+The recipes use public names alone, so that anyone can copy one and change it. They import the
+pieces from here, which is why those come first.
+"""
 
 from jaxtts_data.amphion import batch_by_size
-from jaxtts_data.recipes.capspeech import CapSpeech
-from jaxtts_data.recipes.codec_lm.recipe import CodecLM
-from jaxtts_data.recipes.conjoined import Conjoined
-from jaxtts_data.recipes.extended import Extended
-from jaxtts_data.recipes.f5 import F5
-from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
-from jaxtts_data.recipes.text_to_speech import TextToSpeech
-from jaxtts_data.recipes.vocoder import Vocoder
-from jaxtts_data.recipes.wavegrad import WaveGrad
-from jaxtts_data.recipes.xtts import XTTS
+from jaxtts_data.recipes.arrays import ArrayInfo, pcm_dtype, widened
+from jaxtts_data.recipes.checks import check_options, text_rules
+from jaxtts_data.recipes.partners import (
+    NamedReference,
+    SameSpeaker,
+    SameSpeakerByLength,
+    SimilarClips,
+)
 from jaxtts_data.spec import (
     AllRows,
     Axis,
@@ -24,12 +26,28 @@ from jaxtts_data.spec import (
     Spans,
     Spec,
     TorchForm,
+    eligible,
+    strings_at,
 )
+from jaxtts_data.spec.padding import length_mask
+
+# isort: split
+from jaxtts_data.recipes.capspeech import CapSpeech
+from jaxtts_data.recipes.codec_lm.recipe import CodecLM
+from jaxtts_data.recipes.conjoined import Conjoined
+from jaxtts_data.recipes.extended import Extended
+from jaxtts_data.recipes.f5 import F5
+from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
+from jaxtts_data.recipes.text_to_speech import TextToSpeech
+from jaxtts_data.recipes.vocoder import Vocoder
+from jaxtts_data.recipes.wavegrad import WaveGrad
+from jaxtts_data.recipes.xtts import XTTS
 
 __all__ = [
     "F5",
     "XTTS",
     "AllRows",
+    "ArrayInfo",
     "Axis",
     "CapSpeech",
     "CodecLM",
@@ -38,11 +56,15 @@ __all__ = [
     "Extended",
     "Field",
     "HasTorchForm",
+    "NamedReference",
     "NaturalSpeech2",
     "Recipe",
     "Row",
     "Rows",
     "Rule",
+    "SameSpeaker",
+    "SameSpeakerByLength",
+    "SimilarClips",
     "Spans",
     "Spec",
     "TextToSpeech",
@@ -50,4 +72,11 @@ __all__ = [
     "Vocoder",
     "WaveGrad",
     "batch_by_size",
+    "check_options",
+    "eligible",
+    "length_mask",
+    "pcm_dtype",
+    "strings_at",
+    "text_rules",
+    "widened",
 ]

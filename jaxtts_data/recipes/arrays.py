@@ -1,83 +1,115 @@
-"""What the index tells a recipe about a stored array."""
+"""Stored arrays: what the index tells a recipe of them, and their dtypes in a batch."""
 
 import shlex
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxtts_data.base.audio import Array
+from jaxtts_data.base.audio import PCM_SCALE, Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log, some_of
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
-from jaxtts_data.spec import Rule, Size
+from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.provenance import frame_rate
+from jaxtts_data.spec import Rule
+from jaxtts_data.spec.padding import Size
 
 
-def require(corpus: Corpus, names: tuple[str, ...], recipe: str, source_format: str) -> None:
-    if missing := [name for name in names if name not in corpus.arrays]:
-        path = str(corpus.view.parts[0].folder.location)
-        command = shlex.join(["jaxtts-data", "compute", path, "--for", recipe.lower()])
-        computing = f"\nOr compute them from its audio: {command}" * ("audio" in corpus.arrays)
-        raise OptionError(
-            f"{recipe} needs the arrays {some_of(missing)}, but the corpus has only "
-            f"{some_of(corpus.arrays)}. Convert its source with --format {source_format}."
-            f"{computing}"
-        )
+class ArrayInfo:
+    """What the index says of one of a corpus's arrays. No record is read.
 
+    Args:
+        fix: What to do if the corpus lacks the array, for the error. The corpus's path takes the
+            place of the word CORPUS.
 
-def warn_of_mixed_models(corpus: Corpus, name: str) -> None:
-    """Two models' codes or vectors do not mix. It is no error, as one model can have two names."""
-    made = corpus.view.how_made(name)
-    if len(models := sorted({how["model"] for how in made if how.get("model")})) > 1:
-        log.warning(
-            f"The joined corpora have {name!r} from different models: {some_of(models)}. Unless "
-            "those have the same weights, compute it with one of them, and --overwrite."
-        )
-
-
-def statistic(corpus: Corpus, name: str, which: str) -> Array:
-    """A one-dimensional array's "sum" or "nonzero" count, or 0 where it has none."""
-    if f"{name}.{which}" not in corpus.columns:
-        return np.zeros(len(corpus))
-    return np.asarray(corpus.column(f"{name}.{which}").fill_null(0))
-
-
-def varying_axis(corpus: Corpus, name: str) -> int | None:
-    """The one axis along which an array's size differs between records, if any does."""
-    whole = corpus_of(corpus.view.whole())
-    rank = _usual(_ranks(whole, name)[whole.view.has(name)])
-    usual = whole.view.has(name) & (_ranks(whole, name) == rank)
-    axes = [axis for axis in range(rank) if np.ptp(whole.lengths(name, axis=axis)[usual])]
-    if len(axes) > 1:
-        raise OptionError(
-            f"The array {name!r} varies along the axes {axes}, and one alone can be padded. "
-            f"Choose it, as in arrays={{{name!r}: -1}}: records that differ elsewhere are left out."
-        )
-    return axes[0] if axes else None
-
-
-def padded_shape(
-    corpus: Corpus, name: str, axis: int | None, width: Size, rank: int | None = None
-) -> tuple[tuple[Size, ...], Rule]:
-    """A `Field`'s shape, with `width` at `axis`, and the records whose array does not have it.
-
-    The other sizes are the most common ones of the whole corpus, so that its views agree.
+    Attributes:
+        dtype: As it is stored.
+        batch_dtype: As an ordinary batch holds it: "int32", "float32" or "bool".
+        frame_rates: The frames a second at which `compute` made it. Joined corpora can have
+            several. None stands for a rate that was not recorded.
     """
-    whole = corpus_of(corpus.view.whole())
-    has = whole.view.has(name)
-    rank = _usual(_ranks(whole, name)[has]) if rank is None else rank
-    if axis is not None and not -rank <= axis < rank:
-        raise OptionError(f"The array {name!r} has {rank} axes, so it has no axis {axis}.")
-    shape: list[Size] = []
-    odd = _ranks(corpus, name) != rank
-    for place in range(rank):
-        if axis is not None and place == axis % rank:
-            shape.append(width)
-        else:
-            shape.append(size := _usual(whole.lengths(name, axis=place)[has]))
-            odd |= corpus.lengths(name, axis=place) != size
-    sizes = ", ".join(str(size) if isinstance(size, int) else "n" for size in shape)
-    return tuple(shape), Rule(f"{name}_shape", odd, f"whose {name!r} is not of shape ({sizes})")
+
+    def __init__(self, corpus: Corpus, name: str, fix: str = "") -> None:
+        if name not in corpus.arrays:
+            path = shlex.quote(str(corpus.view.parts[0].folder.location))
+            lack = f"The corpus has no array {name!r}. It has {some_of(corpus.arrays)}."
+            raise OptionError(f"{lack} {fix.replace('CORPUS', path)}".rstrip())
+        self._corpus, self._name, self._made = corpus, name, corpus.view.how_made(name)
+        self.dtype = corpus.arrays[name]
+        self.batch_dtype = _wide_dtype(self.dtype)
+        self.frame_rates = [*dict.fromkeys(frame_rate(name, how) for how in self._made)]
+
+    def varying_axes(self) -> list[int]:
+        """The axes along which its size differs between records of the whole corpus."""
+        whole, name = self._corpus.whole, self._name
+        has, ranks = whole.view.has(name), _ranks(whole, name)
+        rank = _usual(ranks[has])
+        usual = has & (ranks == rank)
+        return [axis for axis in range(rank) if np.ptp(whole.lengths(name, axis=axis)[usual])]
+
+    def padded_shape(
+        self, axis: int | None, width: Size, rank: int | None = None
+    ) -> tuple[tuple[Size, ...], Rule]:
+        """A `Field`'s shape, with `width` at `axis`, and the records whose array does not have it.
+
+        The other sizes, and by default the rank, are the most common ones of the whole corpus, so
+        that its views agree.
+        """
+        corpus, whole, name = self._corpus, self._corpus.whole, self._name
+        has = whole.view.has(name)
+        rank = _usual(_ranks(whole, name)[has]) if rank is None else rank
+        if axis is not None and not -rank <= axis < rank:
+            raise OptionError(f"The array {name!r} has {rank} axes, so it has no axis {axis}.")
+        shape: list[Size] = []
+        odd = _ranks(corpus, name) != rank
+        for place in range(rank):
+            if axis is not None and place == axis % rank:
+                shape.append(width)
+            else:
+                shape.append(size := _usual(whole.lengths(name, axis=place)[has]))
+                odd |= corpus.lengths(name, axis=place) != size
+        sizes = ", ".join(str(size) if isinstance(size, int) else "n" for size in shape)
+        return tuple(shape), Rule(f"{name}_shape", odd, f"whose {name!r} is not of shape ({sizes})")
+
+    def warn_of_mixed_models(self) -> None:
+        """Logs it if joined corpora have it from several models, whose codes or vectors do not mix.
+
+        It is no error, as one model can have two names.
+        """
+        if len(models := sorted({how["model"] for how in self._made if how.get("model")})) > 1:
+            log.warning(
+                f"The joined corpora have {self._name!r} from different models: {some_of(models)}. "
+                "Unless those have the same weights, compute it with one of them, and --overwrite."
+            )
+
+
+def pcm_dtype(corpus: Corpus, sample_rate: int) -> str | None:
+    """A `Field.compact_dtype` for audio: "int16" if every record has that, at this rate."""
+    at_rate = corpus.sample_rates == {sample_rate}
+    return "int16" if corpus.arrays.get("audio") == np.int16 and at_rate else None
+
+
+def widened(
+    batch: Mapping[str, Any], *, audio: Collection[str] = (), arrays: Collection[str] = ()
+) -> dict[str, jax.Array]:
+    """A compact batch as JAX arrays, with the dtypes of an ordinary one. `expand` starts with it.
+
+    Args:
+        audio: Keys whose int16 samples are scaled to float32. The batch need not have them.
+        arrays: Keys that get their `ArrayInfo.batch_dtype`.
+    """
+    full = {key: jnp.asarray(leaf) for key, leaf in batch.items()}
+    for key in audio:
+        if key in full and full[key].dtype == np.int16:
+            full[key] = full[key].astype(np.float32) * PCM_SCALE
+    return full | {key: full[key].astype(_wide_dtype(full[key].dtype)) for key in arrays}
+
+
+def _wide_dtype(stored: np.dtype[Any]) -> str:
+    return {"b": "bool", "f": "float32"}.get(stored.kind, "int32")
 
 
 def _ranks(corpus: Corpus, name: str) -> Array:
@@ -87,8 +119,3 @@ def _ranks(corpus: Corpus, name: str) -> Array:
 def _usual(values: Array) -> int:
     distinct, counts = np.unique(values, return_counts=True)
     return int(distinct[counts.argmax()])
-
-
-def wide_dtype(stored: np.dtype[Any]) -> str:
-    """The dtype that an array has in an ordinary batch."""
-    return {"b": "bool", "f": "float32"}.get(stored.kind, "int32")

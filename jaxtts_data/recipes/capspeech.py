@@ -1,22 +1,36 @@
 """CapSpeech's non-autoregressive dataset."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types
-from jaxtts_data.base.wording import log
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Rule, Spec, TorchForm, Widths
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.recipes import (
+    AllRows,
+    ArrayInfo,
+    Axis,
+    Field,
+    Rows,
+    Rule,
+    Spec,
+    TorchForm,
+    check_options,
+    pcm_dtype,
+    widened,
+)
 from jaxtts_data.transforms import NormalizePeak
 
 _ARRAYS = ("audio", "phone_id", "t5")
+_FIX = (
+    "CapSpeech needs it. Convert the source with --format capspeech, or compute it from the audio: "
+    "jaxtts-data compute CORPUS --for capspeech"
+)
 _HOP = 256
 _TAGS = "clap/"
 _COMPUTE_TAGS = "Run `jaxtts-data compute CORPUS tags`."
@@ -51,11 +65,11 @@ class CapSpeech:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_types(self, may_be_negative=("text_pad_token", "audio_pad_token"))
+        check_options(self, may_be_negative=("text_pad_token", "audio_pad_token"))
 
     def spec(self, corpus: Corpus) -> Spec:
-        arrays.require(corpus, _ARRAYS, "CapSpeech", "capspeech")
-        arrays.warn_of_mixed_models(corpus, "t5")
+        stored = {name: ArrayInfo(corpus, name, _FIX) for name in _ARRAYS}
+        stored["t5"].warn_of_mixed_models()
         tags = {k.removeprefix(_TAGS): v for k, v in corpus.shared.items() if k.startswith(_TAGS)}
         names = _tag_names(corpus)
         if names is None or len({vector.shape for vector in tags.values()}) != 1:
@@ -63,8 +77,8 @@ class CapSpeech:
                 f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
                 f"{_COMPUTE_TAGS} Or convert the corpus's source with --format capspeech."
             )
-        if any(how.get("extractor") == "alignment" for how in corpus.view.how_made("phone_id")):
-            log.warning(
+        if (made := corpus.computed.get("phone_id")) and made.extractor == "alignment":
+            logging.getLogger("jaxtts_data").warning(
                 "These phones are those of `compute alignment`, with pauses and without <BLK>. "
                 "For CapSpeech's own, run `compute --for capspeech` on a copy of the corpus."
             )
@@ -72,22 +86,20 @@ class CapSpeech:
         vocabulary = corpus.metadata.get("phone_vocabulary")
         samples, phones = corpus.lengths(sample_rate=self.sr), corpus.lengths("phone_id")
         caption = corpus.lengths("t5", axis=0)
-        caption_shape, odd_captions = arrays.padded_shape(corpus, "t5", 0, "caption", rank=2)
+        caption_shape, odd_captions = stored["t5"].padded_shape(0, "caption", rank=2)
         tagged = np.asarray(pc.is_in(names, pa.array(tags, pa.string())))
         used = sorted(names.filter(tagged).unique().to_pylist())
-
-        changed, halves = self.norm_audio or self.audio_pad_token, corpus.arrays["t5"] == np.float16
-
+        changed, halves = self.norm_audio or self.audio_pad_token, stored["t5"].dtype == np.float16
         tag_of = pc.index_in(names, pa.array(tags, pa.string())).fill_null(0).to_numpy()
         vectors = np.stack(list(tags.values()))
 
         @AllRows
-        def example(rows: Rows) -> Columns:
-            stored = {name: rows.spans(name) for name in _ARRAYS}
-            seconds = stored["audio"].lengths / self.sr
-            return {**stored, "tag": vectors[tag_of[rows.positions]], "y_lens": seconds}
+        def example(rows: Rows) -> dict[str, Any]:
+            spans = {name: rows.spans(name) for name in _ARRAYS}
+            seconds = spans["audio"].lengths / self.sr
+            return {**spans, "tag": vectors[tag_of[rows.positions]], "y_lens": seconds}
 
-        def text_width(widths: Widths) -> int:
+        def text_width(widths: Mapping[str, int]) -> int:
             return min(widths["phones"], widths["samples"] // _HOP - 1)
 
         return Spec(
@@ -117,7 +129,7 @@ class CapSpeech:
                     lengths="y_samples",
                     audio=True,
                     source="audio",
-                    compact_dtype=None if changed else compact.pcm_dtype(corpus, self.sr),
+                    compact_dtype=None if changed else pcm_dtype(corpus, self.sr),
                 ),
                 "y_lens": Field(),
                 "c": Field(
@@ -144,15 +156,14 @@ class CapSpeech:
             pcm=True,
             prepare=NormalizePeak(1.0).map if self.norm_audio else None,
             depends_on={
-                "tags": digest(used, *(tags[tag] for tag in used)),
-                "vocabulary": digest(vocabulary),
+                "tags": (used, *(tags[tag] for tag in used)),
+                "vocabulary": (vocabulary,),
             },
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch, "y")
-        return full | {"c": full["c"].astype(np.float32)}
+        return widened(batch, audio=["y"], arrays=["c"])
 
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """The model needs a frame of audio for each phone, and one for the tag before them."""

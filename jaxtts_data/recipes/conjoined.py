@@ -1,40 +1,32 @@
 """DL-Art-School's GrandConjoined dataset."""
 
-import dataclasses
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import DamageError, OptionError
-from jaxtts_data.base.options import check_types
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.recipes import compact
-from jaxtts_data.recipes.partners import Similar
-from jaxtts_data.spec import (
+from jaxtts_data import Corpus, DamageError, OptionError, RowFlag
+from jaxtts_data.recipes import (
     AllRows,
     Axis,
-    Columns,
     Field,
-    RowFlag,
     Rows,
     Rule,
+    SimilarClips,
     Spans,
     Spec,
     TorchForm,
-    apply,
+    check_options,
     eligible,
-    lacking,
-    nothing_fits,
+    pcm_dtype,
     strings_at,
     text_rules,
-    too_long,
-    too_many_tokens,
+    widened,
 )
-from jaxtts_data.text.tokenizer import AnyTokenizer
-from jaxtts_data.text.tokens import Tokens, check_tokenizer
+from jaxtts_data.text import Tokenizer, Tokens
 from jaxtts_data.transforms import Clip, Crop
 
 _MOST_ATTEMPTS = 16
@@ -70,7 +62,7 @@ class Conjoined:
         train: False makes each record's partners and crops depend on its id alone.
     """
 
-    tokenizer: AnyTokenizer
+    tokenizer: Tokenizer | Any
     speech: Corpus | None = None
     text: Corpus | None = None
     max_paired_audio_length: int
@@ -88,8 +80,7 @@ class Conjoined:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_tokenizer(self.tokenizer)
-        check_types(self, may_be_zero=("min_paired_audio_length", "num_conditioning_candidates"))
+        check_options(self, may_be_zero=("min_paired_audio_length", "num_conditioning_candidates"))
         for name in ("speech", "text"):
             if not self.only_paired and not isinstance(getattr(self, name), Corpus):
                 raise OptionError(
@@ -98,43 +89,44 @@ class Conjoined:
                 )
 
     def spec(self, corpus: Corpus) -> Spec:
-        speech, text = (corpus, corpus) if self.only_paired else (self.speech, self.text)
-        assert speech is not None
-        assert text is not None
+        speech, text = self._unpaired(corpus)
         tokens = Tokens(corpus, self.tokenizer)
         lines = tokens if text is corpus else Tokens(text, self.tokenizer)
         samples = corpus.lengths(sample_rate=self.sample_rate)
         least, most = self.min_paired_audio_length, self.max_paired_audio_length
         exclude = [
-            *_text_rules(tokens),
+            *text_rules(tokens, lowest_id=2),
             Rule("too_short", samples < least, f"shorter than min_paired_audio_length={least}"),
-            too_long(samples, "max_paired_audio_length", most, self.sample_rate),
-            too_many_tokens(tokens, "max_paired_text_length", self.max_paired_text_length),
+            Rule.too_long(samples, "max_paired_audio_length", most, self.sample_rate),
+            Rule.too_many_tokens(
+                tokens.lengths, "max_paired_text_length", self.max_paired_text_length
+            ),
         ]
         if self.only_paired:
-            usable_speech = usable_text = eligible(corpus, ["audio"], exclude)
+            usable_speech = usable_text = eligible("Conjoined", corpus, exclude)[0]
             count = []
         else:
-            usable_speech, no_speech = _usable("speech", speech, [lacking(speech, "audio")])
-            usable_text, no_text = _usable("text", text, _text_rules(lines))
+            usable_speech, no_speech = _usable("speech", speech, [], ["audio"])
+            usable_text, no_text = _usable("text", text, text_rules(lines, lowest_id=2), [])
             count = no_speech + no_text
         truncated = usable_text & (lines.lengths > self.max_solo_text_length)
         why = f"cut to max_solo_text_length={self.max_solo_text_length} tokens"
         count.append(Rule("text_truncated", truncated, why, corpus=text))
         clips, texts = np.flatnonzero(usable_speech), np.flatnonzero(usable_text)
         crop = Crop(self.max_solo_audio_length)
-        candidates = self.num_conditioning_candidates
-        similar = {"paired": Similar(corpus), "speech": Similar(speech)} if candidates else {}
+        corpora = {"paired": corpus, "speech": speech}
+        prompted = corpora if self.num_conditioning_candidates else {}
+        similar = {name: SimilarClips(each) for name, each in prompted.items()}
 
         @AllRows
-        def example(rows: Rows) -> Columns:
+        def example(rows: Rows) -> dict[str, Any]:
             clip = line = rows.positions
             paired = solo = rows.spans("audio")
             if not self.only_paired:
                 clip, solo = _readable(speech, clips, rows.pick("speech", len(clips)), rows)
                 line = texts[rows.pick("text", len(texts))]
             cropped = crop.on_spans(solo, rows.random)
-            made: Columns = {
+            made: dict[str, Any] = {
                 "paired_audio": Clip().on_spans(paired),
                 "speech_audio": Clip().on_spans(cropped),
                 "paired_text_tokens": tokens.take(rows.positions),
@@ -144,13 +136,9 @@ class Conjoined:
                 "text_record_id": line,
                 "row_flags": truncated[line] * RowFlag.TRUNCATED.value,
             }
-            if similar:
-                sources = {
-                    "paired": (corpus, rows.positions, paired),
-                    "speech": (speech, clip, solo),
-                }
-                for name, source in sources.items():
-                    made |= self._conditioning(name, similar[name], *source, rows)
+            own = {"paired": (rows.positions, paired), "speech": (clip, solo)}
+            for name in similar:
+                made |= self._conditioning(name, similar[name], corpora[name], *own[name], rows)
             return made
 
         fixed = not self.needs_collate
@@ -169,29 +157,40 @@ class Conjoined:
                 ),
             },
             example=example,
-            fields=self._fields({"paired": corpus, "speech": speech}),
+            fields=self._fields(corpora),
             exclude=exclude,
             count=count,
             sample_rate=self.sample_rate,
             pcm=True,
             depends_on={
                 "tokenizer": tokens.fingerprint,
-                "speech corpus": speech.view.digest(["audio"]),
+                "speech corpus": speech,
                 "text corpus": lines.fingerprint,
             },
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
         keys = ("paired_audio", "speech_audio")
-        return compact.with_float_audio(batch, *keys, *(f"{key}_conditioning" for key in keys))
+        return widened(batch, audio=[*keys, *(f"{key}_conditioning" for key in keys)])
+
+    def _unpaired(self, corpus: Corpus) -> tuple[Corpus, Corpus]:
+        if self.only_paired or self.speech is None or self.text is None:
+            return corpus, corpus
+        return self.speech, self.text
 
     def _conditioning(
-        self, name: str, similar: Similar, corpus: Corpus, positions: Array, own: Spans, rows: Rows
-    ) -> Columns:
+        self,
+        name: str,
+        similar: SimilarClips,
+        corpus: Corpus,
+        positions: np.ndarray,
+        own: Spans,
+        rows: Rows,
+    ) -> dict[str, Any]:
         """Crops of the clips that are like those at `positions`, or else of those themselves."""
         count, crop = self.num_conditioning_candidates, Crop(self.conditioning_length)
-        pcm = compact.pcm_dtype(corpus, self.sample_rate)
+        pcm = pcm_dtype(corpus, self.sample_rate)
         stacked = np.zeros((len(positions), count, 1, crop.length), pcm or np.float32)
         lengths = np.zeros((len(positions), count), np.int32)
         for candidate in range(count):
@@ -208,7 +207,7 @@ class Conjoined:
     def _fields(self, corpora: dict[str, Corpus]) -> dict[str, Field]:
         audio = {
             name: functools.partial(
-                Field, audio=True, compact_dtype=compact.pcm_dtype(corpus, self.sample_rate)
+                Field, audio=True, compact_dtype=pcm_dtype(corpus, self.sample_rate)
             )
             for name, corpus in corpora.items()
         }
@@ -234,9 +233,7 @@ class Conjoined:
 
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """DL-Art-School's batch has int32 tokens, and each stream's raw text or name."""
-        speech, text = (corpus, corpus) if self.only_paired else (self.speech, self.text)
-        assert speech is not None
-        assert text is not None
+        speech, text = self._unpaired(corpus)
         return TorchForm(
             keep_int32=["paired_text_tokens", "text_tokens"],
             strings={"paired_text": "text", "paired_file": "id"},
@@ -247,7 +244,9 @@ class Conjoined:
         )
 
 
-def _readable(speech: Corpus, clips: Array, drawn: Array, rows: Rows) -> tuple[Array, Spans]:
+def _readable(
+    speech: Corpus, clips: np.ndarray, drawn: np.ndarray, rows: Rows
+) -> tuple[np.ndarray, Spans]:
     """The clips that were drawn. If one is damaged and masked, one from elsewhere in the corpus."""
     for _ in range(_MOST_ATTEMPTS):
         spans, found = rows.others(clips[drawn], speech)
@@ -257,18 +256,12 @@ def _readable(speech: Corpus, clips: Array, drawn: Array, rows: Rows) -> tuple[A
     raise DamageError(f"None of {_MOST_ATTEMPTS} clips of unpaired speech could be read.")
 
 
-def _text_rules(tokens: Tokens) -> list[Rule]:
-    return text_rules(tokens, unknown=tokens.lowest <= 1)
-
-
-def _usable(name: str, corpus: Corpus, exclude: list[Rule]) -> tuple[Array, list[Rule]]:
+def _usable(
+    name: str, corpus: Corpus, exclude: list[Rule], arrays: list[str]
+) -> tuple[np.ndarray, list[Rule]]:
     """An unpaired corpus's eligible records, and the rules under which the others are counted."""
-    usable, applied = apply(exclude, len(corpus))
-    if not usable.any():
-        raise OptionError(nothing_fits(f"Conjoined's {name}", applied))
+    usable, applied = eligible(f"Conjoined's {name}", corpus, exclude, arrays)
     return usable, [
-        dataclasses.replace(
-            rule, reason=f"{name}_{rule.reason}", why=f"{rule.why}, left out", corpus=corpus
-        )
+        replace(rule, reason=f"{name}_{rule.reason}", why=f"{rule.why}, left out", corpus=corpus)
         for rule in applied
     ]

@@ -1,30 +1,16 @@
 """The dataset of F5-TTS and E2, with the span that their training step draws."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features.mel import Mel
-from jaxtts_data.plan.randomness import Random
-from jaxtts_data.spec import (
-    Axis,
-    Example,
-    Field,
-    Row,
-    RowFlag,
-    Rule,
-    Spec,
-    check_seconds,
-    outside_seconds,
-    text_rules,
-)
-from jaxtts_data.text.f5 import PADDING_ID
-from jaxtts_data.text.tokenizer import AnyTokenizer, check_tokenizer
-from jaxtts_data.text.tokens import Tokens
+from jaxtts_data import Corpus, OptionError, RowFlag
+from jaxtts_data.features import Mel
+from jaxtts_data.recipes import Axis, Field, Row, Rule, Spec, check_options, text_rules
+from jaxtts_data.text import Tokenizer, Tokens
+
+_PADDING_ID = -1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +35,7 @@ class F5:
         train: False makes a record's span depend on its id alone.
     """
 
-    tokenizer: AnyTokenizer
+    tokenizer: Tokenizer | Any
     mel: Mel = field(default_factory=Mel.vocos)
     frac_lengths_mask: tuple[float, float] = (0.7, 1.0)
     min_seconds: float = 0.3
@@ -58,37 +44,32 @@ class F5:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_tokenizer(self.tokenizer)
-        if not isinstance(self.mel, Mel):
-            raise OptionError(f"mel must be such as features.Mel.vocos(), not {self.mel!r}.")
+        check_options(self, above_zero=["max_seconds"])
         shares = self.frac_lengths_mask
-        is_pair = isinstance(shares, tuple | list) and len(shares) == 2
-        ends = [positive("frac_lengths_mask", share) for share in shares] if is_pair else []
-        if not ends or not ends[0] <= ends[1] <= 1:
+        ends = np.asarray(shares)
+        if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < ends[0] <= ends[1] <= 1:
             raise OptionError(
-                "frac_lengths_mask must be (least, most), with neither above 1, such as "
+                "frac_lengths_mask must be (least, most), both above 0 and at most 1, such as "
                 f"(0.7, 1.0), not {shares!r}."
             )
-        object.__setattr__(self, "frac_lengths_mask", tuple(ends))
-        check_types(self)
-        check_seconds(self.min_seconds, self.max_seconds)
+        object.__setattr__(self, "frac_lengths_mask", tuple(ends.tolist()))
 
     def spec(self, corpus: Corpus) -> Spec:
         mel, tokens = self.mel, Tokens(corpus, self.tokenizer)
         samples = corpus.lengths(sample_rate=mel.sample_rate)
-        frames = mel.frames(samples)
+        frames, seconds = mel.frames(samples), samples / mel.sample_rate
 
-        def example(record: Example, row: Row) -> Example:
+        def example(record: dict[str, Any], row: Row) -> dict[str, Any]:
             bands = mel(record["audio"])
             length, ids = bands.shape[1], tokens[row.position]
             # The text fits, unless a transform has shortened the audio.
-            text, kept = np.full(length, PADDING_ID, np.int32), min(len(ids), length)
+            text, kept = np.full(length, _PADDING_ID, np.int32), min(len(ids), length)
             text[:kept] = ids[:kept]
             return {
                 "mel": bands,
                 "text": text,
                 "text_lengths": kept,
-                "span_mask": self._span(length, row.random),
+                "span_mask": self._span(length, row),
                 "row_flags": RowFlag.TRUNCATED.value * (kept < len(ids)),
             }
 
@@ -98,13 +79,13 @@ class F5:
             example=example,
             fields={
                 "mel": Field((mel.num_mels, "frames"), lengths="mel_lengths"),
-                "text": Field(("frames",), "int32", pad=PADDING_ID),
+                "text": Field(("frames",), "int32", pad=_PADDING_ID),
                 "text_lengths": Field((), "int32"),
                 "span_mask": Field(("frames",), "bool", filler=False),
             },
             exclude=[
                 *text_rules(tokens),
-                *outside_seconds(samples / mel.sample_rate, self.min_seconds, self.max_seconds),
+                *Rule.outside_seconds(seconds, self.min_seconds, self.max_seconds),
                 Rule(
                     "too_many_tokens",
                     tokens.lengths > frames,
@@ -116,10 +97,10 @@ class F5:
             depends_on={"tokenizer": tokens.fingerprint},
         )
 
-    def _span(self, frames: int, random: Random) -> Array:
+    def _span(self, frames: int, row: Row) -> np.ndarray:
         least, most = self.frac_lengths_mask
-        length = max(1, int((least + (most - least) * random.random()) * frames))
-        start = random.integers(max(1, frames - length))
+        length = max(1, int((least + (most - least) * row.random.random()) * frames))
+        start = row.random.integers(max(1, frames - length))
         mask = np.zeros(frames, bool)
         mask[start : start + length] = True
         return mask

@@ -2,36 +2,36 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.provenance import frame_rate
-from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.recipes.partners import SameSpeaker
-from jaxtts_data.spec import (
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.recipes import (
     AllRows,
+    ArrayInfo,
     Axis,
-    Columns,
-    Example,
     Field,
     Rows,
     Rule,
+    SameSpeaker,
     Spec,
-    Widths,
+    check_options,
     eligible,
-    own_prompt,
+    length_mask,
+    widened,
 )
-from jaxtts_data.spec.padding import length_mask
 from jaxtts_data.transforms import AlignFrames, InterpolatePitch, ShortenPhones, SplitReference
 
 _ARRAYS = ("code", "pitch", "durations", "phone_id")
+_FIX = (
+    "NaturalSpeech2 needs it. Convert the source with --format amphion, or compute it from the "
+    "audio: jaxtts-data compute CORPUS --for naturalspeech2"
+)
 _PITCH_PAD = 50.0
 # The deviation of a phone's duration, over its mean.
 _SPREAD = 0.58
@@ -77,34 +77,33 @@ class NaturalSpeech2:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_types(self)
-        one_of("zero_pitch", self.zero_pitch, ("exclude", "interpolate", "keep"))
-        positive("frame_rate", self.frame_rate)
-        SplitReference(self.clip_mode)
+        check_options(self, above_zero=["frame_rate"])
 
     def spec(self, corpus: Corpus) -> Spec:
-        arrays.require(corpus, _ARRAYS, "NaturalSpeech2", "amphion")
-        self._check_frame_rates(corpus)
-        arrays.warn_of_mixed_models(corpus, "code")
-        code_shape, odd_codes = arrays.padded_shape(corpus, "code", -1, "frames", rank=2)
+        stored = {name: ArrayInfo(corpus, name, _FIX) for name in _ARRAYS}
+        self._check_frame_rates(stored)
+        stored["code"].warn_of_mixed_models()
+        code_shape, odd_codes = stored["code"].padded_shape(-1, "frames", rank=2)
         exclude = [odd_codes, *self._rules(corpus)]
         partner, count = None, []
         whole_target = np.zeros(len(corpus), bool)
         if self.use_cross_reference:
-            partner = SameSpeaker(corpus, eligible(corpus, _ARRAYS, exclude))
-            whole_target, count = ~partner.alone, [own_prompt(partner.alone)]
+            usable, _ = eligible("NaturalSpeech2", corpus, exclude, _ARRAYS)
+            partner = SameSpeaker(corpus, usable)
+            whole_target, count = ~partner.alone.mask, [partner.alone]
         if self.zero_pitch != "exclude":
             why = "with zero pitch, " + ("kept" if self.zero_pitch == "keep" else "interpolated")
             count.append(Rule("zero_pitch", _has_zero_pitch(corpus), why))
         speaker_ids = corpus.column("speaker_id").to_numpy()
-        align, interpolate = AlignFrames(), InterpolatePitch()
-        split = SplitReference(self.clip_mode)
-
-        frames = arrays.statistic(corpus, "durations", "sum")
-        all_aligned = all((corpus.lengths(key) == frames).all() for key in ("code", "pitch"))
+        split, prepare = SplitReference(self.clip_mode), list[Any]()
+        if self.zero_pitch == "interpolate":
+            prepare.append(InterpolatePitch())
+        frames = _statistic(corpus, "durations", "sum")
+        if any((corpus.lengths(key) != frames).any() for key in ("code", "pitch")):
+            prepare.append(AlignFrames())
 
         @AllRows
-        def example(rows: Rows) -> Columns:
+        def example(rows: Rows) -> dict[str, Any]:
             records = rows.arrays()
             if partner:
                 for record, other in zip(
@@ -121,40 +120,36 @@ class NaturalSpeech2:
                 "row_flags": [made.get("row_flags", 0) for made in examples],
             }
 
-        def prepare(record: Example) -> Example:
-            record = interpolate.map(record) if self.zero_pitch == "interpolate" else record
-            return record if all_aligned else align.map(record)
-
         return Spec(
             axes=self._axes(corpus, whole_target),
             example=example,
-            fields=self._fields(code_shape[0], np.can_cast(corpus.arrays["code"], np.int16)),
+            fields=self._fields(code_shape[0], np.can_cast(stored["code"].dtype, np.int16)),
             arrays=_ARRAYS,
             exclude=exclude,
             count=count,
-            prepare=None if all_aligned and self.zero_pitch != "interpolate" else prepare,
+            prepare=prepare,
             depends_on={"speaker ids": speaker_ids} if self.return_ref_fields else {},
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch)
+        full = widened(batch, arrays=["code", "ref_code"])
         for ref in ("", "ref_"):
             width = full[f"{ref}code"].shape[-1]
-            full[f"{ref}code"] = full[f"{ref}code"].astype(np.int32)
             full[f"{ref}mask"] = length_mask(full[f"{ref}frame_nums"], width).astype(np.float32)
             if f"{ref}phone_id" in full:
                 phones = (full[f"{ref}phone_id"], full[f"{ref}duration"])
-                full[f"{ref}phone_id_frame"] = compact.repeated(*phones, width)
+                full[f"{ref}phone_id_frame"] = _repeated(*phones, width)
         mask = length_mask(full["phone_nums"], full["phone_id"].shape[1])
         return full | {"phone_mask": mask.astype(np.float32)}
 
-    def _check_frame_rates(self, corpus: Corpus) -> None:
+    def _check_frame_rates(self, stored: Mapping[str, ArrayInfo]) -> None:
         """`AlignFrames` cuts arrays to one length, which would hide that their rates differ."""
-        found: dict[tuple[str, float], None] = {}
-        for name in ("code", "pitch", "durations"):
-            for how in corpus.view.how_made(name):
-                found[name, frame_rate(name, how) or self.frame_rate] = None
+        found = dict.fromkeys(
+            (name, rate or self.frame_rate)
+            for name in ("code", "pitch", "durations")
+            for rate in stored[name].frame_rates
+        )
         rates = [rate for _, rate in found]
         if not math.isclose(min(rates), max(rates), rel_tol=1e-4):
             listed = ", ".join(f"{name!r} has {rate:g}" for name, rate in found)
@@ -166,7 +161,7 @@ class NaturalSpeech2:
 
     def _rules(self, corpus: Corpus) -> list[Rule]:
         unaligned = corpus.lengths("phone_id") != corpus.lengths("durations")
-        unaligned |= arrays.statistic(corpus, "durations", "sum") > corpus.lengths("code")
+        unaligned |= _statistic(corpus, "durations", "sum") > corpus.lengths("code")
         unaligned |= corpus.lengths("pitch") == 0
         found = [
             Rule(
@@ -177,30 +172,28 @@ class NaturalSpeech2:
             ),
             Rule(
                 "too_few_phones",
-                arrays.statistic(corpus, "durations", "nonzero") < 2,
+                _statistic(corpus, "durations", "nonzero") < 2,
                 "without two phones that have frames",
             ),
         ]
         if self.zero_pitch == "exclude":
-            why, fix = (
-                "with zero pitch, which makes the loss infinite",
-                'Pass zero_pitch="interpolate".',
-            )
+            why = "with zero pitch, which makes the loss infinite"
+            fix = 'Pass zero_pitch="interpolate".'
             found.append(Rule("zero_pitch", _has_zero_pitch(corpus), why, fix))
         elif self.zero_pitch == "interpolate":
-            unvoiced = arrays.statistic(corpus, "pitch", "nonzero") == 0
+            unvoiced = _statistic(corpus, "pitch", "nonzero") == 0
             found.append(Rule("unvoiced", unvoiced, "with no pitch at all"))
         return found
 
-    def _axes(self, corpus: Corpus, whole_target: Array) -> dict[str, Axis]:
+    def _axes(self, corpus: Corpus, whole_target: np.ndarray) -> dict[str, Axis]:
         """Widths for the most extreme number of phones, and a margin for their durations."""
-        frames = arrays.statistic(corpus, "durations", "sum")
+        frames = _statistic(corpus, "durations", "sum")
         phones = np.maximum(corpus.lengths("durations"), 2)
         least, most = np.maximum(1, phones // 10), phones // 2
         mean = np.maximum(1, (phones // 10 + most) / 2)
         each = frames / phones
 
-        def room(count: Array) -> Array:
+        def room(count: np.ndarray) -> np.ndarray:
             # A record's own phones add up to its frames, which narrows the spread of a part.
             variance = count * np.where(whole_target, 2, 1 - count / phones)
             wanted = each * (count + self.width_margin * _SPREAD * np.sqrt(variance))
@@ -244,7 +237,7 @@ class NaturalSpeech2:
         return fields | ({"spkid": Field((), "int32")} if self.return_ref_fields else {})
 
 
-def _shortened(example: Example, room: Widths) -> Example:
+def _shortened(example: dict[str, Any], room: Mapping[str, int]) -> dict[str, Any]:
     example = _shortener(room["frames"], room["phones"], "").map(example)
     return _shortener(room["ref_frames"], room.get("ref_phones"), "ref_").map(example)
 
@@ -252,5 +245,19 @@ def _shortened(example: Example, room: Widths) -> Example:
 _shortener = functools.lru_cache(maxsize=1024)(ShortenPhones)
 
 
-def _has_zero_pitch(corpus: Corpus) -> Array:
-    return np.asarray(arrays.statistic(corpus, "pitch", "nonzero") < corpus.lengths("pitch"))
+def _has_zero_pitch(corpus: Corpus) -> np.ndarray:
+    return np.asarray(_statistic(corpus, "pitch", "nonzero") < corpus.lengths("pitch"))
+
+
+def _statistic(corpus: Corpus, name: str, which: str) -> np.ndarray:
+    """A one-dimensional array's "sum" or "nonzero" count from the index, or 0 where it has none."""
+    if f"{name}.{which}" not in corpus.columns:
+        return np.zeros(len(corpus))
+    return np.asarray(corpus.column(f"{name}.{which}").fill_null(0))
+
+
+def _repeated(values: jax.Array, counts: jax.Array, width: int) -> jax.Array:
+    """Each row's values, each repeated by its count, and then zeros up to `width`."""
+    ends, places = jnp.cumsum(counts, axis=1), jnp.arange(width)
+    which = (ends[:, None, :] <= places[None, :, None]).sum(axis=2)
+    return jnp.take_along_axis(values, which, axis=1, mode="fill", fill_value=0)

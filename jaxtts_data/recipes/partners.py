@@ -1,4 +1,7 @@
-"""Finding the other record that a row's prompt comes from."""
+"""Ways to choose the other record that a row's prompt comes from.
+
+Each `draw` gives a position for every row, or -1 for none, as `Rows.others` takes them.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -11,15 +14,16 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
+from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.record import piece_id
-from jaxtts_data.spec import Rows, Rule, Spans
+from jaxtts_data.spec import Rows, Rule
 
 
 class SameSpeaker:
     """Draws another of the speaker's records, among the `usable` ones of the view.
 
-    A record whose speaker is unknown, or has no other, gets none. `alone` marks those.
+    Attributes:
+        alone: The records that get none, since their speaker is unknown or has no other.
     """
 
     def __init__(self, corpus: Corpus, usable: Array) -> None:
@@ -32,8 +36,8 @@ class SameSpeaker:
         self._sizes = np.bincount(speakers[members], minlength=len(corpus.speakers))
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._speakers = speakers
-        self.alone: Array = usable & (self._sizes[speakers] < 2)
-        if usable.any() and not known.any():
+        self.alone = _own_prompt(usable & (self._sizes[speakers] < 2))
+        if not known.any():
             raise OptionError(
                 "A prompt from the same speaker needs speakers, and the corpus names none. "
                 "Convert it with --speaker NAME, or with a column of speakers."
@@ -41,18 +45,15 @@ class SameSpeaker:
 
     def draw(self, rows: Rows) -> Array:
         """For each row the position of the other record, or -1."""
-        own, paired = rows.positions, ~self.alone[rows.positions]
+        own, paired = rows.positions, ~self.alone.mask[rows.positions]
         starts, last = self._starts[self._speakers[own]], self._sizes[self._speakers[own]] - 1
         drawn = self._members.take(starts + rows.random.integers(last, where=paired), mode="clip")
         # The last of the speaker's records is never drawn, so it can stand in for the row's own.
         others = np.where(drawn == own, self._members.take(starts + last, mode="clip"), drawn)
         return np.where(paired, others, -1)
 
-    def spans(self, rows: Rows) -> tuple[Spans, Array]:
-        return rows.others(self.draw(rows))
 
-
-class PromptsOfOneLength:
+class SameSpeakerByLength:
     """Gives each record a few of its speaker's other clips to draw a prompt from.
 
     They are neighbours in length, so the room for the longest is nearly filled by any of them.
@@ -106,39 +107,46 @@ class PromptsOfOneLength:
 
 
 class NamedReference:
-    """Reads the record whose id is in the field `reference`, even if it is outside the view.
+    """Finds the record whose id is in the field `reference`, among those of `corpus.whole`.
 
     Attributes:
-        alone: True for records that name none.
+        alone: The records that name none.
         missing: The records that name one that does not exist, or has no audio.
+        fingerprint: A hash of the audio of those that are named.
     """
 
-    def __init__(self, corpus: Corpus, usable: Array) -> None:
-        self._whole = corpus_of(corpus.view.whole())
+    def __init__(self, corpus: Corpus) -> None:
+        if "reference" not in corpus.columns:
+            raise OptionError(
+                'prompt="reference" needs a `reference` field, and the corpus has none. '
+                'Convert a manifest with a reference column, or use prompt="speaker".'
+            )
+        whole = corpus.whole
         names = corpus.column("reference").cast(pa.string()).fill_null("")
         found = []
         for number, part in enumerate(corpus.view.parts):
             wanted = names.slice(corpus.view.starts[number], len(part))
             places = pc.index_in(wanted, part.folder.index.table(["id"])["id"].combine_chunks())
-            found.append(pc.add(places, self._whole.view.starts[number]).fill_null(-1).to_numpy())
+            found.append(pc.add(places, whole.view.starts[number]).fill_null(-1).to_numpy())
         self._positions = np.concatenate(found)
         named = np.asarray(pc.not_equal(names, ""))
-        absent = (self._positions < 0) | (self._whole.lengths()[self._positions] < 2)
-        self.alone: Array = usable & ~named
+        absent = (self._positions < 0) | (whole.lengths()[self._positions] < 2)
+        self.alone = _own_prompt(~named)
         self.missing = Rule(
             "missing_reference",
             named & absent,
             "with a reference clip that is not in the corpus",
             "Each `reference` must be the id of a record with audio.",
         )
-        hashes = self._whole.column(columns.hash_column("audio")).fill_null(0).to_numpy()
+        hashes = whole.column(columns.hash_column("audio")).fill_null(0).to_numpy()
         self.fingerprint = digest(hashes[self._positions[named & ~absent]])
 
-    def spans(self, rows: Rows) -> tuple[Spans, Array]:
-        return rows.others(self._positions[rows.positions], self._whole)
+    def draw(self, rows: Rows) -> Array:
+        """For each row the position in `corpus.whole` of its reference, or -1."""
+        return np.asarray(self._positions[rows.positions])
 
 
-class Similar:
+class SimilarClips:
     """Draws one of the records that a record's field `similar` names, among those of the view."""
 
     def __init__(self, corpus: Corpus) -> None:
@@ -172,3 +180,7 @@ class Similar:
                 yield int(self._positions[place])
             if found == (id_ == name):
                 return
+
+
+def _own_prompt(alone: Array) -> Rule:
+    return Rule("own_prompt", alone, "with no other clip to take a prompt from")

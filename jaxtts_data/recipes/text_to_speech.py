@@ -8,32 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features.mel import Mel
-from jaxtts_data.recipes import arrays, compact
-from jaxtts_data.recipes.arrays import wide_dtype
-from jaxtts_data.spec import (
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.features import Mel
+from jaxtts_data.recipes import (
     AllRows,
+    ArrayInfo,
     Axis,
-    Columns,
     Field,
     Rows,
     Rule,
-    Size,
     Spec,
-    check_seconds,
-    holds,
-    outside_seconds,
+    check_options,
+    length_mask,
+    pcm_dtype,
     text_rules,
-    too_many_tokens,
+    widened,
 )
-from jaxtts_data.spec.padding import length_mask
-from jaxtts_data.storage.cache import saved_digest
-from jaxtts_data.text.tokenizer import AnyTokenizer, check_tokenizer
-from jaxtts_data.text.tokens import Tokens
+from jaxtts_data.text import Tokenizer, Tokens
 
 _Parts = tuple[dict[str, Axis], dict[str, Field], list[Rule]]
 
@@ -65,7 +56,7 @@ class TextToSpeech:
         train: Nothing here is random, so evaluation gets the same examples.
     """
 
-    tokenizer: AnyTokenizer | None = None
+    tokenizer: Tokenizer | Any | None = None
     sample_rate: int | None = None
     return_audio: bool | None = None
     mel: Mel | None = None
@@ -81,18 +72,11 @@ class TextToSpeech:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_types(self)
+        check_options(self, above_zero=["max_seconds", "frame_rate"])
         if isinstance(self.arrays, str):
             object.__setattr__(self, "arrays", (self.arrays,))
-        if self.tokenizer is not None:
-            check_tokenizer(self.tokenizer)
-        elif self.max_tokens is not None:
+        if self.tokenizer is None and self.max_tokens is not None:
             raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
-        if self.frame_rate is not None:
-            positive("frame_rate", self.frame_rate)
-        check_seconds(self.min_seconds, self.max_seconds)
-        if self.mel is not None and not isinstance(self.mel, Mel):
-            raise OptionError(f"mel must be such as features.Mel.coqui(), not {self.mel!r}.")
         if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
             raise OptionError(
                 f"sample_rate={self.sample_rate} differs from the mel's {self.mel.sample_rate}. "
@@ -102,7 +86,7 @@ class TextToSpeech:
         if clash := made.intersection(self.arrays):
             raise OptionError(f"arrays has {min(clash)!r}, a name that the recipe uses. Remove it.")
         if unknown := self.pad_values.keys() - (made - {"samples"}) - set(self.arrays):
-            raise OptionError(f"pad_values has {some_of(unknown)}, which the batch does not.")
+            raise OptionError(f"pad_values has {min(unknown)!r}, which the batch does not.")
 
     def _makes(self, key: str) -> bool:
         return (self.tokenizer if key == "tokens" else self.mel) is not None
@@ -120,23 +104,22 @@ class TextToSpeech:
         if not parts:
             raise OptionError(
                 "TextToSpeech would load nothing. Pass a tokenizer, or name some of the corpus's "
-                f"arrays in arrays=: it has {some_of(corpus.arrays)}."
+                f"arrays in arrays=: it has {list(corpus.arrays)}."
             )
         axes = {name: axis for part in parts for name, axis in part[0].items()}
         axes = axes or {"records": Axis(np.ones(len(corpus), int), width=1)}
         fields = {key: made for part in parts for key, made in part[1].items()}
-        ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
-
+        ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
         stored = [*(["audio"] if rate else []), *self.arrays]
 
         @AllRows
-        def example(rows: Rows) -> Columns:
-            columns: Columns = {name: rows.spans(name) for name in stored}
+        def example(rows: Rows) -> dict[str, Any]:
+            columns: dict[str, Any] = {name: rows.spans(name) for name in stored}
             if tokens is not None:
                 columns["tokens"] = tokens.take(rows.positions)
             return columns | {key: values[rows.positions] for key, values in ids.items()}
 
-        depends_on = {"speaker and language ids": saved_digest(*ids.values())}
+        depends_on: dict[str, Any] = {"speaker and language ids": tuple(ids.values())}
         return Spec(
             axes=axes,
             example=example,
@@ -148,10 +131,9 @@ class TextToSpeech:
             depends_on=depends_on | ({} if tokens is None else {"tokenizer": tokens.fingerprint}),
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch, "audio")
-        full |= {name: full[name].astype(wide_dtype(full[name].dtype)) for name in self.arrays}
+        full = widened(batch, audio=["audio"], arrays=self.arrays)
         if self.mel and "audio" in full:
             mel = self.mel(full["audio"], full["audio_lengths"])
             full["mel_lengths"] = self.mel.frames(full["audio_lengths"])
@@ -162,20 +144,21 @@ class TextToSpeech:
     def _rate(self, corpus: Corpus) -> int:
         if rate := self.mel.sample_rate if self.mel else self.sample_rate:
             return rate
-        rates = sorted(corpus.view.whole().sample_rates)
+        rates = sorted(corpus.whole.sample_rates)
         if len(rates) != 1:
-            found = f"audio at {some_of(rates)} Hz. Pass sample_rate" if rates else "no audio"
+            listed = ", ".join(map(str, rates))
+            found = f"audio at {listed} Hz. Pass sample_rate" if rates else "no audio"
             raise OptionError(f"The corpus has {found}.")
         return int(rates[0])
 
-    def _field(self, key: str, shape: tuple[Size, ...], dtype: str, **options: Any) -> Field:
+    def _field(self, key: str, shape: tuple[Any, ...], dtype: str, **options: Any) -> Field:
         options.setdefault("lengths", f"{key}_lengths")
         return Field(shape, dtype, pad=self.pad_values.get(key, 0), **options)
 
     def _audio(self, corpus: Corpus, rate: int, return_audio: bool) -> _Parts:
         samples, fields = corpus.lengths(sample_rate=rate), {}
         if return_audio:
-            pcm = None if self.pad_values.get("audio") else compact.pcm_dtype(corpus, rate)
+            pcm = None if self.pad_values.get("audio") else pcm_dtype(corpus, rate)
             fields["audio"] = self._field(
                 "audio", ("samples",), "float32", audio=True, compact_dtype=pcm
             )
@@ -193,30 +176,35 @@ class TextToSpeech:
         return {"samples": Axis(samples, self.sample_multiple, per_second=rate)}, fields, exclude
 
     def _array(self, corpus: Corpus, name: str, timed: bool) -> _Parts:
-        if name not in corpus.arrays:
-            raise OptionError(f"The corpus has no array {name!r}. It has {some_of(corpus.arrays)}.")
-        given = self.arrays
-        axis = given[name] if isinstance(given, Mapping) else arrays.varying_axis(corpus, name)
-        shape, odd = arrays.padded_shape(corpus, name, axis, name)
-        dtype = wide_dtype(corpus.arrays[name])
-        axes = {}
+        stored, axes = ArrayInfo(corpus, name), {}
+        varying = [self.arrays[name]] if isinstance(self.arrays, Mapping) else stored.varying_axes()
+        if len(varying) > 1:
+            raise OptionError(
+                f"The array {name!r} varies along the axes {varying}, and one alone can be padded. "
+                f"Choose it, as in arrays={{{name!r}: -1}}: records that differ elsewhere are "
+                "left out."
+            )
+        axis = varying[0] if varying else None
+        shape, odd = stored.padded_shape(axis, name)
         if axis is not None:
             rate = self.frame_rate if timed else None
             axes[name] = Axis(corpus.lengths(name, axis=axis), self.array_multiple, rate)
-        stored, lengths = corpus.arrays[name], None if axis is None else f"{name}_lengths"
-        small = (
-            stored if stored.itemsize < 4 and holds(stored, self.pad_values.get(name, 0)) else None
+        pad = self.pad_values.get(name, 0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            holds_pad = np.array(pad).astype(stored.dtype).item() == pad
+        made = self._field(
+            name,
+            shape,
+            stored.batch_dtype,
+            lengths=None if axis is None else f"{name}_lengths",
+            compact_dtype=stored.dtype if stored.dtype.itemsize < 4 and holds_pad else None,
         )
-        return (
-            axes,
-            {name: self._field(name, shape, dtype, lengths=lengths, compact_dtype=small)},
-            [odd],
-        )
+        return axes, {name: made}, [odd]
 
     def _tokens(self, tokens: Tokens) -> _Parts:
         exclude = text_rules(tokens)
         if self.max_tokens is not None:
-            exclude.append(too_many_tokens(tokens, "max_tokens", self.max_tokens))
+            exclude.append(Rule.too_many_tokens(tokens.lengths, "max_tokens", self.max_tokens))
         axis = Axis(tokens.lengths, self.token_multiple)
         return {"tokens": axis}, {"tokens": self._field("tokens", ("tokens",), "int32")}, exclude
 
@@ -227,4 +215,4 @@ class TextToSpeech:
         if main.per_second is None:
             raise OptionError("Without audio, min_seconds and max_seconds need frame_rate.")
         seconds = main.lengths / main.per_second
-        return outside_seconds(seconds, self.min_seconds, self.max_seconds)
+        return Rule.outside_seconds(seconds, self.min_seconds, self.max_seconds)

@@ -4,24 +4,33 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtts_data.base import options
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types, positive
-from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features.mel import Mel
-from jaxtts_data.plan.randomness import Randoms
-from jaxtts_data.recipes import compact
-from jaxtts_data.recipes.arrays import padded_shape, wide_dtype
-from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Rule, Spans, Spec, TorchForm
-from jaxtts_data.transforms import NormalizePeak, NormalizeRMS, Resample
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.features import Mel
+from jaxtts_data.recipes import (
+    AllRows,
+    ArrayInfo,
+    Axis,
+    Field,
+    Rows,
+    Rule,
+    Spans,
+    Spec,
+    TorchForm,
+    check_options,
+    pcm_dtype,
+    widened,
+)
+from jaxtts_data.transforms import (
+    NormalizePeak,
+    NormalizeRMS,
+    Resample,
+)
 
 # `start` is an int32. That is enough for 12 hours at 48 kHz.
 _MOST_SAMPLES = 2**31 - 1
@@ -61,24 +70,23 @@ class Vocoder:
     train: bool = True
 
     def __post_init__(self) -> None:
-        if self.loudness_db is not None and options.number("loudness_db", self.loudness_db) > 0:
+        check_options(self, may_be_negative=["loudness_db"])
+        if self.loudness_db is not None and not -np.inf < self.loudness_db <= 0:
             raise OptionError(f"loudness_db must be 0 or less, such as -24: {self.loudness_db}.")
-        check_types(self, may_be_negative=("loudness_db",))
         self._check_mel()
         self._check_arrays()
-        if (ends := self.gain_db) is not None:
-            is_pair = isinstance(ends, tuple | list) and len(ends) == 2
-            if not is_pair or options.number("gain_db", ends[0]) > options.number(
-                "gain_db", ends[1]
-            ):
-                raise OptionError(f"gain_db must be (least, most), such as (-6, 0), not {ends!r}.")
-            object.__setattr__(self, "gain_db", tuple(ends))
+        if self.gain_db is not None:
+            ends = np.asarray(self.gain_db)
+            is_pair = ends.shape == (2,) and ends.dtype.kind in "iuf"
+            if not is_pair or not -np.inf < ends[0] <= ends[1] < np.inf:
+                raise OptionError(
+                    f"gain_db must be (least, most), such as (-6, 0), not {self.gain_db!r}."
+                )
+            object.__setattr__(self, "gain_db", tuple(self.gain_db))
 
     def _check_mel(self) -> None:
         if (mel := self.mel) is None:
             return
-        if not isinstance(mel, Mel):
-            raise OptionError(f"mel must be such as features.Mel.capspeech(), not {mel!r}.")
         if mel.sample_rate != self.sample_rate:
             raise OptionError(
                 f"The mel is for {mel.sample_rate} Hz, but sample_rate={self.sample_rate}. "
@@ -98,11 +106,12 @@ class Vocoder:
         for name, rate in self._frame_rates.items():
             if name in ("audio", "start") or (name == "mel" and self.mel):
                 raise OptionError(f"The batch has {name!r} already. Take it out of arrays.")
-            if (
-                rate is not None
-                and positive(f"The frame rate of {name!r}", rate) > self.sample_rate
-            ):
-                raise OptionError(f"{name!r} cannot have more frames than its audio has samples.")
+            is_rate = isinstance(rate, Real) and 0 < float(rate) <= self.sample_rate
+            if rate is not None and not is_rate:
+                raise OptionError(
+                    f"The frame rate of {name!r} must be a number above 0, and at most "
+                    f"sample_rate, not {rate!r}."
+                )
 
     @property
     def _frame_rates(self) -> Mapping[str, float | None]:
@@ -111,11 +120,11 @@ class Vocoder:
     def spec(self, corpus: Corpus) -> Spec:
         rate, segment = self.sample_rate, self.segment
         samples = corpus.lengths(sample_rate=rate)
-        frames = FrameArrays(corpus, self._frame_rates, rate, segment)
+        frames = _FrameArrays(corpus, self._frame_rates, rate, segment)
         fields, exclude = frames.describe(samples)
         varies = self.train and (self.gain_db is not None or self.invert_phase)
         changes_level = varies or self.loudness_db is not None
-        pcm = None if changes_level else compact.pcm_dtype(corpus, rate)
+        pcm = None if changes_level else pcm_dtype(corpus, rate)
         fields["audio"] = Field((segment,), audio=True, compact_dtype=pcm)
         fields["start"] = Field((), "int32")
         if mel := self.mel:
@@ -124,11 +133,11 @@ class Vocoder:
                 batched=lambda batch: mel.by_hop(batch["audio"]),
                 derived=True,
             )
-        resamples = bool(corpus.view.sample_rates - {rate})
+        resamples = bool(corpus.sample_rates - {rate})
         stored_rates = corpus.column("sample_rate").to_numpy() if resamples else None
 
         @AllRows
-        def example(rows: Rows) -> Columns:
+        def example(rows: Rows) -> dict[str, Any]:
             audio, arrays = rows.spans("audio"), {name: rows.spans(name) for name in frames.hops}
             rates = None if stored_rates is None else stored_rates[rows.positions].astype(np.int64)
             room = audio.lengths if rates is None else Resample(rate).lengths(audio.lengths, rates)
@@ -140,7 +149,7 @@ class Vocoder:
             else:
                 audio = _resampled_crops(audio, rates, rate, starts, segment)
             if changes_level:
-                audio = self._levelled(audio, rows.random)
+                audio = self._levelled(audio, rows)
             return {
                 "audio": audio.crop(0, segment, pad=True),
                 "start": starts,
@@ -166,13 +175,13 @@ class Vocoder:
             pcm=True,
             # A short record is drawn as often as any other stretch that fills one crop.
             weights=np.maximum(samples, segment) / rate,
-            depends_on={"frame rates": digest(hops)} if hops else {},
+            depends_on={"frame rates": hops} if hops else {},
         )
 
-    def _levelled(self, audio: Spans, random: Randoms) -> Spans:
+    def _levelled(self, audio: Spans, rows: Rows) -> Spans:
         """Reads the crops and sets their levels. One that would clip is turned down to fit."""
         # Both are always drawn, so that turning one option on does not change the other's draws.
-        shares, flipped = random.random(), random.random() < 0.5
+        shares, flipped = rows.random.random(), rows.random.random() < 0.5
         least, most = self.gain_db if self.gain_db and self.train else (0, 0)
         gains = 10 ** ((least + (most - least) * shares) / 20)
         signs = np.where(flipped & self.invert_phase & self.train, -1, 1)
@@ -184,10 +193,9 @@ class Vocoder:
             gains[row] = min(gains[row], *NormalizePeak(1).measure({"audio": crop}))
         return Spans.whole(crops).scaled(signs * gains)
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch, "audio")
-        full |= {name: full[name].astype(wide_dtype(full[name].dtype)) for name in self.arrays}
+        full = widened(batch, audio=["audio"], arrays=self.arrays)
         if self.mel:
             full["mel"] = self.mel.by_hop(full["audio"])
         return full
@@ -197,7 +205,9 @@ class Vocoder:
         return TorchForm(strings={"ids": "id"})
 
 
-def _resampled_crops(audio: Spans, rates: Array, rate: int, starts: Array, length: int) -> Spans:
+def _resampled_crops(
+    audio: Spans, rates: np.ndarray, rate: int, starts: np.ndarray, length: int
+) -> Spans:
     """Crops as from the resampled recordings, of which only the crops and their margins are read.
 
     A period is the shortest time that is whole samples at both rates: 147 at 22,050 Hz are 160 at
@@ -214,7 +224,7 @@ def _resampled_crops(audio: Spans, rates: Array, rate: int, starts: Array, lengt
     return Spans.whole([record["audio"] for record in records]).crop(skipped, length)
 
 
-class FrameArrays:
+class _FrameArrays:
     """Some of a corpus's arrays, whose last axis is time.
 
     Args:
@@ -228,12 +238,11 @@ class FrameArrays:
     def __init__(
         self, corpus: Corpus, rates: Mapping[str, float | None], sample_rate: int, segment: int
     ) -> None:
-        if missing := [name for name in rates if name not in corpus.arrays]:
-            raise OptionError(
-                f"The corpus has no array {missing[0]!r}. It has {some_of(corpus.arrays)}."
-            )
-        self._corpus, self._sample_rate, self._segment = corpus, sample_rate, segment
-        self._rates = {name: rate or _computed_rate(corpus, name) for name, rate in rates.items()}
+        self._stored = {name: ArrayInfo(corpus, name) for name in rates}
+        self._corpus, self._segment = corpus, segment
+        self._rates = {
+            name: rate or _computed_rate(name, self._stored[name]) for name, rate in rates.items()
+        }
         self.hops = {
             name: Fraction(sample_rate / rate).limit_denominator(1000)
             for name, rate in self._rates.items()
@@ -247,18 +256,14 @@ class FrameArrays:
                 "rounding, as in 22050 / 256."
             )
 
-    def describe(self, samples: Array) -> tuple[dict[str, Field], list[Rule]]:
+    def describe(self, samples: np.ndarray) -> tuple[dict[str, Field], list[Rule]]:
         """The arrays' fields, and the records to exclude, given each record's samples."""
         fields, rules = {}, []
         for name, hop in self.hops.items():
-            stored, rate, frames = (
-                self._corpus.arrays[name],
-                self._rates[name],
-                self._corpus.lengths(name),
-            )
-            shape, odd = padded_shape(self._corpus, name, -1, int(self._segment / hop))
-            smaller = stored if stored.itemsize < 4 else None
-            fields[name] = Field(shape, wide_dtype(stored), compact_dtype=smaller)
+            stored, rate, frames = self._stored[name], self._rates[name], self._corpus.lengths(name)
+            shape, odd = stored.padded_shape(-1, int(self._segment / hop))
+            smaller = stored.dtype if stored.dtype.itemsize < 4 else None
+            fields[name] = Field(shape, stored.batch_dtype, compact_dtype=smaller)
             off = np.abs(frames - samples / float(hop)) > _SLACK_FRAMES + _SLACK_SECONDS * rate
             why = f"whose {name!r} does not have {rate:g} frames a second on its last axis"
             fix = "Check the frame rate, and that time is the last axis."
@@ -270,20 +275,20 @@ class FrameArrays:
             rules.append(Rule("too_short", short, why, "Lower segment."))
         return fields, rules
 
-    def covered(self, samples: Array, frames: Mapping[str, Array]) -> Array:
+    def covered(self, samples: np.ndarray, frames: Mapping[str, np.ndarray]) -> np.ndarray:
         """How many of each record's samples have frames in every array."""
         for name, hop in self.hops.items():
             samples = np.minimum(samples, frames[name] * hop.numerator // hop.denominator)
         return samples
 
-    def crop(self, name: str, whole: Spans, starts: Array) -> Spans:
+    def crop(self, name: str, whole: Spans, starts: np.ndarray) -> Spans:
         """An array's frames for the segments that start at these samples."""
         hop = self.hops[name]
         return whole.crop(starts // hop.numerator * hop.denominator, int(self._segment / hop))
 
 
-def _computed_rate(corpus: Corpus, name: str) -> float:
-    rates: set[Any] = {how.get("frame_rate") for how in corpus.view.how_made(name)}
+def _computed_rate(name: str, stored: ArrayInfo) -> float:
+    rates: set[Any] = {*stored.frame_rates}
     if None in rates:
         raise OptionError(
             f"The corpus does not say how many frames a second {name!r} has. "

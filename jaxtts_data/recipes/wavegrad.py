@@ -1,5 +1,6 @@
 """Coqui's WaveGrad dataset."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,15 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.features.coqui import CoquiAudio
-from jaxtts_data.features.mel import Mel
-from jaxtts_data.recipes import compact
-from jaxtts_data.spec import AllRows, Axis, Columns, Field, Rows, Spec, TorchForm
-from jaxtts_data.spec.padding import length_mask
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.features import CoquiAudio, Mel
+from jaxtts_data.recipes import (
+    AllRows,
+    Axis,
+    Field,
+    Rows,
+    Spec,
+    TorchForm,
+    check_options,
+    length_mask,
+    pcm_dtype,
+    widened,
+)
 from jaxtts_data.transforms import (
     AddNoise,
     NormalizePeak,
@@ -28,12 +34,23 @@ from jaxtts_data.transforms import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class WaveGrad:
+class _SpeedOptions:
+    """These change no batch, so with `compare=False` they stay out of the fingerprint."""
+
+    use_cache: bool = field(default=True, compare=False)
+    cache_bytes: int = field(default=512 * 2**20, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaveGrad(_SpeedOptions):
     """Audio and its mel, for a vocoder. The corpus needs no text.
 
     A batch of B rows holds float32 `audio` (B, seq_len) and `mel` (B, num_mels, seq_len / hop).
     With `return_segments=False` they are whole clips in buckets, with `audio_lengths` and
     `mel_lengths`.
+
+    Two more options are for speed alone. With `use_cache`, each process keeps trimmed clips in
+    memory, up to `cache_bytes`, where that saves work.
 
     Attributes:
         ap: The rate, trimming, levels and mel. `CoquiAudio.load` reads them from Coqui's config.
@@ -42,8 +59,6 @@ class WaveGrad:
         pad_short: A short clip is padded with zeros to `seq_len + pad_short` before it is cropped.
         use_noise_augment: Whether training adds noise of one 16-bit step, before the mel.
         segments_per_record: How many rows one read of a record fills, each with its own crop.
-        use_cache: Whether each process keeps trimmed clips in memory, up to `cache_bytes`, where
-            that saves work. Batches are the same either way.
         frame_multiple: Whole clips' buckets are multiples of this many frames.
         train: False adds no noise, and gives a record the same crop every time.
     """
@@ -56,25 +71,17 @@ class WaveGrad:
     return_segments: bool = True
     use_noise_augment: bool = False
     segments_per_record: int = 1
-    use_cache: bool = field(default=True, compare=False)
-    cache_bytes: int = field(default=512 * 2**20, compare=False)
     frame_multiple: int = 8
     train: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.ap, CoquiAudio):
-            raise OptionError(
-                f'ap must be such as CoquiAudio.load("config.json"), not {self.ap!r}.'
-            )
-        if not isinstance(self.mel, Mel | None):
-            raise OptionError(f"mel must be such as features.Mel.capspeech(), not {self.mel!r}.")
+        check_options(self, may_be_zero=["pad_short", "cache_bytes"])
         if self.hop_len not in (None, self._mel.hop_length):
             owner = "mel" if self.mel else "ap"
             raise OptionError(
                 f"hop_len={self.hop_len} differs from {owner}.hop_length={self._mel.hop_length}. "
                 f"Leave hop_len out, and set the hop in {owner}."
             )
-        check_types(self, may_be_zero=("pad_short", "cache_bytes"))
         if self.return_segments:
             Segment(self.seq_len, self._mel.hop_length, self.pad_short)
         elif self.segments_per_record > 1:
@@ -90,7 +97,7 @@ class WaveGrad:
         segment = Segment(self.seq_len, hop, self.pad_short) if self.return_segments else None
         noise = AddNoise() if self.use_noise_augment and self.train else None
         changed = noise or self.ap.do_sound_norm or self.ap.do_rms_norm
-        pcm = None if changed else compact.pcm_dtype(corpus, rate)
+        pcm = None if changed else pcm_dtype(corpus, rate)
         if segment:
             axis = Axis(np.full(len(corpus), self.seq_len), per_second=rate, width=self.seq_len)
             fields = {
@@ -118,7 +125,7 @@ class WaveGrad:
             }
 
         @AllRows
-        def example(rows: Rows) -> Columns:
+        def example(rows: Rows) -> dict[str, Any]:
             clips = rows.spans("audio")
             audio = (
                 segment.on_spans(clips, rows.random) if segment else PadToHop(hop).on_spans(clips)
@@ -136,9 +143,9 @@ class WaveGrad:
             cache_bytes=self.cache_bytes if self.use_cache else 0,
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch, "audio")
+        full = widened(batch, audio=["audio"])
         full["mel"] = self._mel.by_hop(full["audio"], full.get("audio_lengths"))
         if not self.return_segments:
             full["mel_lengths"] = full["audio_lengths"] // self._mel.hop_length
@@ -146,7 +153,9 @@ class WaveGrad:
             full["mel"] = jnp.where(mask[:, None], full["mel"], 0)
         return full
 
-    def load_test_samples(self, corpus: Corpus, num_samples: int) -> list[tuple[Array, Array]]:
+    def load_test_samples(
+        self, corpus: Corpus, num_samples: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """The `(mel, audio)` of the corpus's first whole clips, without noise."""
         mel = self._mel
         steps = [Resample(mel.sample_rate), *self._preparation(), PadToHop(mel.hop_length)]

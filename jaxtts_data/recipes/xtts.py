@@ -3,35 +3,31 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.options import check_types, one_of
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
-from jaxtts_data.recipes import compact
-from jaxtts_data.recipes.partners import NamedReference, SameSpeaker
-from jaxtts_data.spec import (
+from jaxtts_data import Corpus, OptionError
+from jaxtts_data.recipes import (
     AllRows,
     Axis,
-    Columns,
     Field,
+    NamedReference,
     Rows,
     Rule,
+    SameSpeaker,
     Spec,
     TorchForm,
+    check_options,
     eligible,
-    own_prompt,
+    length_mask,
+    pcm_dtype,
     text_rules,
-    too_long,
-    too_many_tokens,
+    widened,
 )
-from jaxtts_data.spec.padding import length_mask
-from jaxtts_data.text.tokenizer import AnyTokenizer
-from jaxtts_data.text.tokens import Tokens, check_tokenizer
+from jaxtts_data.text import Tokenizer, Tokens
 from jaxtts_data.transforms import Clip, SlicePrompt
 
 
@@ -56,7 +52,7 @@ class XTTS:
         train: False takes a fixed slice from the clip's start, and does not balance languages.
     """
 
-    tokenizer: AnyTokenizer
+    tokenizer: Tokenizer | Any
     sample_rate: int = 22050
     min_conditioning_length: int = 66150
     max_conditioning_length: int = 132300
@@ -68,27 +64,21 @@ class XTTS:
     train: bool = True
 
     def __post_init__(self) -> None:
-        check_tokenizer(self.tokenizer)
-        one_of("prompt", self.prompt, ("self", "reference", "speaker"))
-        check_types(self)
-        self._slice_prompt()
-
-    def _slice_prompt(self) -> SlicePrompt:
-        return SlicePrompt(self.min_conditioning_length, self.max_conditioning_length, self.train)
+        check_options(self)
 
     def spec(self, corpus: Corpus) -> Spec:
         tokens = Tokens(corpus, self.tokenizer)
         samples = corpus.lengths(sample_rate=self.sample_rate)
         exclude = [
-            *text_rules(tokens, unknown=tokens.lowest <= 1),
+            *text_rules(tokens, lowest_id=2),
             Rule("too_short", 2 * samples < self.sample_rate, "shorter than 0.5 s"),
-            too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
-            too_many_tokens(tokens, "max_text_length", self.max_text_length),
+            Rule.too_long(samples, "max_wav_length", self.max_wav_length, self.sample_rate),
+            Rule.too_many_tokens(tokens.lengths, "max_text_length", self.max_text_length),
         ]
-        clips = corpus_of(corpus.view.whole()) if self.prompt == "reference" else corpus
-        audio = functools.partial(
-            Field, audio=True, compact_dtype=compact.pcm_dtype(clips, self.sample_rate)
-        )
+        # A reference may be outside the view.
+        clips = corpus.whole if self.prompt == "reference" else None
+        pcm = pcm_dtype(clips or corpus, self.sample_rate)
+        audio = functools.partial(Field, audio=True, compact_dtype=pcm)
         fields = {
             "padded_text": Field(("tokens",), "int32", lengths="text_lengths", source="tokens"),
             "wav": audio((1, "samples"), lengths="wav_lengths", source="audio"),
@@ -101,29 +91,24 @@ class XTTS:
         }
         depends_on = {"tokenizer": tokens.fingerprint}
         partner: NamedReference | SameSpeaker | None = None
-        count = []
         if self.prompt == "reference":
-            if "reference" not in corpus.columns:
-                raise OptionError(
-                    'prompt="reference" needs a `reference` field, and the corpus has none. '
-                    'Convert a manifest with a reference column, or use prompt="speaker".'
-                )
-            partner = NamedReference(corpus, eligible(corpus, ["audio"], exclude))
+            partner = NamedReference(corpus)
             exclude.append(partner.missing)
             depends_on["reference clips"] = partner.fingerprint
         elif self.prompt == "speaker":
-            partner = SameSpeaker(corpus, eligible(corpus, ["audio"], exclude))
+            usable, _ = eligible("XTTS", corpus, exclude)
+            partner = SameSpeaker(corpus, usable)
         if partner:
             fields["cond_is_target"] = Field((), "bool")
-            count = [own_prompt(partner.alone)]
-        clip, slice_prompt = Clip(), self._slice_prompt()
+        least, most = self.min_conditioning_length, self.max_conditioning_length
+        clip, slice_prompt = Clip(), SlicePrompt(least, most, self.train)
 
         @AllRows
-        def example(rows: Rows) -> Columns:
+        def example(rows: Rows) -> dict[str, Any]:
             audio = source = clip.on_spans(rows.spans("audio"))
-            made: Columns = {"tokens": tokens.take(rows.positions), "audio": audio}
+            made: dict[str, Any] = {"tokens": tokens.take(rows.positions), "audio": audio}
             if partner:
-                others, found = partner.spans(rows)
+                others, found = rows.others(partner.draw(rows), clips)
                 source, made["cond_is_target"] = clip.on_spans(others), ~found
             return made | slice_prompt.on_spans(source, rows.random)
 
@@ -135,20 +120,20 @@ class XTTS:
             example=example,
             fields=fields,
             exclude=exclude,
-            count=count,
+            count=[partner.alone] if partner else [],
             sample_rate=self.sample_rate,
             pcm=True,
             weights="language",
             depends_on=depends_on,
         )
 
-    def expand(self, batch: compact.Arrays) -> dict[str, jax.Array]:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = compact.with_float_audio(batch, "wav", "conditioning")
+        full = widened(batch, audio=["wav", "conditioning"])
         if self.prompt == "self":
             starts, ends = full["cond_idxs"].T
             width = self.max_conditioning_length
-            sliced = compact.slices(full["wav"][:, 0], starts, width)
+            sliced = _slices(full["wav"][:, 0], starts, width)
             prompt = jnp.where(length_mask(ends - starts, width), sliced, 0)
             full |= {"conditioning": prompt[:, None, None], "cond_lens": ends - starts}
         return full
@@ -156,12 +141,15 @@ class XTTS:
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """Coqui's batch also has each row's tokens without padding, and the clips' names."""
 
-        def unpadded_text(batch: Mapping[str, Array]) -> dict[str, list[Array]]:
+        def unpadded_text(batch: Mapping[str, np.ndarray]) -> dict[str, list[np.ndarray]]:
             rows = zip(batch["padded_text"], batch["text_lengths"], strict=True)
             return {"text": [row[: lengths.sum()].copy() for row, lengths in rows]}
 
         def key_set_to_none(asked: str | None) -> str | None:
-            one_of("set_to_none", asked, ("cond_lens", "cond_idxs", None))
+            if asked not in ("cond_lens", "cond_idxs", None):
+                raise OptionError(
+                    f"set_to_none must be 'cond_lens', 'cond_idxs' or None, not {asked!r}."
+                )
             if self.prompt == "self":
                 return asked
             if asked == "cond_lens":
@@ -178,3 +166,11 @@ class XTTS:
             extras=unpadded_text,
             key_set_to_none=key_set_to_none,
         )
+
+
+def _slices(rows: jax.Array, starts: jax.Array, width: int) -> jax.Array:
+    """`width` values of each row from its own start, with zeros past the row's end."""
+    padded = jnp.pad(rows, ((0, 0), (0, width)))
+    return jax.vmap(lambda row, start: jax.lax.dynamic_slice(row, (start,), (width,)))(
+        padded, starts
+    )

@@ -55,8 +55,9 @@ class Spec:
             "language", or a number for each record, in proportion to which it is drawn.
         seconds: How much audio each record's example holds, for shares in seconds. By default
             that is the record's duration, or without audio its length on the first axis.
-        depends_on: By name, whatever else decides the examples: an array, such as speakers' ids, or
-            a hash, such as that of the token ids.
+        depends_on: By name, whatever else decides the examples, for the fingerprint: a hash as a
+            string, such as `Tokens.fingerprint`; a `Corpus` whose `arrays` are read too; or an
+            array, a JSON value, or a tuple of those two kinds.
         pcm: For speed. Whether `example` accepts int16 audio, which saves a copy. Otherwise it
             gets float32.
         cache_bytes: For speed. How many bytes of prepared records each process may keep, where
@@ -74,7 +75,7 @@ class Spec:
     examples_per_record: int = 1
     weights: str | Array | None = None
     seconds: Array | None = None
-    depends_on: Mapping[str, str | Array] = field(default_factory=dict)
+    depends_on: Mapping[str, Any] = field(default_factory=dict)
     pcm: bool = False
     cache_bytes: int = 0
 
@@ -131,7 +132,10 @@ class TorchForm:
 
 
 def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
-    """A column's values for some records, from the index. A filler row gets an empty string."""
+    """A column's values at a batch's positions in a corpus, for `TorchForm.extras`.
+
+    A filler row gets an empty string, and a packed row a list with a value for each example.
+    """
     if positions.ndim > 1:
         return [strings_at(corpus, column, row[row != FILLER]) for row in positions]
     return ["" if at == FILLER else corpus.view.cell(column, at) for at in positions.tolist()]

@@ -257,7 +257,7 @@ class Canvas:
 
 
 def length_mask(lengths: Any, width: int) -> Any:
-    """True for each row's first `lengths` of `width` places, on NumPy or JAX."""
+    """A bool mask of shape `(rows, width)`, True before each row's length, on NumPy or JAX."""
     return lengths[:, None] > np.arange(width, dtype=np.int32)[None]
 
 

@@ -165,7 +165,7 @@ def test_batch_seconds_goes_through_the_frame_rate(cases):
 
 
 def test_a_corpus_of_audio_is_told_what_it_lacks(corpus):
-    with pytest.raises(jd.OptionError, match=r"needs the arrays 'code', .*--format amphion"):
+    with pytest.raises(jd.OptionError, match=r"no array 'code'.*--format amphion"):
         jd.Batches(corpus, NaturalSpeech2(), batch_size=2)
 
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import InputError
+from jaxtts_data import InputError
 
 
 class Contents(NamedTuple):
@@ -25,19 +24,19 @@ class Contents(NamedTuple):
         given: How many of its first frames are a prompt, and are not predicted.
     """
 
-    texts: Sequence[Array]
-    codes: Array
-    frames: Array
-    given: Array
+    texts: Sequence[np.ndarray]
+    codes: np.ndarray
+    frames: np.ndarray
+    given: np.ndarray
 
 
 class Turns(NamedTuple):
     """Each turn's tokens, and a mask of those that are predicted. The first never is."""
 
-    tokens: list[Array]
-    loss_masks: list[Array]
+    tokens: list[np.ndarray]
+    loss_masks: list[np.ndarray]
 
-    def put_before(self, number: int, prompt: Array) -> None:
+    def put_before(self, number: int, prompt: np.ndarray) -> None:
         """Adds tokens that are not predicted to the start of a turn."""
         self.tokens[number] = np.concatenate([prompt, self.tokens[number]])
         unpredicted = np.zeros(prompt.shape, bool)
@@ -48,14 +47,14 @@ class Turns(NamedTuple):
 class Marks:
     """The special tokens of a turn, as int32 arrays."""
 
-    before_text: Array
-    before_speech: Array
-    after_speech: Array
+    before_text: np.ndarray
+    before_speech: np.ndarray
+    after_speech: np.ndarray
 
-    def all(self) -> Array:
+    def all(self) -> np.ndarray:
         return np.concatenate([self.before_text, self.before_speech, self.after_speech])
 
-    def around(self, text_tokens: Array | int) -> Array | int:
+    def around(self, text_tokens: np.ndarray | int) -> np.ndarray | int:
         """The positions that come before the speech."""
         return len(self.before_text) + text_tokens + len(self.before_speech)
 
@@ -70,27 +69,27 @@ class OneTokenLayout:
     """
 
     marks: Marks
-    offsets: Array
+    offsets: np.ndarray
     codebook_size: int
     text_loss: bool
     ratio: tuple[int, int] | None
 
-    def lengths(self, text_tokens: Array, frames: Array) -> Array:
+    def lengths(self, text_tokens: np.ndarray, frames: np.ndarray) -> np.ndarray:
         speech = frames * len(self.offsets) + len(self.marks.after_speech)
         return np.asarray(self.marks.around(text_tokens) + speech)
 
-    def is_too_fast(self, text_tokens: Array, frames: Array) -> Array:
+    def is_too_fast(self, text_tokens: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """Where the speech would run out before the text. Such a turn is laid out flat."""
         assert self.ratio
-        return frames * self.ratio[0] <= text_tokens * self.ratio[1]
+        return np.asarray(frames * self.ratio[0] <= text_tokens * self.ratio[1])
 
-    def is_speech(self, tokens: Array) -> Array:
+    def is_speech(self, tokens: np.ndarray) -> np.ndarray:
         """Ids between two codebooks count too, so that `codes` refuses them and skips none."""
         first, end = int(self.offsets.min()), int(self.offsets.max()) + self.codebook_size
         return (tokens >= first) & (tokens < end)
 
     @cached_property
-    def _room(self) -> Array:
+    def _room(self) -> np.ndarray:
         """How many ids each codebook has: `codebook_size`, or fewer if another's begin sooner.
 
         Codebooks with equal offsets share their ids.
@@ -98,7 +97,7 @@ class OneTokenLayout:
         gaps = self.offsets[None, :] - self.offsets[:, None]
         return np.asarray(np.where(gaps > 0, gaps, self.codebook_size).min(axis=1))
 
-    def _check_room(self, codes: Array) -> None:
+    def _check_room(self, codes: np.ndarray) -> None:
         """Codebooks may differ in size, so offsets that lie close are no mistake by themselves."""
         for codebook in np.flatnonzero(self._room < self.codebook_size).tolist():
             if (highest := codes[codebook].max(initial=0)) >= self._room[codebook]:
@@ -107,7 +106,7 @@ class OneTokenLayout:
                     f"{self._room[codebook]} ids before another codebook's. Move them apart."
                 )
 
-    def start(self, text: Array) -> Array:
+    def start(self, text: np.ndarray) -> np.ndarray:
         """The tokens that a model goes on from."""
         return np.concatenate([self.marks.before_text, text, self.marks.before_speech])
 
@@ -136,7 +135,9 @@ class OneTokenLayout:
                 )
         return made
 
-    def _interleaving(self, ratio: tuple[int, int], text: int, speech_at: int, size: int) -> Array:
+    def _interleaving(
+        self, ratio: tuple[int, int], text: int, speech_at: int, size: int
+    ) -> np.ndarray:
         """For each position, where its token is in the flat turn.
 
         Whole blocks come first. The rest of the text and of the speech follow as in a flat turn.
@@ -149,7 +150,7 @@ class OneTokenLayout:
         mixed = np.concatenate([texts, speeches], axis=1).ravel()
         return np.concatenate([flat[:text_at], mixed, flat[text_end:speech_at], flat[speech_end:]])
 
-    def codes(self, tokens: Array) -> Array:
+    def codes(self, tokens: np.ndarray) -> np.ndarray:
         if tokens.ndim != 1:
             raise InputError(f"Pass one example's tokens, of shape (n,), not {tokens.shape}.")
         is_code, codebooks = self.is_speech(tokens), len(self.offsets)
@@ -186,17 +187,17 @@ class FrameLayout:
     code_end: int
     code_pad: int
 
-    def lengths(self, text_tokens: Array, frames: Array) -> Array:
+    def lengths(self, text_tokens: np.ndarray, frames: np.ndarray) -> np.ndarray:
         return np.asarray(self.marks.around(text_tokens) + frames + self._tail)
 
-    def is_speech(self, tokens: Array) -> Array:
+    def is_speech(self, tokens: np.ndarray) -> np.ndarray:
         return np.asarray(tokens == self.frame_token)
 
     @property
     def _tail(self) -> int:
         return max(len(self.marks.after_speech), 1 + max(self.delays))
 
-    def start(self, text: Array) -> Array:
+    def start(self, text: np.ndarray) -> np.ndarray:
         """The tokens that a model goes on from."""
         no_codes = np.zeros((len(self.delays), 0), np.int32)
         return self._turn(text, no_codes, 0)[0][: -self._tail]
@@ -206,7 +207,9 @@ class FrameLayout:
         made = map(self._turn, contents.texts, (codes.T for codes in each), contents.given.tolist())
         return Turns(*map(list, zip(*made, strict=True)))
 
-    def _turn(self, text: Array, codes: Array, given_frames: int) -> tuple[Array, Array]:
+    def _turn(
+        self, text: np.ndarray, codes: np.ndarray, given_frames: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         marks = self.marks
         head = np.concatenate([marks.before_text, text, marks.before_speech])
         first, end = len(head), len(head) + codes.shape[1]
@@ -229,7 +232,7 @@ class FrameLayout:
         alike = min(self.delays) == max(self.delays)
         return [(slice(None), self.delays[0])] if alike else list(enumerate(self.delays))
 
-    def codes(self, tokens: Array) -> Array:
+    def codes(self, tokens: np.ndarray) -> np.ndarray:
         if tokens.shape[1:] != (columns := 1 + len(self.delays),):
             raise InputError(
                 f"Pass one example's tokens, of shape (n, {columns}), not {tokens.shape}."
@@ -237,7 +240,7 @@ class FrameLayout:
         speech = tokens[_leading(tokens[:, 0] != self.frame_token) :]
         frames = min(_leading(speech[:, 0] == self.frame_token), len(speech) - max(self.delays))
         lines = [speech[delay:, 1 + k][: max(frames, 0)] for k, delay in enumerate(self.delays)]
-        codes: Array = np.array(lines, np.int32)
+        codes: np.ndarray = np.array(lines, np.int32)
         whole = np.asarray(((codes >= 0) & (codes < self.codebook_size)).all(axis=0))
         return codes[:, : _leading(whole)]
 
@@ -245,12 +248,12 @@ class FrameLayout:
 Layout = OneTokenLayout | FrameLayout
 
 
-def cut(joined: Array, lengths: Array) -> list[Array]:
+def cut(joined: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
     """Undoes a concatenation. `np.split` takes several times as long."""
     edges = itertools.pairwise([0, *np.cumsum(lengths).tolist()])
     return [joined[start:stop] for start, stop in edges]
 
 
-def _leading(mask: Array) -> int:
+def _leading(mask: np.ndarray) -> int:
     """How many values are True before the first that is not."""
     return int(np.append(mask, False).argmin())

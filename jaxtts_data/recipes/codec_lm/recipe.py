@@ -1,48 +1,35 @@
 """Language models over codec tokens, such as Orpheus, Fish Speech, Parler-TTS and CosyVoice 2."""
 
 import dataclasses
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Literal, cast
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import check_types, one_of, positive
-from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.recipes import arrays
-from jaxtts_data.recipes.codec_lm.layouts import Contents, OneTokenLayout, Turns
-from jaxtts_data.recipes.codec_lm.vocabulary import (
-    FRAMES,
-    ONE_TOKEN,
-    Ids,
-    Vocabulary,
-    as_ids,
-    size_of,
-)
-from jaxtts_data.recipes.partners import PromptsOfOneLength
-from jaxtts_data.spec import (
+from jaxtts_data import Corpus, InputError, OptionError
+from jaxtts_data.recipes import (
     AllRows,
+    ArrayInfo,
     Axis,
-    Columns,
     Field,
     Rows,
     Rule,
+    SameSpeakerByLength,
     Spec,
     TorchForm,
+    check_options,
     eligible,
+    length_mask,
     text_rules,
 )
-from jaxtts_data.spec.padding import length_mask
-from jaxtts_data.storage.cache import saved_digest
-from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, check_tokenizer
-from jaxtts_data.text.tokens import Tokens
+from jaxtts_data.text import Tokenizer, Tokens
+from jaxtts_data.transforms import Tokenize
+
+from .layouts import Contents, OneTokenLayout, Turns
+from .vocabulary import FRAMES, ONE_TOKEN, Ids, Vocabulary, as_ids, size_of
 
 # The options that only some layouts have.
 _LAYOUTS_OF = {
@@ -52,6 +39,7 @@ _LAYOUTS_OF = {
     **dict.fromkeys(("frame_token", "code_start", "code_end", "code_pad"), FRAMES),
 }
 _IGNORED_LABEL = -100
+_NO_IDS = np.zeros(0, np.int32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +89,7 @@ class CodecLM:
         train: With False, a record always gets the same prompt.
     """
 
-    tokenizer: AnyTokenizer | None = None
+    tokenizer: Tokenizer | Any | None = None
     layout: Literal["flat", "stacked", "delayed", "interleaved"] = "flat"
     array: str = "code"
     codebooks: int | None = None
@@ -112,7 +100,7 @@ class CodecLM:
     max_prompt_frames: int | None = None
     prompt_choices: int = 4
     description: str | None = None
-    description_tokenizer: AnyTokenizer | None = None
+    description_tokenizer: Tokenizer | Any | None = None
     text_loss: bool = False
     text_vocab_size: int | None = None
     text_offset: int = 0
@@ -131,8 +119,7 @@ class CodecLM:
     train: bool = True
 
     def __post_init__(self) -> None:
-        one_of("layout", self.layout, (*ONE_TOKEN, *FRAMES))
-        one_of("prompt", self.prompt, (None, "speaker", "start"))
+        check_options(self, may_be_zero=["text_offset", *_LAYOUTS_OF], above_zero=["frame_rate"])
         for name in ("before_text", "before_speech", "after_speech", "delays", "interleave"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_ids(name, value, int(name == "interleave")))
@@ -140,12 +127,6 @@ class CodecLM:
                     raise OptionError(f"{name} is empty. Give it a number, or leave it out.")
         if self.code_offset is not None:
             object.__setattr__(self, "code_offset", as_ids("code_offset", self.code_offset))
-        check_types(self, may_be_zero=("text_offset", *_LAYOUTS_OF))
-        for tokenizer in (self.tokenizer, self.description_tokenizer):
-            if tokenizer is not None:
-                check_tokenizer(tokenizer)
-        if self.frame_rate is not None:
-            positive("frame_rate", self.frame_rate)
         self._check_combination()
         self._vocabulary.layout_for(None)
 
@@ -179,7 +160,9 @@ class CodecLM:
             raise OptionError(f"The layout {self.layout!r} has one vocabulary. Use vocab_size.")
         return max(self.codebook_size - 1, *self._vocabulary.code_marks.values()) + 1
 
-    def to_tokens(self, text: str, codes: ArrayLike | None = None, language: str = "") -> Array:
+    def to_tokens(
+        self, text: str, codes: ArrayLike | None = None, language: str = ""
+    ) -> np.ndarray:
         """A text and its codes as they are in a batch. Without codes, what a model goes on from.
 
         For a prompt from the same speaker, join the two: the prompt's with codes, then the text's.
@@ -187,7 +170,9 @@ class CodecLM:
         if not isinstance(text, str):
             raise InputError(f"text must be one string, not {text!r:.80}. Call this once for each.")
         vocabulary = self._vocabulary
-        ids = NO_IDS if self.tokenizer is None else Adapter(self.tokenizer).encode(text, language)
+        ids = _NO_IDS
+        if self.tokenizer is not None:
+            ids = Tokenize(self.tokenizer).map({"text": text, "language": language})["tokens"]
         if codes is None:
             columns = vocabulary.count_codebooks("to_tokens") if self.layout in FRAMES else None
             layout = vocabulary.layout_for(columns)
@@ -203,7 +188,7 @@ class CodecLM:
         texts, frames = vocabulary.text_ids([ids], layout), np.array(given.shape[1:])
         return np.array(layout.turns(Contents(texts, joined, frames, 0 * frames)).tokens[0])
 
-    def to_codes(self, tokens: ArrayLike) -> Array:
+    def to_codes(self, tokens: ArrayLike) -> np.ndarray:
         """The codes in one example's tokens, as int32 of shape (codebooks, frames).
 
         The tokens may start with the text, or after it. They are read up to the end of the first
@@ -235,25 +220,22 @@ class CodecLM:
 
         prompts, typical = None, None
         if self.prompt == "speaker":
-            usable = eligible(corpus, [self.array], exclude)
+            usable, _ = eligible("CodecLM", corpus, exclude, [self.array])
             usable &= frames <= (self.max_prompt_frames or np.inf)
-            prompts = PromptsOfOneLength(corpus, usable, lengths, self.prompt_choices)
+            prompts = SameSpeakerByLength(corpus, usable, lengths, self.prompt_choices)
             lengths, typical = lengths + prompts.longest, lengths + prompts.typical
             why = "with no other clip of their speaker to take as a prompt"
             count.append(Rule("no_prompt", prompts.longest == 0, why))
         if self.max_tokens is not None:
-            why = f"with more than max_tokens={self.max_tokens} tokens"
-            exclude.append(
-                Rule("too_many_tokens", lengths > self.max_tokens, why, "Raise max_tokens.")
-            )
+            exclude.append(Rule.too_many_tokens(lengths, "max_tokens", self.max_tokens))
         described = None
         if self.description is not None:
             described = Tokens(corpus, self._describer, self.description)
             exclude += _description_rules(described, self.description)
-        ids = {f"{label}_id": corpus.view.ids(label) for label in ("speaker", "language")}
+        ids = {key: corpus.column(key).to_numpy() for key in ("speaker_id", "language_id")}
 
-        def turns(positions: Array, codes: Sequence[Array], given: Array) -> Turns:
-            texts = [NO_IDS] * len(codes) if text is None else text.take(positions)
+        def turns(positions: np.ndarray, codes: Sequence[np.ndarray], given: np.ndarray) -> Turns:
+            texts = [_NO_IDS] * len(codes) if text is None else text.take(positions)
             joined = _joined(codes, codebooks, self.codebook_size)
             own_frames = np.array([each.shape[-1] for each in codes])
             return layout.turns(
@@ -261,8 +243,8 @@ class CodecLM:
             )
 
         @AllRows
-        def example(rows: Rows) -> Columns:
-            columns: Columns = {key: values[rows.positions] for key, values in ids.items()}
+        def example(rows: Rows) -> dict[str, Any]:
+            columns: dict[str, Any] = {key: values[rows.positions] for key, values in ids.items()}
             own = rows.spans(self.array)
             made = turns(rows.positions, own.read(), self._given_frames(rows, own.lengths))
             if prompts:
@@ -297,8 +279,8 @@ class CodecLM:
             count=count,
             seconds=_seconds_of(corpus, self.array, self.frame_rate),
             depends_on={
-                "speaker and language ids": saved_digest(*ids.values()),
-                "tokenizer": digest(*token_ids, self._vocabulary.first_free),
+                "speaker and language ids": tuple(ids.values()),
+                "tokenizer": (*token_ids, self._vocabulary.first_free),
             },
         )
 
@@ -312,7 +294,7 @@ class CodecLM:
         The labels are not shifted, since the models of `transformers` do that themselves.
         """
 
-        def extras(batch: Mapping[str, Array]) -> dict[str, Array]:
+        def extras(batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             tokens = batch["tokens"].astype(np.int64)
             labels = np.where(batch["loss_mask"], tokens, _IGNORED_LABEL)
             if "tokens_segment_ids" in batch:  # With a mask, transformers would ignore the packing.
@@ -333,7 +315,7 @@ class CodecLM:
         options["text_vocab_size"] = size
         return Vocabulary(**options)
 
-    def _given_frames(self, rows: Rows, frames: Array) -> Array:
+    def _given_frames(self, rows: Rows, frames: np.ndarray) -> np.ndarray:
         """How many of each row's first frames are its prompt."""
         if self.prompt != "start":
             return np.zeros_like(frames)
@@ -342,37 +324,26 @@ class CodecLM:
 
 
 def _description_rules(tokens: Tokens, column: str) -> list[Rule]:
-    blank, *others = text_rules(tokens)
+    blank, *others = text_rules(tokens, column=column)
     fix = "Add it with `jaxtts-data edit`, or leave description out."
     return [Rule("no_description", blank.mask, f"without {column!r}", fix)] + [
-        replace(
-            rule,
-            reason=f"{rule.reason}_in_description",
-            why=f"{rule.why}, in {column!r}",
-            detail=rule.detail and partial(cast(Any, rule.detail), column=column),
-        )
+        replace(rule, reason=f"{rule.reason}_in_description", why=f"{rule.why}, in {column!r}")
         for rule in others
     ]
 
 
 def _codebooks_of(corpus: Corpus, name: str, wanted: int | None) -> tuple[int, Rule]:
     """How many codebooks to use, and the records whose codes have another shape."""
-    if name not in corpus.arrays:
-        path = shlex.quote(str(corpus.view.parts[0].folder.location))
+    fix = "Name the codes in array=, or run: jaxtts-data compute CORPUS codes"
+    array = ArrayInfo(corpus, name, fix)
+    array.warn_of_mixed_models()
+    shape, odd = array.padded_shape(-1, "frames")
+    if array.dtype.kind not in "iu" or len(shape) > 2:
         raise OptionError(
-            f"CodecLM needs the array {name!r}, but the corpus has {some_of(corpus.arrays)}. "
-            f"Name its codes in array=, or run: jaxtts-data compute {path} codes"
-        )
-    arrays.warn_of_mixed_models(corpus, name)
-    shape, odd = arrays.padded_shape(corpus, name, -1, "frames")
-    if corpus.arrays[name].kind not in "iu" or len(shape) > 2:
-        raise OptionError(
-            f"{name!r} holds {corpus.arrays[name]} on {len(shape)} axes. CodecLM needs integers, "
+            f"{name!r} holds {array.dtype} on {len(shape)} axes. CodecLM needs integers, "
             "of shape (codebooks, frames) or (frames,). Name such an array in array=."
         )
-    whole = corpus.view.whole()
-    first, last = (whole.lengths(name, axis=axis)[whole.has(name)] for axis in (0, -1))
-    if np.ptp(first) and not np.ptp(last):
+    if len(shape) == 2 and array.varying_axes() == [0]:
         raise OptionError(
             f"{name!r} differs in length on its first axis, and CodecLM needs the frames on the "
             "last. Store it transposed, as (codebooks, frames)."
@@ -383,17 +354,17 @@ def _codebooks_of(corpus: Corpus, name: str, wanted: int | None) -> tuple[int, R
     return wanted or stored, odd
 
 
-def _seconds_of(corpus: Corpus, name: str, frame_rate: float | None) -> Array | None:
+def _seconds_of(corpus: Corpus, name: str, frame_rate: float | None) -> np.ndarray | None:
     """The durations, in which a record without audio gets that of its frames, if that is known."""
-    computed = {how.get("frame_rate") for how in corpus.view.how_made(name)}
-    rate = frame_rate or (computed.pop() if len(computed) == 1 else None)
+    computed = ArrayInfo(corpus, name).frame_rates
+    rate = frame_rate or (computed[0] if len(computed) == 1 else None)
     if not (rate := rate or corpus.metadata.get("frame_rate")):
         return None
     durations = corpus.column("duration").to_numpy()
     return np.where(durations > 0, durations, corpus.lengths(name) / rate)
 
 
-def _joined(stored: Sequence[Array], codebooks: int, codebook_size: int) -> Array:
+def _joined(stored: Sequence[np.ndarray], codebooks: int, codebook_size: int) -> np.ndarray:
     """Some records' codes end to end, as int32. One that is out of range would be another's id."""
     codes = np.atleast_2d(np.concatenate(stored, axis=-1))[:codebooks]
     lowest, highest = codes.min(initial=0), codes.max(initial=0)

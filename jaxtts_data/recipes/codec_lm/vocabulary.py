@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import tokenizers
 
-from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import whole
-from jaxtts_data.recipes.codec_lm.layouts import FrameLayout, Layout, Marks, OneTokenLayout, cut
-from jaxtts_data.text.tokenizer import is_pipeline
+from jaxtts_data import InputError, OptionError
+
+from .layouts import FrameLayout, Layout, Marks, OneTokenLayout, cut
 
 Ids = Sequence[int] | int
 
@@ -19,19 +18,19 @@ ONE_TOKEN, FRAMES = ("flat", "interleaved"), ("stacked", "delayed")
 _INT32 = np.iinfo(np.int32).max
 
 
-def as_ids(name: str, value: object, least: int = 0) -> tuple[int, ...]:
+def as_ids(name: str, value: Any, least: int = 0) -> tuple[int, ...]:
     """An option that is one number or several, as a tuple."""
-    several = isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
-    values: Any = value if several else [value]
-    ids = tuple(whole(name, item, least) for item in values)
-    if max(ids, default=0) > _INT32:
-        raise OptionError(f"{name} has {max(ids)}, which 32 bits cannot hold.")
-    return ids
+    ids = np.ravel(value)
+    if ids.size and (ids.dtype.kind not in "iu" or ids.min() < least or ids.max() > _INT32):
+        raise OptionError(
+            f"{name} must be a whole number from {least} to {_INT32:,}, or several, not {value!r}."
+        )
+    return tuple(ids.tolist())
 
 
 def size_of(tokenizer: Any) -> int | None:
     """How many ids a tokenizer has, those that were added to it included, if it says."""
-    if is_pipeline(tokenizer) and hasattr(tokenizer, "compile"):
+    if isinstance(tokenizer, tokenizers.Tokenizer) and hasattr(tokenizer, "compile"):
         tokenizer = tokenizer.compile()  # From 1.0, `tokenizers` shows its vocabulary only then.
     if hasattr(tokenizer, "get_vocab"):  # The `vocab_size` of transformers leaves out added ids.
         return int(max(tokenizer.get_vocab().values())) + 1
@@ -129,9 +128,7 @@ class Vocabulary:
             frame_token = int(self._given_or_free("frame_token", 2)[0])
             shared |= self.code_marks
             layout = FrameLayout(
-                **shared,
-                delays=(*(self.delays or late),),
-                frame_token=frame_token,
+                **shared, delays=(*(self.delays or late),), frame_token=frame_token
             )
         else:
             offsets = self._given_or_free("code_offset", 2)
@@ -151,7 +148,7 @@ class Vocabulary:
     def _speech_option(self) -> str:
         return "code_offset" if self.layout in ONE_TOKEN else "frame_token"
 
-    def text_ids(self, texts: Sequence[Array], layout: Layout) -> list[Array]:
+    def text_ids(self, texts: Sequence[np.ndarray], layout: Layout) -> list[np.ndarray]:
         """The texts plus `text_offset`. None may hold an id that is also one of speech."""
         joined = np.concatenate(texts) + self.text_offset
         if self.first_free is not None and joined.max(initial=-1) >= self.first_free:
@@ -166,7 +163,7 @@ class Vocabulary:
             )
         return cut(joined, np.array([*map(len, texts)])) if self.text_offset else list(texts)
 
-    def _given_or_free(self, name: str, number: int) -> Array:
+    def _given_or_free(self, name: str, number: int) -> np.ndarray:
         """The ids that the option `name` gives, or else the free id of that number."""
         if (given := getattr(self, name)) is not None:
             return np.array(given, np.int32, ndmin=1)
