@@ -84,7 +84,7 @@ def test_a_stopped_run_carries_on_and_lists_what_has_no_speech(joined, tmp_path,
     sounds = {"a": joined, "hiss": joined[-RATE:], "b": joined[: 30 * RATE]}
     recordings = [Utterance(id, audio=audio, sample_rate=RATE) for id, audio in sounds.items()]
     source = write(tmp_path / "source", [*recordings, Utterance("words", text="No audio.")])
-    stop = mock.patch.object(rewrite.Kept, "commit", side_effect=KeyboardInterrupt)
+    stop = mock.patch.object(rewrite.Rewriting, "commit", side_effect=KeyboardInterrupt)
     with stop, pytest.raises(KeyboardInterrupt):
         segment(source, dst, workers=2)
     summary = segment(source, dst, workers=0)
