@@ -24,7 +24,6 @@ nav:
       - recipe-sources.md
       - segmenting.md
       - computing.md
-      - extractors.md
       - model-extractors.md
       - editing.md
       - selecting.md

@@ -1,4 +1,4 @@
-"""Runs the blocks of docs/model-extractors.md on the 32 real clips, with small models."""
+"""Runs the sh and py blocks of docs/computing.md on the 32 real clips, with small models."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ import jaxtts_data as jd
 from ...support import command
 from . import small
 
-PAGE = Path(__file__).parents[3] / "docs/model-extractors.md"
+PAGE = Path(__file__).parents[3] / "docs/computing.md"
 BLOCK = re.compile(r"^```(sh|py)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 HERE = ("--workers", 0)  # Each new worker takes seconds to import torch.
 

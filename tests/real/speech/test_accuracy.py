@@ -1,6 +1,6 @@
 """Alignment against the Montreal Forced Aligner, and pitch against Praat, on LJSpeech's clips.
 
-Run with -s to see the figures that docs/extractors.md gives.
+Run with -s to see the figures that docs/computing.md gives.
 """
 
 import random
