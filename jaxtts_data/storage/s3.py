@@ -1,8 +1,11 @@
 """Amazon S3 and the stores that speak its protocol, through boto3."""
 
+import copy
+import functools
 import os
+import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxtts_data.base.errors import CorpusError, import_extra
 from jaxtts_data.storage import service
@@ -16,59 +19,9 @@ from jaxtts_data.storage.service import (
     range_header,
 )
 
-# The signatures of boto3's ranged reads, kept to be sent again with other ranges. By the time a
-# read succeeds, boto3 has found the bucket's region and address. A presigned URL knows neither, and
-# is slow to send: urllib3 encodes its long token again for each request.
-
-# S3 takes a signature for fifteen minutes, and boto3 renews credentials ten before they end.
-_KEPT_SECONDS = 300
-_MOST_KEPT = 1 << 14
-_RANGE, _SIGNED = "jaxtts_range", "jaxtts_signed"
-
-
-class Signed(NamedTuple):
-    url: str
-    headers: dict[str, str]
-    until: float
-
-
-class Signatures:
-    """For one client, whose reads it watches."""
-
-    def __init__(self, client: Any) -> None:
-        self._kept: dict[str, Signed] = {}
-        client.meta.events.register("before-sign.s3.GetObject", _leave_range_unsigned)
-        client.meta.events.register_last("request-created", _put_range_back)
-        client.meta.events.register("after-call.s3.GetObject", _add_signature_to_answer)
-
-    def of(self, key: str) -> Signed | None:
-        signed = self._kept.get(key)
-        return signed if signed and time.monotonic() < signed.until else None
-
-    def keep(self, key: str, answer: Any) -> None:
-        """From the client's answer to a ranged read."""
-        if len(self._kept) >= _MOST_KEPT:
-            self._kept.clear()
-        self._kept[key] = answer[_SIGNED]
-
-
-def _leave_range_unsigned(request: Any, **_: object) -> None:
-    request.context[_RANGE] = request.headers.get("Range")
-    del request.headers["Range"]
-
-
-def _put_range_back(request: Any, **_: object) -> None:
-    if span := request.context.get(_RANGE):
-        needed = ("authorization", "x-amz-")
-        headers = {n: v for n, v in request.headers.items() if n.lower().startswith(needed)}
-        request.context[_SIGNED] = Signed(request.url, headers, time.monotonic() + _KEPT_SECONDS)
-        request.headers["Range"] = span
-
-
-def _add_signature_to_answer(parsed: Any, context: Any, **_: object) -> None:
-    parsed[_SIGNED] = context.get(_SIGNED)
-
-
+# A presigned URL ends with its credentials, which boto3 renews ten minutes before they do.
+_URL_SECONDS = 300
+_MOST_URLS = 1 << 14
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE")
@@ -118,10 +71,10 @@ class S3(service.WritableService):
             or os.environ.get("REQUESTS_CA_BUNDLE")
             or botocore.httpsession.get_cert_path(True)
         )
+        connect = boto3.Session(botocore_session=session).client
+        self._connect = functools.partial(connect, "s3", verify=certificates)
         try:
-            self._client = boto3.Session(botocore_session=session).client(
-                "s3", region, verify=certificates, config=config
-            )
+            self._client = self._signer = self._connect(region, config=config)
         except ValueError as error:
             raise CorpusError(
                 f"The S3 settings cannot be used ({error}). "
@@ -129,8 +82,13 @@ class S3(service.WritableService):
                 "name such as us-east-1."
             ) from None
         self._bucket = bucket
-        self._reads = SignedReads(certificates)
-        self._signatures = Signatures(self._client)
+        self._reads, self._signer_lock = SignedReads(certificates), threading.Lock()
+        # A URL is kept, since making one costs more than sending it.
+        self._url = functools.lru_cache(_MOST_URLS)(
+            lambda signer, key, _period: signer.generate_presigned_url(
+                "get_object", {"Bucket": bucket, "Key": key}
+            )
+        )
 
     @staticmethod
     def route() -> str:
@@ -173,7 +131,8 @@ class S3(service.WritableService):
         else:
             answer = self._client.head_object(Bucket=self._bucket, Key=key)
             size = answer["ContentLength"]
-        return Stored(size, answer["ETag"], service.age(answer["LastModified"], _date(answer)))
+        age = service.age(answer["LastModified"], _header(answer, "date"))
+        return Stored(size, answer["ETag"], age)
 
     def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
         options = _given(Delimiter=None if deep else "/", ContinuationToken=token)
@@ -195,11 +154,14 @@ class S3(service.WritableService):
                 sink(chunk)
 
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
-        signed = self._signatures.of(key)
-        if signed and (found := self._reads.read(signed.url, signed.headers, start, stop)):
+        url = self._url(self._signer, key, time.monotonic() // _URL_SECONDS)
+        if found := self._reads.read(url, {}, start, stop):
             return found
-        answer = self._get_range(key, start, stop)
-        return _part(answer, start, stop) if answer else None
+        if not (answer := self._get_range(key, start, stop)):
+            return None
+        found = _part(answer, start, stop)
+        self._sign_for_the_buckets_region()
+        return found
 
     def upload(self, key: str, upload: Upload) -> str:
         options = _given(CacheControl=upload.cache_control)
@@ -227,13 +189,28 @@ class S3(service.WritableService):
     def _get_range(self, key: str, start: int, stop: int) -> Any:
         """None if the object ends before `start`."""
         try:
-            answer = self._get(key, Range=range_header(start, stop))
+            return self._get(key, Range=range_header(start, stop))
         except self._client.exceptions.ClientError as error:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                 raise
             return None
-        self._signatures.keep(key, answer)
-        return answer
+
+    def _sign_for_the_buckets_region(self) -> None:
+        """boto3's requests follow a bucket to another region, but its presigned URLs do not."""
+        with self._signer_lock:
+            if self._signer is not self._client:
+                return
+            try:
+                answer = self._client.head_bucket(Bucket=self._bucket)
+            except self._client.exceptions.ClientError as error:
+                answer = error.response  # A refusal names the region too.
+            meta = self._client.meta
+            config = copy.copy(meta.config)
+            if meta.endpoint_url.endswith(".amazonaws.com"):
+                # Or the URL has Amazon's global address, which does not serve its newer regions.
+                config.s3 = {**(config.s3 or {}), "addressing_style": "virtual"}
+            region = _header(answer, "x-amz-bucket-region") or meta.region_name
+            self._signer = self._connect(region, config=config)
 
 
 def _is_anonymous() -> bool:
@@ -244,9 +221,9 @@ def _given(**options: str | None) -> dict[str, str]:
     return {name: value for name, value in options.items() if value}
 
 
-def _date(answer: Any) -> str | None:
-    date: str | None = answer["ResponseMetadata"]["HTTPHeaders"].get("date")
-    return date
+def _header(answer: Any, name: str) -> str | None:
+    value: str | None = answer["ResponseMetadata"]["HTTPHeaders"].get(name)
+    return value
 
 
 def _part(answer: Any, start: int, stop: int) -> tuple[bytes, int]:

@@ -45,6 +45,8 @@ def test_a_record_costs_one_request_in_another_region(relay, url):
 
     def elsewhere(request):
         requests.append(request)
+        if request.method == "HEAD":  # As Amazon answers keys that may not list the whole bucket.
+            return Answer(403, {"x-amz-bucket-region": "eu-west-1"}, b"")
         if "eu-west-1" in request.target + request.headers.get("Authorization", ""):
             return request.send()
         wrong = refusal(400, "AuthorizationHeaderMalformed").body
@@ -63,8 +65,7 @@ def test_an_object_with_a_content_encoding_is_read_as_stored(server, s3, monkeyp
     monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
     packed, key = gzip.compress(b"a|Words.\n" * 99), f"{s3}/a.csv".removeprefix(f"s3://{BUCKET}/")
     server.client.put_object(Bucket=BUCKET, Key=key, Body=packed, ContentEncoding="gzip")
-    for _ in ("through boto3", "with its signature"):
-        assert source_path(f"{s3}/a.csv").read_bytes() == packed
+    assert source_path(f"{s3}/a.csv").read_bytes() == packed
 
 
 def test_forked_and_spawned_workers_read_after_their_parent(url, tmp_path):
