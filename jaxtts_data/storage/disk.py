@@ -1,4 +1,4 @@
-"""Files and folders on this machine, or on a file system that it has mounted."""
+"""`Disk`: the `Location` of a file or a folder on this machine, and safe ways to write there."""
 
 import errno
 import fcntl
@@ -25,57 +25,13 @@ from jaxtts_data.storage.location import Content, Location, Measure
 
 StrPath = str | os.PathLike[str]
 
+LOCK = ".lock"
 TEMPORARY = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
 """Matches what `temporary_name` gives."""
 
 _LARGE_BYTES = 64 << 10
 # Linux allows a process 65,530 mappings, and its own memory needs some of them.
 _may_be_mapped = threading.Semaphore(40_000)
-
-
-def load(path: Path) -> bytes | memoryview:
-    """A file's content. A large one is mapped, so that processes share one copy in memory."""
-    if path.stat().st_size < _LARGE_BYTES or not _may_be_mapped.acquire(blocking=False):
-        return path.read_bytes()
-    # Python's own mmap would keep a descriptor open for as long as the mapping lives.
-    with pa.memory_map(os.fsencode(path)) as file:
-        content = np.frombuffer(file.read_buffer(), np.uint8)
-    weakref.finalize(content, _may_be_mapped.release).atexit = False
-    return content.data
-
-
-def temporary_name(path: Path) -> Path:
-    """A hidden name beside `path` that no other process will choose."""
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-
-
-def publish(temporary: Path, path: Path) -> None:
-    """Renames a finished file into place, in an order that survives a power cut."""
-    _sync(temporary)
-    temporary.replace(path)
-    _sync(path.parent)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, which becomes `path` if the block ends without an error."""
-    temporary = temporary_name(path)
-    try:
-        yield temporary
-        publish(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-LOCK = ".lock"
 _MOST_BUFFERS = 1024  # What one system call takes.
 
 # Files that are read all the time stay open, but only up to a quarter of the process's limit.
@@ -254,6 +210,48 @@ class _Claim:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
+
+
+def load(path: Path) -> bytes | memoryview:
+    """A file's content. A large one is mapped, so that processes share one copy in memory."""
+    if path.stat().st_size < _LARGE_BYTES or not _may_be_mapped.acquire(blocking=False):
+        return path.read_bytes()
+    # Python's own mmap would keep a descriptor open for as long as the mapping lives.
+    with pa.memory_map(os.fsencode(path)) as file:
+        content = np.frombuffer(file.read_buffer(), np.uint8)
+    weakref.finalize(content, _may_be_mapped.release).atexit = False
+    return content.data
+
+
+def temporary_name(path: Path) -> Path:
+    """A hidden name beside `path` that no other process will choose."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+
+
+def publish(temporary: Path, path: Path) -> None:
+    """Renames a finished file into place, in an order that survives a power cut."""
+    _sync(temporary)
+    temporary.replace(path)
+    _sync(path.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, which becomes `path` if the block ends without an error."""
+    temporary = temporary_name(path)
+    try:
+        yield temporary
+        publish(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

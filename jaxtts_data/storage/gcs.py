@@ -25,7 +25,6 @@ class Gcs(service.WritableService):
     title = "Cloud Storage"
     make_bucket = "gcloud storage buckets create"
     may_ignore_conditions = False
-    retry_variables = ("JAXTTS_GCS_RETRY_SECONDS", "JAXTTS_RETRY_SECONDS")
 
     def __init__(self, bucket: str) -> None:
         storage = import_extra("google.cloud.storage", extra="gcs", purpose="A gs:// path")
@@ -42,7 +41,7 @@ class Gcs(service.WritableService):
         )
         self._signing, self._token_transport = threading.Lock(), Request()
         self._date: str | None = None
-        # A refused token is renewed by `retrying.call`, once for all threads.
+        # A refused token is renewed by `Object`, once for all threads.
         session = AuthorizedSession(self._credentials, refresh_status_codes=())
         session.trust_env = False
         session.verify = ssl.get_default_verify_paths().cafile or True  # As for `SignedReads`.

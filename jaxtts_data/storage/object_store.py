@@ -1,4 +1,7 @@
-"""Files and folders in an object store. A folder is the objects whose names start with its own."""
+"""`ObjectStore`: the `Location` of a file or a folder in a bucket, and the claim to write there.
+
+A folder is the objects whose names start with its own.
+"""
 
 import dataclasses
 import itertools
@@ -30,90 +33,6 @@ from jaxtts_data.storage.service import (
 
 _RENEW_SECONDS = 20
 _EXPIRY_SECONDS = 300
-
-
-class Lease:
-    """An object that its holder keeps writing, each time on condition that nobody else has."""
-
-    def __init__(self, path: Object, holder: str, version: str) -> None:
-        self._path, self._holder, self._version = path, holder, version
-        self._lock = threading.Lock()
-
-    def renew(self) -> None:
-        """Raises a `CorpusError` if the lease has gone to another writer."""
-        with self._lock:
-            content = _content(self._holder)
-            try:
-                self._version = self._path.upload(content, self._version)
-            except ConflictError:
-                # An earlier renewal of ours may have landed, and its answer been lost.
-                stored = self._path.stored()
-                if stored is None or not _is_held_by(self._holder, self._path, stored):
-                    raise ConflictError(
-                        f"Another process is writing to {self._path.parent}. "
-                        "Wait for it, or stop it."
-                    ) from None
-                self._version = self._path.upload(content, stored.version)
-
-    def release(self) -> None:
-        self.renew()  # Not every store can delete on a condition.
-        self._path.delete(self._version)
-
-
-@contextmanager
-def leased(path: Object, holder: str) -> Iterator[Lease]:
-    """Takes a lease that is free, has expired, or was left by a dead process of `holder`."""
-    stored = path.stored()
-    if stored and stored.age < _EXPIRY_SECONDS and not _is_held_by(holder, path, stored):
-        raise CorpusError(
-            f"Another process is writing to {path.parent}. Wait for it, or stop it. If it was "
-            f"killed, its claim ends in {_EXPIRY_SECONDS - max(stored.age, 0):.0f} s."
-        )
-    lease = Lease(path, holder, stored.version if stored else ABSENT)
-    lease.renew()
-    if path.writable().may_ignore_conditions:
-        _check_conditions(path, holder)
-    stopped = threading.Event()
-
-    def keep() -> None:
-        while not stopped.wait(_RENEW_SECONDS):
-            with suppress(CorpusError, OSError):  # The commit renews it too, and fails if it must.
-                lease.renew()
-
-    keeper = threading.Thread(target=keep, name="jaxtts-lease", daemon=True)
-    keeper.start()
-    try:
-        yield lease
-    finally:
-        stopped.set()
-        keeper.join(_RENEW_SECONDS)
-        with suppress(CorpusError):  # It expires by itself, and an earlier error says more.
-            lease.release()
-
-
-def _content(holder: str) -> bytes:
-    """It never repeats, because a store may take the version from the content."""
-    return f"{holder} {uuid.uuid4().hex}".encode()
-
-
-def _is_held_by(holder: str, path: Object, stored: Stored) -> bool:
-    return path.read_bytes(stored.version).startswith(holder.encode())
-
-
-def _check_conditions(path: Object, holder: str) -> None:
-    """Writes our own lease on two conditions that are false. The store must refuse both."""
-    for wrong in (ABSENT, f'"{"0" * 32}"'):
-        with suppress(ConflictError):
-            path.delete(path.upload(_content(holder), wrong))
-            break
-    else:
-        return
-    raise CorpusError(
-        f"The store of {path.parent} ignores conditional writes, so two writers could destroy each "
-        "other's work. Write the corpus to a disk, and copy it there with `aws s3 sync`."
-    )
-
-
 _DELETES_AT_ONCE = 16
 
 
@@ -189,15 +108,6 @@ class ObjectStore(Location):
             return {name.partition("/")[0]: stored.bytes for name, stored in self.object.walk()}
         return {}
 
-    def walk(self, deep: bool) -> Iterator[tuple[str, Stored]]:
-        """Every object below a folder, or else one level, where a subfolder's name ends in "/".
-
-        Raises:
-            FileNotFoundError: if there is no such bucket.
-            RefusedError: if the caller may not list it.
-        """
-        return self.object.walk(deep)
-
     def read_bytes(self) -> bytes:
         return self.object.read_bytes(self.replaced.get(self.object))
 
@@ -267,7 +177,7 @@ class ObjectStore(Location):
         home = _staging_home(self)
         # The lease names this machine's staging folder. If we can lock that folder and still find
         # its name on the lease, the writer who left it there is dead, and we need not wait.
-        with locked(home, self), leased(self.object / LOCK, _holder(home)) as lease:
+        with locked(home, self), _leased(self.object / LOCK, _holder(home)) as lease:
             found = {self.object / name: (self.object / name).stored() for name in committed}
             staging = home / "corpus"
             shutil.rmtree(staging, ignore_errors=True)
@@ -305,7 +215,7 @@ class _Claim:
     folder: Location
     scratch: Path
     object: Object
-    lease: Lease
+    lease: "_Lease"
     versions: dict[Object, str]
 
     def confirm(self) -> None:
@@ -323,6 +233,88 @@ class _Claim:
             self.confirm()  # If it is still ours after the listing, then so are these files.
         with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
             list(pool.map(lambda name: (folder / name).delete(found[name]), found))
+
+
+class _Lease:
+    """An object that its holder keeps writing, each time on condition that nobody else has."""
+
+    def __init__(self, path: Object, holder: str, version: str) -> None:
+        self._path, self._holder, self._version = path, holder, version
+        self._lock = threading.Lock()
+
+    def renew(self) -> None:
+        """Raises a `CorpusError` if the lease has gone to another writer."""
+        with self._lock:
+            content = _lease_content(self._holder)
+            try:
+                self._version = self._path.upload(content, self._version)
+            except ConflictError:
+                # An earlier renewal of ours may have landed, and its answer been lost.
+                stored = self._path.stored()
+                if stored is None or not _is_held_by(self._holder, self._path, stored):
+                    raise ConflictError(
+                        f"Another process is writing to {self._path.parent}. "
+                        "Wait for it, or stop it."
+                    ) from None
+                self._version = self._path.upload(content, stored.version)
+
+    def release(self) -> None:
+        self.renew()  # Not every store can delete on a condition.
+        self._path.delete(self._version)
+
+
+@contextmanager
+def _leased(path: Object, holder: str) -> Iterator[_Lease]:
+    """Takes a lease that is free, has expired, or was left by a dead process of `holder`."""
+    stored = path.stored()
+    if stored and stored.age < _EXPIRY_SECONDS and not _is_held_by(holder, path, stored):
+        raise CorpusError(
+            f"Another process is writing to {path.parent}. Wait for it, or stop it. If it was "
+            f"killed, its claim ends in {_EXPIRY_SECONDS - max(stored.age, 0):.0f} s."
+        )
+    lease = _Lease(path, holder, stored.version if stored else ABSENT)
+    lease.renew()
+    if path.writable().may_ignore_conditions:
+        _check_conditions(path, holder)
+    stopped = threading.Event()
+
+    def keep() -> None:
+        while not stopped.wait(_RENEW_SECONDS):
+            with suppress(CorpusError, OSError):  # The commit renews it too, and fails if it must.
+                lease.renew()
+
+    keeper = threading.Thread(target=keep, name="jaxtts-lease", daemon=True)
+    keeper.start()
+    try:
+        yield lease
+    finally:
+        stopped.set()
+        keeper.join(_RENEW_SECONDS)
+        with suppress(CorpusError):  # It expires by itself, and an earlier error says more.
+            lease.release()
+
+
+def _lease_content(holder: str) -> bytes:
+    """It never repeats, because a store may take the version from the content."""
+    return f"{holder} {uuid.uuid4().hex}".encode()
+
+
+def _is_held_by(holder: str, path: Object, stored: Stored) -> bool:
+    return path.read_bytes(stored.version).startswith(holder.encode())
+
+
+def _check_conditions(path: Object, holder: str) -> None:
+    """Writes our own lease on two conditions that are false. The store must refuse both."""
+    for wrong in (ABSENT, f'"{"0" * 32}"'):
+        with suppress(ConflictError):
+            path.delete(path.upload(_lease_content(holder), wrong))
+            break
+    else:
+        return
+    raise CorpusError(
+        f"The store of {path.parent} ignores conditional writes, so two writers could destroy each "
+        "other's work. Write the corpus to a disk, and copy it there with `aws s3 sync`."
+    )
 
 
 def _staging_home(folder: Location) -> Path:

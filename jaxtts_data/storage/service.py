@@ -1,4 +1,4 @@
-"""`Service`: what an object store's own library is asked to do, and how it can fail."""
+"""`Service`: what `gcs`, `s3` and `hub` do for an `Object`, how they fail, and what they share."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -34,7 +34,7 @@ class CredentialsError(RefusedError):
 
 
 class PassingError(Exception):
-    """A fault that may be gone on the next try. It never leaves `retrying.call`."""
+    """A fault that may be gone on the next try. `Object` tries again, and never raises it."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,12 @@ class Service(ABC):
     """One process's client for one bucket. Threads share it. Each method makes a single try.
 
     Attributes:
-        retry_variables: Those that say how long to try. The first that is set counts.
-        retry_seconds: How long to try if none is.
+        retry_seconds: How long to try a request, unless `JAXTTS_RETRY_SECONDS` says.
         limits_requests: See `Location.limits_requests`.
     """
 
     scheme: ClassVar[str]
     title: ClassVar[str]
-    retry_variables: ClassVar[tuple[str, ...]] = ("JAXTTS_RETRY_SECONDS",)
     retry_seconds: ClassVar[int] = 120
     limits_requests: ClassVar[bool] = False
 
@@ -161,13 +159,14 @@ def age(written: datetime, date_header: str | None) -> float:
     return (now - written).total_seconds()
 
 
-# A ranged read as one plain GET, which the store's library has signed. Training makes a request for
-# each record, and the libraries spend about three times as much Python on one as this does. They
-# are left every answer but the expected one, so that redirects, tokens and the meaning of errors
-# stay their business.
-
-
 class SignedReads:
+    """Ranged reads as plain GETs, which the store's library has signed.
+
+    Training makes a request for each record, and through boto3 itself it loads half as fast. The
+    library is left every answer but the expected one, so that redirects, tokens and the meaning of
+    errors stay its business.
+    """
+
     def __init__(self, certificates: str | None = None) -> None:
         import urllib3
 

@@ -12,7 +12,7 @@ def gcs(monkeypatch, tmp_path):
     with serving(Emulator()) as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
         monkeypatch.setenv("JAXTTS_GCS_ANONYMOUS", "1")
-        monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "20")
+        monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "20")
         monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
         yield server
         # A download must not outlive the variables above.

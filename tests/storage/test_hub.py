@@ -56,7 +56,7 @@ def test_listings_turn_pages(hub, src):
     for name in names:
         (src / name).parent.mkdir(exist_ok=True)
         (src / name).write_text(name)
-    top = locate(hub.put_folder(src))
+    top = locate(hub.put_folder(src)).object
     assert {name: file.bytes for name, file in top.walk(True)} == {n: len(n) for n in names}
     assert [name for name, _ in (top / "a").walk(False)] == [*(n[2:] for n in names[:6]), "b/"]
     assert (top / "a").parent == top.parent == top

@@ -168,7 +168,7 @@ def test_passing_faults_are_retried(gcs, url, corpus):
 )
 def test_a_lasting_fault_is_not_damage(gcs, url, monkeypatch, fault, message):
     batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=4, on_error="mask")
-    monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "0.1")
+    monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0.1")
     gcs.fault = lambda request: fault
     with pytest.raises(jd.CorpusError, match=message) as raised:
         batches[0]

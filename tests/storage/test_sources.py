@@ -188,6 +188,19 @@ def test_transcripts_that_are_read_out_of_order_do_not_bring_their_neighbours(gc
     assert len(gcs.seen("range")) == 32
 
 
+def test_derived_paths_answer_from_one_listing_and_end_at_the_bucket(gcs):
+    gcs.objects["src/a/b.txt"] = Object(b"b")
+    file = source_path(f"gs://{BUCKET}/src", whole=True).joinpath("a") / "b.wav"
+    gcs.requests.clear()
+    assert not file.exists()
+    assert file.with_suffix(".txt").is_file()
+    assert file.with_name("b.txt").stat().st_size == 1
+    assert [*file.parents[1].iterdir()] == [file.parent]
+    assert not gcs.requests
+    assert list(map(str, file.parents)) == [f"gs://{BUCKET}{end}" for end in ("/src/a", "/src", "")]
+    assert list(map(str, file.relative_to(file.parents[1]).parents)) == ["a", "."]
+
+
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(-1, 400_000)), max_size=8))
 def test_an_object_reads_as_a_file_does(gcs, reads):

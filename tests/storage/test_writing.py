@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import subprocess
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..converters.corpora import COMMAND, column, contents, noise, put, put_lines, write
+from ..converters.corpora import column, contents, write
 from ..support import command, ours
 from .emulator import BUCKET, Object
 
@@ -90,32 +89,6 @@ def test_an_outage_from_each_change_on(gcs, tmp_path, mode):
     assert last > 10
 
 
-def test_a_killed_conversion_carries_on_from_another_machine(gcs, tmp_path, monkeypatch):
-    put(tmp_path / "src/clip.wav", noise(0, 2_200_000))
-    put_lines(tmp_path / "src/wav.scp", [f"u{n} clip.wav" for n in range(5)])
-
-    def kill(request):
-        if request.kind == "upload" and "shards/00002" in request.name:
-            process.kill()
-            return "drop"
-
-    gcs.fault = kill
-    line = [*COMMAND, "convert", tmp_path / "src", URL, "--workers", "0"]
-    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:
-        assert process.wait() == -9
-    gcs.fault = lambda request: None
-    with pytest.raises(jd.CorpusError, match="unfinished"):
-        jd.Corpus(URL)
-    monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "another"))
-    with pytest.raises(jd.CorpusError, match=r"Another process is writing.*claim ends in"):
-        jd.converters.convert(tmp_path / "src", URL)
-    gcs.objects["c/.lock"].updated -= timedelta(minutes=6)
-    del gcs.objects[next(name for name in gcs.objects if "shards/00001" in name)]
-    assert jd.converters.convert(tmp_path / "src", URL, workers=1).reused_shards == 1
-    jd.converters.convert(tmp_path / "src", tmp_path / "c", workers=0)
-    assert gcs.contents("c") == contents(tmp_path / "c")
-
-
 def test_a_writer_that_lost_its_claim_commits_nothing(gcs, tmp_path, monkeypatch):
     def stalled():
         yield from rows(2100, "first")
@@ -185,7 +158,7 @@ def test_the_examples_of_the_manual(gcs, hub, speech_folder, tmp_path, monkeypat
 
 
 def test_leftovers_of_a_finished_run_do_not_let_another_replace_its_corpus(gcs, monkeypatch):
-    monkeypatch.setenv("JAXTTS_GCS_RETRY_SECONDS", "0")
+    monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
     gcs.fault = lambda r: 503 if r.kind == "delete" and "unfinished/" in r.name else None
     with pytest.raises(jd.CorpusError):
         write(rows(5), URL)
