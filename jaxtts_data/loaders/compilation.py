@@ -17,48 +17,8 @@ from jaxtts_data.batches.stream import HostRows, by_rows
 from jaxtts_data.loaders.devices import for_mesh
 from jaxtts_data.plan.buckets import described
 
-
-def check_batches(function: str, batches: object) -> None:
-    if not isinstance(batches, Batches):
-        raise OptionError(
-            f"{function} takes the step, then the Batches, and then the step's other arguments. "
-            f"Its second argument is a {type(batches).__name__}."
-        )
-
-
-def compile_for(
-    step: Callable[..., Any],
-    arguments: Sequence[Any],
-    batch: Mapping[str, jax.ShapeDtypeStruct],
-    bucket: Mapping[str, int],
-) -> Any:
-    """The executable of `step(*arguments, batch)`. An error gets a note that names the bucket."""
-    jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
-    try:
-        return jitted.lower(*arguments, batch).compile()
-    except Exception as error:
-        error.add_note(f"While compiling the step for the bucket {described(bucket)}.")
-        raise
-
-
-def bytes_needed(executable: Any) -> int | None:
-    """The compiler's estimate for one device, or None if the backend gives none."""
-    found = executable.memory_analysis()
-    if found is None:
-        return None
-    held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
-    return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
-
-
-def device_bytes() -> int | None:
-    """The memory of one device. A CPU does not say."""
-    limit: int | None = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return limit
-
-
-def progress_console(wanted: bool) -> Console:
-    """Standard error, on the first host alone."""
-    return Console(stderr=True, quiet=not wanted or jax.process_index() > 0, highlight=False)
+# A step that fits with this many multiples of rows does not use its batch.
+_TOO_MANY = 2**24
 
 
 class Precompiled:
@@ -103,14 +63,14 @@ def precompile(
         memory_limit: The bytes that one device may need. By default the device's own limit.
         progress: Whether to show a progress bar and each shape's memory, on standard error.
     """
-    check_batches("precompile", batches)
+    _check_batches("precompile", batches)
     if sharding is not None:
         for_mesh(batches, sharding)
         sharding = by_rows(sharding)
     if memory_limit is None:
-        memory_limit = device_bytes()
+        memory_limit = _device_bytes()
     executables, memory = {}, []
-    console = progress_console(progress)
+    console = _progress_console(progress)
     shapes = list(zip(batches.buckets, batches.shapes, strict=True))
     with Progress(console=console, transient=True, disable=console.quiet) as bar:
         # The widest come first, as they are the likeliest to fail.
@@ -119,9 +79,9 @@ def precompile(
                 key: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
                 for key, leaf in shape.items()
             }
-            sizes, executable = described(bucket), compile_for(step, arguments, batch, bucket)
+            sizes, executable = described(bucket), _compile_for(step, arguments, batch, bucket)
             executables[_signature(batch)] = executable
-            memory.append(needed := bytes_needed(executable))
+            memory.append(needed := _bytes_needed(executable))
             estimate = (
                 "no memory estimate" if needed is None else f"{needed / 1e6:,.1f} MB a device"
             )
@@ -133,18 +93,6 @@ def precompile(
                     "that wide buckets get fewer rows. jd.fit_rows finds the most that fit."
                 )
     return Precompiled(executables, memory[::-1])
-
-
-def _signature(batch: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    if not isinstance(batch, Mapping):
-        raise OptionError(
-            f"The step's last argument must be the batch, not {type(batch).__name__}."
-        )
-    return tuple(sorted((key, leaf.shape) for key, leaf in batch.items()))
-
-
-# A step that fits with this many multiples of rows does not use its batch.
-_TOO_MANY = 2**24
 
 
 def fit_rows(
@@ -172,7 +120,7 @@ def fit_rows(
         sharding: As given to `loader`.
         progress: Whether to print each bucket's result, on standard error.
     """
-    check_batches("fit_rows", batches)
+    _check_batches("fit_rows", batches)
     limit = _limit(memory_bytes)
     stream, shards = batches.stream, 1 if sharding is None else HostRows.like(sharding).count
     host = stream.host if sharding is None else HostRows()
@@ -190,7 +138,7 @@ def fit_rows(
         }
         return _memory(step, arguments, batch, bucket)
 
-    console, fitted = progress_console(progress), []
+    console, fitted = _progress_console(progress), []
     for number, bucket in enumerate(batches.buckets):
         if (least := memory(number, 1)) > limit:
             needs = "more than the device has" if math.isinf(least) else f"{least / 1e6:,.1f} MB"
@@ -206,11 +154,62 @@ def fit_rows(
     return fitted
 
 
+def _check_batches(function: str, batches: object) -> None:
+    if not isinstance(batches, Batches):
+        raise OptionError(
+            f"{function} takes the step, then the Batches, and then the step's other arguments. "
+            f"Its second argument is a {type(batches).__name__}."
+        )
+
+
+def _compile_for(
+    step: Callable[..., Any],
+    arguments: Sequence[Any],
+    batch: Mapping[str, jax.ShapeDtypeStruct],
+    bucket: Mapping[str, int],
+) -> Any:
+    """The executable of `step(*arguments, batch)`. An error gets a note that names the bucket."""
+    jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
+    try:
+        return jitted.lower(*arguments, batch).compile()
+    except Exception as error:
+        error.add_note(f"While compiling the step for the bucket {described(bucket)}.")
+        raise
+
+
+def _bytes_needed(executable: Any) -> int | None:
+    """The compiler's estimate for one device, or None if the backend gives none."""
+    found = executable.memory_analysis()
+    if found is None:
+        return None
+    held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
+    return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
+
+
+def _device_bytes() -> int | None:
+    """The memory of one device. A CPU does not say."""
+    limit: int | None = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit
+
+
+def _progress_console(wanted: bool) -> Console:
+    """Standard error, on the first host alone."""
+    return Console(stderr=True, quiet=not wanted or jax.process_index() > 0, highlight=False)
+
+
+def _signature(batch: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    if not isinstance(batch, Mapping):
+        raise OptionError(
+            f"The step's last argument must be the batch, not {type(batch).__name__}."
+        )
+    return tuple(sorted((key, leaf.shape) for key, leaf in batch.items()))
+
+
 def _limit(memory_bytes: float | None) -> float:
     if memory_bytes is not None:
         positive("memory_bytes", memory_bytes)
         return memory_bytes
-    if (total := device_bytes()) is None:
+    if (total := _device_bytes()) is None:
         raise OptionError(
             "This device does not say how much memory it has. Pass memory_bytes, such as 16e9."
         )
@@ -224,7 +223,7 @@ def _memory(
     bucket: dict[str, int],
 ) -> float:
     try:
-        needed = bytes_needed(compile_for(step, arguments, batch, bucket))
+        needed = _bytes_needed(_compile_for(step, arguments, batch, bucket))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -14,6 +14,7 @@ from typing import ClassVar, Self, SupportsInt
 import pyarrow as pa
 
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.text.tokenizer import unknown_id
 
 # Raise this whenever a text's ids change: it keys the token cache.
 _CLEANING_VERSION = 1
@@ -109,10 +110,7 @@ class CharacterTokenizer:
         characters = []
         for i in map(int, ids):
             if not 0 <= i < len(tokens):
-                raise InputError(
-                    f"Id {i} is not in the vocabulary, whose ids end at {len(tokens) - 1}. "
-                    "Decode with the tokenizer that made the ids."
-                )
+                raise unknown_id(i, len(tokens))
             characters.append(tokens[i])
         return "".join(characters)
 

@@ -12,10 +12,16 @@ from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.text import spelling
 from jaxtts_data.text.spelling import ABBREVIATIONS, expand_numbers
 from jaxtts_data.text.tokenizer import UnsupportedTextError
-from jaxtts_data.text.vocabulary import SPACE, Vocabulary
+from jaxtts_data.text.vocabulary import SPACE, Vocabulary, VocabularyTokenizer
 
-# Latin text in ASCII, spelled as the Unidecode package spells it. DL-Art-School uses Unidecode,
-# which is under the GPL. This covers the part that English transcripts need, and refuses the rest.
+# Raise this whenever a text's ids or error change, here or in the modules that clean it: it keys
+# the token cache.
+_CLEANING_VERSION = 1
+
+_START_ID = 9999
+_PUNCTUATION = str.maketrans("{}[]`", "()()'", '"')
+_DROPPED_WHEN_ALONE = frozenset("@#%_=$^&*+\\")
+_WHITESPACE = re.compile(r"\s+")
 
 # Characters that are not a plain letter with accents, grouped by their spelling.
 _SPELLINGS = {
@@ -73,8 +79,76 @@ _DECOMPOSABLE = (
 )
 
 
-def to_lower_ascii(text: str) -> str:
-    """Returns lower-case ASCII. Which whitespace stands for a wide space is not specified."""
+@dataclass(frozen=True, init=False)
+class DLASTokenizer(VocabularyTokenizer):
+    """Gives the ids of DL-Art-School's tokenizer, or raises `UnsupportedTextError`.
+
+    Args:
+        path: The `tokenizer_vocab` JSON file. It is read once, and held by content.
+        form: "ported" only strips and lower-cases, as the first `GrandConjoinedDataset` did.
+            "later" also transliterates to ASCII, spells out English numbers and abbreviations,
+            and encodes spaces as `[SPACE]`. "auto" is "later" if the vocabulary has `[SPACE]`.
+    """
+
+    form: Literal["ported", "later"]
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, form: Literal["auto", "ported", "later"] = "auto"
+    ) -> None:
+        if form not in ("auto", "ported", "later"):
+            raise OptionError(f'form must be "auto", "ported" or "later", not {form!r}.')
+        vocabulary = Vocabulary.load(path)
+        if form == "auto":
+            form = "later" if vocabulary.has(SPACE) else "ported"
+        elif form == "later" and not vocabulary.has(SPACE):
+            raise InputError(
+                f'{path} has no {SPACE} token, which form="later" puts between words. '
+                'Use form="ported", or the vocabulary of a later checkpoint.'
+            )
+        super().__init__(vocabulary)
+        object.__setattr__(self, "form", form)
+
+    @property
+    def reserved_ids(self) -> frozenset[int]:
+        """`[STOP]`, which is also padding, `[UNK]`, and the ported model's start token."""
+        return frozenset({0, 1, _START_ID} if self.form == "ported" else {0, 1})
+
+    @property
+    def fingerprint(self) -> str:
+        rules = f"{self.form}-{_CLEANING_VERSION}-{spelling.version()}"
+        return f"dlas-{rules}-{self._vocabulary.digest}"
+
+    def clean(self, text: str, language: str = "", /) -> str:
+        """Returns the text as the vocabulary sees it. The language has no effect."""
+        if self.form == "ported":
+            return text.strip().lower()
+        text = expand_numbers(_to_lower_ascii(text))
+        text = spelling.expand_abbreviations(text, ABBREVIATIONS)
+        text = _WHITESPACE.sub(" ", text).translate(_PUNCTUATION)
+        return "" if text in _DROPPED_WHEN_ALONE else text
+
+    def encode(self, text: str, language: str = "", /) -> list[int]:
+        """Returns the text's ids, with 1 for an unknown character. The language has no effect."""
+        text = self.clean(text)
+        return self._vocabulary.encode(text.replace(" ", SPACE) if self.form == "later" else text)
+
+    def decode(self, ids: Iterable[SupportsInt]) -> str:
+        """Returns the cleaned text. Padding is dropped and `[UNK]` is shown.
+
+        The ported form does not encode spaces, so one is put between all words and punctuation.
+        """
+        return self._vocabulary.decode(ids, separator=" " if self.form == "ported" else "")
+
+    def __repr__(self) -> str:
+        return f"DLASTokenizer({self._vocabulary!r}, form={self.form!r})"
+
+
+def _to_lower_ascii(text: str) -> str:
+    """Spells Latin text as Unidecode does, which DL-Art-School uses but is under the GPL.
+
+    This covers what English transcripts need, and refuses the rest. Which whitespace stands for a
+    wide space is not specified.
+    """
     if not text.isascii():
         text = text.translate(_table())
     if not text.isascii():
@@ -95,88 +169,3 @@ def _table() -> dict[int, str]:
             if plain.isascii():
                 table[code] = plain
     return table | {ord(c): spelling for spelling, group in _SPELLINGS.items() for c in group}
-
-
-# Raise this whenever a text's ids or error change, here or in the modules that clean it: it keys
-# the token cache.
-_CLEANING_VERSION = 1
-
-_START_ID = 9999
-_PUNCTUATION = str.maketrans("{}[]`", "()()'", '"')
-_DROPPED_WHEN_ALONE = frozenset("@#%_=$^&*+\\")
-_WHITESPACE = re.compile(r"\s+")
-
-
-@dataclass(frozen=True, init=False)
-class DLASTokenizer:
-    """Gives the ids of DL-Art-School's tokenizer, or raises `UnsupportedTextError`.
-
-    Args:
-        path: The `tokenizer_vocab` JSON file. It is read once, and held by content.
-        form: "ported" only strips and lower-cases, as the first `GrandConjoinedDataset` did.
-            "later" also transliterates to ASCII, spells out English numbers and abbreviations,
-            and encodes spaces as `[SPACE]`. "auto" is "later" if the vocabulary has `[SPACE]`.
-    """
-
-    _vocabulary: Vocabulary
-    form: Literal["ported", "later"]
-
-    def __init__(
-        self, path: str | os.PathLike[str], *, form: Literal["auto", "ported", "later"] = "auto"
-    ) -> None:
-        if form not in ("auto", "ported", "later"):
-            raise OptionError(f'form must be "auto", "ported" or "later", not {form!r}.')
-        vocabulary = Vocabulary.load(path)
-        if form == "auto":
-            form = "later" if vocabulary.has(SPACE) else "ported"
-        elif form == "later" and not vocabulary.has(SPACE):
-            raise InputError(
-                f'{path} has no {SPACE} token, which form="later" puts between words. '
-                'Use form="ported", or the vocabulary of a later checkpoint.'
-            )
-        object.__setattr__(self, "_vocabulary", vocabulary)
-        object.__setattr__(self, "form", form)
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        """The step after `clean`, which turns cleaned text into ids."""
-        return self._vocabulary
-
-    @property
-    def vocab_size(self) -> int:
-        """The largest id plus one. The model's start token is not counted."""
-        return self._vocabulary.size
-
-    @property
-    def reserved_ids(self) -> frozenset[int]:
-        """`[STOP]`, which is also padding, `[UNK]`, and the ported model's start token."""
-        return frozenset({0, 1, _START_ID} if self.form == "ported" else {0, 1})
-
-    @property
-    def fingerprint(self) -> str:
-        rules = f"{self.form}-{_CLEANING_VERSION}-{spelling.version()}"
-        return f"dlas-{rules}-{self._vocabulary.digest}"
-
-    def clean(self, text: str, language: str = "", /) -> str:
-        """Returns the text as the vocabulary sees it. The language has no effect."""
-        if self.form == "ported":
-            return text.strip().lower()
-        text = expand_numbers(to_lower_ascii(text))
-        text = spelling.expand_abbreviations(text, ABBREVIATIONS)
-        text = _WHITESPACE.sub(" ", text).translate(_PUNCTUATION)
-        return "" if text in _DROPPED_WHEN_ALONE else text
-
-    def encode(self, text: str, language: str = "", /) -> list[int]:
-        """Returns the text's ids, with 1 for an unknown character. The language has no effect."""
-        text = self.clean(text)
-        return self._vocabulary.encode(text.replace(" ", SPACE) if self.form == "later" else text)
-
-    def decode(self, ids: Iterable[SupportsInt]) -> str:
-        """Returns the cleaned text. Padding is dropped and `[UNK]` is shown.
-
-        The ported form does not encode spaces, so one is put between all words and punctuation.
-        """
-        return self._vocabulary.decode(ids, separator=" " if self.form == "ported" else "")
-
-    def __repr__(self) -> str:
-        return f"DLASTokenizer({self._vocabulary!r}, form={self.form!r})"

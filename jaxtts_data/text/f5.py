@@ -11,7 +11,7 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import one_of
 from jaxtts_data.text import romanisers
-from jaxtts_data.text.tokenizer import UnsupportedTextError
+from jaxtts_data.text.tokenizer import UnsupportedTextError, unknown_id
 
 # Raise this whenever a text's ids change: it keys the token cache.
 _CLEANING_VERSION = 1
@@ -79,10 +79,7 @@ class F5Tokenizer:
         """Returns the cleaned text. Padding is dropped."""
         real = [i for i in map(int, ids) if i != PADDING_ID]
         if outside := [i for i in real if not 0 <= i < self.vocab_size]:
-            raise InputError(
-                f"Id {outside[0]} is not in the vocabulary, whose ids end at "
-                f"{self.vocab_size - 1}. Decode with the tokenizer that made the ids."
-            )
+            raise unknown_id(outside[0], self.vocab_size)
         return "".join(self.tokens[i] for i in real)
 
     @functools.cached_property

@@ -13,54 +13,8 @@ from jaxtts_data.text.tokenizer import UnsupportedTextError
 # num2words keeps a decimal's precision on an object that all threads share.
 _NUM2WORDS_LOCK = threading.Lock()
 
-
-@functools.cache
-def version() -> str:
-    """Names the outside code that decides how numbers are spelled, for fingerprints."""
-    return f"num2words-{importlib.metadata.version('num2words')}"
-
-
-def in_words(number: str, language: str, **options: str) -> str:
-    """Spells digits such as "12" or "1.5". The options are those of num2words."""
-    try:
-        with _NUM2WORDS_LOCK:
-            value = float(number) if "." in number else int(number)
-            return str(num2words(value, lang=language, **options))
-    except NotImplementedError as error:
-        if options.get("to") != "ordinal":
-            raise too_long() from error
-        raise UnsupportedTextError(
-            f'The text has an ordinal, such as "3.", which num2words cannot spell in language '
-            f"{language!r}. Write it in words."
-        ) from error
-    except Exception as error:  # Each language of num2words has its own way to give up.
-        raise too_long() from error
-
-
-def too_long() -> UnsupportedTextError:
-    return UnsupportedTextError(
-        "The text has a number that is too long or too unusual to spell out. Write it in words."
-    )
-
-
-def has_abbreviation(text: str, words: Mapping[str, str], ending: str) -> bool:
-    """Whether a key of `words` starts a word of the text, and the pattern `ending` follows it."""
-    return bool(words and re.search(rf"\b(?:{'|'.join(words)}){ending}", text, re.IGNORECASE))
-
-
-def expand_abbreviations(text: str, words: Mapping[str, str], ending: str = r"\.") -> str:
-    """With `{"dr": "doctor"}`, "dr. lane" becomes "doctor lane"."""
-    if has_abbreviation(text, words, ending):
-        for short, word in words.items():
-            text = re.sub(rf"\b{short}{ending}", word, text, flags=re.IGNORECASE)
-    return text
-
-
-# English abbreviations, and numbers in words as DL-Art-School spells them. XTTS has the same
-# abbreviations. It reads money, decimals and years differently, and a checkpoint knows only its own
-# way. All functions take lower-case text.
-
-# The order matters when one follows another without a space. "misess" is what the models learned.
+# Those of XTTS and DL-Art-School in English. The order matters when one follows another without a
+# space. "misess" is what the models learned.
 ABBREVIATIONS = {
     "mrs": "misess",
     "mr": "mister",
@@ -87,13 +41,53 @@ _ORDINAL = re.compile(r"([0-9]+)(?:st|nd|rd|th)")
 _AMOUNT = r"[0-9.,]*[0-9]"
 
 
+@functools.cache
+def version() -> str:
+    """Names the outside code that decides how numbers are spelled, for fingerprints."""
+    return f"num2words-{importlib.metadata.version('num2words')}"
+
+
+def in_words(number: str, language: str, **options: str) -> str:
+    """Spells digits such as "12" or "1.5". The options are those of num2words."""
+    try:
+        with _NUM2WORDS_LOCK:
+            value = float(number) if "." in number else int(number)
+            return str(num2words(value, lang=language, **options))
+    except NotImplementedError as error:
+        if options.get("to") != "ordinal":
+            raise _too_long() from error
+        raise UnsupportedTextError(
+            f'The text has an ordinal, such as "3.", which num2words cannot spell in language '
+            f"{language!r}. Write it in words."
+        ) from error
+    except Exception as error:  # Each language of num2words has its own way to give up.
+        raise _too_long() from error
+
+
+def _too_long() -> UnsupportedTextError:
+    return UnsupportedTextError(
+        "The text has a number that is too long or too unusual to spell out. Write it in words."
+    )
+
+
+def expand_abbreviations(text: str, words: Mapping[str, str], ending: str = r"\.") -> str:
+    """With `{"dr": "doctor"}`, "dr. lane" becomes "doctor lane"."""
+    if words and re.search(rf"\b(?:{'|'.join(words)}){ending}", text, re.IGNORECASE):
+        for short, word in words.items():
+            text = re.sub(rf"\b{short}{ending}", word, text, flags=re.IGNORECASE)
+    return text
+
+
 def expand_numbers(text: str) -> str:
-    """Reads 1984 as "nineteen eighty-four", and knows only $. The text must be ASCII."""
+    """DL-Art-School's English, for lower-case ASCII: 1984 is "nineteen eighty-four".
+
+    XTTS reads money, decimals and years differently, and a checkpoint knows only its own way.
+    """
     if not _DIGIT.search(text):
         return text
     text = re.sub(r"[0-9][0-9,]+[0-9]", _without_commas, text)
     if re.search(r"[0-9]{37}", text):  # The original has no word above "decillion".
-        raise too_long()
+        raise _too_long()
     text = re.sub(rf"\$({_AMOUNT})", _money, text)
     text = re.sub(r"([0-9]+)\.([0-9]+)", r"\1 point \2", text)
     text = _ORDINAL.sub(_ordinal, text)

@@ -1,4 +1,7 @@
-"""What a recipe needs from a tokenizer, and one way to call any: ours, a user's, or a library's."""
+"""What a recipe needs from a tokenizer, and one way to call any: ours, a user's, or a library's.
+
+`transformers` is never imported here: whoever passes one of its tokenizers has done that.
+"""
 
 import copy
 import importlib.metadata
@@ -14,6 +17,20 @@ import tokenizers
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, OptionError
+
+NO_IDS = np.zeros(0, np.int32)
+
+# Parameters of `encode` are told apart by name.
+_LANGUAGE = re.compile(r".*(lang|locale).*", re.IGNORECASE)
+_SHORT_FOR_LANGUAGE = re.compile(r"_.*|l|lg|lng|code|iso|tag|dialect|unused")
+_NO_LANGUAGE = re.compile(r"(.*_)?(pair|bos|eos|special.*|type|max_len.*)|(add|return)_.*")
+_LANGUAGE_CODE = re.compile(r"([a-z]{2,3}([-_]\w+)?)?")
+# Attributes of a `transformers` tokenizer that say where it came from, that fill as it is used, or
+# that `encode(text)` does not read.
+_NOT_CONTENT = re.compile(
+    r"_.*|.*_(file|path|side)|files_loaded|init_.*|cache|deprecation_warnings|tokens_trie|verbose"
+    r"|model_max_length|chat_template"
+)
 
 
 @runtime_checkable
@@ -52,15 +69,150 @@ class UnsupportedTextError(InputError):
     """
 
 
-# The tokenizers of Hugging Face's `transformers` and `tokenizers`, used as they are. `transformers`
-# is never imported here: whoever passes one of its tokenizers has done that.
+def unknown_id(number: int, vocab_size: int) -> InputError:
+    """What a tokenizer's `decode` raises."""
+    return InputError(
+        f"Id {number} is not in the vocabulary, whose ids end at {vocab_size - 1}. "
+        "Decode with the tokenizer that made the ids."
+    )
 
-# Attributes of a `transformers` tokenizer that say where it came from, that fill as it is used, or
-# that `encode(text)` does not read.
-_NOT_CONTENT = re.compile(
-    r"_.*|.*_(file|path|side)|files_loaded|init_.*|cache|deprecation_warnings|tokens_trie|verbose"
-    r"|model_max_length|chat_template"
-)
+
+class Adapter:
+    """Calls a tokenizer in the way that its `encode` asks for.
+
+    Attributes:
+        tokenizer: The object that was given.
+        reserved_ids: The ids that exclude a record, such as "unknown".
+        is_hugging_face: Whether it is one of `transformers` or `tokenizers`, called without a
+            language. Its vocabulary then says which id is unknown.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self._language = _language_parameter(tokenizer)
+        self._encode: Callable[..., Any]
+        self.is_hugging_face = self._language is None and _is_hugging_face(tokenizer)
+        if self.is_hugging_face:
+            self._encode, unknown = _hugging_face_encoder(tokenizer)
+        else:
+            is_sentencepiece = type(tokenizer).__module__ == "sentencepiece"
+            self._encode = tokenizer.encode
+            unknown = {tokenizer.unk_id()} if is_sentencepiece else set()
+        self.reserved_ids = frozenset(map(int, getattr(tokenizer, "reserved_ids", unknown)))
+
+    def encode(self, text: str, language: str) -> Array:
+        """The ids, as int32."""
+        if self._language is None:
+            result = self._encode(text)
+        elif self._language:
+            result = self._encode(text, **{self._language: language})
+        else:
+            result = self._encode(text, language)
+        ids = np.array(getattr(result, "ids", result), ndmin=1)
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iuf"):
+            raise _NotIdsError(
+                f"tokenizer.encode must return a flat list of ids, not {result!r:.80}."
+            )
+        return np.array(ids.tolist(), np.int32)  # Unlike astype, this refuses an id too large.
+
+    def attempt(self, text: str, language: str) -> tuple[Array, str | None]:
+        """A text's ids, or why it has none. Faults that are not the text's own are raised."""
+        try:
+            ids = self.encode(text, language)
+        except _NotIdsError:
+            raise
+        except (ValueError, LookupError, ArithmeticError, NotImplementedError) as error:
+            return NO_IDS, str(error) if isinstance(error, InputError) else repr(error)
+        return ids, None if len(ids) else "The tokenizer gave no tokens."
+
+    def __reduce__(self) -> tuple[type["Adapter"], tuple[Any]]:
+        return Adapter, (self.tokenizer,)
+
+
+class _NotIdsError(OptionError):
+    """The tokenizer's fault, unlike the other ValueErrors of `encode`."""
+
+
+def is_tokenizer(value: object) -> bool:
+    return hasattr(value, "encode") or _is_hugging_face(value)
+
+
+def check_tokenizer(tokenizer: object) -> None:
+    _language_parameter(tokenizer)
+
+
+def fingerprint_of(tokenizer: object) -> str | None:
+    """What identifies a tokenizer's ids. A subclass of ours needs its own `fingerprint`."""
+    own, *bases = type(tokenizer).__mro__
+    inherited = "fingerprint" not in vars(own) and not own.__module__.startswith("jaxtts_data.")
+    if inherited and any(
+        base.__module__.startswith("jaxtts_data.") and base is not Tokenizer for base in bases
+    ):
+        return None
+    fingerprint = getattr(tokenizer, "fingerprint", None)
+    if not fingerprint and _is_hugging_face(tokenizer):
+        fingerprint = _hugging_face_fingerprint(tokenizer)
+    reserved = sorted(map(int, getattr(tokenizer, "reserved_ids", ())))
+    return digest(own.__qualname__, str(fingerprint), reserved) if fingerprint else None
+
+
+def _language_parameter(tokenizer: Any) -> str | None:
+    """How `encode` takes the language: by this keyword, second by position (""), or not (None)."""
+    if is_pipeline(tokenizer):
+        return None
+    # A str has an `encode` too, and a vocabulary's path is the likeliest mistake.
+    if isinstance(tokenizer, str | type) or not callable(getattr(tokenizer, "encode", None)):
+        raise OptionError(
+            "tokenizer must be an object with encode(text, language) or encode(text), not "
+            f'{tokenizer!r:.200}. For example: jaxtts_data.text.XTTSTokenizer("vocab.json").'
+        )
+    try:
+        signature = inspect.signature(tokenizer.encode)
+    except ValueError:  # Compiled code may not say what it takes.
+        return ""
+    parameters = list(signature.parameters.values())
+    unclear = OptionError(
+        f"It is not clear how to call {type(tokenizer).__name__}.encode"
+        f"({', '.join(signature.parameters)}) with a text. If a parameter is the language, name it "
+        "`language`. Otherwise wrap the tokenizer in a class whose encode(text, language) calls it."
+    )
+    if parameters and parameters[0].kind is inspect.Parameter.VAR_POSITIONAL:
+        return None if _is_hugging_face(tokenizer) else ""
+    second = parameters[1] if len(parameters) > 1 else None
+    if second and second.kind in (second.KEYWORD_ONLY, second.VAR_KEYWORD):
+        second = None
+    named = [parameter for parameter in parameters[1:] if _is_language(parameter)]
+    if second and (second in named or _SHORT_FOR_LANGUAGE.fullmatch(second.name)):
+        how: str | None = None if _is_switch(second) else ""
+    elif named:
+        how = named[0].name
+    elif second is None or _is_switch(second) or _NO_LANGUAGE.fullmatch(second.name):
+        how = None
+    elif second.kind is second.VAR_POSITIONAL:
+        how = None if _is_hugging_face(tokenizer) else ""
+    elif second.default is second.empty or _is_language_code(second.default):
+        how = ""  # A required second parameter is the protocol's own, whatever its name.
+    else:
+        raise unclear
+    try:
+        signature.bind("text", *["en"] * (how == ""), **({how: "en"} if how else {}))
+    except TypeError:
+        raise unclear from None
+    return how
+
+
+def _is_language(parameter: inspect.Parameter) -> bool:
+    return bool(_LANGUAGE.fullmatch(parameter.name)) and not _is_switch(parameter)
+
+
+def _is_switch(parameter: inspect.Parameter) -> bool:
+    """Whether it takes a bool or a number, as `add_language_tag=False` does."""
+    numeric = parameter.annotation in (bool, int, "bool", "int")
+    return numeric or isinstance(parameter.default, int | float)
+
+
+def _is_language_code(default: object) -> bool:
+    return isinstance(default, str) and bool(_LANGUAGE_CODE.fullmatch(default))
 
 
 def is_pipeline(tokenizer: object) -> bool:
@@ -71,13 +223,13 @@ def is_pipeline(tokenizer: object) -> bool:
     return False
 
 
-def owns(tokenizer: object) -> bool:
-    """Whether it is a tokenizer of either library, or of a subclass of one in `transformers`."""
+def _is_hugging_face(tokenizer: object) -> bool:
+    """Whether it is of `tokenizers` or `transformers`, or of a subclass of one of the latter."""
     libraries = map(_library, type(tokenizer).__mro__)
     return is_pipeline(tokenizer) or ("transformers" in libraries and hasattr(tokenizer, "encode"))
 
 
-def encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[int]]:
+def _hugging_face_encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[int]]:
     """A function from a text to its ids, neither padded nor cut, and the id for "unknown"."""
     if is_pipeline(tokenizer):
         encode, unknown = _pipeline_encoder(tokenizer)
@@ -90,7 +242,7 @@ def encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[int]]:
     return encode, unknown - {None, *encode("")}
 
 
-def hugging_face_fingerprint(tokenizer: Any) -> str | None:
+def _hugging_face_fingerprint(tokenizer: Any) -> str | None:
     """A hash of all that decides the ids, or None if some of that cannot be seen."""
     if is_pipeline(tokenizer):
         whole = getattr(tokenizer, "encode_special_tokens", False)
@@ -188,150 +340,3 @@ def _content(value: Any) -> Any:
     if library == "transformers":
         return _attributes(value)
     raise TypeError(type(value))
-
-
-# Parameters of `encode` are told apart by name.
-_LANGUAGE = re.compile(r".*(lang|locale).*", re.IGNORECASE)
-_SHORT_FOR_LANGUAGE = re.compile(r"_.*|l|lg|lng|code|iso|tag|dialect|unused")
-_NO_LANGUAGE = re.compile(r"(.*_)?(pair|bos|eos|special.*|type|max_len.*)|(add|return)_.*")
-_LANGUAGE_CODE = re.compile(r"([a-z]{2,3}([-_]\w+)?)?")
-
-NO_IDS = np.zeros(0, np.int32)
-
-
-class Adapter:
-    """Calls a tokenizer in the way that its `encode` asks for.
-
-    Attributes:
-        tokenizer: The object that was given.
-        reserved_ids: The ids that exclude a record, such as "unknown".
-        is_hugging_face: Whether it is one of `transformers` or `tokenizers`, called without a
-            language. Its vocabulary then says which id is unknown.
-    """
-
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self._language = _language_parameter(tokenizer)
-        self._encode: Callable[..., Any]
-        self.is_hugging_face = self._language is None and owns(tokenizer)
-        if self.is_hugging_face:
-            self._encode, unknown = encoder(tokenizer)
-        else:
-            is_sentencepiece = type(tokenizer).__module__ == "sentencepiece"
-            self._encode = tokenizer.encode
-            unknown = {tokenizer.unk_id()} if is_sentencepiece else set()
-        self.reserved_ids = frozenset(map(int, getattr(tokenizer, "reserved_ids", unknown)))
-
-    def encode(self, text: str, language: str) -> Array:
-        """The ids, as int32."""
-        if self._language is None:
-            result = self._encode(text)
-        elif self._language:
-            result = self._encode(text, **{self._language: language})
-        else:
-            result = self._encode(text, language)
-        ids = np.array(getattr(result, "ids", result), ndmin=1)
-        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iuf"):
-            raise _NotIdsError(
-                f"tokenizer.encode must return a flat list of ids, not {result!r:.80}."
-            )
-        return np.array(ids.tolist(), np.int32)  # Unlike astype, this refuses an id too large.
-
-    def attempt(self, text: str, language: str) -> tuple[Array, str | None]:
-        """A text's ids, or why it has none. Faults that are not the text's own are raised."""
-        try:
-            ids = self.encode(text, language)
-        except _NotIdsError:
-            raise
-        except (ValueError, LookupError, ArithmeticError, NotImplementedError) as error:
-            return NO_IDS, str(error) if isinstance(error, InputError) else repr(error)
-        return ids, None if len(ids) else "The tokenizer gave no tokens."
-
-    def __reduce__(self) -> tuple[type["Adapter"], tuple[Any]]:
-        return Adapter, (self.tokenizer,)
-
-
-class _NotIdsError(OptionError):
-    """The tokenizer's fault, unlike the other ValueErrors of `encode`."""
-
-
-def is_tokenizer(value: object) -> bool:
-    return hasattr(value, "encode") or owns(value)
-
-
-def check_tokenizer(tokenizer: object) -> None:
-    _language_parameter(tokenizer)
-
-
-def fingerprint_of(tokenizer: object) -> str | None:
-    """What identifies a tokenizer's ids. A subclass of ours needs its own `fingerprint`."""
-    own, *bases = type(tokenizer).__mro__
-    inherited = "fingerprint" not in vars(own) and not own.__module__.startswith("jaxtts_data.")
-    if inherited and any(
-        base.__module__.startswith("jaxtts_data.") and base is not Tokenizer for base in bases
-    ):
-        return None
-    fingerprint = getattr(tokenizer, "fingerprint", None)
-    if not fingerprint and owns(tokenizer):
-        fingerprint = hugging_face_fingerprint(tokenizer)
-    reserved = sorted(map(int, getattr(tokenizer, "reserved_ids", ())))
-    return digest(own.__qualname__, str(fingerprint), reserved) if fingerprint else None
-
-
-def _language_parameter(tokenizer: Any) -> str | None:
-    """How `encode` takes the language: by this keyword, second by position (""), or not (None)."""
-    if is_pipeline(tokenizer):
-        return None
-    # A str has an `encode` too, and a vocabulary's path is the likeliest mistake.
-    if isinstance(tokenizer, str | type) or not callable(getattr(tokenizer, "encode", None)):
-        raise OptionError(
-            "tokenizer must be an object with encode(text, language) or encode(text), not "
-            f'{tokenizer!r:.200}. For example: jaxtts_data.text.XTTSTokenizer("vocab.json").'
-        )
-    try:
-        signature = inspect.signature(tokenizer.encode)
-    except ValueError:  # Compiled code may not say what it takes.
-        return ""
-    parameters = list(signature.parameters.values())
-    unclear = OptionError(
-        f"It is not clear how to call {type(tokenizer).__name__}.encode"
-        f"({', '.join(signature.parameters)}) with a text. If a parameter is the language, name it "
-        "`language`. Otherwise wrap the tokenizer in a class whose encode(text, language) calls it."
-    )
-    if parameters and parameters[0].kind is inspect.Parameter.VAR_POSITIONAL:
-        return None if owns(tokenizer) else ""
-    second = parameters[1] if len(parameters) > 1 else None
-    if second and second.kind in (second.KEYWORD_ONLY, second.VAR_KEYWORD):
-        second = None
-    named = [parameter for parameter in parameters[1:] if _is_language(parameter)]
-    if second and (second in named or _SHORT_FOR_LANGUAGE.fullmatch(second.name)):
-        how: str | None = None if _is_switch(second) else ""
-    elif named:
-        how = named[0].name
-    elif second is None or _is_switch(second) or _NO_LANGUAGE.fullmatch(second.name):
-        how = None
-    elif second.kind is second.VAR_POSITIONAL:
-        how = None if owns(tokenizer) else ""
-    elif second.default is second.empty or _is_language_code(second.default):
-        how = ""  # A required second parameter is the protocol's own, whatever its name.
-    else:
-        raise unclear
-    try:
-        signature.bind("text", *["en"] * (how == ""), **({how: "en"} if how else {}))
-    except TypeError:
-        raise unclear from None
-    return how
-
-
-def _is_language(parameter: inspect.Parameter) -> bool:
-    return bool(_LANGUAGE.fullmatch(parameter.name)) and not _is_switch(parameter)
-
-
-def _is_switch(parameter: inspect.Parameter) -> bool:
-    """Whether it takes a bool or a number, as `add_language_tag=False` does."""
-    numeric = parameter.annotation in (bool, int, "bool", "int")
-    return numeric or isinstance(parameter.default, int | float)
-
-
-def _is_language_code(default: object) -> bool:
-    return isinstance(default, str) and bool(_LANGUAGE_CODE.fullmatch(default))

@@ -1,6 +1,6 @@
 """Token ids for a whole corpus: computed once, and kept outside it.
 
-A cache file is a `files.mapped` one for all the records of a corpus's folder. Its head is their
+A cache file is a `storage.cache` one for all the records of a corpus's folder. Its head is their
 ids, which are written a piece at a time and checked as they are used, since they can be many
 gigabytes. Its values are what planning needs, which is checked as it opens.
 """
@@ -135,8 +135,8 @@ class _Table:
         if fingerprint:
             # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
             # installing one must not keep a run in English from resuming.
-            # Nor is `legacy_refusals`, which exists to keep a stored run's fingerprint.
-            outside = (romanisers.versions(), getattr(adapter.tokenizer, "legacy_refusals", False))
+            # Nor is its module, which tells a user's subclass from our class of the same name.
+            outside = (romanisers.versions(), type(adapter.tokenizer).__module__)
             field = [] if column == "text" else [column]
             name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside, *field)
             self._path = cache_folder() / f"tokens-{name[:32]}.arrow"

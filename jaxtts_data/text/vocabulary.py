@@ -5,13 +5,14 @@ import json
 import os
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, SupportsInt
 
 import tokenizers
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.text.tokenizer import UnsupportedTextError
+from jaxtts_data.text.tokenizer import UnsupportedTextError, unknown_id
 
 SPACE = "[SPACE]"
 _STOP = "[STOP]"
@@ -67,10 +68,7 @@ class Vocabulary:
         for i in map(int, ids):
             token = self._tokens.get(i)
             if token is None:
-                raise InputError(
-                    f"Id {i} is not in the vocabulary, whose ids end at {self.size - 1}. "
-                    "Decode with the tokenizer that made the ids."
-                )
+                raise unknown_id(i, self.size)
             if self._continuation and token.startswith(self._continuation):
                 parts.append(token.removeprefix(self._continuation))
             elif token != _STOP:
@@ -88,6 +86,23 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"<{self.size} ids, sha256 {self.digest[:12]}>"
+
+
+@dataclass(frozen=True)
+class VocabularyTokenizer:
+    """A tokenizer that cleans a text, and then encodes it with a `Vocabulary`."""
+
+    _vocabulary: Vocabulary
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The step after `clean`, which turns cleaned text into ids."""
+        return self._vocabulary
+
+    @property
+    def vocab_size(self) -> int:
+        """The largest id plus one. A start token that the model adds itself is not counted."""
+        return self._vocabulary.size
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""A run that the first release stored on a corpus with texts that it refused must still resume."""
+"""A run that was stored with `legacy_refusals=True` resumes through the changelog's few lines."""
 
+import dataclasses
 import pickle
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.text import UnsupportedTextError, XTTSTokenizer
 from tests import support
+from tests.text import first_release
 from tests.text.vocabularies import write_vocabulary
 
 TAGS = ["[en]", "[de]", "[ru]", "[tr]", "[hi]", "[ja]", "[ko]", "[zh-cn]"]
@@ -29,7 +31,8 @@ REFUSED = [
     ("zh", "ni"),
 ]
 
-# What the first release gave for `stream`: its state after five steps, and the next three batches.
+# What release 0.2.0 gave for `stream` with that option, as did the first release without it: the
+# state after five steps, and the next three batches.
 RELEASED_STATE = {
     "format": "jaxtts_data loader",
     "version": 1,
@@ -48,10 +51,33 @@ RELEASED_STATE = {
     },
 }
 RELEASED_NEXT = [[[0, 5], 890], [[0, 5], 890], [[1, 2], 614]]
+# The same for `OwnRecipe`.
+RELEASED_OWN_STATE = RELEASED_STATE | {
+    "fingerprint": "5f22822df73151c830b71e4709a213fd",
+    "parts": {
+        "plan version": "1",
+        "seed": "3",
+        "epochs": "None",
+        "corpus": "d8524a1096f9d62b",
+        "recipe": "c53935bca44b418f",
+        "buckets": "83a7b0e67b2f7668",
+        "weights": "none",
+    },
+}
 
 
-def stream(corpus, tokenizer):
-    recipe = jd.recipes.TextToSpeech(tokenizer=tokenizer)
+@dataclasses.dataclass(frozen=True)
+class OwnRecipe:
+    """It does not say that it depends on the ids, so its state holds the tokenizer's own hash."""
+
+    tokenizer: object
+
+    def spec(self, corpus):
+        spec = jd.recipes.TextToSpeech(tokenizer=self.tokenizer).spec(corpus)
+        return dataclasses.replace(spec, depends_on={})
+
+
+def stream(corpus, recipe):
     return jd.Batches(corpus, recipe, batch_size=2, max_shapes=2, seed=3)
 
 
@@ -72,29 +98,29 @@ def path(tmp_path_factory):
     return write_vocabulary(tmp_path_factory.mktemp("xtts") / "vocab.json", ["[SPACE]", *TAGS])
 
 
-def test_a_stored_run_resumes_with_the_same_batches(path, tmp_path):
+@pytest.mark.parametrize(
+    ("recipe", "state"),
+    [(jd.recipes.TextToSpeech, RELEASED_STATE), (OwnRecipe, RELEASED_OWN_STATE)],
+)
+def test_a_stored_run_resumes_with_the_same_batches(path, tmp_path, recipe, state):
     corpus = write_corpus(tmp_path / "corpus", [*ACCEPTED, *REFUSED[:5]])
     # This comes first, so that its cached tokens would spoil the next stream if that shared them.
-    with pytest.raises(jd.Error, match="tokenizer"):
-        jd.resume_step(stream(corpus, XTTSTokenizer(path)), RELEASED_STATE)
-    batches = stream(corpus, XTTSTokenizer(path, legacy_refusals=True))
-    assert jd.resume_step(batches, RELEASED_STATE) == 5
+    with pytest.raises(jd.Error, match="another stream"):
+        jd.resume_step(stream(corpus, recipe(tokenizer=XTTSTokenizer(path))), state)
+    batches = stream(corpus, recipe(tokenizer=first_release.XTTSTokenizer(path)))
+    assert jd.resume_step(batches, state) == 5
     assert batches.report().excluded == {"untokenizable": 5}
     assert [summary(batches[step]) for step in (5, 6, 7)] == RELEASED_NEXT
 
 
 @pytest.mark.parametrize(("language", "text"), REFUSED)
 def test_it_refuses_what_the_first_release_did(path, language, text):
-    tokenizer = pickle.loads(pickle.dumps(XTTSTokenizer(path, legacy_refusals=True)))
-    with pytest.raises(UnsupportedTextError, match="legacy_refusals=True"):
+    tokenizer = pickle.loads(pickle.dumps(first_release.XTTSTokenizer(path)))
+    with pytest.raises(UnsupportedTextError, match="This run began"):
         tokenizer.encode(text, language)
 
 
 @pytest.mark.parametrize(("language", "text"), [*ACCEPTED, ("hi", "5 & 6")])
 def test_other_texts_keep_their_ids(path, language, text):
-    ids = XTTSTokenizer(path, legacy_refusals=True).encode(text, language)
+    ids = first_release.XTTSTokenizer(path).encode(text, language)
     assert ids == XTTSTokenizer(path).encode(text, language)
-
-
-def test_the_fingerprint_that_a_users_recipe_may_hold_is_kept(path):
-    assert XTTSTokenizer(path, legacy_refusals=True).fingerprint == XTTSTokenizer(path).fingerprint
