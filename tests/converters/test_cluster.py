@@ -79,11 +79,11 @@ def rows():
 
 
 def test_the_example_of_the_manual(shared_cluster, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text(encoding="utf-8")
-    example = re.search(r"^```py\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)[1]
+    page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
+    example = re.search(r"^```py\n(.*scheduler=.*)\n```$", page, re.MULTILINE)[1]
     monkeypatch.chdir(tmp_path)
     jd.converters.synthesize("LJSpeech-1.1", 4)
-    exec(example.replace("tcp://head:8786", shared_cluster.address), {})
+    exec(example.replace("tcp://head:8786", shared_cluster.address), {"jd": jd})
     convert("LJSpeech-1.1", tmp_path / "local", language="en")
     assert contents(tmp_path / "data/ljspeech") == contents(tmp_path / "local")
 

@@ -146,6 +146,7 @@ def test_a_large_shard_goes_up_in_parts(gcs, tmp_path):
 
 def test_the_examples_of_the_manual(gcs, hub, speech_folder, tmp_path, monkeypatch, capfd, caplog):
     page = (Path(__file__).parents[2] / "docs/cloud.md").read_text(encoding="utf-8")
+    page = page.partition("## Converting on a cluster")[0]
     monkeypatch.chdir(tmp_path)
     jd.converters.synthesize("LJSpeech-1.1", 40)
     hub.put_folder(speech_folder, "corpus", "my-name/my-voice")

@@ -19,7 +19,12 @@ import jaxtts_data as jd
 
 # A job that a shell started in the background inherits an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-recipe = jd.recipes.XTTS(tokenizer=jd.text.CharacterTokenizer())
+
+class Bytes:
+    def encode(self, text, language):
+        return list(text.encode())
+
+recipe = jd.recipes.XTTS(tokenizer=Bytes())
 batches = jd.Batches(jd.Corpus(sys.argv[1]), recipe, batch_size=2)
 mesh = jax.make_mesh((1,), ("data",))
 on_device = iter(jd.loader(batches, sharding=jax.NamedSharding(mesh, jax.P("data"))))
