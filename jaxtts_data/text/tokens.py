@@ -40,7 +40,6 @@ from jaxtts_data.text import romanisers
 from jaxtts_data.text.characters import CharacterTokenizer
 from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, fingerprint_of
-from jaxtts_data.text.tokenizer import check_tokenizer as check_tokenizer
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 # Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.

@@ -10,6 +10,7 @@ from jaxtts_data.base.options import whole
 from jaxtts_data.batches.builder import Batch
 from jaxtts_data.batches.packed_axes import packed_fields
 from jaxtts_data.spec import Spec, TorchForm, strings_at
+from jaxtts_data.spec.contract import torch_form_of
 from jaxtts_data.torch.epochs import Dealer, StepGroup
 
 # Losses and indexing want int64, and few of torch's operations take wide unsigned integers.
@@ -23,11 +24,7 @@ class RankBatches:
         self._dealer, self._set_to_none = dealer, set_to_none
         self._plan = plan = dealer.batches.stream.plan
         self._name = type(plan.recipe).__name__
-        self._form = form = (
-            plan.recipe.torch_form(plan.corpus)
-            if hasattr(plan.recipe, "torch_form")
-            else TorchForm()
-        )
+        self._form = form = torch_form_of(plan.recipe, plan.corpus)
         if not isinstance(form, TorchForm):
             raise OptionError(f"{self._name}.torch_form must return a TorchForm, not {form!r}.")
         if set_to_none is not None and not form.key_set_to_none:
