@@ -44,10 +44,11 @@ __all__ = [
     "TrimSilence",
 ]
 
-
 Generator = Random | np.random.Generator
 
 _PCM = np.dtype(np.int16)
+_FRAME_KEYS = ("code", "pitch", "phone_id_frame")
+_PHONE_KEYS = ("durations", "phone_id")
 
 
 class _AudioMap(grain.transforms.Map):
@@ -283,10 +284,6 @@ class SlicePrompt(grain.transforms.RandomMap):
             "conditioning": audio.crop(starts, lengths),
             "cond_idxs": np.array([starts, starts + lengths], np.int32).T,
         }
-
-
-_FRAME_KEYS = ("code", "pitch", "phone_id_frame")
-_PHONE_KEYS = ("durations", "phone_id")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ Leaves = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 """The shape of one row, and the dtype, of each array of a batch."""
 
 _ROW_LEAVES = {"record_id": np.int32, "example_mask": np.bool_, "row_flags": np.uint8}
+_MOST_SPARE = 3
+_MOST_TRACKED = 16
+# JAX takes an array without copying it if it is aligned to this.
+_ALIGNMENT = 64
 
 
 class BatchMaker:
@@ -41,7 +45,7 @@ class BatchMaker:
         self._reader = Reader(plan.corpus, plan.spec)
         self._filler_records: dict[int, int] = {}
         self._logged: set[str] = set()
-        self._recycler = Recycler(
+        self._recycler = _Recycler(
             {
                 key: max(
                     plan.rows(n) * made.recycled_bytes.get(key, 0)
@@ -179,35 +183,11 @@ class BatchMaker:
         return Error(f"{where}: {error!r}")
 
 
-def one_example_a_row(plan: Plan, shapes: int = 1) -> Plan:
-    """A packed plan, with buckets in which each example has a row of its own.
+class _Recycler:
+    """Hands out memory for batches, with any contents. Threads can share it.
 
-    The last holds any example, and each before it is half as wide on the main axis.
-    """
-    assert plan.templates is not None
-    longest, (bucket,) = plan.templates.longest, plan.buckets
-    main, buckets = next(iter(plan.spec.axes)), []
-    for halvings in reversed(range(shapes)):
-        needs = longest | {main: longest[main] >> halvings}
-        widths = {
-            name: axis.width or int(round_up(np.array(needs[name]), axis.multiple))
-            for name, axis in plan.spec.axes.items()
-        }
-        buckets.append(Bucket(bucket.rows * bucket.widths[SEGMENTS] << halvings, widths))
-    return replace(plan, buckets=buckets)
-
-
-# Memory for batches, used again once nothing refers to it. A fresh array of many megabytes costs a
-# page fault and a clearing for every page, which is more than filling it costs.
-
-_MOST_SPARE = 3
-_MOST_TRACKED = 16
-# JAX takes an array without copying it if it is aligned to this.
-_ALIGNMENT = 64
-
-
-class Recycler:
-    """Hands out arrays with any contents. Threads can share it.
+    A fresh array of many megabytes costs a page fault and a clearing for every page, which is more
+    than filling it costs.
 
     A block comes back when the last view of its array is gone. NumPy's views, JAX's transfers and
     torch's tensors all hold a reference for as long as they need the bytes.
@@ -243,3 +223,21 @@ class Recycler:
         with self._lock:
             lent.append((weakref.ref(root), block))
         return root.reshape(shape)
+
+
+def one_example_a_row(plan: Plan, shapes: int = 1) -> Plan:
+    """A packed plan, with buckets in which each example has a row of its own.
+
+    The last holds any example, and each before it is half as wide on the main axis.
+    """
+    assert plan.templates is not None
+    longest, (bucket,) = plan.templates.longest, plan.buckets
+    main, buckets = next(iter(plan.spec.axes)), []
+    for halvings in reversed(range(shapes)):
+        needs = longest | {main: longest[main] >> halvings}
+        widths = {
+            name: axis.width or int(round_up(np.array(needs[name]), axis.multiple))
+            for name, axis in plan.spec.axes.items()
+        }
+        buckets.append(Bucket(bucket.rows * bucket.widths[SEGMENTS] << halvings, widths))
+    return replace(plan, buckets=buckets)

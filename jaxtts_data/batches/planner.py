@@ -9,8 +9,9 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.batches.packed_axes import check_packable
-from jaxtts_data.batches.placement import Weighting, place
+from jaxtts_data.batches.placement import place
 from jaxtts_data.batches.sizes import Sizing
+from jaxtts_data.batches.weighting import Weighting
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.buckets import Bucket, described
 from jaxtts_data.plan.schedule import Schedule

@@ -12,80 +12,19 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import Html, bar, columns, join, note, styled, table, text, tiles, titled
 from jaxtts_data.base.wording import as_lines, counted, some_of, text_table
-from jaxtts_data.batches.placement import example_seconds
 from jaxtts_data.batches.planner import TOO_LONG, Plan, explain, explained
+from jaxtts_data.batches.weighting import example_seconds
 from jaxtts_data.plan.buckets import outliers
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec import Axis, Rule
 
-_MOST_IDS = 5
-
-
-def report_html(report: "Report") -> Html:
-    shapes = len(report.buckets)
-    figures = {
-        "recipe": report.recipe,
-        "records used": f"{report.eligible:,} of {report.records:,}",
-        "shape" + "s" * (shapes > 1): str(shapes),
-        **{f"{axis} padding": f"{share:.1%}" for axis, share in report.padding.items()},
-        "steps": "endless" if report.steps is None else f"{report.steps:,}",
-    }
-    if report.filler_rows:
-        figures["filler rows"] = f"{report.filler_rows:,}"
-    if packed := report.examples_per_row > 1:
-        figures["examples a row"] = f"{report.examples_per_row:.1f}"
-    plots = [titled("Lengths and buckets", _lengths(report))]
-    if report.padding_by_shapes:
-        own = {} if packed else {shapes: report.padding}
-        curves = html.padding_curves(report.padding_by_shapes | own, 0 if packed else shapes)
-        title = compared_title(report) if packed else "Padding against the number of shapes"
-        plots.append(titled(title, curves))
-    header, *rows = bucket_table(report)
-    parts = [tiles(figures), columns(*plots)]
-    parts.append(titled("Buckets", table(header, rows, range(len(header)))))
-    for title, counts in (("Excluded", report.excluded), ("Also counted", report.counted)):
-        if counts:
-            reasons = [_reason(report, reason, count) for reason, count in counts.items()]
-            parts.append(titled(title, table(("reason", "records", "why", "ids"), reasons, [1])))
-    for unit, shares in (("rows", report.shares), ("hours", report.hour_shares)):
-        if bars := [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in shares.items()]:
-            parts.append(titled(f"Shares of the {unit}", table(("group", "share", ""), bars, [1])))
-    return join([*parts, *map(note, report.notes)])
-
-
-def compared_title(report: "Report") -> str:
-    return "Without packing" if report.examples_per_row > 1 else "With other numbers of shapes"
-
-
-def _lengths(report: "Report") -> Html:
-    name, axis = next(iter(report.padding)), report.main_axis
-    edges = [bucket["widths"][name] / (axis.per_second or 1) for bucket in report.buckets]
-    unit = "seconds" if axis.per_second else name
-    return html.histogram(axis.lengths / (axis.per_second or 1), unit, edges)
-
-
-def _reason(report: "Report", reason: str, count: int) -> tuple[str, ...]:
-    rule = report.rules[reason]
-    assert rule.corpus is not None
-    ids = [rule.corpus.view.cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
-    more = f" and {count - len(ids):,} more" if count > len(ids) else ""
-    why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
-    return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)
-
-
-def bucket_table(report: "Report") -> list[list[str]]:
-    """A header, a row for each bucket, and a total."""
-    axes, widths = list(report.padding), list(report.buckets[0]["widths"])
-    rows = [["rows", *widths, "records", "steps", *(f"{axis} padding" for axis in axes)]]
-    for bucket in report.buckets:
-        sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
-        shares = [bucket["share"], *bucket["padding"].values()]
-        rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
-    totals = (f"{x:.1%}" for x in (1, *report.padding.values()))
-    return [*rows, ["all", *("" for _ in widths), f"{report.eligible:,}", *totals]]
-
-
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
+_MOST_IDS = 5
+_MOST_GROUPS = 20
+_UPGRADE = (
+    "The corpus has shards of format 1, which are read whole and are slow to check. "
+    "`jaxtts-data upgrade CORPUS` makes loading several times faster, and changes no batch."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,13 +91,13 @@ class Report:
             f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
             f"{counted(len(self.buckets), 'shape')}, {length}",
             "",
-            *text_table(bucket_table(self)).splitlines(),
+            *text_table(_bucket_table(self)).splitlines(),
         ]
         if self.padding_by_shapes:
             rows = [["shapes", *(f"{axis} padding" for axis in self.padding)]]
             for shapes, padding in self.padding_by_shapes.items():
                 rows.append([str(shapes), *(f"{share:.1%}" for share in padding.values())])
-            lines += ["", f"{compared_title(self)}:", *text_table(rows).splitlines()]
+            lines += ["", f"{_compared_title(self)}:", *text_table(rows).splitlines()]
         for title, counts in (("Excluded", self.excluded), ("Also counted", self.counted)):
             if counts:
                 lines += ["", f"{title}:"]
@@ -175,13 +114,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return styled(report_html(self))
-
-
-_MOST_GROUPS = 20
-_UPGRADE = (
-    "The corpus has shards of format 1, which are read whole and are slow to check. "
-    "`jaxtts-data upgrade CORPUS` makes loading several times faster, and changes no batch."
-)
 
 
 def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> Report:
@@ -363,3 +295,67 @@ def _resampling_notes(plan: Plan, members: Array) -> list[str]:
         f"times as much as the read. To do it once, convert with --sample-rate {rate}."
     )
     return [note] if count else []
+
+
+def _bucket_table(report: Report) -> list[list[str]]:
+    """A header, a row for each bucket, and a total."""
+    axes, widths = list(report.padding), list(report.buckets[0]["widths"])
+    rows = [["rows", *widths, "records", "steps", *(f"{axis} padding" for axis in axes)]]
+    for bucket in report.buckets:
+        sizes = [bucket["rows"], *bucket["widths"].values(), bucket["records"]]
+        shares = [bucket["share"], *bucket["padding"].values()]
+        rows.append([*(f"{size:,}" for size in sizes), *(f"{x:.1%}" for x in shares)])
+    totals = (f"{x:.1%}" for x in (1, *report.padding.values()))
+    return [*rows, ["all", *("" for _ in widths), f"{report.eligible:,}", *totals]]
+
+
+def _compared_title(report: Report) -> str:
+    return "Without packing" if report.examples_per_row > 1 else "With other numbers of shapes"
+
+
+def report_html(report: Report) -> Html:
+    shapes = len(report.buckets)
+    figures = {
+        "recipe": report.recipe,
+        "records used": f"{report.eligible:,} of {report.records:,}",
+        "shape" + "s" * (shapes > 1): str(shapes),
+        **{f"{axis} padding": f"{share:.1%}" for axis, share in report.padding.items()},
+        "steps": "endless" if report.steps is None else f"{report.steps:,}",
+    }
+    if report.filler_rows:
+        figures["filler rows"] = f"{report.filler_rows:,}"
+    if packed := report.examples_per_row > 1:
+        figures["examples a row"] = f"{report.examples_per_row:.1f}"
+    plots = [titled("Lengths and buckets", _lengths(report))]
+    if report.padding_by_shapes:
+        own = {} if packed else {shapes: report.padding}
+        curves = html.padding_curves(report.padding_by_shapes | own, 0 if packed else shapes)
+        title = _compared_title(report) if packed else "Padding against the number of shapes"
+        plots.append(titled(title, curves))
+    header, *rows = _bucket_table(report)
+    parts = [tiles(figures), columns(*plots)]
+    parts.append(titled("Buckets", table(header, rows, range(len(header)))))
+    for title, counts in (("Excluded", report.excluded), ("Also counted", report.counted)):
+        if counts:
+            reasons = [_reason(report, reason, count) for reason, count in counts.items()]
+            parts.append(titled(title, table(("reason", "records", "why", "ids"), reasons, [1])))
+    for unit, shares in (("rows", report.shares), ("hours", report.hour_shares)):
+        if bars := [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in shares.items()]:
+            parts.append(titled(f"Shares of the {unit}", table(("group", "share", ""), bars, [1])))
+    return join([*parts, *map(note, report.notes)])
+
+
+def _lengths(report: Report) -> Html:
+    name, axis = next(iter(report.padding)), report.main_axis
+    edges = [bucket["widths"][name] / (axis.per_second or 1) for bucket in report.buckets]
+    unit = "seconds" if axis.per_second else name
+    return html.histogram(axis.lengths / (axis.per_second or 1), unit, edges)
+
+
+def _reason(report: Report, reason: str, count: int) -> tuple[str, ...]:
+    rule = report.rules[reason]
+    assert rule.corpus is not None
+    ids = [rule.corpus.view.cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
+    more = f" and {count - len(ids):,} more" if count > len(ids) else ""
+    why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
+    return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)

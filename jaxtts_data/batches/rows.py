@@ -1,4 +1,4 @@
-"""What a recipe's `example` is given: one `Row` at a time, or all the `Rows` of some slots."""
+"""Slots, and the records behind them, as the `Rows` that a recipe's `example` is given."""
 
 import itertools
 import threading
@@ -64,118 +64,6 @@ class Slots(NamedTuple):
         )
 
 
-class Reader:
-    """Gives a recipe its records, resampled and prepared: whole, or as spans that are unread."""
-
-    def __init__(self, corpus: Corpus, spec: Spec) -> None:
-        self._corpus, self._spec = corpus, spec
-        self._arrays = frozenset(spec.arrays)
-        self._resample = Resample(spec.sample_rate) if spec.sample_rate else None
-        # A full cache takes no more. Under a reshuffle, evicting would gain nothing.
-        self._cache: dict[int, Example] = {}
-        self._room = spec.cache_bytes
-        self._lock = threading.Lock()
-        self._keeps_all = self._room > 0 and 2 * int(corpus.lengths().sum()) <= self._room
-        steps = spec.prepare if isinstance(spec.prepare, Sequence) and spec.sample_rate else ()
-        self._measuring = steps if all(isinstance(step, MeasuringMap) for step in steps) else ()
-
-    def reads_parts(self, corpus: Corpus | None = None) -> bool:
-        """Whether `spans` can give what the recipe would find in whole records, and is quicker."""
-        view, is_own = self._view(corpus), corpus is None
-        if (is_own and self._keeps_all) or self._resamples(view):
-            return False
-        if self._spec.prepare and not (is_own and self._measuring):
-            return False
-        # Where each read is a slow request, it is better to make one for all of a record's arrays,
-        # unless records are long.
-        one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
-        # Shards of format 1 are read whole either way. They must not make long recordings so too.
-        return one_request and (view.reads_parts or (view.has_tables and view.has_long_records))
-
-    def reads_at_once(self, corpus: Corpus | None = None) -> int:
-        return self._view(corpus).reads_at_once_now()
-
-    def spans(self, name: str, positions: list[int], corpus: Corpus | None = None) -> Spans:
-        """One array of some records, unread. It needs `reads_parts`."""
-        view, at_once = self._view(corpus), self.reads_at_once(corpus)
-        # Finding an array is a request too, the first time that its shard is used.
-        arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
-        spans = Spans.whole(arrays, at_once)
-        if name != "audio":
-            return spans
-        spans = spans if self._spec.pcm else spans.map(_as_float)
-        return self._prepared(spans, positions) if self._measuring else spans
-
-    def _prepared(self, audio: Spans, positions: list[int]) -> Spans:
-        """The spans after the steps of `prepare`. A clip is read whole only the first time."""
-        *earlier, last = self._measuring
-
-        def measure(row: int) -> list[float]:
-            record, line = {"audio": audio.read_row(row), "sample_rate": self._spec.sample_rate}, []
-            for step in earlier:
-                line += (numbers := step.measure(record))
-                record = step.given(record, numbers)
-            return [*line, *last.measure(record)]
-
-        lines = self._measurements.of(positions, measure)
-        for step in self._measuring:
-            audio, lines = step.on_spans(audio, lines[:, : step.numbers]), lines[:, step.numbers :]
-        return audio
-
-    @cached_property
-    def _measurements(self) -> Measurements:
-        count = sum(step.numbers for step in self._measuring)
-        return Measurements(self._corpus.view, [*map(repr, self._measuring)], count)
-
-    def _view(self, corpus: Corpus | None) -> View:
-        return (self._corpus if corpus is None else corpus).view
-
-    def _resamples(self, view: View) -> bool:
-        rate = self._spec.sample_rate
-        return bool(rate and "audio" in self._arrays and view.sample_rates - {rate})
-
-    def read(self, position: int, corpus: Corpus | None = None, labels: bool = True) -> Example:
-        """A whole record. Without `labels` it may have its arrays alone, which is quicker."""
-        if corpus is None and (cached := self._cache.get(position)):
-            return dict(cached)
-        view = self._view(corpus)
-        folder, there = view.locate(position)
-        if labels or self._spec.prepare or self._room or self._resamples(view):
-            record = folder.read(there, self._arrays)
-        else:
-            record = folder.read_arrays(there, self._arrays)
-        if "audio" in record:
-            if self._resample and "sample_rate" in record:
-                record = self._resample.map(record)
-            if not self._spec.pcm:
-                record["audio"] = to_float(record["audio"])
-        record = self._spec.prepared(record)
-        if corpus is None and self._room > 0:
-            self._keep(position, record)
-        return record
-
-    def _keep(self, position: int, record: Example) -> None:
-        arrays = [value for value in record.values() if isinstance(value, np.ndarray)]
-        size = 1024 + sum(_bytes_held(array) for array in arrays)
-        with self._lock:
-            if size <= self._room and position not in self._cache:
-                for array in arrays:
-                    array.flags.writeable = False
-                self._cache[position] = dict(record)
-                self._room -= size
-
-
-def _as_float(samples: Array, row: int) -> Array:
-    return to_float(samples)
-
-
-def _bytes_held(array: Array) -> int:
-    """The size of the memory that an array keeps alive, which is more than its own for a view."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array.nbytes if array.base is None else memoryview(memoryview(array.base).obj).nbytes
-
-
 class SlotRows:
     """`spec.Rows` for slots that all have a record and a key.
 
@@ -189,7 +77,7 @@ class SlotRows:
     def __init__(
         self,
         plan: Plan,
-        reader: Reader,
+        reader: "Reader",
         slots: Slots,
         on_damage: Callable[[DamageError], None] | None = None,
     ) -> None:
@@ -307,7 +195,7 @@ class _Row:
     widths: Mapping[str, int]
     place: int
     rows: SlotRows
-    reader: Reader
+    reader: "Reader"
 
     def read(self, position: int, corpus: Corpus | None = None) -> Example:
         return self.reader.read(position, corpus)
@@ -317,3 +205,115 @@ class _Row:
 
     def pick(self, stream: str, size: int) -> int:
         return self.rows.pick_one(self.place, stream, size)
+
+
+class Reader:
+    """Gives a recipe its records, resampled and prepared: whole, or as spans that are unread."""
+
+    def __init__(self, corpus: Corpus, spec: Spec) -> None:
+        self._corpus, self._spec = corpus, spec
+        self._arrays = frozenset(spec.arrays)
+        self._resample = Resample(spec.sample_rate) if spec.sample_rate else None
+        # A full cache takes no more. Under a reshuffle, evicting would gain nothing.
+        self._cache: dict[int, Example] = {}
+        self._room = spec.cache_bytes
+        self._lock = threading.Lock()
+        self._keeps_all = self._room > 0 and 2 * int(corpus.lengths().sum()) <= self._room
+        steps = spec.prepare if isinstance(spec.prepare, Sequence) and spec.sample_rate else ()
+        self._measuring = steps if all(isinstance(step, MeasuringMap) for step in steps) else ()
+
+    def reads_parts(self, corpus: Corpus | None = None) -> bool:
+        """Whether `spans` can give what the recipe would find in whole records, and is quicker."""
+        view, is_own = self._view(corpus), corpus is None
+        if (is_own and self._keeps_all) or self._resamples(view):
+            return False
+        if self._spec.prepare and not (is_own and self._measuring):
+            return False
+        # Where each read is a slow request, it is better to make one for all of a record's arrays,
+        # unless records are long.
+        one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
+        # Shards of format 1 are read whole either way. They must not make long recordings so too.
+        return one_request and (view.reads_parts or (view.has_tables and view.has_long_records))
+
+    def reads_at_once(self, corpus: Corpus | None = None) -> int:
+        return self._view(corpus).reads_at_once_now()
+
+    def spans(self, name: str, positions: list[int], corpus: Corpus | None = None) -> Spans:
+        """One array of some records, unread. It needs `reads_parts`."""
+        view, at_once = self._view(corpus), self.reads_at_once(corpus)
+        # Finding an array is a request too, the first time that its shard is used.
+        arrays = list(overlapped(lambda position: view.find(position, name), positions, at_once))
+        spans = Spans.whole(arrays, at_once)
+        if name != "audio":
+            return spans
+        spans = spans if self._spec.pcm else spans.map(_as_float)
+        return self._prepared(spans, positions) if self._measuring else spans
+
+    def _prepared(self, audio: Spans, positions: list[int]) -> Spans:
+        """The spans after the steps of `prepare`. A clip is read whole only the first time."""
+        *earlier, last = self._measuring
+
+        def measure(row: int) -> list[float]:
+            record, line = {"audio": audio.read_row(row), "sample_rate": self._spec.sample_rate}, []
+            for step in earlier:
+                line += (numbers := step.measure(record))
+                record = step.given(record, numbers)
+            return [*line, *last.measure(record)]
+
+        lines = self._measurements.of(positions, measure)
+        for step in self._measuring:
+            audio, lines = step.on_spans(audio, lines[:, : step.numbers]), lines[:, step.numbers :]
+        return audio
+
+    @cached_property
+    def _measurements(self) -> Measurements:
+        count = sum(step.numbers for step in self._measuring)
+        return Measurements(self._corpus.view, [*map(repr, self._measuring)], count)
+
+    def _view(self, corpus: Corpus | None) -> View:
+        return (self._corpus if corpus is None else corpus).view
+
+    def _resamples(self, view: View) -> bool:
+        rate = self._spec.sample_rate
+        return bool(rate and "audio" in self._arrays and view.sample_rates - {rate})
+
+    def read(self, position: int, corpus: Corpus | None = None, labels: bool = True) -> Example:
+        """A whole record. Without `labels` it may have its arrays alone, which is quicker."""
+        if corpus is None and (cached := self._cache.get(position)):
+            return dict(cached)
+        view = self._view(corpus)
+        folder, there = view.locate(position)
+        if labels or self._spec.prepare or self._room or self._resamples(view):
+            record = folder.read(there, self._arrays)
+        else:
+            record = folder.read_arrays(there, self._arrays)
+        if "audio" in record:
+            if self._resample and "sample_rate" in record:
+                record = self._resample.map(record)
+            if not self._spec.pcm:
+                record["audio"] = to_float(record["audio"])
+        record = self._spec.prepared(record)
+        if corpus is None and self._room > 0:
+            self._keep(position, record)
+        return record
+
+    def _keep(self, position: int, record: Example) -> None:
+        arrays = [value for value in record.values() if isinstance(value, np.ndarray)]
+        size = 1024 + sum(_bytes_held(array) for array in arrays)
+        with self._lock:
+            if size <= self._room and position not in self._cache:
+                for array in arrays:
+                    array.flags.writeable = False
+                self._cache[position] = dict(record)
+                self._room -= size
+
+
+def _as_float(samples: Array, row: int) -> Array:
+    return to_float(samples)
+
+
+def _bytes_held(array: Array) -> int:
+    """The size of the memory that an array keeps alive, which is more than its own for a view."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.nbytes if array.base is None else memoryview(memoryview(array.base).obj).nbytes

@@ -1,4 +1,4 @@
-"""From the size options of `Batches` to buckets."""
+"""The size options of `Batches`: how they become buckets, and the file that saves those."""
 
 import json
 import math
@@ -20,6 +20,8 @@ from jaxtts_data.spec import Axis, Spec
 from jaxtts_data.storage.disk import StrPath, replacing
 
 BucketEntry = int | Mapping[str, int]
+_FORMAT = "jaxtts_data buckets"
+_VERSION = 1
 
 
 class Budget(NamedTuple):
@@ -53,6 +55,17 @@ class Budget(NamedTuple):
                 f"one's are in {name!r}. Pass {fitting} or batch_size."
             )
         return width
+
+
+def _per_second(name: str, axis: Axis) -> float:
+    if axis.per_second is None:
+        fix = "batch_size instead, or give the recipe its frame rate"
+        raise OptionError(
+            f"batch_seconds needs to know how many {name} make a second, and the recipe does not "
+            f"say. Pass {'batch_tokens or batch_size instead' if name == 'tokens' else fix}. A "
+            "recipe of your own can say it with Axis(per_second=...)."
+        )
+    return axis.per_second
 
 
 @dataclass(frozen=True)
@@ -217,21 +230,6 @@ def lengths_at(spec: Spec, positions: Array) -> dict[str, Array]:
         else np.take(axis.lengths, positions)
         for name, axis in spec.axes.items()
     }
-
-
-def _per_second(name: str, axis: Axis) -> float:
-    if axis.per_second is None:
-        fix = "batch_size instead, or give the recipe its frame rate"
-        raise OptionError(
-            f"batch_seconds needs to know how many {name} make a second, and the recipe does not "
-            f"say. Pass {'batch_tokens or batch_size instead' if name == 'tokens' else fix}. A "
-            "recipe of your own can say it with Axis(per_second=...)."
-        )
-    return axis.per_second
-
-
-_FORMAT = "jaxtts_data buckets"
-_VERSION = 1
 
 
 def save(path: StrPath, buckets: Sequence[Mapping[str, int]]) -> None:

@@ -1,4 +1,7 @@
-"""Choosing and grouping a view's records by the columns of its index."""
+"""Choosing and grouping a view's records by the columns of its index.
+
+A CSV's cells are stored as text, so text that is compared with a number is read as one.
+"""
 
 import functools
 import itertools
@@ -19,56 +22,15 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.view import View
 
+RECORDING = "recording"
+"""The field in which `segment` keeps the id of an utterance's recording."""
+
+_PIECE_NUMBERS = r"(#\d{4,})+$"
+_POSITION = "_position"
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _WHOLE = r"^-?\d{1,18}$"
 _EXACT_AS_FLOAT = 2**53
-
-
-class Parsed(NamedTuple):
-    """`values` is null where a cell is blank or wrong. A wrong one has text that is no number."""
-
-    values: pa.ChunkedArray
-    is_wrong: Array
-
-
-def parse_numbers(cells: pa.ChunkedArray) -> Parsed:
-    """A column of text as floats, or as integers if floats could not tell them apart."""
-    trimmed = pc.utf8_trim_whitespace(cells.fill_null(""))
-    is_number = pc.match_substring_regex(trimmed, _NUMBER)
-    numbers = pc.if_else(is_number, trimmed, None)
-    values = numbers.cast(pa.float64())
-    is_large = (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_AS_FLOAT
-    if is_large and pc.all(pc.match_substring_regex(numbers, _WHOLE)).as_py():
-        values = numbers.cast(pa.int64())
-    return Parsed(values, np.asarray(pc.and_not(pc.not_equal(trimmed, ""), is_number)))
-
-
-def is_mostly_numbers(cells: pa.ChunkedArray) -> bool:
-    """Whether a column of text has more numbers than words."""
-    values, is_wrong = parse_numbers(cells)
-    return bool(len(values) - values.null_count > is_wrong.sum())
-
-
-def field_names(view: View) -> list[str]:
-    """The columns that are neither labels nor descriptions of arrays."""
-    standard = view.columns.index("language_id") + 1
-    return [name for name in view.columns[standard:] if "." not in name]
-
-
-def numeric_field(view: View, name: str) -> Array | None:
-    """A field as floats, with NaN where a record has no number. None if it is not numeric."""
-    if name not in view.columns:
-        return None
-    cells = view.column(name)
-    if cells.type == pa.string() and is_mostly_numbers(cells):
-        cells = parse_numbers(cells).values
-    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        return None
-    return np.asarray(cells.cast(pa.float64(), safe=False).fill_null(np.nan))
-
-
-_POSITION = "_position"
-_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
 def flagged(view: View, mask: Any) -> Array:
@@ -210,28 +172,11 @@ def _plain(values: Any) -> Any:
     return [_plain(value) for value in values] if is_several else values
 
 
-RECORDING = "recording"
-"""The field in which `segment` keeps the id of an utterance's recording."""
-
-_PIECE_NUMBERS = r"(#\d{4,})+$"
-
-
-def totals_by(corpus: View, column: str) -> pa.Table:
-    """Each value's `name`, `records` and `seconds`, with the most records first."""
-    return (
-        pa.table({"name": corpus.column(column), "duration": corpus.column("duration")})
-        .group_by("name", use_threads=False)
-        .aggregate([("duration", "count"), ("duration", "sum")])
-        .rename_columns({"duration_count": "records", "duration_sum": "seconds"})
-        .sort_by([("records", "descending"), ("name", "ascending")])
-    )
-
-
-def group_hashes(corpus: View, by: str) -> Array:
+def group_hashes(view: View, by: str) -> Array:
     """A uint64 for each record, which depends on the name of its group alone."""
-    names = _recordings(corpus) if by == RECORDING else _as_text(corpus, by)
+    names = _recordings(view) if by == RECORDING else _as_text(view, by)
     if names.null_count:
-        first = corpus.cell("id", pc.index(names.is_null(), True).as_py())
+        first = view.cell("id", pc.index(names.is_null(), True).as_py())
         raise OptionError(
             f"Cannot split by {by}: it is missing in {counted(names.null_count, 'record')}, such "
             f"as {first!r}. Set it with `jaxtts-data edit`, or select the other records first."
@@ -241,12 +186,10 @@ def group_hashes(corpus: View, by: str) -> Array:
     return np.asarray(hashes[pc.index_in(names, distinct).to_numpy()])
 
 
-def _recordings(corpus: View) -> pa.ChunkedArray:
+def _recordings(view: View) -> pa.ChunkedArray:
     """Each record's recording: the one that it names, or else its id without a piece's number."""
-    ids = corpus.column("id")
-    named = [
-        _as_text(corpus, name) for name in (RECORDING, "recording_id") if name in corpus.columns
-    ]
+    ids = view.column("id")
+    named = [_as_text(view, name) for name in (RECORDING, "recording_id") if name in view.columns]
     if not named and not pc.any(pc.match_substring_regex(ids, _PIECE_NUMBERS)).as_py():
         raise OptionError(
             "Cannot split by recording: no record says which one it was cut from. Add a column "
@@ -255,10 +198,64 @@ def _recordings(corpus: View) -> pa.ChunkedArray:
     return pc.replace_substring_regex(pc.coalesce(*named, ids), _PIECE_NUMBERS, "")
 
 
-def _as_text(corpus: View, column: str) -> pa.ChunkedArray:
+def _as_text(view: View, column: str) -> pa.ChunkedArray:
     """A column as text, with null for what is blank."""
-    cells = corpus.column(column)
+    cells = view.column(column)
     if pa.types.is_nested(cells.type):
         raise OptionError(f"Cannot split by {column}, which holds lists. Name a label or a field.")
     cells = cells.cast(pa.string())
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def totals_by(view: View, column: str) -> pa.Table:
+    """Each value's `name`, `records` and `seconds`, with the most records first."""
+    return (
+        pa.table({"name": view.column(column), "duration": view.column("duration")})
+        .group_by("name", use_threads=False)
+        .aggregate([("duration", "count"), ("duration", "sum")])
+        .rename_columns({"duration_count": "records", "duration_sum": "seconds"})
+        .sort_by([("records", "descending"), ("name", "ascending")])
+    )
+
+
+def field_names(view: View) -> list[str]:
+    """The columns that are neither labels nor descriptions of arrays."""
+    standard = view.columns.index("language_id") + 1
+    return [name for name in view.columns[standard:] if "." not in name]
+
+
+def numeric_field(view: View, name: str) -> Array | None:
+    """A field as floats, with NaN where a record has no number. None if it is not numeric."""
+    if name not in view.columns:
+        return None
+    cells = view.column(name)
+    if cells.type == pa.string() and is_mostly_numbers(cells):
+        cells = parse_numbers(cells).values
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        return None
+    return np.asarray(cells.cast(pa.float64(), safe=False).fill_null(np.nan))
+
+
+class Parsed(NamedTuple):
+    """`values` is null where a cell is blank or wrong. A wrong one has text that is no number."""
+
+    values: pa.ChunkedArray
+    is_wrong: Array
+
+
+def parse_numbers(cells: pa.ChunkedArray) -> Parsed:
+    """A column of text as floats, or as integers if floats could not tell them apart."""
+    trimmed = pc.utf8_trim_whitespace(cells.fill_null(""))
+    is_number = pc.match_substring_regex(trimmed, _NUMBER)
+    numbers = pc.if_else(is_number, trimmed, None)
+    values = numbers.cast(pa.float64())
+    is_large = (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_AS_FLOAT
+    if is_large and pc.all(pc.match_substring_regex(numbers, _WHOLE)).as_py():
+        values = numbers.cast(pa.int64())
+    return Parsed(values, np.asarray(pc.and_not(pc.not_equal(trimmed, ""), is_number)))
+
+
+def is_mostly_numbers(cells: pa.ChunkedArray) -> bool:
+    """Whether a column of text has more numbers than words."""
+    values, is_wrong = parse_numbers(cells)
+    return bool(len(values) - values.null_count > is_wrong.sum())

@@ -131,7 +131,7 @@ class View:
     def saved(
         self, kind: str, inputs: list[Any], make: Callable[[], Values], *, writable: bool = False
     ) -> Values:
-        """`files.saved.saved`, for values that these records' index and the `inputs` decide."""
+        """`storage.cache.saved`, for values that these records' index and the `inputs` decide."""
         return saved(kind, len(self), lambda: [self._key, *inputs], make, writable=writable)
 
     def cell(self, name: str, position: int) -> Any:

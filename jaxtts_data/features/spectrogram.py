@@ -20,12 +20,77 @@ from jaxtts_data.base.audio import PCM_SCALE
 if TYPE_CHECKING:
     from jaxtts_data.features.mel import Mel
 
+
+# NumPy transforms this many windowed samples at a time, so that they stay in the cache.
+_BLOCK_SAMPLES = 1 << 17
+# SciPy transforms several frames at once, and any that are left over with other code, which may
+# round differently. So it always gets a multiple of this many frames.
+_LANES = 16
 # Slaney's scale is linear up to the knee, and then takes 27 mels for a factor of 6.4.
 _KNEE_HZ, _KNEE_MEL = 1000.0, 15.0
 _LOG_STEP = float(np.log(6.4)) / 27
 
 
-def hann_window(win_length: int, fft_size: int) -> np.ndarray:
+def margin(mel: Mel) -> int:
+    """Returns the samples that are added at each end of a clip."""
+    return mel.fft_size // 2 if mel.center else (mel.fft_size - mel.hop_length) // 2
+
+
+def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    """Uses no BLAS, whose rounding would depend on the batch's size and the threads."""
+    rows, width = audio.shape[:-1], audio.shape[-1]
+    if lengths is None:
+        bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width))
+        return bands.reshape(*rows, *bands.shape[1:])
+    lengths = np.broadcast_to(lengths, rows)
+    out = np.zeros((*rows, mel.num_mels, mel.frames(width)), np.float32)
+    for row in np.ndindex(rows):
+        bands = _numpy_rows(mel, audio[row][None, : lengths[row]])[0]
+        out[row][:, : bands.shape[1]] = bands
+    return out
+
+
+@functools.cache
+def on_jax() -> Callable[[Mel, Any, Any], Any]:
+    """Returns the counterpart of `on_numpy`. It is jitted, so that a bare call is quick too."""
+    import jax
+
+    return jax.jit(jax.numpy_rank_promotion("allow")(_jax_rows), static_argnums=0)
+
+
+class _Constants(NamedTuple):
+    window: np.ndarray  # (fft_size,)
+    filters: Any  # sparse (num_mels, bins), without the bins above fmax
+    gain: np.ndarray  # (num_mels or 1, 1)
+    offset: np.ndarray  # (num_mels or 1, 1)
+    rfft: Callable[..., np.ndarray]
+
+
+@functools.lru_cache(maxsize=32)
+def _constants(mel: Mel) -> _Constants:
+    # Imported here, so that a recipe without mels does not wait for SciPy.
+    from scipy import fft, sparse  # type: ignore[import-untyped, unused-ignore]
+
+    filters = mel_filters(
+        sample_rate=mel.sample_rate,
+        fft_size=mel.fft_size,
+        num_mels=mel.num_mels,
+        fmin=mel.fmin,
+        fmax=mel.fmax or mel.sample_rate / 2,
+        scale=mel.scale,
+        normalize_filters=mel.normalize_filters,
+    )
+    bins = np.flatnonzero(filters.any(axis=0)).max(initial=0) + 1
+    return _Constants(
+        window=_hann_window(mel.win_length, mel.fft_size).astype(np.float32),
+        filters=sparse.csr_array(filters[:, :bins].astype(np.float32)),
+        gain=np.array(mel.gain, np.float32).reshape(-1, 1),
+        offset=np.array(mel.offset, np.float32).reshape(-1, 1),
+        rfft=fft.rfft,
+    )
+
+
+def _hann_window(win_length: int, fft_size: int) -> np.ndarray:
     """Returns a periodic Hann window, centred in zeros of shape `(fft_size,)`."""
     window = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(win_length) / win_length)
     left = (fft_size - win_length) // 2
@@ -60,72 +125,6 @@ def _slaney_mel(hz: float) -> float:
     if hz < _KNEE_HZ:
         return _KNEE_MEL * hz / _KNEE_HZ
     return _KNEE_MEL + float(np.log(hz / _KNEE_HZ)) / _LOG_STEP
-
-
-# NumPy transforms this many windowed samples at a time, so that they stay in the cache.
-_BLOCK_SAMPLES = 1 << 17
-# SciPy transforms several frames at once, and any that are left over with other code, which may
-# round differently. So it always gets a multiple of this many frames.
-_LANES = 16
-
-
-class _Constants(NamedTuple):
-    window: np.ndarray  # (fft_size,)
-    filters: Any  # sparse (num_mels, bins), without the bins above fmax
-    gain: np.ndarray  # (num_mels or 1, 1)
-    offset: np.ndarray  # (num_mels or 1, 1)
-    rfft: Callable[..., np.ndarray]
-
-
-def margin(mel: Mel) -> int:
-    """Returns the samples that are added at each end of a clip."""
-    return mel.fft_size // 2 if mel.center else (mel.fft_size - mel.hop_length) // 2
-
-
-def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-    """Uses no BLAS, whose rounding would depend on the batch's size and the threads."""
-    rows, width = audio.shape[:-1], audio.shape[-1]
-    if lengths is None:
-        bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width))
-        return bands.reshape(*rows, *bands.shape[1:])
-    lengths = np.broadcast_to(lengths, rows)
-    out = np.zeros((*rows, mel.num_mels, mel.frames(width)), np.float32)
-    for row in np.ndindex(rows):
-        bands = _numpy_rows(mel, audio[row][None, : lengths[row]])[0]
-        out[row][:, : bands.shape[1]] = bands
-    return out
-
-
-@functools.cache
-def on_jax() -> Callable[[Mel, Any, Any], Any]:
-    """Returns the counterpart of `on_numpy`. It is jitted, so that a bare call is quick too."""
-    import jax
-
-    return jax.jit(jax.numpy_rank_promotion("allow")(_jax_rows), static_argnums=0)
-
-
-@functools.lru_cache(maxsize=32)
-def _constants(mel: Mel) -> _Constants:
-    # Imported here, so that a recipe without mels does not wait for SciPy.
-    from scipy import fft, sparse  # type: ignore[import-untyped, unused-ignore]
-
-    filters = mel_filters(
-        sample_rate=mel.sample_rate,
-        fft_size=mel.fft_size,
-        num_mels=mel.num_mels,
-        fmin=mel.fmin,
-        fmax=mel.fmax or mel.sample_rate / 2,
-        scale=mel.scale,
-        normalize_filters=mel.normalize_filters,
-    )
-    bins = np.flatnonzero(filters.any(axis=0)).max(initial=0) + 1
-    return _Constants(
-        window=hann_window(mel.win_length, mel.fft_size).astype(np.float32),
-        filters=sparse.csr_array(filters[:, :bins].astype(np.float32)),
-        gain=np.array(mel.gain, np.float32).reshape(-1, 1),
-        offset=np.array(mel.offset, np.float32).reshape(-1, 1),
-        rfft=fft.rfft,
-    )
 
 
 def _signal(xp: ModuleType, mel: Mel, audio: Any) -> Any:

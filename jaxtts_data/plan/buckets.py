@@ -9,10 +9,77 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 
+Lengths = Mapping[str, Array]
+"""Each record's length on each axis. The first axis is the main one."""
+
+# The other axes are capped at the lowest of these percentiles at which moving the records beyond
+# the caps to wider buckets adds no more than `_MOST_ADDED` to the main axis.
+_PERCENTILES = (97, 98, 99, 100)
+_MOST_ADDED = 0.003
+# The caps are worked out on a sample of about this many records.
+_MOST_SAMPLED = 200_000
+# Records are outliers if they are over this many times as long as the next shorter one.
+_OUTLIER_GAP = 1.5
 # The work grows with the square of the number of places where an edge may go.
 _MOST_CUTS = 1200
 # The cost of a bucket that is not allowed. Two of them still add up within int64.
 _NEVER = 2**61
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """One static shape: how many records a batch holds, and its width on each axis."""
+
+    rows: int
+    widths: dict[str, int]
+
+
+def described(sizes: Mapping[str, int]) -> str:
+    """Sizes as messages give them, such as "rows=8, tokens=128"."""
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def choose(
+    lengths: Lengths,
+    multiples: Mapping[str, int],
+    shapes: int,
+    rows: Callable[[int], int],
+    mass: Array | None,
+) -> list[Bucket]:
+    """The best buckets, `shapes` at most, that each hold at least as many records as rows.
+
+    Args:
+        multiples: For each axis, what its widths are multiples of.
+        rows: How many rows a batch has, given its width on the main axis.
+        mass: How often each record is drawn, in small integers, if not equally.
+    """
+    main, *others = lengths
+    widths = round_up(lengths[main], multiples[main])
+    widest = int(widths.max())
+    # Outliers on another axis get a bucket of their own, or they would widen a full one.
+    apart = np.zeros(len(widths), bool)
+    for axis in others:
+        apart[outliers(lengths[axis], rows(widest))] = True
+    if apart.any():
+        apart[outliers(lengths[main], rows(widest))] = True
+    # Try ever fewer buckets, until each of them holds a batch.
+    for count in range(shapes, 1, -1):
+        if apart.any() and not apart.all():
+            usual = {axis: values[~apart] for axis, values in lengths.items()}
+            edges = best_edges(
+                widths[~apart], count - 1, rows, None if mass is None else mass[~apart]
+            )
+            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], usual, multiples)
+            tops = {axis: int(round_up(lengths[axis].max(), multiples[axis])) for axis in lengths}
+            buckets.append(Bucket(rows(widest), tops))
+        else:
+            edges = best_edges(widths, count, rows, mass)
+            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], lengths, multiples)
+        held = zip(buckets, sizes(assign(buckets, lengths), len(buckets)), strict=True)
+        used = [(bucket, size) for bucket, size in held if size]
+        if all(size >= bucket.rows for bucket, size in used):
+            return [bucket for bucket, _ in used]
+    return add_caps([Bucket(rows(widest), {main: widest})], lengths, multiples)
 
 
 def best_edges(
@@ -73,75 +140,6 @@ def _thinned(values: Array, ends: Array) -> Array:
     return np.union1d(by_count, by_length)
 
 
-Lengths = Mapping[str, Array]
-"""Each record's length on each axis. The first axis is the main one."""
-
-# The other axes are capped at the lowest of these percentiles at which moving the records beyond
-# the caps to wider buckets adds no more than `_MOST_ADDED` to the main axis.
-_PERCENTILES = (97, 98, 99, 100)
-_MOST_ADDED = 0.003
-# The caps are worked out on a sample of about this many records.
-_MOST_SAMPLED = 200_000
-# Records are outliers if they are over this many times as long as the next shorter one.
-_OUTLIER_GAP = 1.5
-
-
-@dataclass(frozen=True)
-class Bucket:
-    """One static shape: how many records a batch holds, and its width on each axis."""
-
-    rows: int
-    widths: dict[str, int]
-
-
-def described(sizes: Mapping[str, int]) -> str:
-    """Sizes as messages give them, such as "rows=8, tokens=128"."""
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
-
-
-def choose(
-    lengths: Lengths,
-    multiples: Mapping[str, int],
-    shapes: int,
-    rows: Callable[[int], int],
-    mass: Array | None,
-) -> list[Bucket]:
-    """The best buckets, `shapes` at most, that each hold at least as many records as rows.
-
-    Args:
-        multiples: For each axis, what its widths are multiples of.
-        rows: How many rows a batch has, given its width on the main axis.
-        mass: How often each record is drawn, in small integers, if not equally.
-    """
-    main, *others = lengths
-    widths = round_up(lengths[main], multiples[main])
-    widest = int(widths.max())
-    # Outliers on another axis get a bucket of their own, or they would widen a full one.
-    apart = np.zeros(len(widths), bool)
-    for axis in others:
-        apart[outliers(lengths[axis], rows(widest))] = True
-    if apart.any():
-        apart[outliers(lengths[main], rows(widest))] = True
-    # Try ever fewer buckets, until each of them holds a batch.
-    for count in range(shapes, 1, -1):
-        if apart.any() and not apart.all():
-            usual = {axis: values[~apart] for axis, values in lengths.items()}
-            edges = best_edges(
-                widths[~apart], count - 1, rows, None if mass is None else mass[~apart]
-            )
-            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], usual, multiples)
-            tops = {axis: int(round_up(lengths[axis].max(), multiples[axis])) for axis in lengths}
-            buckets.append(Bucket(rows(widest), tops))
-        else:
-            edges = best_edges(widths, count, rows, mass)
-            buckets = add_caps([Bucket(rows(e), {main: e}) for e in edges], lengths, multiples)
-        held = zip(buckets, sizes(assign(buckets, lengths), len(buckets)), strict=True)
-        used = [(bucket, size) for bucket, size in held if size]
-        if all(size >= bucket.rows for bucket, size in used):
-            return [bucket for bucket, _ in used]
-    return add_caps([Bucket(rows(widest), {main: widest})], lengths, multiples)
-
-
 def add_caps(
     buckets: Sequence[Bucket], lengths: Lengths, multiples: Mapping[str, int]
 ) -> list[Bucket]:
@@ -172,6 +170,22 @@ def add_caps(
     if offered.sum() < top.rows:
         offered[_longest(lengths[main], np.flatnonzero(fitting), top.rows)] = True
     return [*lower, _cap(top, lengths, multiples, offered, 100)]
+
+
+def _cap(
+    bucket: Bucket, lengths: Lengths, multiples: Mapping[str, int], offered: Array, percentile: int
+) -> Bucket:
+    """The bucket with a width on each axis that it lacks: a percentile of the `offered` records."""
+    count = int(offered.sum())
+    kept = min(count, max(bucket.rows, -(-count * percentile // 100)))
+    widths = {}
+    for axis, values in lengths.items():
+        if axis in bucket.widths:
+            widths[axis] = bucket.widths[axis]
+        else:
+            cap = np.partition(values[offered], kept - 1)[kept - 1] if count else np.int64(0)
+            widths[axis] = int(round_up(np.asarray(cap), multiples[axis]))
+    return Bucket(bucket.rows, widths)
 
 
 def assign(buckets: Sequence[Bucket], lengths: Lengths) -> Array:
@@ -205,6 +219,12 @@ def outliers(lengths: Array, rows: int) -> Array:
     return _longest(lengths, far, len(far))
 
 
+def fits(bucket: Bucket, lengths: Lengths) -> Array:
+    """True for each record that is no longer than the bucket on any axis."""
+    each = (lengths[axis] <= width for axis, width in bucket.widths.items())
+    return np.asarray(functools.reduce(operator.iand, each))
+
+
 def sizes(bucket_of: Array, buckets: int) -> Array:
     """How many records each bucket has. `np.bincount` would first copy them all to int64."""
     return np.array([np.count_nonzero(bucket_of == bucket) for bucket in range(buckets)])
@@ -212,28 +232,6 @@ def sizes(bucket_of: Array, buckets: int) -> Array:
 
 def round_up(lengths: Array, multiple: int) -> Array:
     return np.asarray(np.maximum(1, -(-lengths // multiple)) * multiple)
-
-
-def _cap(
-    bucket: Bucket, lengths: Lengths, multiples: Mapping[str, int], offered: Array, percentile: int
-) -> Bucket:
-    """The bucket with a width on each axis that it lacks: a percentile of the `offered` records."""
-    count = int(offered.sum())
-    kept = min(count, max(bucket.rows, -(-count * percentile // 100)))
-    widths = {}
-    for axis, values in lengths.items():
-        if axis in bucket.widths:
-            widths[axis] = bucket.widths[axis]
-        else:
-            cap = np.partition(values[offered], kept - 1)[kept - 1] if count else np.int64(0)
-            widths[axis] = int(round_up(np.asarray(cap), multiples[axis]))
-    return Bucket(bucket.rows, widths)
-
-
-def fits(bucket: Bucket, lengths: Lengths) -> Array:
-    """True for each record that is no longer than the bucket on any axis."""
-    each = (lengths[axis] <= width for axis, width in bucket.widths.items())
-    return np.asarray(functools.reduce(operator.iand, each))
 
 
 def _first_fit(buckets: Sequence[Bucket], lengths: Lengths) -> Array:

@@ -3,7 +3,7 @@
 A pass makes as many **draws** as there are records. They are numbered from the longest record to
 the shortest, and every eight neighbours form a **stratum**, which is as wide as its longest. The
 strata are fitted into rows, the **templates**. A pass uses each template eight times, and each use
-takes one draw from each of its strata. `packed_order` says which.
+takes one draw from each of its strata. `PackedOrder` says which.
 
 Without weights, draw number n is the nth longest record. With weights, the records lie end to end
 on a line, each as long as its mass, and the draws are evenly spaced points on that line.
@@ -21,69 +21,6 @@ from jaxtts_data.plan.buckets import Lengths
 from jaxtts_data.plan.randomness import GOLDEN, at, derive
 from jaxtts_data.plan.schedule import Schedule
 
-# Fitting lengths into rows of one width, with little room left over. Each row starts with the
-# longest length that is left. While there is much room, it takes lengths from all over the
-# distribution, and then it searches for the pair that best fills the last gap. What is left
-# therefore stays varied to the end, and all rows hold about equally many. Best fit in decreasing
-# order pads as little, but its last rows hold five times as many, all of them short. The work grows
-# with the number of distinct lengths, and not with the number of records: a row that has been found
-# is repeated until one of its lengths runs out.
-
-
-def fit(lengths: Array, width: int, most: int) -> Array:
-    """Gives each length the number of its row. A row gets `most` of them at most.
-
-    Args:
-        lengths: From 1 to `width`, and a few thousand at most. Equal ones are taken in order.
-    """
-    left = np.bincount(lengths)
-    fractions = (turn * (GOLDEN >> 32) % 2**32 for turn in itertools.count(1))
-    taken, rows, rows_so_far = [], [], 0
-    while left.any():
-        row = _take_row(left, width, most, fractions)
-        distinct, counts = np.unique(row, return_counts=True)
-        copies = 1 + int((left[distinct] // counts).min())
-        left[distinct] -= (copies - 1) * counts
-        taken.append(np.tile(np.array(row, lengths.dtype), copies))
-        rows.append(np.arange(rows_so_far, rows_so_far + copies).repeat(len(row)))
-        rows_so_far += copies
-    row_of = np.empty(len(lengths), np.int64)
-    by_length = np.argsort(np.concatenate(taken), kind="stable")
-    row_of[np.argsort(lengths, kind="stable")] = np.concatenate(rows)[by_length]
-    return row_of
-
-
-def _take_row(left: Array, gap: int, most: int, fractions: Iterator[int]) -> list[int]:
-    """One row's lengths. They are subtracted from `left`, which counts each length."""
-    row: list[int] = []
-    while len(row) < most and len(fitting := np.flatnonzero(left[: gap + 1])):
-        running = np.cumsum(left[fitting])
-        total, places = int(running[-1]), most - len(row)
-        median = int(fitting[np.searchsorted(running, total // 2)])
-        if not row or places == 1:
-            chosen = [int(fitting[-1])]
-        elif places > 2 and 2 * gap > 5 * median:
-            chosen = [int(fitting[np.searchsorted(running, total * next(fractions) >> 32)])]
-        else:
-            chosen = _best_pair(left, fitting, gap)
-        for length in chosen:
-            left[length] -= 1
-        row += chosen
-        gap -= sum(chosen)
-    return row
-
-
-def _best_pair(left: Array, fitting: Array, gap: int) -> list[int]:
-    """The one or two lengths that come nearest to the gap. Of equals, the most plentiful."""
-    partner = np.searchsorted(fitting, gap - fitting, "right") - 1
-    partner -= (partner == np.arange(len(fitting))) & (left[fitting] < 2)
-    second = np.where(partner >= 0, fitting[partner], 0)
-    plenty = np.minimum(left[fitting], left[np.where(second, second, fitting)])
-    sums = fitting + second
-    best = int(np.argmax(np.where(sums == sums.max(), plenty, 0)))
-    return [int(length) for length in (fitting[best], second[best]) if length]
-
-
 SEGMENTS = "segments"
 """Among a bucket's widths, the most examples that a packed row holds."""
 
@@ -94,6 +31,9 @@ _TOLERANCE = 0.02
 _SMALL = 50_000
 # Lengths are rounded up, if need be, so that there are no more distinct ones than this.
 _MOST_LENGTHS = 4096
+# How many passes' swaps are kept, and how many draws are tried for each swap.
+_MOST_CACHED = 64
+_MOST_TRIED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +113,7 @@ def make_templates(
     return templates, needed | {SEGMENTS: segments}
 
 
-def spacing(mass_ends: Array) -> int:
+def _spacing(mass_ends: Array) -> int:
     """The distance between two draws on the line of masses."""
     return int(mass_ends[-1]) // len(mass_ends)
 
@@ -190,21 +130,13 @@ def _stratum_widths(ordered: Lengths, mass_ends: Array | None, uses: int) -> dic
     first = np.arange(0, count, uses)
     last = np.minimum(first + uses, count) - 1
     if mass_ends is not None:
-        step = spacing(mass_ends)
+        step = _spacing(mass_ends)
         first = np.searchsorted(mass_ends, first * step, "right")
         last = np.searchsorted(mass_ends, (last + 1) * step - 1, "right")
     return {
         axis: np.maximum(np.maximum.reduceat(lengths, first), lengths[last]).astype(np.int64)
         for axis, lengths in ordered.items()
     }
-
-
-def _fit_shuffled(widths: Array, width: int, most: int) -> Array:
-    """`fit`, with equal widths in a hashed order, so that no row gets all the longest texts."""
-    order = np.argsort(at(0, np.arange(len(widths), dtype=np.uint64)))
-    template_of = np.empty(len(widths), np.int64)
-    template_of[order] = fit(widths[order].astype(np.uint16), width, most)
-    return template_of
 
 
 def _by_template(template_of: Array) -> tuple[Array, Array]:
@@ -233,8 +165,73 @@ def _within_caps(template_of: Array, widths: Lengths, caps: Mapping[str, int]) -
     return template_of
 
 
-_MOST_CACHED = 64
-_MOST_TRIED = 64
+def _fit_shuffled(widths: Array, width: int, most: int) -> Array:
+    """`_fit`, with equal widths in a hashed order, so that no row gets all the longest texts."""
+    order = np.argsort(at(0, np.arange(len(widths), dtype=np.uint64)))
+    template_of = np.empty(len(widths), np.int64)
+    template_of[order] = _fit(widths[order].astype(np.uint16), width, most)
+    return template_of
+
+
+def _fit(lengths: Array, width: int, most: int) -> Array:
+    """Gives each length the number of its row. A row gets `most` of them at most.
+
+    Each row starts with the longest length that is left. While there is much room, it takes lengths
+    from all over the distribution, and then the pair that best fills the last gap. What is left
+    therefore stays varied to the end, and all rows hold about equally many. Best fit in decreasing
+    order pads as little, but its last rows hold five times as many, all of them short. A row that
+    has been found is repeated until one of its lengths runs out, so the work grows with the number
+    of distinct lengths, and not with that of the records.
+
+    Args:
+        lengths: From 1 to `width`, and a few thousand at most. Equal ones are taken in order.
+    """
+    left = np.bincount(lengths)
+    fractions = (turn * (GOLDEN >> 32) % 2**32 for turn in itertools.count(1))
+    taken, rows, rows_so_far = [], [], 0
+    while left.any():
+        row = _take_row(left, width, most, fractions)
+        distinct, counts = np.unique(row, return_counts=True)
+        copies = 1 + int((left[distinct] // counts).min())
+        left[distinct] -= (copies - 1) * counts
+        taken.append(np.tile(np.array(row, lengths.dtype), copies))
+        rows.append(np.arange(rows_so_far, rows_so_far + copies).repeat(len(row)))
+        rows_so_far += copies
+    row_of = np.empty(len(lengths), np.int64)
+    by_length = np.argsort(np.concatenate(taken), kind="stable")
+    row_of[np.argsort(lengths, kind="stable")] = np.concatenate(rows)[by_length]
+    return row_of
+
+
+def _take_row(left: Array, gap: int, most: int, fractions: Iterator[int]) -> list[int]:
+    """One row's lengths. They are subtracted from `left`, which counts each length."""
+    row: list[int] = []
+    while len(row) < most and len(fitting := np.flatnonzero(left[: gap + 1])):
+        running = np.cumsum(left[fitting])
+        total, places = int(running[-1]), most - len(row)
+        median = int(fitting[np.searchsorted(running, total // 2)])
+        if not row or places == 1:
+            chosen = [int(fitting[-1])]
+        elif places > 2 and 2 * gap > 5 * median:
+            chosen = [int(fitting[np.searchsorted(running, total * next(fractions) >> 32)])]
+        else:
+            chosen = _best_pair(left, fitting, gap)
+        for length in chosen:
+            left[length] -= 1
+        row += chosen
+        gap -= sum(chosen)
+    return row
+
+
+def _best_pair(left: Array, fitting: Array, gap: int) -> list[int]:
+    """The one or two lengths that come nearest to the gap. Of equals, the most plentiful."""
+    partner = np.searchsorted(fitting, gap - fitting, "right") - 1
+    partner -= (partner == np.arange(len(fitting))) & (left[fitting] < 2)
+    second = np.where(partner >= 0, fitting[partner], 0)
+    plenty = np.minimum(left[fitting], left[np.where(second, second, fitting)])
+    sums = fitting + second
+    best = int(np.argmax(np.where(sums == sums.max(), plenty, 0)))
+    return [int(length) for length in (fitting[best], second[best]) if length]
 
 
 class PackedRows(NamedTuple):
@@ -306,7 +303,7 @@ class PackedOrder:
         if made.mass_ends is None:
             return np.asarray(made.members[draws])
         # The points shift from pass to pass, so evenly that every record gets its exact share.
-        step = spacing(made.mass_ends)
+        step = _spacing(made.mass_ends)
         shift = (at(self._key, 0) + pass_ * GOLDEN) % 2**64 * step >> 64
         places = np.searchsorted(made.mass_ends, draws * step + shift, "right")
         return np.asarray(made.members[places])

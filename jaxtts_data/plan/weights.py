@@ -15,6 +15,8 @@ from jaxtts_data.base.options import one_of
 from jaxtts_data.base.wording import some_of
 
 _TOTAL_MASS = 2**60
+# Masses that agree in their first six bits share a group, so they differ by a 32nd at most.
+_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,6 @@ def resolve(
 def coarse(record_mass: Array, records: int) -> Array:
     """Masses in units of a 64th of the mean record's, small enough to multiply by lengths."""
     return np.asarray(np.maximum(1, record_mass // (_TOTAL_MASS // (64 * records))))
-
-
-# Masses that agree in their first six bits share a group, so they differ by a 32nd at most.
-_STEPS = 32
 
 
 def group_by_mass(masses: Array, kept: Array) -> tuple[Groups | None, list[str]]:
