@@ -67,10 +67,8 @@ def _options(value: Any, name: str, covered: tuple[str, ...]) -> Any:
         if field.compare:
             inside = tuple(set(covered) - set(field.metadata.get("uncovered", ())))
             plain = functools.partial(_plain, covered=inside)
-            option, default = (
-                plain(getattr(value, field.name), f"{name}.{field.name}"),
-                field.default,
-            )
+            option = plain(getattr(value, field.name), f"{name}.{field.name}")
+            default = field.default
             if ours and field.default_factory is not dataclasses.MISSING:
                 default = field.default_factory()
             if not ours or default is dataclasses.MISSING or option != plain(default, name):

@@ -131,7 +131,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             hours = np.bincount(group_of, mass * seconds) / (mass * seconds).sum()
             hour_shares = {plan.group_names[g]: float(hours[g]) for g in largest if totals[g]}
 
-    real, room, far = {}, {}, {}
+    real, room, far, notes = {}, {}, {}, []
     for name, axis in plan.spec.axes.items():
         lengths = np.asarray(axis.lengths)[members]
         widths = np.array([bucket.widths[name] for bucket in plan.buckets])
@@ -142,10 +142,10 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
             room[name] *= plan.templates.rows / len(members)  # A row's width is shared.
         widens = axis.width is None and not plan.templates
         if widens and len(found := outliers(lengths, plan.buckets[-1].rows)):
-            far[name] = members[found]
+            far[name] = corpus.column("id").take(members[found]).to_pylist()
+            notes.append(_outlier_note(name, lengths[found[0]], far[name]))
 
     main = next(iter(plan.spec.axes.values()))
-    ids = {axis: corpus.column("id").take(found).to_pylist() for axis, found in far.items()}
     excluded = _by_reason(plan.excluded)
     others = _by_reason(
         rule if rule.corpus else dataclasses.replace(rule, mask=rule.mask & (plan.bucket_of >= 0))
@@ -155,6 +155,9 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
     padding = {axis: float(1 - real[axis].sum() / room[axis].sum()) for axis in real}
     dealt = sum(len(deck.members) for deck in schedule.decks)
     spare = 0 if schedule.epochs is None else rows - schedule.epochs * dealt
+    main_padding = next(iter(padding.values()))
+    notes += _packing_notes(plan, main_padding) if plan.templates else _bucket_notes(plan)
+    notes += _resampling_notes(plan, members) + ([] if corpus.view.reads_parts else [_UPGRADE])
     return Report(
         recipe=type(plan.recipe).__name__,
         records=len(corpus),
@@ -178,17 +181,8 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         shares=shares,
         hour_shares=hour_shares,
         examples_per_row=len(members) / dealt,
-        outliers=ids,
-        notes=[
-            *_outlier_notes(plan, far, ids),
-            *(
-                _packing_notes(plan, next(iter(padding.values())))
-                if plan.templates
-                else _bucket_notes(plan)
-            ),
-            *_resampling_notes(plan, members),
-            *([] if corpus.view.reads_parts else [_UPGRADE]),
-        ],
+        outliers=far,
+        notes=notes,
         reasons=sorted(
             {*TOO_LONG, *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
         ),
@@ -211,15 +205,11 @@ def _by_reason(rules: Iterable[Rule]) -> dict[str, Rule]:
     return joined
 
 
-def _outlier_notes(plan: Plan, far: dict[str, Array], ids: dict[str, list[str]]) -> list[str]:
-    notes = []
-    for axis, found in far.items():
-        notes.append(
-            f"Far more {axis} than in any other record, up to "
-            f"{plan.spec.axes[axis].lengths[found[0]]:,}: {some_of(ids[axis], 5)}. This widens "
-            "the last bucket. Check the data, or leave it out with corpus.select()."
-        )
-    return notes
+def _outlier_note(axis: str, longest: int, ids: list[str]) -> str:
+    return (
+        f"Far more {axis} than in any other record, up to {longest:,}: {some_of(ids, 5)}. This "
+        "widens the last bucket. Check the data, or leave it out with corpus.select()."
+    )
 
 
 def _bucket_notes(plan: Plan) -> list[str]:

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.batches.sizes import lengths_at
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.measurements import Measurements
 from jaxtts_data.corpus.view import View
@@ -90,9 +89,11 @@ class SlotRows:
     def room(self) -> list[Mapping[str, int]]:
         if self._plan.templates is None:
             return [self.widths] * len(self.flags)
-        own = lengths_at(self._plan.spec, self.positions)
-        each = zip(*(lengths.tolist() for lengths in own.values()), strict=True)
-        return [dict(zip(own, lengths, strict=True)) for lengths in each]
+        axes = self._plan.spec.axes.items()
+        return [
+            {name: axis.width or int(axis.lengths[position]) for name, axis in axes}
+            for position in self._slots.records
+        ]
 
     def spans(self, name: str = "audio") -> Spans:
         self._check_listed(name)

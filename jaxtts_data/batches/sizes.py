@@ -222,16 +222,6 @@ def needed_widths(spec: Spec, wanted: Array) -> dict[str, Array]:
     return needed
 
 
-def lengths_at(spec: Spec, positions: Array) -> dict[str, Array]:
-    """As `needed_widths`, for the few records at some positions."""
-    return {
-        name: np.full(len(positions), axis.width)
-        if axis.width
-        else np.take(axis.lengths, positions)
-        for name, axis in spec.axes.items()
-    }
-
-
 def save(path: StrPath, buckets: Sequence[Mapping[str, int]]) -> None:
     lines = ",\n".join(f"    {json.dumps(bucket)}" for bucket in buckets)
     head = f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n'

@@ -62,14 +62,20 @@ class Stream:
         bucket, earlier_batches = plan.schedule.locate(number)
         rows = self.host.rows(plan.rows(bucket)) if rows is None else list(rows)
         if self._packed_order:
-            return self._packed_slots(self._packed_order, earlier_batches, rows)
-        repeats = plan.spec.examples_per_record
-        records = plan.schedule.records(bucket, earlier_batches, (row // repeats for row in rows))
+            counts, records, numbers = self._packed_order.rows(earlier_batches, rows)
+            places = np.arange(plan.buckets[0].widths[SEGMENTS]) < counts[:, None]
+            rows = np.repeat(rows, counts).tolist()
+        else:
+            repeats, places = plan.spec.examples_per_record, None
+            records = plan.schedule.records(bucket, earlier_batches, (n // repeats for n in rows))
+            first = plan.schedule.rows_before(number) * repeats
+            numbers = [first + row for row in rows]
         if not plan.train:
-            return Slots(bucket, records, rows, [None] * len(rows), np.zeros(len(rows), np.uint64))
-        first = self._earlier_examples + plan.schedule.rows_before(number) * repeats
-        keys = at(self._key, np.array(rows, np.uint64) + first % 2**64)
-        return Slots(bucket, records, rows, [first + row for row in rows], keys)
+            keys = np.zeros(len(rows), np.uint64)
+            return Slots(bucket, records, rows, [None] * len(rows), keys, places)
+        numbers = [self._earlier_examples + number for number in numbers]
+        keys = at(self._key, np.array([number % 2**64 for number in numbers], np.uint64))
+        return Slots(bucket, records, rows, [*numbers], keys, places)
 
     def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
         return self.maker.make(self.step(number, rows))
@@ -108,17 +114,6 @@ class Stream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _plan_again, (self.options, self.host, self.fingerprint)
-
-    def _packed_slots(self, order: PackedOrder, batch: int, rows: list[int]) -> Slots:
-        counts, records, numbers = order.rows(batch, rows)
-        places = np.arange(self.plan.buckets[0].widths[SEGMENTS]) < counts[:, None]
-        row_of = np.repeat(rows, counts).tolist()
-        if not self.plan.train:
-            keys = np.zeros(len(records), np.uint64)
-            return Slots(0, records, row_of, [None] * len(records), keys, places)
-        numbers = [self._earlier_examples + number for number in numbers]
-        keys = at(self._key, np.array([number % 2**64 for number in numbers], np.uint64))
-        return Slots(0, records, row_of, [*numbers], keys, places)
 
     def _copy_with(self, **attributes: Any) -> "Stream":
         twin = object.__new__(Stream)

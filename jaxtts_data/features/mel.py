@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.options import count, flag, number, one_of, per_band, positive
+from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.features import spectrogram
-from jaxtts_data.features.coqui_config import CoquiOptions
 
 if TYPE_CHECKING:
     import jax
@@ -98,7 +99,9 @@ class Mel:
     @staticmethod
     def coqui(**options: Any) -> Mel:
         """Coqui's `AudioProcessor.melspectrogram`. The options are those of `CoquiAudio`."""
-        return Mel(**CoquiOptions(**options).mel_options())
+        from jaxtts_data.features.coqui import CoquiAudio  # It imports this module.
+
+        return CoquiAudio(**options).mel
 
     @staticmethod
     def xtts(
@@ -185,7 +188,7 @@ def _plain_options(mel: Mel) -> dict[str, Any]:
     options["scale"] = one_of("scale", mel.scale, ("slaney", "htk"))
     options["power"] = one_of("power", mel.power, (1, 2))
     for name in ("center", "normalize_filters"):
-        options[name] = flag(name, getattr(mel, name))
+        options[name] = one_of(name, getattr(mel, name), (True, False))
     options["pad_mode"] = one_of("pad_mode", mel.pad_mode, ("reflect", "constant"))
     for name in ("fmax", "log_floor"):
         if (value := getattr(mel, name)) is not None:
@@ -200,6 +203,28 @@ def _plain_options(mel: Mel) -> dict[str, Any]:
             raise OptionError(f"clip must be None or (least, greatest), not {mel.clip!r}.")
         options["clip"] = tuple(map(float, mel.clip))
     return options
+
+
+def number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise OptionError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def count(name: str, value: object) -> int:
+    if not (result := positive(name, value)).is_integer():
+        raise OptionError(f"{name} must be a whole number, not {value!r}.")
+    return int(result)
+
+
+def per_band(name: str, values: object, num_mels: int) -> tuple[float, ...]:
+    array = np.asarray(values)
+    if array.shape != (num_mels,) or array.dtype.kind not in "fiu":
+        raise OptionError(
+            f"{name} must hold {num_mels} numbers, one a mel band, "
+            f"not {array.dtype.name} values of shape {array.shape}."
+        )
+    return tuple(number(f"Each of {name}", value) for value in array.tolist())
 
 
 def _is_jax(array: object) -> bool:

@@ -12,7 +12,6 @@ on a line, each as long as its mass, and the draws are evenly spaced points on t
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -234,20 +233,6 @@ def _best_pair(left: Array, fitting: Array, gap: int) -> list[int]:
     return [int(length) for length in (fitting[best], second[best]) if length]
 
 
-class PackedRows(NamedTuple):
-    """Some rows' examples, row after row.
-
-    Attributes:
-        counts: How many examples each row holds. A row of filler holds none.
-        records: Each example's record.
-        numbers: Each example's number in the whole stream.
-    """
-
-    counts: Array
-    records: list[int]
-    numbers: list[int]
-
-
 class PackedOrder:
     """Maps a batch to its records, at the same cost for any batch.
 
@@ -261,7 +246,8 @@ class PackedOrder:
         self._key = derive(schedule.seed, "packing")
         self._cached_swaps: dict[int, dict[int, int]] = {}
 
-    def rows(self, batch: int, rows: Sequence[int]) -> PackedRows:
+    def rows(self, batch: int, rows: Sequence[int]) -> tuple[Array, list[int], list[int]]:
+        """How many examples each row holds, and each one's record and number in the stream."""
         epochs, draws_a_pass = self._schedule.epochs, len(self._templates.members)
         counts: list[Array] = [np.zeros(0, np.int64)]
         records, numbers = [], []
@@ -276,7 +262,7 @@ class PackedOrder:
             if swaps := self._swaps(pass_):
                 draws = np.array([swaps.get(draw, draw) for draw in draws.tolist()])
             records += self._records(pass_, draws).tolist()
-        return PackedRows(np.concatenate(counts), records, numbers)
+        return np.concatenate(counts), records, numbers
 
     def _draws(self, rows: Sequence[int]) -> tuple[Array, Array]:
         """How many draws each of these rows of the stream makes, and the draws."""

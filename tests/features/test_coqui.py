@@ -104,7 +104,7 @@ def test_bad_statistics(tmp_path, changes, message):
         ('{"model": "vits"}', "no audio options"),
         ('{"num_mels": 80, "hop_lenght": 200}', "Did you mean hop_length"),
         ('{"sample_rate": "22050"}', "sample_rate must be a number above 0"),
-        ('{"signal_norm": "false"}', "signal_norm must be true or false"),
+        ('{"signal_norm": "false"}', "signal_norm must be True or False"),
         ('{"hop_length": null}', "hop_length must be a number above 0"),
         ('{"sample_rate": 8000, "frame_length_ms": 50, "frame_shift_ms": 15}', "whole multiple"),
         ('{"do_rms_norm": true}', "needs a db_level"),

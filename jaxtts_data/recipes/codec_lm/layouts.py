@@ -129,10 +129,8 @@ class OneTokenLayout:
         if self.ratio:
             for n in np.flatnonzero(~self.is_too_fast(text_tokens, frames)).tolist():
                 order = self._interleaving(self.ratio, len(texts[n]), heads[n], lengths[n])
-                made.tokens[n], made.loss_masks[n] = (
-                    made.tokens[n][order],
-                    made.loss_masks[n][order],
-                )
+                made.tokens[n] = made.tokens[n][order]
+                made.loss_masks[n] = made.loss_masks[n][order]
         return made
 
     def _interleaving(
