@@ -61,8 +61,39 @@ def test_a_crop_reads_its_own_blocks_alone(tmp_path, monkeypatch):
 
 
 @dataclasses.dataclass(frozen=True)
+class Levelled:
+    """Crops of each clip and of another, if it has one, after trimming and levelling."""
+
+    prepare: object = dataclasses.field(compare=False)
+
+    def spec(self, corpus):
+        @AllRows
+        def example(rows):
+            others, _ = rows.others(np.where(rows.positions % 3, rows.positions - 1, -1))
+            return {"own": rows.spans().crop(0, 500), "other": others.crop(0, 500)}
+
+        return Spec(
+            axes={"samples": Axis(np.ones(len(corpus), int), width=1)},
+            example=example,
+            fields=dict.fromkeys(["own", "other"], Field((500,), audio=True)),
+            sample_rate=22050,
+            prepare=self.prepare,
+        )
+
+
+def test_listed_steps_give_on_crops_what_they_give_on_whole_clips(corpus):
+    trim, level = jd.transforms.TrimSilence(), jd.transforms.NormalizeRMS()
+    on_crops, on_clips = (
+        jd.Batches(corpus, Levelled(prepare), batch_size=8)
+        for prepare in ([trim, level], lambda record: level.map(trim.map(record)))
+    )
+    for step in (0, 1, 0):
+        assert_same(on_crops[step], on_clips[step])
+
+
+@dataclasses.dataclass(frozen=True)
 class Wrapped:
-    """Builds on a built-in recipe's `example`, as programs for the first release could."""
+    """Builds on a built-in recipe's `example`, one row at a time."""
 
     recipe: object
 
@@ -72,7 +103,7 @@ class Wrapped:
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_built_in_example_can_still_be_called_for_one_row(cases, name):
+def test_a_built_in_example_can_be_called_for_one_row(cases, name):
     case = cases[name]
     own, wrapped = (
         jd.Batches(case.corpus, recipe, batch_size=4)

@@ -239,3 +239,18 @@ def test_rules_of_one_reason_add_up_and_only_eligible_records_are_counted(corpus
         13,
         {"odd": 2},
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class Depending:
+    on: object = dataclasses.field(compare=False)
+
+    def spec(self, corpus):
+        return dataclasses.replace(xtts().spec(corpus), depends_on={"more": self.on})
+
+
+def test_what_a_recipe_depends_on_is_in_the_fingerprint(corpus):
+    few, ones = corpus.select(max_seconds=2), np.ones(3)
+    values = ["a", "b", ones, 2 * ones, {"a": 1}, {"a": 2}, (ones, 1), (ones, 2), corpus, few]
+    found = {jd.Batches(corpus, Depending(on), batch_size=4).fingerprint for on in values * 2}
+    assert len(found) == len(values)

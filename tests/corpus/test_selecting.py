@@ -153,3 +153,10 @@ def test_a_batch_leads_to_its_records_and_filler_to_none(corpus, library):
     with pytest.raises(IndexError, match="filler"):
         view[record_id[3]]
     assert view[-1]["id"] == "clip-20"
+
+
+def test_a_view_knows_its_own_rates_and_its_whole(tmp_path):
+    corpus = write(tmp_path, [clip(0, 0.1, sample_rate=16000), clip(1, 0.1, sample_rate=24000)])
+    view = corpus.select(ids="clip-1")
+    assert (view.sample_rates, view.whole.sample_rates) == ({24000}, {16000, 24000})
+    assert [record["id"] for record in view.whole] == ["clip-0", "clip-1"]

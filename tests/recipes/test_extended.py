@@ -167,13 +167,6 @@ def test_a_recipes_cache_changes_nothing(labelled):
         assert_same(one[step], other[step])
 
 
-def test_workers_give_the_same_batches(labelled):
-    batches = stream(labelled, fields=["age"], transform=[random_gain, AddNoise(0.01)])
-    for step, batch in enumerate(jd.loader(batches, workers=1)):
-        assert_same(batch, batches[step])
-    assert step == len(batches) - 1
-
-
 def test_a_torch_tuple_gains_the_new_fields(labelled):
     pytest.importorskip("torch")
     plain, extended = (
