@@ -272,10 +272,8 @@ def _unrecognised(
 ) -> str:
     """The message for a source that no reader takes."""
     if format:
-        flags = [
-            text.unknown_encoding(path, source) or how_to_read(path, source, columns)
-            for path in texts.manifests[:1]
-        ]
+        text.check_readable(texts.manifests[:1] if source.path.is_dir() else [source.path], source)
+        flags = [how_to_read(path, source, columns) for path in texts.manifests[:1]]
         said = f"{source.path} is not in the format {format}, which is: {summary_line(format)}"
         return " ".join([said, *flags]).strip()
     advice = "Name it with --format; `jaxtts-data formats` lists them."

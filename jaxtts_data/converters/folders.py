@@ -52,7 +52,7 @@ class Contents:
         ranked = sorted((len(m[2]), m[2], m[1], name) for m, name in matches if m)
         texts = {stem: name for *_, stem, name in ranked}
         found = (
-            (clip, texts.get(folded(without_suffix(clip))) or texts.get(folded(clip)))
+            (clip, texts.get(folded(clip.rpartition(".")[0])) or texts.get(folded(clip)))
             for clip in (self.clips if texts else ())
         )
         return {clip: name for clip, name in found if name}

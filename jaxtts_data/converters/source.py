@@ -55,6 +55,7 @@ class Intake:
     quoting: Literal["csv", "none"] | None = option(
         None, "Whether quotes wrap a table's cells (csv) or belong to its text (none)."
     )
+    skip_column: tuple[str, ...] = option((), "A column to leave out, spelled exactly. Repeatable.")
 
     def __post_init__(self) -> None:
         if self.audio_root is not None and not self.audio_root.is_dir():

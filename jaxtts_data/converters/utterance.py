@@ -139,14 +139,6 @@ def files_of(item: Item) -> Iterator[Path]:
             yield value.folder
 
 
-def transcribed(utterance: Utterance) -> Item:
-    """The utterance with its text stripped, or its rejection if that leaves no text."""
-    text = utterance.text.strip()
-    if not text.strip("\u200b\ufeff"):
-        return Rejection(utterance.id, "blank_text", utterance.where, "The text is blank.")
-    return utterance if text == utterance.text else utterance.replace(text=text)
-
-
 @dataclass
 class Extras:
     """A corpus's metadata, shared arrays and notes. A reader may add to them while it reads."""

@@ -1,6 +1,8 @@
 """Small clips, and ways to convert them and look at the result."""
 
 import io
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -128,3 +130,11 @@ def run_limited(limit, size, *arguments):
     return subprocess.run(
         [*line, *map(str, arguments)], capture_output=True, text=True, timeout=180
     )
+
+
+def advised(message, *, instead=False):
+    """The options that a refusal gives first or, after "If ...", `instead`."""
+    advice = re.split(r" If (?:column|the audio) ", str(message))[instead]
+    names = r"columns|separator|quoting|time-rate|\w+-column"
+    flags = re.findall(rf"--({names}) ('.*?'|[\w,=:]+)", advice)
+    return {name.replace("-", "_"): shlex.split(value)[0] for name, value in reversed(flags)}

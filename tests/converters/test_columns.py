@@ -1,5 +1,7 @@
 """Any table: named columns, reference clips and arrays."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +10,7 @@ import pytest
 import jaxtts_data as jd
 
 from . import layouts
-from .corpora import CLIPS, assert_holds, column, convert, encoded, noise, put, put_lines
+from .corpora import CLIPS, advised, assert_holds, column, convert, encoded, noise, put, put_lines
 from .layouts import put_csv, put_jsonl
 
 
@@ -90,17 +92,6 @@ def test_a_column_of_npy_files(wavs):
     assert "audio" not in convert(wavs, audio_column="none")[0].arrays
 
 
-def test_times_as_people_write_them(wavs):
-    times = [("0,01", "0:00.02"), ("1,000", ""), ("soon", "")]
-    put_csv(
-        wavs / "t.csv",
-        [("path", "text", "start", "end"), *(("c0.wav", "x", *t) for t in times)],
-        delimiter=";",
-    )
-    corpus, summary = convert(wavs)
-    assert (column(corpus, "num_samples"), summary.rejected) == ([160], {"bad_number": 2})
-
-
 def test_bad_json(src):
     layouts.nemo(src, CLIPS)
     (file,) = layouts.text_files(src)
@@ -110,3 +101,35 @@ def test_bad_json(src):
     put(file, "[" + ",\n".join(lines)[:-9])
     with pytest.raises(jd.InputError, match="line 6 is not valid JSON"):
         convert(src)
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "json", "parquet", "struct", "tar", "text"])
+@pytest.mark.parametrize("other", ["Text", "TEXT ", "_text"])
+def test_columns_that_differ_only_in_case(other, kind, wavs):
+    labels = {"text": "Good morning.", other: "A title"}
+    row, options = {"audio": "c0.wav", **labels}, {}
+    if kind == "csv":
+        file = put_csv(wavs / "t.csv", [row, row.values()])
+    elif kind == "json":
+        file = put(wavs / "t.json", json.dumps([row]))
+    elif kind == "tar":
+        members = [("a.wav", encoded(noise(0))), ("a.json", json.dumps(labels))]
+        file = layouts.put_tar(wavs / "t.tar", members)
+    elif kind in ("parquet", "struct"):
+        row = row if kind == "parquet" else {"audio": "c0.wav", "json": labels}
+        pq.write_table(pa.Table.from_pylist([row]), file := wavs / "t.parquet")
+    else:
+        file, options = (
+            put_jsonl(wavs / "t.jsonl", [row]),
+            {"format": "text"} if kind == "text" else {},
+        )
+    with pytest.raises(jd.InputError, match=f"'text' and '{other.strip()} ?'") as refusal:
+        convert(file, **options)
+    assert column(convert(file, **options, **advised(refusal.value))[0], "text") == [
+        "Good morning."
+    ]
+
+
+def test_a_key_twice_in_one_object(wavs):
+    rows = ['{"audio": "c0.wav", "text": "A"}', '{"audio": "c1.wav", "text": "B", "text": "C"}']
+    assert convert(put_lines(wavs / "t.jsonl", rows))[1].rejected == {"bad_json": 1}

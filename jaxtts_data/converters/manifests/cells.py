@@ -1,11 +1,48 @@
-"""Single cells as labels and as times."""
+"""Cells as labels, and the texts that must not be stored: blank, damaged, or holding times."""
 
 import math
 import re
-import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from jaxtts_data.converters.utterance import RejectedError
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
+
+# Every spreadsheet's errors, in any language: #NAME?, #¡VALOR!, #ДЕЛ/0!, #N/A, ####, Err:502.
+_ERROR_VALUE = re.compile(
+    r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d]/[^\W\d]|#{3,}|(Err[a-z]*|Fehler|Ошибка): ?5\d\d"
+    r"|#(NV|SAKNAS|YOK|HIÁNYZIK|NENÍ_K_DISPOZICI|GETTING_DATA)"
+)
+# Question marks that start a text, or that are words of their own: "?ber", "???? ???", "Hi ???."
+_LOST_WORDS = re.compile(r"^\W*\?|^[\W\d]*\?\?|\?[,.]?\s+\?\?|\?\?[,.]?\s+\?|\s\?\?+[,.](?!\.)")
+# "na?ve" and "don?t", but not the "?q=" of a URL.
+_LOST_LETTER = re.compile(r"\?[a-zß-ÿ](?!\w*=)")
+# What UTF-8 that was read in a code page turns back into, and ordinary text does not by chance.
+_RESTORED = re.compile(r"[a-z][À-ž]|[À-ž][a-z]|[\u2010-\u2026\ufffd]|[^\0-\x7f]{2}")
+
+_NUMBER, _CLOCK = r"\d+(?:[.,]\d+)?s?", r"\d+:\d\d(?::\d\d)?(?:[.,:;]\d+)?"
+# One of these shows timed text. No sentence has them.
+_TIMED = re.compile(
+    rf"""
+    \d[:.,]\d+s?\s*(?:-+>|→)\s*\d+[:.,]\d       # SRT, WebVTT, and what Whisper prints
+    | \d:\d\d[.,:;]\d+\s*[-–,\s]\s*\d+:\d\d     # SBV, ASS and editors' timecodes
+    | [\[(<]\d+:\d\d[.,:]\d | ^\[\d+:\d\d\]     # LRC, and stamps in brackets
+    | ^\W?(?:{_NUMBER}|{_CLOCK})\ *\t\ *\d      # Audacity's labels
+    | ^\W?\d+[.,]\d{{3,}}s?[\s,;|-]+\d+\.\d{{3}}
+    | ^\W?0+(?:[.:]\d+)+s?[\s,;|-]+\d+[.:]\d    # A first line, which starts near zero
+    | ^\W?0?0:0\d\b | ^0\s+\d{{4,}}\s | \s\s0?0:0\d$
+    | <\|\d+\.\d+\|> | ^\{{\d+\}}\{{\d+\}} | \bxmin\ =\ \d | "start":\s*\d | \bbegin="\d
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+# It takes two of these, since a sentence too may start "10:30" or hold "1.5 2.5".
+_MAYBE_TIMED = re.compile(
+    rf"^\W?(?:{_CLOCK}|{_NUMBER}[\s,;|-]+{_NUMBER}[\s,;|:\])])|^.*\s\d+\.\d+\s+\d+\.\d+\s"
+    rf"|^.{{0,40}}(?:\s\s|[\t(\[]){_CLOCK}[)\]]?(?::|$)",
+    re.MULTILINE,
+)
+_DIGIT = re.compile(r"\d")
+_TEXT_FIELDS = ("raw_text", "caption")
 
 
 def label(value: Any, name: str) -> str:
@@ -21,20 +58,73 @@ def label(value: Any, name: str) -> str:
     raise RejectedError("bad_cell", f"The {name} should be text, but is {str(value)[:80]}.")
 
 
-def seconds(value: Any, name: str) -> float | None:
-    """A time such as 1.5, "1,5" or "0:01.5", or None for an empty cell."""
-    text = unicodedata.normalize("NFKC", label(value, name)).replace("\u2212", "-")
-    if not text:
-        return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise RejectedError(
-            "bad_number", f"The {name} {text} could have a decimal or a thousands comma. Use a dot."
-        )
+def transcribed(utterance: Utterance) -> Item:
+    """As `checked`, for a format that should have text. The text is stripped, and not blank."""
+    text = utterance.text.strip()
+    if not text.strip("\u200b\ufeff"):
+        return Rejection(utterance.id, "blank_text", utterance.where, "The text is blank.")
+    return checked(utterance if text == utterance.text else utterance.replace(text=text))
+
+
+def checked(utterance: Utterance) -> Item:
+    """Rejects an utterance with a damaged label. Another field that holds an error is left out."""
     try:
-        parts = [float(part) for part in text.replace(",", ".").split(":", 2)]
-    except ValueError:
-        parts = [math.nan]
-    total = sum(part * 60**place for place, part in enumerate(reversed(parts)))
-    if not math.isfinite(total):
-        raise RejectedError("bad_number", f"The {name} should be in seconds, but is {text[:40]!r}.")
-    return float(total)
+        for name in ("text", "speaker", "id", "language", "split"):
+            if value := getattr(utterance, name):
+                check_cell(name, value)
+    except RejectedError as error:
+        return error.at(utterance.id, utterance.where)
+    for name, value in utterance.fields.items():
+        try:
+            check_cell(name, value)
+        except RejectedError:
+            fields = {key: cell for key, cell in utterance.fields.items() if key != name}
+            notes = (*utterance.notes, f"damaged_{name}_left_out")
+            utterance = utterance.replace(fields=fields, notes=notes)
+    return utterance
+
+
+def check_cell(name: str, value: Any) -> None:
+    """Raises `RejectedError` if a label or a field is not what its writer meant it to be."""
+    if not value or not isinstance(value, str):
+        return
+    cause = ""
+    if _ERROR_VALUE.fullmatch(value) and not any(map(str.islower, value.partition("#")[2])):
+        cause = "a spreadsheet's error. Format the column as text, and enter it again"
+    elif name in ("text", "speaker", *_TEXT_FIELDS) and ("?" in value or not value.isascii()):
+        cause = _damage_by_encoding(value)
+    if cause:
+        raise RejectedError("damaged_text", f"The {name} {value[:80]!r} is {cause}.")
+    if name == "text":
+        check_untimed(value, "The text")
+
+
+def check_untimed(text: str, subject: str) -> None:
+    """Rejects subtitles, labels and alignments, whose times would be stored as if spoken."""
+    if _DIGIT.search(text) and (_TIMED.search(text) or len(_MAYBE_TIMED.findall(text)) > 1):
+        raise RejectedError(
+            "not_a_transcript",
+            f"{subject} holds times, as subtitles and labels do: {text[:60]!r}. Keep only the "
+            "words, or make a table with the columns audio, start, end and text.",
+        )
+
+
+def are_timed(lines: Sequence[str]) -> bool:
+    """Whether a file's lines are subtitles or labels. A book may hold a few times too."""
+    timed = sum(bool(_TIMED.search(line) or _MAYBE_TIMED.search(line)) for line in lines)
+    return 5 * timed >= len(lines) and (timed > 1 or any(map(_TIMED.search, lines)))
+
+
+def _damage_by_encoding(text: str) -> str:
+    """What an encoding has done to a text, and what mends that. "" if it has done nothing."""
+    lost = "damaged: an encoding has lost some of its letters. Save the original again as UTF-8"
+    if "\ufffd" in text or ("?" in text and _LOST_WORDS.search(text)):
+        return lost
+    for code_page in ("cp1252", "cp1251"):
+        with suppress(UnicodeError):
+            data = text.encode(code_page)  # A text that fails here was never in this code page.
+            if _LOST_LETTER.search(text):
+                return lost
+            if not text.isascii() and _RESTORED.search(meant := data.decode()):
+                return f"UTF-8 read as {code_page}. Check --encoding, or write it {meant[:80]!r}"
+    return ""

@@ -1,13 +1,19 @@
-"""Which column of a manifest plays which role."""
+"""What people call their columns, and which column plays which role."""
 
 import dataclasses
 import functools
+import math
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.converters.options import option
+from jaxtts_data.converters.source import Source
 from jaxtts_data.corpus.record import RESERVED_NAMES
 
 NONE = "none"
@@ -29,9 +35,35 @@ ROLES = {
     "reference": ("reference", "reference_path", "reference_audio", "reference_file", "ref_audio"),
     "start": ("offset", "start", "start_time"),
     "end": ("end", "end_time"),
+    "duration": ("duration",),
 }
-KNOWN = frozenset({"duration"}.union(*ROLES.values()))
+KNOWN = frozenset[str]().union(*ROLES.values())
 _WITHOUT_UNDERSCORES = {name.replace("_", ""): name for name in sorted(KNOWN, reverse=True)}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of a manifest: a line of a table, a JSON object, or a record of a Parquet file.
+
+    Attributes:
+        cells: Its values, by `column_key`.
+        where: Its place for messages, such as "metadata.csv, line 212".
+    """
+
+    cells: dict[str, Any]
+    file: Path
+    where: str
+
+
+class SameNameError(InputError):
+    """Two columns differ at most in letter case and punctuation. `problem` names no flag."""
+
+    def __init__(self, where: str, first: str, second: str) -> None:
+        super().__init__(where, first, second)
+        self.problem = f"{where} has the columns {first!r} and {second!r}. Rename one"
+
+    def __str__(self) -> str:
+        return f"{self.problem}, or leave one out, as in --skip-column {shlex.quote(self.args[2])}."
 
 
 @functools.lru_cache(maxsize=4096)
@@ -40,6 +72,34 @@ def column_key(name: str) -> str:
     name = unicodedata.normalize("NFC", name).lstrip("#\ufeff")
     key = re.sub(r"[\s._-]+", "_", name.lower()).strip("_")
     return key if key in KNOWN else _WITHOUT_UNDERSCORES.get(key.replace("_", ""), key)
+
+
+def column_keys(names: Sequence[str], source: Source, where: str) -> tuple[str, ...]:
+    """The key of each column, or "" for one that is left out.
+
+    Raises:
+        SameNameError: if two have one key, so that one would replace the other.
+    """
+    keys = _keys(tuple(names), source.intake.skip_column)
+    if len(set(keys)) < len(keys) and not source.lenient:
+        for place, key in enumerate(keys):
+            if key and key in keys[:place]:
+                raise SameNameError(where, names[keys.index(key)], names[place])
+    return keys
+
+
+def by_key(cells: Mapping[str, Any], source: Source, where: str) -> dict[str, Any]:
+    """Cells under their `column_keys`."""
+    keyed = dict(zip(column_keys(tuple(cells), source, where), cells.values(), strict=True))
+    keyed.pop("", None)
+    return keyed
+
+
+@functools.lru_cache(maxsize=256)
+def _keys(names: tuple[str, ...], skipped: tuple[str, ...]) -> tuple[str, ...]:
+    last = {name: place for place, name in enumerate(names)}
+    places = {last.get(name) for name in skipped}
+    return tuple("" if place in places else column_key(name) for place, name in enumerate(names))
 
 
 def field_name(key: str) -> str:
@@ -60,8 +120,16 @@ class Columns:
     split_column: str | None = option(None, "The column of splits.")
     id_column: str | None = option(None, "The column of ids, or 'none' to make them from paths.")
     reference_column: str | None = option(None, "The column of reference clips: paths or ids.")
-    start_column: str | None = option(None, "The column of segments' starts, in seconds.")
-    end_column: str | None = option(None, "The column of segments' ends, in seconds.")
+    start_column: str | None = option(None, "The column of segments' starts, or 'none'.")
+    end_column: str | None = option(None, "The column of segments' ends, or 'none'.")
+    duration_column: str | None = option(None, "The column of segments' lengths, in place of ends.")
+    time_rate: float | None = option(
+        None, "How many units of those columns make a second: 1000 for ms, or the sample rate."
+    )
+
+    def __post_init__(self) -> None:
+        if self.time_rate is not None and not 0 < self.time_rate < math.inf:
+            raise OptionError(f"--time-rate must be above 0, not {self.time_rate}.")
 
     @property
     def named(self) -> dict[str, str]:
@@ -71,7 +139,9 @@ class Columns:
 
     def unless_named(self, **keys: str) -> "Columns":
         """A copy with a format's defaults, such as `audio="wav"`. The user's choices win."""
-        own = {f"{role}_column": key for role, key in keys.items() if role not in self.named}
+        own: dict[str, Any] = {
+            f"{role}_column": key for role, key in keys.items() if role not in self.named
+        }
         return dataclasses.replace(self, **own)
 
     def roles(self, keys: Iterable[str]) -> dict[str, str]:
@@ -79,10 +149,6 @@ class Columns:
         free = set(keys) - set(self.named.values())
         usual = {role: next((k for k in ROLES[role] if k in free), NONE) for role in ROLES}
         return {role: key for role, key in (usual | self.named).items() if key != NONE}
-
-    def fit(self, keys: Iterable[str]) -> bool:
-        """Whether entries with these keys have what the user named, and audio and text."""
-        return self.lacking(keys) is None
 
     def lacking(self, keys: Iterable[str]) -> str | None:
         """The first role that is needed and that none of `keys` can play, or None."""

@@ -1,24 +1,48 @@
-"""Reading any table or JSON manifest. Without a header, the cells decide the columns' roles."""
+"""Reading any table or JSON, and the roles of the columns of a list that has no header."""
 
-import contextlib
+import itertools
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.languages import is_language
 from jaxtts_data.converters.folders import is_audio_name
-from jaxtts_data.converters.manifests import jsons, misfits, roles
-from jaxtts_data.converters.manifests.columns import ROLES, Columns, column_key
-from jaxtts_data.converters.manifests.paths import Locator, audio_folders
-from jaxtts_data.converters.manifests.tables import EVIDENCE_LINES, Entry, Table, filled_width
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.columns import NONE, ROLES, Columns, Entry, column_key
+from jaxtts_data.converters.manifests.entries import first_objects, json_entries
+from jaxtts_data.converters.manifests.tables import COMMON_IN_TEXT, Table, filled_width
+from jaxtts_data.converters.manifests.times import likely_span
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import Source
-from jaxtts_data.converters.utterance import RejectedError, Rejection
+from jaxtts_data.converters.utterance import Rejection
 
-_MEASURED_CLIPS = 200
+Cells = Sequence[str]
+# Columns are judged from this many rows, so that each of a few thousand speakers can repeat.
+_EVIDENCE_ROWS = 20_000
+_LJSPEECH_ROWS = 1_000
+# Among fewer, those with the higher numbers may well have the longer texts by chance.
+_FEW_SPEAKERS = 8
+_LJSPEECH = ["audio", "raw_text", "normalized_text"]
+# GPT-SoVITS, Bert-VITS2 and MeloTTS use the first four. Their cleaning step adds the rest.
+_SOVITS = ["audio", "speaker", "language", "text", "phones", "tones", "word2ph"]
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
+_NAME = re.compile(r"(?!.*[,!?。，！？、])(\S{1,130}|[^\sa-z]\S*( [^\sa-z]\S*){1,2})(?<!\.)")
+_NUMBER = re.compile(r"[-+]?[\d.,:]+ ?(m?s)?")
+_FILE = re.compile(r".*\.(np[yz]|pth?|pkl|txt|lab|json|textgrid|png|bin|mel|f0)|\S*[/\\]\S*\.\w+")
+# These repeat as speakers do.
+_NOT_SPEAKERS = re.compile(
+    r"[-+]?[\d:]*\d[.,:]\d+ ?s?|\d+ ?m?s|8000|11025|16000|22050|24000|32000|44100|48000|96000"
+    r"|train(ing)?|val(id|idation)?|dev|eval|test|true|false|([/\\]|[a-z]:[/\\]|\.\.?/).*|.*[/\\]"
+    r"|neutral|happy|sad|angry|anger|fear(ful)?|disgust(ed)?|surprised?|calm|excited"
+)
+_PHONES = re.compile(r"^\{|[ˈˌː]|[a-z][1-5] [a-z]+[1-5]")
 
 
 @dataclass(frozen=True)
@@ -36,9 +60,17 @@ class ListOptions(Columns):
         return [column_key(name) for name in re.split(r"[,|]", self.columns)]
 
 
+class _Shape(NamedTuple):
+    """What the rules make of a list without a header, and how often each speaker is named."""
+
+    names: list[str]
+    optional_last: bool
+    speakers: Counter[str]
+
+
 def sniff(path: Path, source: Source, options: ListOptions) -> Table | None:
     """The file as a table, or None. Names that the user gave also mark a line as its header."""
-    return Table.sniff(path, source, {*options.named.values(), *(options.names or ())})
+    return Table.sniff(path, source, {*options.named.values(), *(options.names or ())} - {NONE})
 
 
 def audio_place(table: Table) -> int | None:
@@ -49,157 +81,280 @@ def audio_place(table: Table) -> int | None:
     return None
 
 
-def keys_of(path: Path, source: Source, options: ListOptions) -> list[str]:
-    """The names of the columns of a table or of JSON objects, from a glance."""
-    if objects := jsons.first_objects(path, source):
-        return list(dict.fromkeys(key for cells in objects for key in cells))
-    table = sniff(path, source, options)
-    return (options.names or table.header or []) if table else []
-
-
 def first_entries(path: Path, source: Source, options: ListOptions) -> list[dict[str, Any]]:
-    """The first JSON objects, or the first lines of a table with a header, as cells by name."""
-    if objects := jsons.first_objects(path, source):
+    """The first JSON objects, or the first rows of a table with named columns, as cells by key."""
+    if objects := first_objects(path, source):
         return objects
     table = sniff(path, source, options)
-    if table is None or table.header is None:
+    if not table or not (keys := options.names or table.header):
         return []
-    return [dict(zip(table.header, cells, strict=True)) for cells in table.sample]
+    return [dict(itertools.zip_longest(keys, c[: len(keys)])) for c in table.sample or [[]]]
+
+
+def keys_of(path: Path, source: Source, options: ListOptions) -> list[str]:
+    return list(dict.fromkeys(key for row in first_entries(path, source, options) for key in row))
 
 
 def any_entries(path: Path, source: Source, options: ListOptions) -> Iterator[Entry | Rejection]:
     """The entries of JSON or of a table, whichever the file holds."""
-    if jsons.first_objects(path, source):
-        return jsons.json_entries(path, source)
+    if first_objects(path, source):
+        return json_entries(path, source)
     return table_entries([path], source, options)
 
 
 def table_entries(
     paths: Sequence[Path], source: Source, options: ListOptions, *, id_is_audio: bool = False
 ) -> Iterator[Entry | Rejection]:
-    """The entries of tables, under the names that the user, the header or the contents give.
+    """The entries of tables, under the names that the user, the header or the rules give.
 
     With `id_is_audio`, a table without a column of audio names its files by id, as LJSpeech does.
     """
-    for path in paths:
-        table = sniff(path, source, options)
-        if table is None:
-            raise InputError(
-                f"{path} is not a table: it is empty, or its lines have no bar, tab, comma or "
-                "semicolon between cells. For another character, pass --separator."
-            )
-        if options.names and table.header and len(options.names) != len(table.header):
-            raise OptionError(f"--columns must name all {len(table.header)} columns of {path}.")
-        if names := options.names or table.header:
+    tables = [_table(path, source, options) for path in paths]
+    shapes: dict[tuple[int, int | None], _Shape] = {}
+    for table in tables:
+        if not (names := options.names or table.names):
+            # A short list of validation clips is judged together with the training list.
+            if (form := _form(table)) not in shapes:
+                shapes[form] = _shape([t for t in tables if not t.names and _form(t) == form])
+            yield from _rows_without_header(table, shapes[form])
+            continue
+        if options.names and filled_width(names) != table.width:
             _check_count(table, names)
-            by_role = options.roles(names)
-            if id_is_audio and "audio" not in by_role:
-                names = ["audio" if name == by_role.get("id") else name for name in names]
-            yield from table.rows(names)
-        else:
-            yield from _rows_without_header(table)
+        by_role = options.roles(map(column_key, names))
+        if id_is_audio and "audio" not in by_role:
+            names = ["audio" if column_key(n) == by_role.get("id") else n for n in names]
+        yield from table.rows(names)
 
 
-def _check_count(table: Table, names: list[str]) -> None:
-    """Refuses names for a table without a header that would fit none of its lines."""
-    if table.header or any(filled_width(c) <= len(names) <= len(c) for c in table.cells()):
-        return
-    columns = _columns(table, _evidence(table))
-    likeliest = _naming(table, columns).names
-    raise OptionError(
-        f"--columns has {len(names)} names, but {table.source.name(table.path)} has "
-        f"{len(columns)} columns. {_advice(columns, likeliest)}"
+def column_flags(
+    rows: Sequence[Mapping[str, Any]],
+    columns: Columns,
+    is_clip: Callable[[str], bool] = is_audio_name,
+) -> str:
+    """For a hint: the flags that would name the audio and the text which these entries have."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    roles = {role: key for role, key in columns.roles(keys).items() if key in keys}
+    texts = {key: [row[key] for row in rows if isinstance(row.get(key), str)] for key in keys}
+    flags = []
+    if "audio" not in roles and columns.audio_column != NONE:
+        if not (clips := [key for key, cells in texts.items() if key and _most(cells, is_clip)]):
+            return ""
+        roles["audio"] = clips[0]
+        flags += ["--audio-column", clips[0]]
+    if "text" not in roles and columns.text_column != NONE:
+        free = [k for k in keys if k and k not in roles.values() and _may_be_text(texts[k])]
+        flags += ["--text-column", max(free, key=lambda k: _wordiness(texts[k]), default=NONE)]
+    return shlex.join(flags)
+
+
+def _table(path: Path, source: Source, options: ListOptions) -> Table:
+    if table := sniff(path, source, options):
+        return table
+    text.check_readable([path], source)
+    raise InputError(
+        f"{path} is not a table: it is empty, or its lines have no bar, tab, comma or semicolon "
+        "between cells. For another character, pass --separator."
     )
 
 
-def _rows_without_header(table: Table) -> Iterator[Entry | Rejection]:
-    lines, audio = _evidence(table), audio_place(table) or 0
-    separator = table.splitter.separator
-    if separator not in ",;" and audio == 0 and _third_cell_is_optional(lines):
-        rows = table.rows(["audio", "raw_text", "normalized_text"], optional_last=True)
-        return _rejecting(rows, _has_stray_third_cell)
-    columns = _columns(table, lines)
-    names, sure = _naming(table, columns)
-    if not sure and separator not in ",;" and (narrower := _without_stray_cells(columns)):
-        fewer = _naming(table, narrower) if audio < len(narrower) else None
-        if fewer and fewer.sure and fewer.names[-1] == "text":
-            return table.rows(fewer.names)
-    quote = ""
-    if separator in ",;" and len(columns) > 2:
-        # "a.wav,Well, hello" is one text with a comma in it, and not the speaker "Well".
-        speakers = columns[names.index("speaker")] if "speaker" in names else []
-        look_spoken = 2 * len(set(speakers)) > len(speakers) and any(map(str.isalpha, speakers))
-        sure = sure and not look_spoken and len({len(cells) for cells in lines}) == 1
-        quote = f" If the text holds {separator!r}, put it in double quotes instead."
-    if not sure:
-        raise InputError(
-            f"{table.source.name(table.path)} has {len(columns)} columns and no header that is "
-            f"known, so their roles are unclear. {_advice(columns, names)}{quote}"
-        )
-    by_name = dict(zip(names, columns, strict=True))
-    rows = table.rows(names)
-    if "speaker" in names:
-        is_odd = misfits.odd_name_test(by_name["speaker"])
-        return _rejecting(rows, lambda cells: is_odd(cells["speaker"]))
-    if "raw_text" in names:
-        cut = sum(map(misfits.is_cut, by_name["raw_text"], by_name["normalized_text"]))
-        if misfits.are_few(cut, len(columns[0])):
-            return _rejecting(rows, lambda c: misfits.is_cut(c["raw_text"], c["normalized_text"]))
-    return rows
+def _check_count(table: Table, names: list[str]) -> None:
+    """Refuses --columns if it leaves out a column of the header, or fits no row."""
+    enough = len(names) >= table.width or not table.names
+    if enough and any(filled_width(c) <= len(names) <= len(c) for c in table.cells()):
+        return
+    advice = f"Name them all, as in --columns {shlex.quote(','.join(table.header or ()))}."
+    if not table.names:
+        advice = _advice(_columns(_evidence(table), table), _audio_column(table))
+    raise OptionError(
+        f"--columns has {len(names)} names, but {table.name} has {table.width} columns. {advice}"
+    )
 
 
-def _naming(table: Table, columns: list[list[str]]) -> roles.Naming:
-    """Names the columns, with the sizes of the first clips to tell lengths from speakers."""
-    source, audio = table.source.tolerant(), audio_place(table) or 0
-    locator = Locator(source, (source.folder, *audio_folders(source)))
-    sizes = [0] * _MEASURED_CLIPS
-    for n, written in enumerate(columns[audio][:_MEASURED_CLIPS]):
-        with contextlib.suppress(RejectedError):  # Its line is rejected later.
-            sizes[n] = locator.audio(written, table.path.parent).stat().st_size
-    return roles.name_columns(columns, audio, sizes)
+def _audio_column(table: Table) -> int:
+    """The column that names the clips, by file or else by id. Failing both, the first."""
+    if (place := audio_place(table)) is not None:
+        return place
+    columns = enumerate(zip(*table.sample[:20], strict=True))
+    return next((n for n, cells in columns if _most(cells, table.source.survey.has_clip)), 0)
 
 
-def _without_stray_cells(columns: list[list[str]]) -> list[list[str]]:
-    """The other lines' columns, if only a few lines fill the last one, and no two alike."""
-    *others, last = columns
-    stray = [cell for cell in last if cell]
-    if (
-        len(others) < 2
-        or len(set(stray)) < len(stray)
-        or not misfits.are_few(len(stray), len(last))
-    ):
-        return []
-    return [[cell for cell, end in zip(cells, last, strict=True) if not end] for cells in others]
+def _form(table: Table) -> tuple[int, int | None]:
+    return table.width, audio_place(table)
 
 
 def _evidence(table: Table) -> list[list[str]]:
-    """The lines to judge roles by: the first ones, and later ones that fill more columns."""
-    lines: list[list[str]] = []
-    for cells in table.cells():
-        wider = len(cells) > table.splitter.width and any(cells[table.splitter.width :])
-        if len(lines) < EVIDENCE_LINES * (2 if wider else 1):
-            lines.append(cells)
-    # Lines that name no clip may be an unknown header or comments, and would mislead.
-    clips = [] if audio_place(table) is None else [c for c in lines if any(map(is_audio_name, c))]
-    return clips or [cells for cells in lines if not cells[0].startswith("# ")] or lines
+    """The rows to judge by: the first ones, and later ones that fill more columns."""
+    every = table.cells()
+    rows = list(itertools.islice(every, _EVIDENCE_ROWS))
+    rows += itertools.islice((c for c in every if any(c[table.width :])), _EVIDENCE_ROWS)
+    # Rows that name no clip may be an unknown header or comments, and would mislead.
+    clips = [] if audio_place(table) is None else [c for c in rows if any(map(is_audio_name, c))]
+    return clips or [cells for cells in rows if not cells[0].startswith("# ")] or rows
 
 
-def _columns(table: Table, lines: list[list[str]]) -> list[list[str]]:
-    """Each column's cells. Lines with an unusual number of cells are left out."""
-    usual = [cells for cells in lines if len(cells) == table.padded]
-    width = max([table.splitter.width, *map(filled_width, usual)])
-    fitting = [
-        cells for cells in lines if len(cells) == width or len(cells) == table.padded >= width
-    ]
+def _columns(rows: list[list[str]], table: Table) -> list[Cells]:
+    """Each column's cells. Rows with an unusual number of cells are left out."""
+    width = max([table.width, *(filled_width(c) for c in rows if len(c) == table.padded)])
+    fitting = [cells for cells in rows if len(cells) >= width >= filled_width(cells)]
     return [[cells[place] for cells in fitting] for place in range(width)]
 
 
-def _advice(columns: list[list[str]], names: list[str]) -> str:
+def _shape(tables: list[Table]) -> _Shape:
+    """Names the columns by the rules, or asks."""
+    table, rows = tables[0], [cells for table in tables for cells in _evidence(table)]
+    columns, audio = _columns(rows, table), _audio_column(table)
+    separator, names = table.splitter.separator, None
+    # "a.wav,Well, hello" is one text with a comma in it, if other rows have fewer cells.
+    uneven = separator in COMMON_IN_TEXT and len({len(cells) for cells in rows}) > 1
+    if audio == 0 and len(columns) <= 3 and not uneven and _is_ljspeech(rows):
+        names = _LJSPEECH
+    elif len(columns) == 2 or not uneven:
+        names = _usual_names(columns, audio)
+    if names is None:
+        may_be_cut = separator in COMMON_IN_TEXT and len(columns) > 2
+        quote = f" If the text holds {separator!r}, put it in double quotes instead."
+        raise InputError(
+            f"{table.name} has {len(columns)} columns and no header that is known, so their roles "
+            f"are unclear. {_advice(columns, audio)}{quote if may_be_cut else ''}"
+        )
+    often_short = 4 * sum(len(cells) == 2 for cells in rows) >= len(rows)
+    speakers = Counter(columns[names.index("speaker")] if "speaker" in names else ())
+    return _Shape(names, names is _LJSPEECH and often_short, speakers)
+
+
+def _rows_without_header(table: Table, shape: _Shape) -> Iterator[Entry | Rejection]:
+    names, optional_last, speakers = shape
+    separator = table.splitter.separator
+    for row in table.rows(names, optional_last=optional_last):
+        if isinstance(row, Entry) and _is_cut(row.cells, speakers):
+            message = (
+                f"The row's text seems to hold {separator!r}, as its cells are unlike the other "
+                f"rows': {[cell[:40] for cell in row.cells.values()]}. If they are right, pass "
+                f"{_flags(names)}."
+            )
+            yield Rejection("", "wrong_cell_count", row.where, message)
+        else:
+            yield row
+
+
+def _is_cut(cells: dict[str, str], speakers: Counter[str]) -> bool:
+    """Whether a row such as `a|She sold|the old boat.` breaks the rule that named the columns."""
+    if speaker := cells.get("speaker"):
+        return speakers[speaker] == 1 and not _NAME.fullmatch(speaker)
+    third = cells.get("normalized_text")
+    return bool(third) and not _spells_out(cells["raw_text"], cells["normalized_text"])
+
+
+def _is_ljspeech(rows: list[list[str]]) -> bool:
+    """Whether the third cell is mostly empty or repeats the second, and else spells it out."""
+    pairs = [(*cells[1:3], "")[:2] for cells in rows if 2 <= filled_width(cells) <= 3]
+    same = [not third or _says_the_same(raw, third) for raw, third in pairs[:_LJSPEECH_ROWS]]
+    filled = [(raw, third) for raw, third in pairs if third][:_LJSPEECH_ROWS]
+    spelled = sum(_spells_out(*pair) for pair in filled)
+    return 2 * sum(same) > len(same) and 2 * spelled >= len(filled) > 0
+
+
+def _says_the_same(raw: str, other: str) -> bool:
+    """Whether the other text keeps half of the words, in whatever case and punctuation."""
+    return raw == other or 2 * len(_words(raw) & _words(other)) >= len(_words(raw)) > 0
+
+
+def _spells_out(raw: str, other: str) -> bool:
+    """Spelling out a number may also change one word, as "5 km" becomes "five kilometres"."""
+    if _says_the_same(raw, other):
+        return True
+    numbers = len(re.findall(r"\d+", raw))
+    return numbers > 0 and len(_words(raw) - _words(other)) <= numbers
+
+
+def _words(text: str) -> set[str]:
+    return set(
+        _WORD.findall(re.sub("[+\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower())))
+    )
+
+
+def _usual_names(columns: list[Cells], audio: int) -> list[str] | None:
+    """The names of the columns if they are one of the trainers' lists, or else None."""
+    if len(columns) in (4, 7) and audio == 0 and _most(columns[2], is_language):
+        paths, speakers, _, texts = columns[:4]
+        named = _most(speakers, _NAME.fullmatch) and not _most(speakers, _is_number_or_file)
+        cleaned = all(re.fullmatch(r"[\d ]*", cell) for cells in columns[5:] for cell in cells)
+        fits = named or not any(speakers) or _are_speakers(speakers, texts, paths)
+        return _SOVITS[: len(columns)] if fits and cleaned and _may_be_text(texts) else None
+    filled = [n for n, cells in enumerate(columns) if n != audio and any(cells)]
+    roles: dict[int, str] = {}
+    if len(columns) == 2 and not filled:
+        roles = {1 - audio: "text"}
+    elif len(filled) == 1:
+        cells = columns[filled[0]]
+        are_names = len(cells) > 2 and _repeats(cells) and _most(cells, _NAME.fullmatch)
+        roles = {filled[0]: "text"} if _may_be_text(cells) and not are_names else {}
+    elif len(filled) == 2:
+        for speaker, words in (filled, filled[::-1]):
+            cells, paths = columns[speaker], columns[audio]
+            # Trainers put the speaker before the text. After it, people note anything.
+            shown = speaker < words or "0" in cells or _follow_paths(cells, paths)
+            if (
+                shown
+                and _may_be_text(columns[words])
+                and _are_speakers(cells, columns[words], paths)
+            ):
+                roles = roles or {speaker: "speaker", words: "text"}
+    return (
+        [roles.get(n, "audio" if n == audio else "") for n in range(len(columns))]
+        if roles
+        else None
+    )
+
+
+def _are_speakers(cells: Cells, texts: Cells, paths: Cells) -> bool:
+    """Whether a column holds names that repeat, and that are not something else which does."""
+    distinct = len(set(cells))
+    return (
+        2 * sum(bool(_NAME.fullmatch(cell.title())) for cell in cells) > len(cells)
+        and (_repeats(cells) or (distinct < len(cells) and _follow_paths(cells, paths)))
+        and (distinct == 1 or distinct < len(set(texts)))
+        and not _most(cells, lambda cell: _is_file(cell) or _NOT_SPEAKERS.fullmatch(cell.lower()))
+        and not all(map(is_language, set(cells) - {""}))
+        and not _are_lengths(cells, texts)
+    )
+
+
+def _follow_paths(cells: Cells, paths: Cells) -> bool:
+    """Whether each name is in its clips' paths, or goes with one folder or one start of a name."""
+    parts = [re.split(r"[/\\]", path) for path in paths]
+    places = [(*["", "", *folders][-2:], re.split("[-_]", name)[0]) for *folders, name in parts]
+    if all(cell in place for cell, place in zip(cells, places, strict=True)):
+        return True
+    return any(
+        1 < len(set(cells)) == len(set(groups)) == len(set(zip(cells, groups, strict=True)))
+        for groups in zip(*places, strict=True)
+    )
+
+
+def _are_lengths(cells: Cells, texts: Cells) -> bool:
+    """Whether numbers count their texts' words or letters, or grow with the texts."""
+    pairs = zip(cells, texts, strict=True)
+    rows = [(int(cell), words) for cell, words in pairs if re.fullmatch(r"\d{1,12}", cell)]
+    rows.sort(key=lambda row: row[0])
+    if len({number for number, _ in rows}) < _FEW_SPEAKERS:
+        return (
+            len(set(cells)) > 1
+            and bool(rows)
+            and all(n in (len(t), len(t.split())) for n, t in rows)
+        )
+    third = len(rows) // 3
+    low, high = (sum(len(words) for _, words in part) for part in (rows[:third], rows[-third:]))
+    return 2 * high > 3 * low
+
+
+def _advice(columns: list[Cells], audio: int) -> str:
     """The flags for the likeliest names, and for the other reading of a doubtful column."""
+    names = _likely_names(columns, audio)
     example = [next(filter(None, cells), "")[:30] for cells in columns]
     said = (
         f"Its cells are like {example}. Name them in order, as in {_flags(names)} (the roles are "
-        "audio, text, speaker and language; a column of another name is kept as a field)."
+        "audio, text, speaker, language, start and end; another name is kept as a field)."
     )
     doubtful = [n for n, name in enumerate(names) if name not in ("", "audio", *ROLES["text"])]
     if not doubtful:
@@ -215,37 +370,67 @@ def _advice(columns: list[list[str]], names: list[str]) -> str:
     return f"{said} If column {n + 1} holds {holds}, pass {other} instead."
 
 
+def _likely_names(columns: list[Cells], audio: int) -> list[str]:
+    """For a hint only: nothing is stored under these names until the user passes them."""
+    names = {audio: "audio"}
+
+    def free() -> dict[int, Cells]:
+        return {n: cells for n, cells in enumerate(columns) if n not in names and any(cells)}
+
+    if texts := [n for n, cells in free().items() if _may_be_text(cells) and len(columns) > 2]:
+        n = max(texts, key=lambda n: _wordiness(columns[n]))
+        names[n] = "text"
+        for raw in (n - 1, n):
+            pair = [["", *cells] for cells in zip(*columns[raw : raw + 2], strict=True)]
+            if {raw, raw + 1} <= set(texts) and _is_ljspeech(pair):
+                names |= {raw: "raw_text", raw + 1: "normalized_text"}
+                break
+    words = columns[max(names)]
+    if span := likely_span({n: cells for n, cells in enumerate(columns) if any(cells)}):
+        names |= dict(zip(span, ("start", "end"), strict=True))
+    for n, cells in free().items():
+        if "language" not in names.values() and _most(cells, is_language):
+            names[n] = "language"
+        elif {cell.lower() for cell in cells} <= {"", "m", "f", "male", "female"}:
+            names[n] = "gender"
+        elif (
+            "speaker" not in names.values()
+            and _most(cells, _WORD.search)
+            and _are_speakers(cells, words, columns[audio])
+        ):
+            names[n] = "speaker"
+    return [names.get(n, f"column_{n + 1}" * any(cells)) for n, cells in enumerate(columns)]
+
+
 def _flags(names: list[str]) -> str:
     flags = f"--columns {shlex.quote(','.join(names))}"
     return flags if {"text", "raw_text"} & set(names) else f"{flags} --text-column none"
 
 
-def _third_cell_is_optional(lines: list[list[str]]) -> bool:
-    """Whether many lines are `id|text`, and the others add the text in its normalised form."""
-    short = sum(len(cells) == 2 for cells in lines)
-    long = [cells for cells in lines if len(cells) == 3 and cells[2]]
-    texts = [cells[1] for cells in long] + [cells[1] for cells in lines if len(cells) == 2]
-    return 4 * short >= len(lines) and roles.is_normalised(
-        texts, [c[2] for c in long] + [""] * short
-    )
+def _wordiness(cells: Cells) -> tuple[bool, bool, int]:
+    """A sort key: the column with the greatest is the likeliest to be the text."""
+    letters = sum(sum(map(str.isalpha, cell)) for cell in cells[:200])
+    return not _repeats(cells), not _most(cells, _PHONES.search), letters
 
 
-def _has_stray_third_cell(cells: dict[str, str]) -> bool:
-    raw, third = cells["raw_text"], cells["normalized_text"]
-    return bool(third) and (not roles.spells_out(raw, third) or misfits.is_cut(raw, third))
+def _may_be_text(cells: Cells) -> bool:
+    return any(cells) and not _most(cells, _is_number_or_file)
 
 
-def _rejecting(
-    rows: Iterator[Entry | Rejection], is_cut: Callable[[dict[str, str]], bool]
-) -> Iterator[Entry | Rejection]:
-    """Rejects lines such as `id|Rain came|early`, whose text the separator has cut in two."""
-    for row in rows:
-        if isinstance(row, Entry) and is_cut(row.cells):
-            message = (
-                "The row's text seems to hold the separator, as its cells are unlike the other "
-                f"rows': {[cell[:40] for cell in row.cells.values()]}. If they are right, name the "
-                "columns with --columns."
-            )
-            yield Rejection("", "wrong_cell_count", row.where, message)
-        else:
-            yield row
+def _is_number_or_file(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or _is_file(cell)
+
+
+def _is_file(cell: str) -> bool:
+    return is_audio_name(cell) or bool(_FILE.fullmatch(cell.lower()))
+
+
+def _repeats(cells: Cells) -> bool:
+    """Whether at least a third of the cells repeat an earlier one."""
+    filled = [cell for cell in cells if cell]
+    return 3 * len(set(filled)) <= 2 * len(filled)
+
+
+def _most(cells: Cells, test: Callable[[str], object]) -> bool:
+    counts = Counter(filter(None, cells))
+    return 2 * sum(count for cell, count in counts.items() if test(cell)) > counts.total()

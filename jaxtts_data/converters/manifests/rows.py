@@ -17,22 +17,15 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.arrays import Pattern, check_axes, usual_pattern
 from jaxtts_data.converters.folders import Contents, stem, without_suffix
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests.cells import label, seconds
-from jaxtts_data.converters.manifests.columns import NONE, Columns, field_name
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import checked, label, transcribed
+from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, field_name
+from jaxtts_data.converters.manifests.lists import column_flags
 from jaxtts_data.converters.manifests.paths import Locator, audio_folders, clean_id
-from jaxtts_data.converters.manifests.roles import column_flags
-from jaxtts_data.converters.manifests.sidecars import sidecar_text
-from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.manifests.times import Segments
 from jaxtts_data.converters.options import flag
 from jaxtts_data.converters.source import Source, split_of
-from jaxtts_data.converters.utterance import (
-    Item,
-    RejectedError,
-    Rejection,
-    Span,
-    Utterance,
-    transcribed,
-)
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span, Utterance
 
 Rows = Callable[[], Iterable[Entry | Rejection]]
 _SAMPLE_ROWS = 32
@@ -74,7 +67,7 @@ class EntryReader:
         self._source, self._rows, self._columns = source, rows, columns
         bases = (*bases, source.folder, *audio_folders(source), source.folder.parent)
         self._locator = Locator(source, bases, self._files)
-        self._named = columns.named
+        self._named, self._segments = columns.named, Segments(columns)
         self._roles_for_keys = functools.lru_cache(256)(columns.roles)
         self._split = functools.lru_cache(256)(
             lambda file: split(file) or source.split_by_place(file)
@@ -117,6 +110,7 @@ class EntryReader:
                 f"Name the right one with {flag(role + '_column')}, or pass 'none' to it{beside}."
                 f"{example}"
             )
+        self._segments.ask_about_shared(sample)
         self._has_segments = any(map(self._segmented_file, sample))
         files: dict[str, list[Path]] = {}
         for row in sample:
@@ -168,15 +162,14 @@ class EntryReader:
             id = clean_id(label(cells.get("id"), "id"))
             audio = self._audio(row, id)
             uncut = isinstance(audio.content, Path) or (isinstance(cell, dict) and "uncut" in cell)
-            if not uncut and "start" not in self._named:
-                # Embedded audio is cut already. Its times only say from where, and become fields.
+            start = end = None
+            if uncut or "start" in self._named:
+                # A recording's first segment may leave out its start of 0.
+                first = self._has_segments and not label(cells.get("start"), "start")
+                first = first and isinstance(cell, str) and cell in self._segmented
+                start, end = self._segments.of(row, audio.content, from_zero=first)
+            else:  # Embedded audio is cut already. Its times say from where, and become fields.
                 roles = {role: key for role, key in roles.items() if role not in ("start", "end")}
-                cells = {role: cells[role] for role in roles}
-            # A recording's first segment may leave out its start of 0.
-            blank = not label(cells.get("start"), "start")
-            if self._has_segments and blank and isinstance(cell, str) and cell in self._segmented:
-                cells["start"] = 0
-            start, end = _segment(cells, row)
             id = id or audio.name + ("" if start is None else f"_{round(start * 1000):08d}")
             utterance = Utterance(
                 id,
@@ -194,7 +187,7 @@ class EntryReader:
         except RejectedError as error:
             return error.at(id or name_of(cell), row.where)
         if self._named.get("text") == NONE:
-            return self._with_sidecar(utterance)
+            return checked(self._with_sidecar(utterance))
         return transcribed(utterance)
 
     def _with_sidecar(self, utterance: Utterance) -> Utterance:
@@ -207,7 +200,7 @@ class EntryReader:
             and (name := self._sidecars(clip.parent).get(clip.name))
         ):
             with contextlib.suppress(RejectedError):
-                return utterance.replace(text=sidecar_text(clip.parent / name, self._source))
+                return utterance.replace(text=text.transcript(clip.parent / name, self._source))
         return utterance
 
     def _first_folder(self, manifest: Path) -> Path:
@@ -237,11 +230,12 @@ class EntryReader:
 
     def _text(self, row: Entry) -> str:
         """The entry's text. Where a column of normalised text is empty, the raw text is used."""
-        text = label(self._cell(row, "text"), "text")
-        if not text and "normali" in self._roles(row).get("text", "") and "text" not in self._named:
-            text = label(row.cells.get("text") or row.cells.get("raw_text"), "text")
-            self._source.notes["raw_text_used"] += bool(text)
-        return text
+        words = label(self._cell(row, "text"), "text")
+        if words or "normali" not in self._roles(row).get("text", "") or "text" in self._named:
+            return words
+        words = label(row.cells.get("text") or row.cells.get("raw_text"), "text")
+        self._source.notes["raw_text_used"] += bool(words)
+        return words
 
     def _others(self, row: Entry, roles: dict[str, str]) -> dict[str, Any]:
         """The utterance's `arrays` and `fields`: the reference, and all cells without a role."""
@@ -253,7 +247,7 @@ class EntryReader:
                     value = value.get("bytes") or value.get("path")
                 if reference := value if isinstance(value, bytes) else label(value, "reference"):
                     fields["reference"] = reference
-            elif key in roles.values() or not key or value is None:
+            elif value is None or (key in roles.values() and key != roles.get("duration")):
                 continue
             elif isinstance(value, np.ndarray):
                 arrays[field_name(key)] = value
@@ -336,17 +330,6 @@ class EntryReader:
         yield from (row for row in self._rows() if isinstance(row, Entry))
         self._source.notes.clear()
         self._source.notes.update(notes)
-
-
-def _segment(cells: dict[str, Any], row: Entry) -> tuple[float | None, float | None]:
-    """The start and the end in seconds. Without an end, a `duration` gives one."""
-    start, end = seconds(cells.get("start"), "start"), seconds(cells.get("end"), "end")
-    if start is not None and abs(start) > 1e9:
-        raise RejectedError("segment_out_of_range", f"The segment starts at {start:g} s.")
-    if start is not None and end is None:
-        duration = seconds(row.cells.get("duration"), "duration")
-        end = None if duration in (None, -1) else start + (duration or 0)
-    return start, end
 
 
 def _names_an_array(value: Any) -> bool:

@@ -1,44 +1,100 @@
-"""Delimited text as entries, with its separator, header and quoting found from its content."""
+"""Delimited text as entries. The `csv` module splits it, once its form is known."""
 
-import functools
+import csv
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+import shlex
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import counted
-from jaxtts_data.converters.folders import is_audio_name
-from jaxtts_data.converters.manifests import misfits, text
-from jaxtts_data.converters.manifests.columns import KNOWN, ROLES, column_key
-from jaxtts_data.converters.manifests.quotes import COMMON_IN_TEXT, RARE_IN_TEXT, Splitter
+from jaxtts_data.converters.folders import AUDIO_SUFFIXES, is_audio_name
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.columns import KNOWN, ROLES, Entry, column_key, column_keys
 from jaxtts_data.converters.manifests.text import Line
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Rejection
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".psv", ".list")
+RARE_IN_TEXT, COMMON_IN_TEXT = "|\t", ",;"
 _MOST_TITLE_LINES = 20
-# Columns are judged from this many lines, so that each of a few thousand speakers can repeat.
-EVIDENCE_LINES = 20_000
+_MOST_LINES_IN_A_CELL = 100
+_INSIDE_QUOTES = '(?:[^"]++|"")*+'
+_AUDIO_SUFFIX = f"(?i:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})"
+# Where a line shows its separator: after a clip's name, or else its first bar or tab, or else
+# before a clip's name at its end, or else its first comma or semicolon.
+_SHOWS_SEPARATOR = (
+    re.compile(f'{_AUDIO_SUFFIX}"? *([|\t,;])'),
+    re.compile("(?<![,;])([|\t])"),
+    re.compile(f'([,;])[^,;]*{_AUDIO_SUFFIX}"?$'),
+    re.compile("([,;|\t])"),
+)
 # A brace and then a key, if anything. A file's name, such as {A1B2}.wav, may start with one too.
 _STARTS_AS_JSON = re.compile(r"""\s*\[?\{\s*(("[^"]*"|'[^']*'|\w+)\s*:|\}|$)""")
 
+# The default of 131,072 characters is below the length that we allow a line.
+csv.field_size_limit(2**31 - 1)
 
-@dataclass(frozen=True)
-class Entry:
-    """One entry of a manifest: a line of a table, a JSON object, or a record of a Parquet file.
 
-    Attributes:
-        cells: Its values, by `column_key`.
-        where: Its place for messages, such as "metadata.csv, line 212".
+class Splitter:
+    """Splits lines at one separator.
+
+    Left to itself, `csv` drops the quotes of `"Yes," she said`, and after a quote that never closes
+    it swallows the rows that follow. So it is given one row at a time, with such cells quoted.
     """
 
-    cells: dict[str, Any]
-    file: Path
-    where: str
+    def __init__(self, separator: str) -> None:
+        self.separator, mark = separator, re.escape(separator)
+        spaces = {"\t": " *+", " ": ""}.get(separator, "[ \t]*+")
+        # One cell. It is `wrapped` in CSV's quotes, or else `plain`, with any quotes spoken.
+        # A plain cell is also `open` if it starts a quote that a later line might close.
+        self._cell = re.compile(
+            f'(?<![^{mark}])(?:{spaces}"(?P<wrapped>{_INSIDE_QUOTES})"{spaces}(?![^{mark}])'
+            f'|(?=(?P<open>{spaces}"{_INSIDE_QUOTES}\\Z))?(?P<plain>[^{mark}]+))'
+        )
+
+    def split(self, line: str, *, as_csv: bool = True) -> list[str]:
+        """The stripped cells. Unless `as_csv`, every quote is text."""
+        if not as_csv or '"' not in line:
+            return [cell.strip() for cell in line.split(self.separator)]
+        rows = csv.reader([self._cell.sub(_as_csv, line)], delimiter=self.separator)
+        return [cell.strip() for cell in next(rows)]
+
+    def joined(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """Joins the lines of a quoted cell, unless one of them is a row of its own."""
+        rest, put_back = iter(lines), deque[Line]()
+        while first := put_back.popleft() if put_back else next(rest, None):
+            row, taken = first.text, list[Line]()
+            while '"' in row and any(cell["open"] for cell in self._cell.finditer(row)):
+                if line := put_back.popleft() if put_back else next(rest, None):
+                    taken.append(line)
+                if not line or len(taken) > _MOST_LINES_IN_A_CELL or self._is_row(line.text):
+                    put_back.extendleft(reversed(taken))
+                    row = first.text
+                    break
+                row += "\n" + line.text
+            yield Line(first.number, row)
+
+    def writer_of(self, line: str) -> str:
+        """Who wrote a line's quotes: only a "csv" writer would, only a "person", or "either"."""
+        cells = list(self._cell.finditer(line))
+        if any('"' in (cell["plain"] or "") for cell in cells):
+            return "person"
+        wrapped = [cell["wrapped"] for cell in cells if cell["wrapped"] is not None]
+        needed = any({'"', "\n", self.separator} & set(c) or is_audio_name(c) for c in wrapped)
+        return "csv" if needed or (len(wrapped) > 1 and not cells[0]["plain"]) else "either"
+
+    def _is_row(self, line: str) -> bool:
+        """Whether a line starts a row, and cannot be the rest of a cell that began above it."""
+        cell = self._cell.match(f'"{line}')
+        if not cell or (cell["plain"] and not cell["open"]):
+            return True
+        cells = (line if cell["open"] else cell["wrapped"]).split(self.separator)
+        rare = self.separator in RARE_IN_TEXT
+        return len(cells) > 1 and (rare or any(is_audio_name(c.strip()) for c in cells))
 
 
 @dataclass(frozen=True)
@@ -46,69 +102,73 @@ class Table:
     """The form of one delimited file. `sniff` finds it, and `rows` reads the file.
 
     Attributes:
-        header: The columns' keys, or None if the file has no header.
-        sample: The first entries that have the usual number of cells.
-        padded: How many cells a line usually has, with any empty ones after the last column.
-        first_line: The number of the line where the entries begin.
+        names: The columns' names as the header has them, or None if there is no header.
+        width: How many columns there are.
+        padded: How many cells a line may have, with empty ones after the last column.
+        sample: The first rows that have that many cells.
+        first_line: The number of the line where the rows begin.
         above: The lines above that which are neither blank nor the header, such as a title.
     """
 
     path: Path
     source: Source
     splitter: Splitter
-    header: list[str] | None
-    sample: list[list[str]]
+    names: list[str] | None
+    width: int
     padded: int
+    sample: list[list[str]]
     first_line: int
     above: list[Line]
 
     @staticmethod
     def sniff(
-        path: Path, source: Source, names: Collection[str] = (), separator: str | None = None
+        path: Path, source: Source, known: Collection[str] = (), separator: str | None = None
     ) -> "Table | None":
         """Reads the start of a file. Returns None if that is not a table.
 
         Args:
-            names: Keys that mark a line as the header, besides the usual ones.
+            known: Keys that mark a line as the header, besides the usual ones.
             separator: The format's own, for when the content does not show one.
         """
-        head = text.head(path, source)
-        stated = source.intake.separator
-        if head and (hint := re.fullmatch(r'"?sep=([^"\r])"?', head[0].text, re.IGNORECASE)):
-            stated = stated or hint[1]
+        head, stated = text.head(path, source), source.intake.separator
         if not head or _STARTS_AS_JSON.match(head[0].text):
             return None
-        for place, (number, line) in enumerate(head[:_MOST_TITLE_LINES]):
-            # In a line with a bar or a tab, commas are text: "a|Ready, start, end" is no header.
-            cells = re.split(f"[{COMMON_IN_TEXT}]", line)
-            rare = any(mark in cell.strip() for cell in cells for mark in RARE_IN_TEXT)
-            for candidate in stated or (RARE_IN_TEXT if rare else COMMON_IN_TEXT):
-                keys = [column_key(cell) for cell in Splitter(candidate).csv(line)]
-                if _is_header(keys, names) or _heads_audio(keys, head[place + 1 :], candidate):
-                    splitter = Splitter(candidate, len(keys))
-                    above, below = head[:place], head[place + 1 :]
-                    sample, padded = _sample(below, splitter), _padded(line, below, splitter)
-                    return Table(path, source, splitter, keys, sample, padded, number + 1, above)
-        separator = stated or _separator([line for _, line in head]) or separator
-        if separator is None:
+        names: list[str] | None = None
+        if header := _header(head, stated, known):
+            place, splitter = header
+            names, start = splitter.split(head[place].text), place + 1
+        elif separator := stated or _separator(head) or separator:
+            splitter = Splitter(separator)
+            titles = itertools.takewhile(lambda line: _is_title(line.text, splitter), head[:-1])
+            place = start = len(list(titles))
+        else:
             return None
-        body = [line for _, line in head if not line.startswith("#")] or [head[0].text]
-        rows = list(map(Splitter(separator, padded=0).csv, body))
-        counts = Counter(len(cells) for cells in rows if any(cells[1:])) or Counter(map(len, rows))
-        padded = counts.most_common(1)[0][0]
-        width = max(filled_width(cells) for cells in rows if len(cells) == padded)
-        splitter = Splitter(separator, max(width, 2))
-        titles = len(list(itertools.takewhile(lambda line: _is_title(line.text, splitter), head)))
-        titles = titles if titles < min(len(head), _MOST_TITLE_LINES) else 0
-        sample = _sample(head[titles:], splitter)
-        return Table(
-            path, source, splitter, None, sample, padded, head[titles].number, head[:titles]
-        )
+        rows = [splitter.split(line) for _, line in splitter.joined(head[start:])]
+        counts = Counter(len(cells) for cells in rows if filled_width(cells) > 1)
+        padded = min(counts, key=lambda count: (-counts[count], count), default=2)
+        width = max([2, *(filled_width(cells) for cells in rows if len(cells) == padded)])
+        if names:
+            # Lines such as `a.wav,Oh, no,` only seem to be padded, however many there are.
+            width, rare = filled_width(names), splitter.separator in RARE_IN_TEXT
+            alike = _ends_in_text(map(column_key, names[:width])) or (rare and counts[padded] > 2)
+            names, padded = names[:width], padded if alike else len(names)
+        sample = [c[:width] for c in rows if len(c) >= width >= filled_width(c) > 0]
+        first_line = head[place].number + bool(names)
+        return Table(path, source, splitter, names, width, padded, sample, first_line, head[:place])
+
+    @property
+    def header(self) -> list[str] | None:
+        """The columns' keys, or None if the file has no header."""
+        return list(column_keys(self.names, self.source.tolerant(), "")) if self.names else None
+
+    @property
+    def name(self) -> str:
+        return self.source.name(self.path)
 
     def cells(self) -> Iterator[list[str]]:
-        """Yields the cells of every line as they stand, however many there are."""
-        splitter = Splitter(self.splitter.separator, padded=0)
-        return filter(any, (splitter.csv(line) for _, line in splitter.joined(self._lines())))
+        """Yields the cells of every row as they stand, however many there are."""
+        rows = self.splitter.joined(self._lines())
+        return filter(any, (self.splitter.split(line) for _, line in rows))
 
     def rows(
         self,
@@ -120,179 +180,148 @@ class Table:
         """Yields each entry, or its rejection if it has the wrong number of cells.
 
         Args:
-            names: The columns' keys, in place of the header's. A column named "" is left out.
-            quoting: "csv" or "none": the format's own, for when the content leaves a doubt. With
-                "ask", a single cell in quotes is a doubt, and an error.
-            optional_last: A line may leave out its last cell, and the separator before it.
+            names: The columns' names, in place of the header's. A column named "" is left out.
+            quoting: "csv" or "none": the format's own, for when the content leaves a doubt.
+            optional_last: A row may leave out its last cell, and the separator before it.
         """
-        keys = list(names or self.header or ())
-        if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
-            raise InputError(f"{self._name} has two columns named {repeated[0]!r}. Rename one.")
-        # If the only text is the last cell, a spare separator after it cannot have shifted a cell,
-        # so empty cells at the end are dropped from every line.
-        ends_in_text = [key for key in keys if key in ROLES["text"]] == keys[-1:]
-        padded = None if ends_in_text else self.padded
-        splitter = Splitter(self.splitter.separator, len(keys), padded)
-        as_csv = (self.source.intake.quoting or self._quoting(splitter, quoting)) == "csv"
-        split = splitter.csv if as_csv else splitter.literal
-        name = self._name
-        unshifted = functools.cache(lambda: self._unshifted_test(keys))
+        name, splitter = self.name, self.splitter
+        keys = column_keys(names or self.names or (), self.source, name)
+        width, header = len(keys), [cell.lower() for cell in self.names or ()]
+        any_spare = splitter.separator in RARE_IN_TEXT and _ends_in_text(keys)
+        as_csv = (self.source.intake.quoting or self._quoting(quoting)) == "csv"
         for number, line in self.above:
-            if self.header and _is_row(line, splitter):
+            if _is_title(line, splitter, self.width):
+                self.source.notes["title_line"] += 1
+            else:
                 message = "The row is above the header. Move the header to the first line."
                 yield Rejection("", "bad_row", f"{name}, line {number}", message)
-            else:
-                self.source.notes["title_line"] += 1
         for number, line in splitter.joined(self._lines()) if as_csv else self._lines():
-            cells = split(line)
+            cells, where = splitter.split(line, as_csv=as_csv), f"{name}, line {number}"
             if not any(cells):
                 continue
-            where = f"{name}, line {number}"
-            if optional_last and len(cells) == len(keys) - 1:
+            if optional_last and len(cells) == width - 1:
                 cells.append("")
-            if len(cells) > len(keys) >= filled_width(cells) and unshifted()(cells):
-                del cells[len(keys) :]
-            if self.header and cells[0][:1] and self._is_header_again(cells):
+            if not any(cells[width:]) and (any_spare or len(cells) == self.padded):
+                del cells[width:]
+            if header and cells[0].lower() == header[0] and [c.lower() for c in cells] == header:
                 self.source.notes["repeated_header"] += 1
-            elif len(cells) == len(keys):
+            elif len(cells) == width:
                 yield Entry({k: c for k, c in zip(keys, cells, strict=True) if k}, self.path, where)
             elif line.startswith("#"):
                 self.source.notes["comment_line"] += 1
             else:
-                message = _wrong_count_message(line, cells, splitter)
-                yield Rejection("", "wrong_cell_count", where, message)
-
-    @property
-    def _name(self) -> str:
-        return self.source.name(self.path)
+                yield Rejection("", "wrong_cell_count", where, self._misfit(line, cells, keys))
 
     def _lines(self) -> Iterator[Line]:
         numbered = text.lines(self.path, self.source, blank=True)
         return (line for line in numbered if line.number >= self.first_line)
 
-    def _unshifted_test(self, keys: list[str]) -> Callable[[Sequence[str]], bool]:
-        regular = (
-            cells
-            for cells in itertools.islice(self.cells(), EVIDENCE_LINES)
-            if len(cells) in (len(keys), self.padded)
-            and filled_width(cells) <= len(keys) <= len(cells)
-        )
-        return misfits.unshifted_test(keys, regular)
-
-    def _is_header_again(self, cells: list[str]) -> bool:
-        assert self.header is not None
-        if abs(len(cells[0]) - len(self.header[0])) > 3:
-            return False
-        return [column_key(cell) for cell in cells] == self.header
-
-    def _quoting(self, splitter: Splitter, usual: str | None) -> str:
+    def _quoting(self, usual: str | None) -> str:
         """Decides whether quotes wrap this file's cells ("csv") or are spoken ("none")."""
-        first_is_id = bool(self.sample) and not any(" " in row[0] for row in self.sample)
-        if self.header and self.header[0] not in ("id", "utt_id", "uid"):
-            first_is_id = False
-        seen = splitter.evidence(self._lines(), first_is_id)
-        if splitter.separator in COMMON_IN_TEXT:
-            return "csv" if seen.csv_line or not seen.spoken_line else "none"
-        if seen.csv_line and seen.spoken_line:
+        separator, first, unquoted, as_excel = self.splitter.separator, dict[str, int](), 0, 0
+        for number, line in self.splitter.joined(self._lines()):
+            if '"' not in line:
+                unquoted += bool(line.strip())
+                continue
+            first.setdefault(self.splitter.writer_of(line), number)
+            # Excel also quotes a cell that holds a comma, when it saves with tabs.
+            if separator == "\t" and not as_excel and re.search('"[^"\t]*[,;][^"\t]*"', line):
+                as_excel = number
+            if "csv" in first and "person" in first:
+                break
+        if separator in COMMON_IN_TEXT:
+            return "csv" if "csv" in first or "person" not in first else "none"
+        if "csv" in first and "person" in first:
             doubt = (
-                f"line {seen.csv_line} is quoted as CSV, "
-                f"but line {seen.spoken_line} has quotes that are not"
+                f"line {first['csv']} is quoted as CSV, "
+                f"but line {first['person']} has quotes that are not"
             )
-        elif seen.always_quoted and not seen.csv_line and not seen.spoken_line:
-            doubt = "every row has a cell in quotes"
-        elif usual == "ask" and seen.wrapped_line and not seen.csv_line and not seen.spoken_line:
-            doubt = f"line {seen.wrapped_line} has a cell in quotes"
+        elif first.keys() == {"either"} and (as_excel or not unquoted):
+            doubt = f"line {as_excel or first['either']} has a cell in quotes"
         else:
-            return "csv" if seen.csv_line else "none"
-        if usual and usual != "ask":
+            return "csv" if "csv" in first else "none"
+        if usual:
             return usual
         raise InputError(
-            f"{self._name} can be read in two ways: {doubt}. Pass --quoting none to keep every "
+            f"{self.name} can be read in two ways: {doubt}. Pass --quoting none to keep every "
             "quote as text, or --quoting csv to remove those that wrap a cell."
         )
 
-
-def _is_header(keys: list[str], names: Collection[str]) -> bool:
-    """Two usual names make a header. Beside a sentence or an audio file's name, it takes three."""
-    known = {key for key in keys if key in KNOWN or key in names}
-    if any(len(key) > 64 or re.search(r"_(wav|flac|mp3)$", key) for key in set(keys) - known):
-        return len(known) >= 3
-    return len(known) >= 2 or (len(keys) >= 2 and any(key in names for key in keys))
-
-
-def _heads_audio(keys: list[str], below: list[Line], separator: str) -> bool:
-    """Whether a line has a name such as "path", with an audio file's name right below it."""
-    if len(keys) < 2 or not below or not (known := set(keys) & set(ROLES["audio"])):
-        return False
-    cells = Splitter(separator, len(keys)).csv(below[0].text)
-    return len(cells) == len(keys) and is_audio_name(cells[keys.index(min(known))])
-
-
-def _separator(lines: list[str]) -> str | None:
-    """The mark round the audio's name in most lines, or else a bar or a tab if most lines have one.
-
-    Otherwise it is the mark that most often comes first.
-    """
-    for separator in RARE_IN_TEXT + COMMON_IN_TEXT:
-        if 2 * sum(_isolates_clip(line, separator) for line in lines) > len(lines):
-            return separator
-    for separator in RARE_IN_TEXT:
-        if 2 * sum(separator in line.strip() for line in lines) >= len(lines):
-            return separator
-    firsts = Counter(match[0] for line in lines if (match := re.search("[|\t,;]", line)))
-    return firsts.most_common(1)[0][0] if firsts else None
-
-
-def _isolates_clip(line: str, separator: str) -> bool:
-    cells = [cell.strip(' "') for cell in line.strip().split(separator)]
-    return len(cells) > 1 and any(is_audio_name(c) and not re.search("[|\t,;]", c) for c in cells)
+    def _misfit(self, line: str, cells: list[str], keys: Sequence[str]) -> str:
+        """The message for a row with too many or too few cells."""
+        separator = self.splitter.separator
+        said = (
+            f"The row has {counted(len(cells), 'cell')} separated by {separator!r}, "
+            f"not {len(keys)}: {line[:80]!r}."
+        )
+        if len(cells) > len(keys):
+            said += f" Put text that holds {separator!r} in double quotes."
+        if len(cells) > len(keys) and not any(cells[len(keys) :]):
+            spare = shlex.quote(",".join(keys) + "," * (len(cells) - len(keys)))
+            said += f" If every row only ends in a spare one, convert with --columns {spare}."
+        return said
 
 
 def filled_width(cells: Sequence[str]) -> int:
     """How many cells there are, up to the last one that is not empty."""
-    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+    width = len(cells)
+    while width and not cells[width - 1]:
+        width -= 1
+    return width
 
 
-def _padded(header: str, below: list[Line], splitter: Splitter) -> int:
-    """How many cells the lines have if they are padded alike, or else how many the header has."""
-    split = Splitter(splitter.separator, padded=0).csv
-    rows = [(line, len(cells)) for _, line in splitter.joined(below) if any(cells := split(line))]
-    counts = Counter(count for _, count in rows)
-    usual = min(counts, key=lambda count: (-counts[count], count), default=0)
-    alike = counts[usual] > 1 and 10 * counts[splitter.width] < counts.total()
-    punctuated = (misfits.has_punctuation(line, splitter.separator) for line, _ in rows)
-    return usual if alike and 2 * sum(punctuated) < len(rows) else len(split(header))
+def _ends_in_text(keys: Iterable[str]) -> bool:
+    """Whether the only text is the last column, so that a spare separator has moved no cell."""
+    *others, last = (key in ROLES["text"] for key in keys)
+    return last and not any(others)
 
 
-def _is_title(line: str, splitter: Splitter) -> bool:
-    """Whether a line at the top is a title or a comment, and not an entry that has lost a cell."""
-    cells = [cell for cell in splitter.csv(line) if cell]
-    if not cells or re.match(r"#(?!\d)", line) or line.lower().lstrip('"').startswith("sep="):
-        return len(cells) != splitter.width or not any(map(is_audio_name, cells))
-    word = re.split(r"[\s|,;]", cells[0])[0]
-    names_a_clip = any(map(is_audio_name, (word, *cells))) or re.search(r"\d", word)
-    return len(cells) == 1 and not names_a_clip
+def _header(
+    head: list[Line], stated: str | None, known: Collection[str]
+) -> tuple[int, Splitter] | None:
+    """The place of the header in `head`, and its separator.
+
+    It is the first line with two usual names, one of `known`, or a usual name above a clip.
+    """
+    for place, (_, line) in enumerate(head[:_MOST_TITLE_LINES]):
+        # In a line with a bar or a tab, commas are text: "a|Ready, start, end" is no header.
+        rare = re.search(r"[^,;\s] *[|\t]\s*[^,;\s]", line)
+        for splitter in map(Splitter, stated or (RARE_IN_TEXT if rare else COMMON_IN_TEXT)):
+            names = splitter.split(line)
+            if len(names) < 2 or any(map(is_audio_name, names)):
+                continue
+            keys = list(map(column_key, names))
+            usual = {key for key in keys if key in KNOWN}
+            below = splitter.split(head[place + 1].text) if head[place + 1 :] else []
+            clips = {key for key, cell in zip(keys, below, strict=False) if is_audio_name(cell)}
+            if len(usual) > 1 or usual & clips or any(key and key in known for key in keys):
+                return place, splitter
+    return None
 
 
-def _is_row(line: str, splitter: Splitter) -> bool:
-    """Whether a line above the header is an entry, as when two files were joined."""
-    cells = splitter.csv(line)
-    if line.startswith("#") or len(cells) < 2:
-        return False
-    full = len(cells) == splitter.width and all(cells)
-    return any(map(is_audio_name, cells)) or (full and bool(re.fullmatch(r"\S*\d\S*", cells[0])))
-
-
-def _wrong_count_message(line: str, cells: list[str], splitter: Splitter) -> str:
-    said = (
-        f"The row has {counted(len(cells), 'cell')} separated by {splitter.separator!r}, "
-        f"not {splitter.width}: {line[:80]!r}."
+def _separator(head: list[Line]) -> str | None:
+    """The separator that most lines show."""
+    shown = (
+        next(
+            filter(None, (pattern.search(line.strip()[:2000]) for pattern in _SHOWS_SEPARATOR)),
+            None,
+        )
+        for _, line in head
     )
-    if len(cells) > splitter.width and splitter.separator in COMMON_IN_TEXT:
-        said += f" Put text that holds {splitter.separator!r} in double quotes, or separate by '|'."
-    return said
+    marks = Counter(match[1] for match in shown if match)
+    return max(RARE_IN_TEXT + COMMON_IN_TEXT, key=marks.__getitem__) if marks else None
 
 
-def _sample(lines: list[Line], splitter: Splitter) -> list[list[str]]:
-    rows = (splitter.csv(line) for _, line in splitter.joined(lines))
-    return [cells for cells in rows if any(cells) and len(cells) == splitter.width]
+def _is_title(line: str, splitter: Splitter, width: int = 2) -> bool:
+    """Whether a line at the top is a title or a comment, and not a row that has lost a cell."""
+    cells = [cell for cell in splitter.split(line) if cell]
+    if not cells or re.match(r'#(?!\d)|"?sep=', line):
+        return not any(map(is_audio_name, cells))
+    word = re.split(r"[\s|,;]", cells[0])[0]
+    has_id = bool(re.search(r"\d", word))
+    return not any(map(is_audio_name, (word, *cells))) and not has_id and len(cells) < width
+
+
+def _as_csv(cell: re.Match[str]) -> str:
+    inside = cell["plain"].replace('"', '""') if cell["plain"] else cell["wrapped"]
+    return f'"{inside}"'

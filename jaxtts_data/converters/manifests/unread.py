@@ -16,7 +16,8 @@ from jaxtts_data.converters.folders import (
     without_suffix,
 )
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, lists, roles, text
+from jaxtts_data.converters.manifests import lists, text
+from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES
 from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span, Tracks
@@ -28,7 +29,7 @@ _NO_TRANSCRIPTS = re.compile(
     re.IGNORECASE,
 )
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".pdf", ".parquet", ".zip")
-_TEXT_SUFFIXES = (*TABLE_SUFFIXES, *jsons.SUFFIXES, ".lab")
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".lab")
 _SEPARATORS = ("|", "\t", ",", ";")
 _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES))
 _CLIP = re.compile(rf"[^|\t,;:=\"'<>/\\]{{1,255}}?(?:{_SUFFIX})\b", re.IGNORECASE)
@@ -72,8 +73,8 @@ class TextFiles:
                     has_text_suffix = name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES)
                     if head or has_text_suffix:
                         found.append(path)
-                    if not head and has_text_suffix and text.unknown_encoding(path, source):
-                        manifests.append(path)
+                    if not head and has_text_suffix and not is_namesake and path.stat().st_size > 4:
+                        manifests.append(path)  # No glance can tell what it holds.
                     if len(head) > is_namesake and _names_clips([line for _, line in head], source):
                         manifests.append(path)
         return TextFiles(tuple(found), tuple(manifests))
@@ -112,7 +113,7 @@ def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
     if path.name.lower().endswith(_DOCUMENTS):
         return "Save it as CSV, with a column named audio and one named text."
     if rows := lists.first_entries(path, source, options):
-        flags = roles.column_flags(
+        flags = lists.column_flags(
             rows, options, lambda cell: is_audio_name(cell) or source.survey.has_clip(cell)
         )
         if flags:

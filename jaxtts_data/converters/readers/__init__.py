@@ -1,6 +1,4 @@
-"""One module a format. To add one, write the module and put its name in `FORMATS`.
-
-A reader has a docstring, whose first line tells users what it reads, and three names:
+"""The formats. To add one, write a `source.Reader` and put it in `READERS`.
 
     @dataclass(frozen=True)
     class Options:
@@ -8,6 +6,8 @@ A reader has a docstring, whose first line tells users what it reads, and three 
 
     def find(source: Source, options: Options) -> Match | None: ...
     def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[Item]: ...
+
+    MINE = Reader("One line that tells users what it reads.", find, read, Options)
 
 `Options` may be left out, and `options` is then None. Each field becomes a keyword of `convert` and
 a flag of the command (see `options.option`). Readers may share a name if they agree on its type.
@@ -21,12 +21,12 @@ chose it with `--format`, which `source.named` tells. `read` gets `Match.inputs`
 memory. It opens no audio: the pipeline checks that files exist and ids are unique, decodes, and
 writes. It raises `InputError` only if the whole source is unreadable. It has these to work with:
 
-- `intake.text.lines`, `intake.tables.Table` and `intake.jsons.json_entries` read every text file,
-  so that encodings, separators and quotes are handled once. `intake.paths.Locator` finds files and
-  makes ids. `intake.rows.EntryReader` does all the rest for lines with named cells.
-- A path may be a `files.remote_path.RemotePath`, in an object store. Use its methods and that
-  module's functions, and give a library `path.open("rb")`: `os` and `open` cannot reach it.
-- `utterance.transcribed` rejects blank text, in formats that should have text.
+- In `manifests`, `text.lines`, `tables.Table` and `entries.json_entries` read every text file, so
+  that encodings, separators and quotes are handled once. `paths.Locator` finds files and makes ids.
+  `cells.transcribed` rejects text that is blank, damaged or timed. `rows.EntryReader` does all of
+  that for entries with named cells.
+- A path may be in an object store. Use its methods, and give a library `path.open("rb")`: `os` and
+  `open` cannot reach it.
 - `Utterance.arrays` may name `.npy` files, and `Utterance.prepare` may load, check and align
   anything else. Both happen in a worker. `prepare` is a module's function or a `functools.partial`
   of one, and raises `RejectedError(reason, message)`. List what it opens in `Utterance.files`.

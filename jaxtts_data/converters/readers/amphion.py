@@ -18,10 +18,11 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.arrays import as_float, check_size, load_arrays, numbers, sample
 from jaxtts_data.converters.folders import listing, stem
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, text
+from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import label
+from jaxtts_data.converters.manifests.columns import Entry
+from jaxtts_data.converters.manifests.entries import first_objects, json_entries
 from jaxtts_data.converters.manifests.paths import FeatureFiles, clean_id
-from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.options import flag, option
 from jaxtts_data.converters.source import GUESS, LAYOUT, Match, Reader, Source, split_of
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
@@ -199,7 +200,7 @@ def find(source: Source, options: Options) -> Match | None:
     if source.path.is_dir():
         datasets = source.listing(source.path).folders
         files = _split_files(source.path) or [f for d in datasets for f in _split_files(d)]
-    keys = {file: {k for row in jsons.first_objects(file, source) for k in row} for file in files}
+    keys = {file: {k for row in first_objects(file, source) for k in row} for file in files}
     own = [file for file in files if "uid" in keys[file] and keys[file] & {"dataset", "phones"}]
     if not own:
         # If the features' folders are there, claim it, so that `read` reports the JSON's fault.
@@ -219,7 +220,7 @@ def find(source: Source, options: Options) -> Match | None:
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
     reader = _Reader(source, options)
-    rows = (row for path in inputs for row in jsons.json_entries(path, source))
+    rows = (row for path in inputs for row in json_entries(path, source))
     items = (reader.item(row) if isinstance(row, Entry) else row for row in rows)
     codes = Codes(options.code_axes == "frames_first", options.codebook_size)
     shapes, again = sample(items, functools.partial(code_shape, codes))

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.converters.folders import is_audio_name, listing
+from jaxtts_data.converters.folders import Contents, is_audio_name, listing, without_suffix
 from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import transcribed
 from jaxtts_data.converters.manifests.paths import Locator, clean_id, walk
-from jaxtts_data.converters.manifests.sidecars import sidecar_text
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import GUESS, Match, Reader, Source
-from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 _SIDECARS = (".normalized.txt", ".txt", ".lab")
 _NEVER_AUDIO = (
@@ -90,19 +90,16 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
 
 
 class _Folder:
-    """One folder's files, listed once. A clip's sidecar is the text file of the same name."""
+    """One folder's files, listed once. Audio may have any name, so any file may have a sidecar."""
 
     def __init__(self, endings: tuple[str, ...], path: Path) -> None:
-        files = listing(path).files
-        self._by_name = {clean_id(file.name).lower(): file for file in files}
-        taken = (
-            f for f in files if f.name.lower().endswith(endings or "") and is_audio_name(f.name)
-        )
-        self.stems = Counter(file.stem for file in taken)
+        names = [file.name for file in listing(path).files]
+        self._sidecars = Contents(path, names, names, []).transcripts()
+        taken = (n for n in names if n.lower().endswith(endings or "") and is_audio_name(n))
+        self.stems = Counter(map(without_suffix, taken))
 
     def sidecar(self, audio: Path) -> Path | None:
-        names = (stem + suffix for stem in (audio.stem, audio.name) for suffix in _SIDECARS)
-        return next(filter(None, (self._by_name.get(clean_id(n).lower()) for n in names)), None)
+        return audio.with_name(name) if (name := self._sidecars.get(audio.name)) else None
 
 
 def _orphans(files: list[Path]) -> int:
@@ -141,7 +138,7 @@ def _excluded(source: Source, options: Options, locator: Locator) -> set[Path]:
 
 def _with_text(utterance: Utterance, sidecar: Path, source: Source) -> Item:
     try:
-        words = sidecar_text(sidecar, source)
+        words = text.transcript(sidecar, source)
     except RejectedError as error:
         return error.at(utterance.id, utterance.where)
     return transcribed(utterance.replace(text=words))

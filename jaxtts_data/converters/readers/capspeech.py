@@ -18,10 +18,12 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.converters.arrays import as_float, load_npz, numbers, sample
 from jaxtts_data.converters.folders import listing
 from jaxtts_data.converters.idset import IdSet, Lookup
-from jaxtts_data.converters.manifests import jsons, text
-from jaxtts_data.converters.manifests.cells import label
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import checked, label
+from jaxtts_data.converters.manifests.columns import Entry
+from jaxtts_data.converters.manifests.entries import json_entries
 from jaxtts_data.converters.manifests.paths import FeatureFiles, Locator, clean_id
-from jaxtts_data.converters.manifests.tables import Entry, Table
+from jaxtts_data.converters.manifests.tables import Table
 from jaxtts_data.converters.options import flag, option
 from jaxtts_data.converters.source import LAYOUT, Intake, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
@@ -234,7 +236,7 @@ def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterato
                 "paths. Restore it, or pass another manifest as SRC."
             )
         any_usable, problem = False, ""
-        for row in jsons.json_entries(path, source):
+        for row in json_entries(path, source):
             id = row.cells.get("segment_id") if isinstance(row, Entry) else None
             if isinstance(row, Entry) and isinstance(id, str | int):
                 id, any_usable = clean_id(str(id).strip()), True
@@ -251,7 +253,7 @@ def _entries(manifests: Sequence[Path], folder: Path, source: Source) -> Iterato
 def _rows(manifest: Path, source: Source) -> Iterator[Entry | Rejection]:
     table = Table.sniff(manifest, source, ("segment_id", "tag"), "\t")
     if table is not None:
-        if table.splitter.width > 2:
+        if table.width > 2:
             source.notes["manifest_with_other_columns"] += 1
         yield from table.rows(_columns(table))
     elif next(text.lines(manifest, source), None):
@@ -267,7 +269,7 @@ def _columns(table: Table) -> list[str]:
         return [key if key in ("id", "tag") else "" for key in header]
     nones = [sum(row[place] == "none" for row in table.sample) for place in (0, 1)]
     names = ["tag", "id"] if nones[0] > nones[1] else ["id", "tag"]
-    return names + [""] * (table.splitter.width - 2)
+    return names + [""] * (table.width - 2)
 
 
 class _Reader:
@@ -302,7 +304,7 @@ class _Reader:
             self._tags.store(tag)
         except RejectedError as error:
             return error.at(id, row.where)
-        return utterance
+        return checked(utterance)
 
     def unlisted(self) -> int:
         """How many of the JSON files' clips no manifest has asked for."""

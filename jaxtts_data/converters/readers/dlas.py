@@ -17,10 +17,12 @@ from jaxtts_data.base.pickles import unpickle
 from jaxtts_data.converters import limits
 from jaxtts_data.converters.folders import every_folder
 from jaxtts_data.converters.idset import IdSet, Lookup
-from jaxtts_data.converters.manifests import jsons, lists
+from jaxtts_data.converters.manifests import lists
+from jaxtts_data.converters.manifests.columns import Entry
+from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES
 from jaxtts_data.converters.manifests.paths import Locator, clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES, Entry
+from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES
 from jaxtts_data.converters.options import describe, flag, option
 from jaxtts_data.converters.readers import audio
 from jaxtts_data.converters.readers.tables import COMMONVOICE, FILELIST, CommonVoiceOptions
@@ -202,7 +204,7 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
     """Whether the folder of the first clips has a similarities.pth."""
     if mode == "unpaired":
         # What may be transcripts in an unknown format must be reported, not passed over.
-        endings = (*TABLE_SUFFIXES, *jsons.SUFFIXES, ".lab")
+        endings = (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".lab")
         names = (name.lower() for files in source.survey.files.values() for name in files)
         if source.path.is_dir() and not any(name.endswith(endings) for name in names):
             folders = (folder.path for folder in every_folder(source.path) if folder.clips)

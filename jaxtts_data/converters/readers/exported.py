@@ -6,9 +6,10 @@ from pathlib import Path
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.arrays import load_arrays
-from jaxtts_data.converters.manifests import jsons, text
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.columns import Entry
+from jaxtts_data.converters.manifests.entries import json_entries
 from jaxtts_data.converters.manifests.paths import Locator
-from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
@@ -40,7 +41,7 @@ def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item
     for name, file in shared.items():
         source.extras.shared.update(load_arrays({name: file}))
     locator = Locator(source, [source.folder])
-    for row in jsons.json_entries(inputs[0], source):
+    for row in json_entries(inputs[0], source):
         yield row if isinstance(row, Rejection) else _item(row, source, locator)
 
 

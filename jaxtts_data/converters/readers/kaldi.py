@@ -10,9 +10,10 @@ from pathlib import Path
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.audio.headers import read_at
 from jaxtts_data.converters.idset import IdSet, Lookup
-from jaxtts_data.converters.manifests.cells import seconds
+from jaxtts_data.converters.manifests.cells import transcribed
 from jaxtts_data.converters.manifests.paths import Locator
 from jaxtts_data.converters.manifests.text import keyed_lines
+from jaxtts_data.converters.manifests.times import seconds
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import (
     LAYOUT,
@@ -23,15 +24,7 @@ from jaxtts_data.converters.source import (
     folders_with,
     split_of,
 )
-from jaxtts_data.converters.utterance import (
-    Command,
-    Encoded,
-    Item,
-    RejectedError,
-    Span,
-    Utterance,
-    transcribed,
-)
+from jaxtts_data.converters.utterance import Command, Encoded, Item, RejectedError, Span, Utterance
 from jaxtts_data.storage.remote_path import RemotePath
 
 

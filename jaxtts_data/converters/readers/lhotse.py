@@ -17,11 +17,10 @@ from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters import tars
 from jaxtts_data.converters.folders import stem
 from jaxtts_data.converters.idset import IdSet, Lookup
-from jaxtts_data.converters.manifests import jsons
-from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import column_key, field_name
-from jaxtts_data.converters.manifests.tables import Entry
-from jaxtts_data.converters.manifests.text import unknown_encoding
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import label, transcribed
+from jaxtts_data.converters.manifests.columns import Entry, column_key, field_name
+from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES, first_objects, json_entries
 from jaxtts_data.converters.readers.kaldi import CommandOptions, Recordings
 from jaxtts_data.converters.source import (
     GENERIC,
@@ -41,7 +40,6 @@ from jaxtts_data.converters.utterance import (
     Span,
     Tracks,
     Utterance,
-    transcribed,
 )
 
 CUTS_NAME = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
@@ -80,7 +78,7 @@ class Shard:
             self._tars[name] = _data_by_cut(cuts.with_name(f"{name}{named[1]}.tar"))
             for suffix in (".jsonl.gz", ".jsonl"):
                 path = cuts.with_name(name + named[1] + suffix)
-                if path.is_file() and any("cut_id" in c for c in jsons.first_objects(path, source)):
+                if path.is_file() and any("cut_id" in c for c in first_objects(path, source)):
                     self._values.append(self._values_by_cut(path, source))
 
     def take(self, cut_id: str) -> Attached:
@@ -94,7 +92,7 @@ class Shard:
 
     def _values_by_cut(self, path: Path, source: Source) -> dict[str, list[dict[str, Any]]]:
         by_cut: dict[str, list[dict[str, Any]]] = {}
-        for row in jsons.json_entries(path, source):
+        for row in json_entries(path, source):
             if isinstance(row, Rejection):
                 self.bad_lines.append(row)
             else:
@@ -186,7 +184,7 @@ def _describes_data(value: Any) -> bool:
     return isinstance(value, dict) and any(keys <= value.keys() for keys in _DESCRIPTIONS)
 
 
-_SUFFIXES = tuple(suffix + gz for suffix in jsons.SUFFIXES for gz in ("", ".gz"))
+_SUFFIXES = tuple(suffix + gz for suffix in JSON_SUFFIXES for gz in ("", ".gz"))
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
 # A folder may hold a million other JSON files, so the search ends if this many are not Lhotse's.
@@ -239,7 +237,7 @@ def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Ite
     for path in inputs:
         shard, split = Shard(source, path, fields_in(path.parent)), _split(source, path)
         yield from shard.bad_lines
-        for row in jsons.json_entries(path, source):
+        for row in json_entries(path, source):
             if isinstance(row, Rejection):
                 yield row
             elif "sources" in row.cells:  # A recording, with no supervision.
@@ -268,7 +266,7 @@ def _by_kind(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
     for place, path in enumerate(named):
         if place == _FILES_TO_TRY and not kinds:
             break
-        keys = {key for cells in jsons.first_objects(path, source)[:3] for key in cells}
+        keys = {key for cells in first_objects(path, source)[:3] for key in cells}
         if keys >= {"id", "sources", "sampling_rate"}:
             kinds.setdefault("recordings", []).append(path)
         elif keys >= {"id", "recording_id", "start", "duration"}:
@@ -286,7 +284,7 @@ def _must_choose(source: Source, paths: list[Path]) -> bool:
 
 def _split(source: Source, path: Path) -> str:
     """Lhotse's recipes write `<corpus>_supervisions_<split>.jsonl.gz`."""
-    found = re.search(r"(?:supervisions|recordings|cuts)_([^.]+)\.jsonl", path.name)
+    found = re.search(r"(?:supervisions|recordings|cuts)_([^.]+)\.(?i:jsonl)", path.name)
     return found[1] if found and found[1] != "all" else split_in_path(source, path)
 
 
@@ -294,15 +292,14 @@ def _supervisions(
     source: Source, path: Path, manifests: list[Path], files: Recordings
 ) -> Iterator[Item]:
     if not manifests:
-        for file in source.listing(source.folder).files[:_FILES_TO_TRY]:
-            if file.name.lower().endswith(_SUFFIXES) and (why := unknown_encoding(file, source)):
-                raise InputError(why)
+        beside = source.listing(source.folder).files[:_FILES_TO_TRY]
+        text.check_readable((f for f in beside if f.name.lower().endswith(_SUFFIXES)), source)
         raise InputError(f"{path} holds supervisions. Put the manifest of recordings beside it.")
-    rows = (row for manifest in manifests for row in jsons.json_entries(manifest, source))
+    rows = (row for manifest in manifests for row in json_entries(manifest, source))
     pairs = ((str(r.cells.get("id")), json.dumps(r.cells)) for r in rows if isinstance(r, Entry))
     used, split = IdSet(), _split(source, path)
     with closing(Lookup(source.name(manifests[0]), pairs)) as recordings:
-        for row in jsons.json_entries(path, source):
+        for row in json_entries(path, source):
             if isinstance(row, Rejection):
                 yield row
                 continue

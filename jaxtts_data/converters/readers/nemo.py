@@ -14,10 +14,9 @@ from pathlib import Path, PurePosixPath
 from jaxtts_data.converters import tars
 from jaxtts_data.converters.folders import without_suffix
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons
-from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.columns import Columns, Entry
+from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES, first_objects, json_entries
 from jaxtts_data.converters.manifests.rows import EntryReader, name_of
-from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.source import (
     GENERIC,
     MANIFEST,
@@ -60,12 +59,12 @@ def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[I
 
 def _find_manifests(source: Source) -> Match | None:
     def fits(path: Path) -> bool:
-        return any("audio_filepath" in cells for cells in jsons.first_objects(path, source))
+        return any("audio_filepath" in cells for cells in first_objects(path, source))
 
     tarred = _tarred_manifests(source, source.folder)
     if _TAR.fullmatch(source.path.name):
         return Match(tarred, MANIFEST) if tarred else None
-    match = source.manifests(jsons.SUFFIXES, fits, MANIFEST)
+    match = source.manifests(JSON_SUFFIXES, fits, MANIFEST)
     if not source.path.is_dir():
         return match
     loose = match.inputs if match else ()
@@ -137,7 +136,7 @@ class _Manifests:
         """If SRC is one tar, the lines for the other tars are left out."""
         only = _TAR.fullmatch(source.path.name)
         for path in self._paths:
-            for row in jsons.json_entries(path, source):
+            for row in json_entries(path, source):
                 if not (only and isinstance(row, Entry)) or row.cells.get("shard_id") == int(
                     only[1]
                 ):
@@ -207,7 +206,7 @@ class _Manifests:
         keys = IdSet()
         uncounted = dataclasses.replace(self._source, extras=Extras())
         for path in self._paths:
-            for row in jsons.json_entries(path, uncounted):
+            for row in json_entries(path, uncounted):
                 if isinstance(row, Entry) and row.cells.get("offset"):
                     keys.add(_recording_key(str(row.cells.get("audio_filepath"))))
         return keys

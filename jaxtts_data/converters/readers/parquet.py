@@ -7,10 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import parquet
-from jaxtts_data.converters.manifests.columns import Columns, column_key
+from jaxtts_data.converters.manifests.columns import Columns, Entry
+from jaxtts_data.converters.manifests.entries import column_types, holds_audio, parquet_entries
 from jaxtts_data.converters.manifests.rows import EntryReader, name_of
-from jaxtts_data.converters.manifests.tables import Entry
 from jaxtts_data.converters.source import (
     GUESS,
     MANIFEST,
@@ -28,23 +27,23 @@ _FILE = re.compile(r".*\.parquet|data-\d+-of-\d+\.arrow", re.IGNORECASE)
 def find(source: Source, options: Columns) -> Match | None:
     paths = files_below(source, _FILE, 3)
     paths = [p for p in paths if p.name.lower() != "metadata.parquet" or len(paths) == 1]
-    schema = next(filter(None, map(parquet.schema_of, paths[:5])), None)
-    if schema is None:  # Reading will say that they are damaged.
+    types = next(filter(None, (column_types(path, source) for path in paths[:5])), None)
+    if types is None:  # Reading will say that they are damaged.
         return Match(tuple(paths), GUESS + 1) if paths else None
-    fits = source.named or "audio" in _with_audio(options, schema).named
+    fits = source.named or "audio" in _with_audio(options, types).named
     return Match(tuple(paths), MANIFEST) if fits else None
 
 
 def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[Item]:
-    schema = parquet.schema_of(inputs[0])
-    columns = _with_audio(options, schema) if schema else options
-    roles = columns.roles(map(column_key, schema.names) if schema else ())
+    types = column_types(inputs[0], source) or {}
+    columns = _with_audio(options, types)
+    roles = columns.roles(types)
     audio = roles.get("audio", "")
 
     def rows() -> Iterator[Entry]:
         names = IdSet()
         for path in inputs:
-            for row in parquet.parquet_entries(path, source, (audio, roles.get("reference", ""))):
+            for row in parquet_entries(path, source, (audio, roles.get("reference", ""))):
                 # Hugging Face stores a file's name without its folder, so two clips may share it.
                 if isinstance(cell := row.cells.get(audio), dict):
                     name = name_of(cell.get("path"))
@@ -54,11 +53,10 @@ def read(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[I
     return EntryReader(source, rows, columns, split=lambda path: _split(path, source))
 
 
-def _with_audio(options: Columns, schema: pa.Schema) -> Columns:
+def _with_audio(options: Columns, types: dict[str, pa.DataType]) -> Columns:
     """Names the column of audio, which is told by its type before its name."""
-    fields = {column_key(field.name): field.type for field in schema}
-    typed = [key for key, kind in fields.items() if parquet.holds_audio(kind) and key != "image"]
-    key = options.roles(typed).get("audio") or next(iter(typed), options.roles(fields).get("audio"))
+    typed = [key for key, kind in types.items() if holds_audio(kind) and key != "image"]
+    key = options.roles(typed).get("audio") or next(iter(typed), options.roles(types).get("audio"))
     return options.unless_named(audio=key) if key else options
 
 

@@ -9,13 +9,19 @@ from pathlib import Path
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.folders import stem, without_suffix
 from jaxtts_data.converters.idset import IdSet
-from jaxtts_data.converters.manifests import jsons, lists, parquet
+from jaxtts_data.converters.manifests import lists
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import Columns, column_key
+from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry
+from jaxtts_data.converters.manifests.entries import (
+    JSON_SUFFIXES,
+    column_types,
+    json_entries,
+    parquet_entries,
+)
 from jaxtts_data.converters.manifests.lists import ListOptions
 from jaxtts_data.converters.manifests.paths import Locator, audio_folders
 from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES, Entry, Table
+from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES, Table
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import (
     GENERIC,
@@ -37,9 +43,9 @@ def _find_table(source: Source, options: ListOptions) -> Match | None:
         keys = lists.keys_of(path, source, options)
         if path == source.path and options.named:
             return bool(keys)  # Reading it says which column is missing.
-        return options.fit(keys) or (path == source.path and "audio" in options.roles(keys))
+        return not options.lacking(keys) or (path == source.path and "audio" in options.roles(keys))
 
-    return source.manifests((*TABLE_SUFFIXES, *jsons.SUFFIXES), fits, GENERIC)
+    return source.manifests((*TABLE_SUFFIXES, *JSON_SUFFIXES), fits, GENERIC)
 
 
 def _read_table(source: Source, options: ListOptions, inputs: Sequence[Path]) -> Iterable[Item]:
@@ -88,7 +94,7 @@ def _find_ljspeech(source: Source, options: ListOptions) -> Match | None:
             return False  # Coqui's, with the extensions left out.
         roles = options.roles(names)
         key = roles.get("audio") or roles.get("id")
-        if key not in names[: table.splitter.width] or "text" not in roles:
+        if key not in names[: table.width] or "text" not in roles:
             return False
         if stem(path).lower() == "metadata" and table.splitter.separator == "|":
             return True
@@ -146,7 +152,7 @@ COQUI = Reader(
     ListOptions,
 )
 
-_EMILIA = re.compile(r"[A-Z]{2}[_-]B\d+\.jsonl(\.gz)?")
+_EMILIA = re.compile(r"[A-Z]{2}[_-]B\d+(?i:\.jsonl(\.gz)?)")
 
 
 def _find_emilia(source: Source, options: Columns) -> Match | None:
@@ -157,7 +163,7 @@ def _find_emilia(source: Source, options: Columns) -> Match | None:
 def _read_emilia(source: Source, options: Columns, inputs: Sequence[Path]) -> Iterable[Item]:
     return EntryReader(
         source,
-        lambda: (row for path in inputs for row in jsons.json_entries(path, source)),
+        lambda: (row for path in inputs for row in json_entries(path, source)),
         options.unless_named(audio="wav"),
     )
 
@@ -196,7 +202,7 @@ def _read_audiofolder(
         for path in inputs:
             is_parquet = path.suffix.lower() == ".parquet"
             for row in (
-                parquet.parquet_entries(path, source)
+                parquet_entries(path, source)
                 if is_parquet
                 else lists.any_entries(path, source, options)
             ):
@@ -209,8 +215,7 @@ def _read_audiofolder(
 
 def _audio_key(path: Path, source: Source, options: ListOptions) -> str:
     if path.suffix.lower() == ".parquet":
-        schema = parquet.schema_of(path)
-        keys = [column_key(name) for name in schema.names] if schema else []
+        keys = list(column_types(path, source) or ())
     else:
         keys = lists.keys_of(path, source, options)
     return min((key for key in keys if re.search(r"(^|_)file_names?$", key)), key=len, default="")
@@ -256,7 +261,9 @@ def _read_commonvoice(
 ) -> Iterable[Item]:
     if absent := set(options.subset) - {stem(path) for path in inputs}:
         raise InputError(f"{source.path} has no table {min(absent)}.tsv. Check --subset.")
-    columns = Columns(audio_column="path", text_column="sentence", speaker_column="client_id")
+    columns = Columns(
+        audio_column="path", text_column="sentence", speaker_column="client_id", start_column=NONE
+    )
     return EntryReader(
         source,
         lambda: _commonvoice_rows(source, inputs),

@@ -10,16 +10,23 @@ from typing import Any, Literal
 
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.converters.manifests import jsons, parquet, text
-from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import Columns, column_key
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import are_timed, label, transcribed
+from jaxtts_data.converters.manifests.columns import Columns
+from jaxtts_data.converters.manifests.entries import (
+    JSON_SUFFIXES,
+    column_types,
+    first_objects,
+    json_entries,
+    parquet_entries,
+)
 from jaxtts_data.converters.manifests.paths import clean_id, walk
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import GUESS, Match, Reader, Source, split_of
-from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 Kind = Literal["lines", "json", "columns"]
-_SUFFIXES = (".txt", ".text", ".parquet", ".arrow", *jsons.SUFFIXES)
+_SUFFIXES = (".txt", ".text", ".parquet", ".arrow", *JSON_SUFFIXES)
 _DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 
 
@@ -78,7 +85,7 @@ def kind_of(path: Path, source: Source) -> Kind:
             "If each line is one utterance, rename it to end in .txt."
         )
     first = text.glance(path, source, text.lines, 1)
-    is_json = _suffix(path) in jsons.SUFFIXES or any(line.startswith('{"') for _, line in first)
+    is_json = _suffix(path) in JSON_SUFFIXES or any(line.startswith('{"') for _, line in first)
     return "json" if is_json else "lines"
 
 
@@ -94,7 +101,7 @@ def _saved(folder: Path, source: Source, split: str = "") -> Iterator[Part]:
         return
     state = folder / "state.json"
     entries = _listed(state, "data_files", source)
-    cells = jsons.first_objects(state, source)[0]
+    cells = first_objects(state, source)[0]
     if cells.get("indices_data_files") or cells.get("indices_files"):
         raise InputError(
             f"{folder} was saved as a selection of its rows. Load it, and save it again with a "
@@ -106,7 +113,7 @@ def _saved(folder: Path, source: Source, split: str = "") -> Iterator[Part]:
 
 
 def _listed(path: Path, key: str, source: Source) -> list[Any]:
-    value = next(iter(jsons.first_objects(path, source)), {}).get(key)
+    value = next(iter(first_objects(path, source)), {}).get(key)
     if not isinstance(value, list):
         raise InputError(f"{path} is missing or damaged. Save the dataset again.")
     return value
@@ -155,6 +162,10 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
                     f"{file} is plain text, with no columns. Leave out --text-column."
                 )
             name = source.name(file)
+            if are_timed([line for _, line in text.head(file, source)]):
+                message = "It holds times, as subtitles and labels do. Keep only the words."
+                yield Rejection("", "not_a_transcript", name, message)
+                continue
             for number, line in text.lines(file, source):
                 where = f"{name}, line {number}"
                 yield transcribed(Utterance(next(ids), text=line, split=part.split, where=where))
@@ -178,11 +189,7 @@ def _records(
         )
     if others := [key for key in keys if key not in roles.values()]:
         source.notes[f"file_with_other_columns ({some_of(others, 6)})"] += 1
-    rows = (
-        jsons.json_entries(file, source)
-        if kind == "json"
-        else parquet.parquet_entries(file, source)
-    )
+    rows = json_entries(file, source) if kind == "json" else parquet_entries(file, source)
     for row in rows:
         id = next(ids)
         if isinstance(row, Rejection):
@@ -216,9 +223,8 @@ def _keys(file: Path, source: Source) -> list[str]:
     """A file's columns, as far as its start shows them."""
     kind = kind_of(file, source)
     if kind == "columns":
-        schema = parquet.schema_of(file)
-        return [column_key(name) for name in schema.names] if schema else []
-    rows = jsons.first_objects(file, source) if kind == "json" else []
+        return list(column_types(file, source) or ())
+    rows = first_objects(file, source) if kind == "json" else []
     return list(dict.fromkeys(key for row in rows for key in row))
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from jaxtts_data.converters.folders import is_audio_name, stem
 from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.manifests.cells import transcribed
 from jaxtts_data.converters.manifests.paths import Locator, walk
 from jaxtts_data.converters.manifests.tables import Table
 from jaxtts_data.converters.manifests.text import keyed_lines
@@ -22,7 +23,7 @@ from jaxtts_data.converters.source import (
     has_file,
     split_of,
 )
-from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance, transcribed
+from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
 _LIBRISPEECH_TEXT = re.compile(r".+\.trans\.txt", re.IGNORECASE)
 
@@ -232,7 +233,7 @@ def _genders(source: Source, folder: Path, name: str) -> dict[str, dict[str, Any
     found = {}
     # Only the first two cells are used, so a name in a legacy encoding does no harm.
     for _, line in text.lines(path, source.tolerant()) if path else ():
-        cells = [cell.strip() for cell in line.split("|")]
+        cells = [cell.strip(' "') for cell in re.split("[|\t,;]", line.strip())]
         if len(cells) > 1 and cells[1] in ("F", "M"):
             found[cells[0]] = {"gender": cells[1]}
     return found

@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import json
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,17 +13,17 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters import limits, tars
 from jaxtts_data.converters.arrays import check_size
 from jaxtts_data.converters.audio.headers import read_at
 from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import text
-from jaxtts_data.converters.manifests.columns import NONE, Columns, column_key
+from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, by_key, column_key
+from jaxtts_data.converters.manifests.entries import JSON
 from jaxtts_data.converters.manifests.paths import clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.tables import Entry
+from jaxtts_data.converters.manifests.text import Packed
 from jaxtts_data.converters.source import GENERIC, Match, Reader, Source, files_below, split_in_path
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span
 from jaxtts_data.storage.remote_path import RemotePath
@@ -196,24 +195,19 @@ class _Shard:
         """A sidecar's content as cells. `field` is its name after the key, such as "pitch.npy"."""
         stem, _, kind = field.lower().rpartition(".")
         key = column_key(stem or kind)
+        member = Packed(f"{self._name}, {name}", data)
+        if kind not in ("npy", "json"):
+            return {_TEXT_FIELDS.get(key, key): text.transcript(member, self._source)}
         try:
             if kind == "npy":
                 return {key: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)}
-            content = text.decoded(data, f"{self._name}, {name}", self._source)
-            if kind != "json":
-                lines = filter(None, map(str.strip, content.split("\n")))
-                return {_TEXT_FIELDS.get(key, key): " ".join(lines)}
-            value = json.loads(content, strict=False)
-        except InputError:
+            value = JSON.decode("\n".join(line for _, line in text.lines(member, self._source)))
+        except text.EncodingError:
             raise
         except Exception as error:  # NumPy's header parser raises many kinds.
             reason = "bad_array" if kind == "npy" else "bad_json"
             raise RejectedError(reason, f"{name} cannot be read: {error}.") from error
-        return (
-            {column_key(k): v for k, v in value.items()}
-            if isinstance(value, dict)
-            else {key: value}
-        )
+        return by_key(value, self._source, member.name) if isinstance(value, dict) else {key: value}
 
 
 def _possible_keys(name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Quotes, columns and encodings that could be misread."""
+"""Quotes, encodings and first lines that could be misread."""
 
 import itertools
 import re
@@ -42,57 +42,6 @@ def test_quotes_that_could_be_read_in_two_ways(src):
 
 
 @pytest.mark.parametrize(
-    "lines",
-    [
-        ["wavs/c0.wav|ann|north|Hello there."],
-        ["wavs/c0.wav,Well, hello there", "wavs/c1.wav,Oh, I see", "wavs/c2.wav,Yes"],
-        ["wavs/c0.wav|Hello there, you.|1.25"],
-        ["wavs/c0.wav|1.25|Hello there, you."],
-        ["wavs/c0.wav,Well, hello there.", "wavs/c1.wav,Oh, I see."],
-        ["wavs/c0.wav|en|Hello there.", "wavs/c1.wav|en|Good day."],
-        ["wavs/c0.wav|你好世界|ni3 hao3 shi4 jie4", "wavs/c1.wav|今天很好|jin1 tian1 hen3 hao3"],
-        ["wavs/c0.wav|42|forty-two", "wavs/c1.wav|7|seven"],
-    ],
-)
-def test_columns_that_could_be_read_in_two_ways(lines, src):
-    layouts.filelist(src, CLIPS)
-    put_lines(src / "list.txt", lines)
-    with pytest.raises(jd.InputError, match="--columns"):
-        convert(src)
-
-
-@pytest.mark.parametrize(
-    ("lines", "speakers"),
-    [
-        (["c0.wav|ann|Hello there.", "c1.wav|bob|Good day."], ["ann", "bob"]),
-        (["c0.wav,p225,Hello there.", "c1.wav,p226,Good day."], ["p225", "p226"]),
-        (["c0.wav|小明|你好世界", "c1.wav|小明|今天很好"], ["小明", "小明"]),
-        (["c0.wav|yes|0", "c1.wav|stop|0"], ["0", "0"]),
-    ],
-)
-def test_a_column_that_is_plainly_the_speakers(lines, speakers, src):
-    layouts.filelist(src, CLIPS)
-    put_lines(src / "list.txt", lines)
-    assert column(convert(src)[0], "speaker") == speakers
-
-
-def test_words_of_a_sentence_are_no_header(src):
-    layouts.filelist(src, CLIPS)
-    put_lines(src / "list.txt", ["wavs/c0.wav|Hello", "wavs/c1.wav|Ready, start, end."])
-    assert column(convert(src)[0], "text") == ["Hello", "Ready, start, end."]
-
-
-def test_a_row_above_the_header_is_no_title(src):
-    layouts.filelist(src, CLIPS)
-    put_lines(src / "list.txt", ["Take 2", "wavs/c0.wav|A", "path|text", "wavs/c1.wav|B"])
-    corpus, summary = convert(src)
-    assert [(e["reason"], e["where"]) for e in corpus.rejected()] == [
-        ("bad_row", "list.txt, line 2")
-    ]
-    assert (len(corpus), summary.notes["title_line"]) == (1, 1)
-
-
-@pytest.mark.parametrize(
     ("folder", "lines"),
     [
         ("wavs", ["filename,text", "a.wav,Hello"]),
@@ -108,24 +57,42 @@ def test_bare_file_names_are_found_in_the_folder_of_audio(folder, lines, src):
     assert column(convert(src)[0], "id") == ["a"]
 
 
-def test_a_named_encoding_does_not_garble_utf8(src):
+def test_utf8_under_a_named_encoding_is_rejected_and_not_garbled(src):
     # The last two are valid UTF-8 by chance.
-    texts = {"café": "cp1252", "naïve": "utf-8", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
-    for number, (text, encoding) in enumerate(texts.items()):
+    texts = {"naïve": "utf-8", "café": "cp1252", "Ich weiß…": "cp1252", "Un thé\xa0»": "cp1252"}
+    for number, (text, encoding) in enumerate([*texts.items(), ("déjà", "utf-8-sig")]):
         put(src / f"{number}.wav", noise(number))
         put(src / f"{number}.txt", text.encode(encoding))
-    assert column(convert(src, encoding="cp1252")[0], "text") == list(texts)
-    put(src / "list.txt", "0.wav|café\n".encode("cp1252") + "1.wav|naïve\n".encode())
-    with pytest.raises(jd.InputError, match="line 2 is UTF-8, not CP1252"):
-        convert(src, encoding="cp1252")
+    corpus, summary = convert(src, encoding="cp1252")
+    assert column(corpus, "text") == [*list(texts)[1:], "déjà"]
+    assert summary.rejected == {"damaged_text": 1}
 
 
-@pytest.mark.parametrize("shift", range(2))
-def test_a_long_utf8_file_under_a_named_encoding(shift, src):
-    text = "a" * shift + "é" * 40_000
+@pytest.mark.parametrize(
+    ("words", "encoding"), [("Привет", "cp1251"), ("你好", "gbk"), ("Zażółć", "cp1250")]
+)
+def test_the_error_shows_which_encoding_reads_right(words, encoding, src):
     put(src / "a.wav", noise(0))
-    put(src / "a.txt", text)
-    assert column(convert(src, encoding="cp1252")[0], "text") == [text]
+    put(src / "list.txt", ("# A comment\n" * 9000 + f"a.wav|{words}\n").encode(encoding))
+    with pytest.raises(jd.InputError, match=rf"line 9001 .*--encoding {encoding} \('\S*{words}'"):
+        convert(src / "list.txt", format="text")
+    assert convert(src / "list.txt", format="text", encoding=encoding)[0][9000]["text"][6:] == words
+
+
+def test_recordings_in_an_unknown_encoding_are_not_called_missing(src):
+    layouts.lhotse(src, CLIPS)
+    file = src / "x_recordings_dev-clean.jsonl"
+    put(file, f"你{file.read_text()}".encode("utf-16-le"))
+    with pytest.raises(jd.InputError, match=r"x_recordings.*--encoding utf-16-le"):
+        convert(src)
+
+
+def test_quotes_that_excel_may_have_added_between_tabs(src):
+    layouts.filelist(src, CLIPS)
+    put_lines(src / "list.txt", ['wavs/c0.wav\t"Yes, sir"', "wavs/c1.wav\tNo"])
+    with pytest.raises(jd.InputError, match=r"line 1 has a cell in quotes.*--quoting csv"):
+        convert(src)
+    assert column(convert(src, quoting="csv")[0], "text") == ["Yes, sir", "No"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])

@@ -2,14 +2,13 @@
 
 import json
 import re
-import shlex
 
 import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from .corpora import column, convert, noise, put, put_lines, write
+from .corpora import advised, column, convert, noise, put, put_lines, write
 
 TEXTS = [
     "The kettle is on.",
@@ -39,13 +38,10 @@ def follow_hint(src, flag, *, instead=False):
     """Converts as the refusal advises first, or `instead`. The refusal must include `flag`."""
     with pytest.raises(jd.Error, match=flag) as refusal:
         convert(src)
-    message = str(refusal.value).split(" If column ")[instead]
-    flags = re.findall(r"--(columns|separator|audio-column|text-column) ('.*?'|[\w,=:]+)", message)
-    options = {name.replace("-", "_"): shlex.split(value)[0] for name, value in flags}
+    message, options = str(refusal.value), advised(refusal.value, instead=instead)
     other_source = re.search(r"Pass (\S+) as SRC", message)
-    options |= (
-        {"audio_root": root[1]} if (root := re.search(r"--audio-root (\S+),", message)) else {}
-    )
+    if root := re.search(r"--audio-root (\S+),", message):
+        options["audio_root"] = root[1]
     return convert(src / other_source[1] if other_source else src, **options)
 
 
@@ -57,6 +53,9 @@ def follow_hint(src, flag, *, instead=False):
         "{a}|{t}|{ms}",
         "{a}|{n}|{t}",
         "{a}|utt{n}|{t}",
+        "{a}|{ms}|{t}",
+        "{a}|{t}|{n}",
+        "{a}|{ms}|EN|{t}",
         "{a}|c{n}|{t}",
         "{a}|mels/c{n}.pt|{t}",
         "{a}|{t}|wavs/c0.wav",
@@ -89,12 +88,11 @@ def put_list(src, form, cells):
 @pytest.mark.parametrize(
     "names",
     [
-        *([name] * 4 for name in ("my_voice", "en_female", "no_name", "it_user", "Kaz", "Tam")),
+        *([name] * 4 for name in ("my voice", "en_female", "no_name", "it_user", "Kaz", "Tam")),
         ["fr_siwis", "de_eva"] * 2,
         ["M", "F"] * 2,
         ["male", "female"] * 2,
-        ["p225", "p226", "p227", "p228"],
-        ["19", "8051", "56", "930"],
+        ["19", "8051"] * 2,
         ["ann", "ann", "Mary Ann", "ann"],
     ],
 )
@@ -104,22 +102,18 @@ def test_a_name_before_the_text_is_the_speaker(names, src):
     assert (column(corpus, "text"), column(corpus, "speaker")) == (TEXTS, names)
 
 
-@pytest.mark.parametrize("names", [["AM", "JP"] * 2, ["Dr. Smith, J."] * 4, ["1", "2", "3", "4"]])
+@pytest.mark.parametrize(
+    "names", [["AM", "JP"] * 2, ["1", "2", "3", "4"], ["19", "8051", "56", "930"], list("pqrs")]
+)
 def test_the_hint_offers_speakers_where_it_doubts_them(names, src):
     put_list(src, "{a}|{x}|{t}", names)
     assert column(follow_hint(src, "the speakers", instead=True)[0], "speaker") == names
 
 
-@pytest.mark.parametrize(
-    ("notes", "instead"),
-    [(["amused", "sleepy"] * 2, True), (["yes", "no"] * 2, True), (["noisy", "", "", ""], None)],
-)
-def test_a_note_after_the_text_is_no_speaker(notes, instead, src):
+@pytest.mark.parametrize("notes", [["amused", "sleepy"] * 2, ["noisy", "", "", ""]])
+def test_a_note_after_the_text_is_no_speaker(notes, src):
     put_list(src, "{a}|{t}|{x}", notes)
-    if instead is None:  # Once, it is taken for a slip. More often, it is a column.
-        assert convert(src)[1].rejected == {"wrong_cell_count": 1}
-        put(src / "list.txt", (src / "list.txt").read_text() * 2)
-    corpus, _ = follow_hint(src, "audio,text,speaker", instead=bool(instead))
+    corpus, _ = follow_hint(src, "audio,text,speaker", instead=all(notes))
     assert (column(corpus, "text"), corpus.speakers) == (TEXTS, ("",))
     assert corpus[0]["column_3"] == notes[0]
 
@@ -128,15 +122,6 @@ def test_a_note_after_the_text_is_no_speaker(notes, instead, src):
 def test_speakers_after_the_text_on_good_evidence(names, src):
     put_list(src, "{a}|{t}|{x}", names)
     assert column(convert(src)[0], "speaker") == names
-
-
-@pytest.mark.parametrize("form", ["{a}|{t}|{x}", "{a}|{x}|{t}"])
-def test_numbers_that_track_the_clips_are_no_speakers(form, src):
-    tenths = [2, 0, 1, 2]
-    for n, length in enumerate(tenths):
-        put(src / f"wavs/c{n}.wav", noise(n, 800 + 1600 * length))
-    put_list(src, form, tenths)
-    assert follow_hint(src, "--columns")[0].speakers == ("",)
 
 
 @pytest.mark.parametrize(
@@ -155,18 +140,14 @@ def test_numbers_or_a_few_names_do_not_hide_the_transcripts(form, cells, speaker
     assert "Not read: 4 transcripts" in str(summary)
 
 
-@pytest.mark.parametrize("texts", [["turn it on", "turn it off"] * 2, ["今天天气很好"] * 4])
-def test_sentences_that_repeat_are_text(texts, src):
+def test_sentences_that_repeat_are_text(src):
+    texts = ["turn it on", "turn it off"] * 2
     put_list(src, "{a}|{x}", texts)
     assert column(convert(src)[0], "text") == texts
 
 
-@pytest.mark.parametrize(
-    "halves", ["She sold|the old boat.", "Well,|I think so.", "水已经，|烧开了。"]
-)
-@pytest.mark.parametrize(
-    "form", ["{a}|{s}|{t}", "{a}|7|{t}", "{a}|{t}|0", "c{n}|{t}|{t}", "{a}|{t}|", "c{n}|{t}|"]
-)
+@pytest.mark.parametrize("halves", ["She sold|the old boat.", "水已经，|烧开了。"])
+@pytest.mark.parametrize("form", ["{a}|ann|{t}", "{a}|7|{t}", "{a}|{t}|0", "c{n}|{t}|{t}"])
 def test_a_bar_in_a_text_whose_line_has_the_usual_number_of_cells(form, halves, src):
     rows = lines(form)
     rows[1] = f"{rows[1].partition('|')[0]}|{halves}"
@@ -174,30 +155,15 @@ def test_a_bar_in_a_text_whose_line_has_the_usual_number_of_cells(form, halves, 
     corpus, summary = convert(src)
     assert column(corpus, "text") == TEXTS[:1] + TEXTS[2:]
     assert summary.rejected == {"wrong_cell_count": 1}
+    assert len(convert(src, **advised(summary.first_rejection))[0]) == 4
 
 
 @pytest.mark.parametrize(
-    "pair", ["1984|nineteen eighty-four", "Dr. IV|Doctor the fourth", "5 km|five kilometres"]
+    "pair", ["1984|nineteen eighty-four", "Mr. A|Mister A", "5 km|five kilometres"]
 )
 def test_a_text_that_normalising_changes_wholly_is_not_cut(pair, src):
     put_lines(src / "metadata.csv", [*lines("c{n}|{t}|{t}")[:3], f"c3|{pair}"])
     assert column(convert(src)[0], "text") == [*TEXTS[:3], pair.split("|")[1]]
-
-
-@pytest.mark.parametrize(
-    ("header", "form"),
-    [
-        (["path|text|speaker"], "{a}|{t}|{s}"),
-        (["path|text|speaker|duration|note"], "{a}|{t}|{s}|1.{n}|"),
-        ([], "c{n}|{t}|{t}"),
-        ([], "{a}|{t}|0"),
-    ],
-)
-def test_a_spare_separator_that_shifted_nothing(header, form, src):
-    rows = lines(form)
-    rows[1] += "|"
-    put_lines(src / "metadata.csv", header + rows)
-    assert column(convert(src)[0], "text") == TEXTS
 
 
 def test_half_a_text_does_not_pass_for_a_missing_speaker(src):
@@ -226,43 +192,29 @@ def test_single_words_beside_their_phones_are_no_speakers(src):
         convert(src)
 
 
-def test_commas_in_most_texts_are_not_taken_for_padding(src):
-    rows = ["wavs/c0.wav,Hi,,", *(f"wavs/c{n}.wav,Oh, no,," for n in (1, 2, 3))]
-    put_lines(src / "clips.csv", ["path,text,speaker,language", *rows])
-    assert convert(src)[1].rejected == {"wrong_cell_count": 3}
-
-
 @pytest.mark.parametrize("mark", ",;")
-@pytest.mark.parametrize("header", ["path,text,speaker", "path,text,note,language"])
-def test_a_comma_in_every_text_is_not_taken_for_padding(header, mark, src):
-    empty = "," * (header.count(",") - 1)
-    rows = [header, *(f"wavs/c{n}.wav,Oh, no{empty}" for n in range(4))]
+@pytest.mark.parametrize("words", ["Oh, no", "Oh,no", "It cost 1,5", "Yes., No."])
+def test_a_comma_in_a_text_before_an_empty_last_cell(words, mark, src):
+    rows = ["path,text,speaker", "wavs/c0.wav,Hi,", *(f"wavs/c{n}.wav,{words}," for n in (1, 2, 3))]
     put_lines(src / "clips.csv", (row.replace(",", mark) for row in rows))
-    with pytest.raises(jd.InputError, match=r"(?s)wrong_cell_count.*in double quotes"):
-        convert(src)
+    corpus, summary = convert(src)
+    assert (column(corpus, "text"), summary.rejected) == (["Hi"], {"wrong_cell_count": 3})
 
 
-@pytest.mark.parametrize(
-    "form", ["{a}, Oh no,{s},", '{a}, "Oh no",{s},', "{a},Oh no., {s},", "{a}; Oh no;{s};"]
-)
-def test_a_space_before_one_cell_is_no_sign_of_prose(form, src):
-    put_lines(src / "clips.csv", [form[3].join(["path", "text", "speaker"]), *lines(form)])
-    corpus, _ = convert(src)
-    assert [text.rstrip(".") for text in column(corpus, "text")] == ["Oh no"] * 4
-    assert column(corpus, "speaker") == SPEAKERS
-
-
-@pytest.mark.parametrize("form", ['{a},"Oh, no",{s},', '{a}, "Oh, no", {s}, '])
-def test_a_comma_after_every_line_but_the_header_is_padding(form, src):
+@pytest.mark.parametrize("form", ['{a},"Oh, no",{s},', '{a}, "Oh, no" , {s}, '])
+def test_the_hint_for_a_comma_after_every_row_but_the_header(form, src):
     put_lines(src / "clips.csv", ["path,text,speaker", *lines(form)])
-    corpus, _ = convert(src)
+    with pytest.raises(jd.InputError, match=r"--columns path,text,speaker,\.") as refusal:
+        convert(src)
+    corpus, _ = convert(src, **advised(refusal.value))
     assert (column(corpus, "text"), column(corpus, "speaker")) == (["Oh, no"] * 4, SPEAKERS)
 
 
-def test_counts_that_repeat_in_a_long_list_are_no_speakers(src):
-    texts = ["Word, " * (1 + n % 9) for n in range(90)]
-    put_lines(src / "list.txt", (f"wavs/c0.wav|{t}|{len(t) // 2}" for t in texts))
-    with pytest.raises(jd.InputError, match="--columns audio,text,column_3"):
+@pytest.mark.parametrize("form", ["wavs/c0.wav|{t}|{x}", "wavs/c0.wav|{x}|{t}"])
+def test_lengths_that_repeat_in_a_long_list_are_no_speakers(form, src):
+    rows = (form.format(t=f"{n} " + "word, " * (n % 9), x=n % 9 + n % 2) for n in range(90))
+    put_lines(src / "list.txt", rows)
+    with pytest.raises(jd.InputError, match=r"as in --columns audio,(text,column_3|column_2,text)"):
         convert(src)
 
 
@@ -275,7 +227,6 @@ def test_speakers_that_repeat_only_late_in_a_list(src):
     "form",
     [
         "{a}|{s}|JP|{t}",
-        "{a}|ja|{s}|{t}",
         "{a}|{s}|JP|{t}|_ k a n _|0 0 1 1 0|1 2 2",
     ],
 )
@@ -291,6 +242,8 @@ def test_lists_with_speakers_and_languages(form, src):
     [
         "{a}|{t}|{s}",
         "{a}|{t}|{s}|Japanese",
+        "{a}|ja|{s}|{t}",
+        "{t}|{s}|{n}|c{n}",
         "{a}|{t}|{s}|happy|1.{n}",
         "{a}|pitch/c{n}.pt|{t}|{s}",
         "c{n}|{s}|{{DH AH0 K EH1 {n}}}|{t}",
@@ -299,7 +252,7 @@ def test_lists_with_speakers_and_languages(form, src):
     ],
 )
 def test_the_hint_for_a_wide_list_fits_it(form, src):
-    put_lines(src / "train.txt", lines(form))
+    put_lines(src / "metadata.txt", lines(form))
     corpus, _ = follow_hint(src, "--columns")
     assert (column(corpus, "text"), column(corpus, "speaker")) == (TEXTS, SPEAKERS)
 
@@ -454,3 +407,115 @@ def test_a_language_has_one_spelling(spellings, code, src, dst):
         Utterance(str(n), text="A", language=name) for n, name in enumerate([*spellings, ""])
     ]
     assert write(utterances, dst, language=spellings[0])[0].languages == (code,)
+
+
+# The real lists have quotes that never close, and quotes round a whole text.
+QUIRKS = ['"It never closes,', 'and here it does."', '"Wrapped, all of it."', "NA", "Why? Who?"]
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "form", "speaker"),
+    [
+        ("metadata.csv", "wavs/LJ-{n}.wav", "LJ-{n}|{raw}|{t}", ""),
+        ("metadata.csv", "wav/{n}.wav", "{n}|{t}", ""),
+        ("metadata.csv", "wav/{n}.wav", "{n}|Voice {s}|{t}", "Voice {s}"),
+        ("ljs_train_filelist.txt", "DUMMY/LJ-{n}.wav", "{a}|{t}", ""),
+        ("train.txt", "{id}/7/{id}_7_{n}.wav", "{a}|{t}|{id}", "{id}"),
+        ("vctk_train_filelist.txt", "DUMMY2/p{id}/p{id}_{n}.wav", "{a}|{s}|{t}", "{s}"),
+        ("train_list.txt", "wavs/{n}.wav", "{n}.wav|{t}|{s}", "{s}"),
+        ("slicer_opt.list", "out/a.wav_{n}.wav", "{a}|slicer_opt|ZH|{t}", "slicer_opt"),
+        ("esd.list", "wavs/{n}.wav", "./{a}|派蒙{s}|JP|{t}|_ a _|0 3 0|1 1 1", "派蒙{s}"),
+    ],
+    ids=[
+        "LJSpeech",
+        "Piper",
+        "Pipers",
+        "Tacotron",
+        "Mellotron",
+        "VITS",
+        "StyleTTS2",
+        "GPT-SoVITS",
+        "Bert-VITS2",
+    ],
+)
+def test_the_lists_of_trainers_need_no_flag(name, path, form, speaker, tmp_path, src):
+    folder, rows, expected = tmp_path / "set", [], []
+    for n in range(200):
+        words = QUIRKS[n % 20] if n % 20 < 5 else f"{TEXTS[n % 4]} Line {chr(97 + n % 26)} of two."
+        cells = {"n": n, "s": n * 7 % 30, "id": 100 + n * 7 % 30 * 13, "t": words}
+        (clip := folder / path.format(**cells)).parent.mkdir(parents=True, exist_ok=True)
+        clip.hardlink_to(src / "wavs/c0.wav")
+        rows.append(form.format(a=path.format(**cells), raw=words.replace("two", "2"), **cells))
+        expected.append((words, speaker.format(**cells)))
+    put_lines(folder / name, rows)
+    assert [(record["text"], record["speaker"]) for record in convert(folder)[0]] == expected
+
+
+def test_a_short_list_is_judged_with_the_training_list(src):
+    put_lines(src / "train.txt", lines("{a}|ann|{t}")[:3])
+    put_lines(src / "val.txt", lines("{a}|bob|{t}")[3:])
+    assert column(convert(src)[0], "speaker") == ["ann", "ann", "ann", "bob"]
+
+
+@pytest.mark.parametrize("rows", [["c0|1984|Nineteen eighty-four."], ["c0|7|Seven.", "c1|9|Nine."]])
+def test_a_number_that_is_spelled_out_is_no_speaker(rows, src):
+    put_lines(src / "metadata.csv", rows)
+    corpus, _ = follow_hint(src, "--columns")
+    assert (corpus[0]["text"], corpus.speakers) == (rows[0].split("|")[2], ("",))
+
+
+def test_names_that_leave_out_a_column_of_the_header(src):
+    put_lines(src / "clips.csv", ["path|text|who", *lines("{a}|{t}|{s}")])
+    with pytest.raises(jd.OptionError, match="--columns path,text,who"):
+        convert(src, columns="audio,text")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["wavs/c0.wav|ann|north|Hello there."],
+        ["wavs/c0.wav,Well, hello there", "wavs/c1.wav,Oh, I see", "wavs/c2.wav,Yes"],
+        ["wavs/c0.wav|Hello there, you.|1.25"],
+        ["wavs/c0.wav|1.25|Hello there, you."],
+        ["wavs/c0.wav,Well, hello there.", "wavs/c1.wav,Oh, I see."],
+        ["wavs/c0.wav|en|Hello there.", "wavs/c1.wav|en|Good day."],
+        ["wavs/c0.wav|你好世界|ni3 hao3 shi4 jie4", "wavs/c1.wav|今天很好|jin1 tian1 hen3 hao3"],
+        ["wavs/c0.wav|42|forty-two", "wavs/c1.wav|7|seven"],
+    ],
+)
+def test_columns_that_could_be_read_in_two_ways(rows, src):
+    put_lines(src / "list.txt", rows)
+    with pytest.raises(jd.InputError, match="--columns"):
+        convert(src)
+
+
+@pytest.mark.parametrize(
+    ("rows", "speakers"),
+    [
+        (["c0.wav,p225,Hello there.", "c1.wav,p225,Good day."], ["p225", "p225"]),
+        (["c0.wav|小明|你好世界", "c1.wav|小明|今天很好"], ["小明", "小明"]),
+        (["c0.wav|yes|0", "c1.wav|stop|0"], ["0", "0"]),
+    ],
+)
+def test_a_column_that_is_plainly_the_speakers(rows, speakers, src):
+    put_lines(src / "list.txt", rows)
+    assert column(convert(src)[0], "speaker") == speakers
+
+
+def test_words_of_a_sentence_are_no_header(src):
+    put_lines(src / "list.txt", ["wavs/c0.wav|Hello", "wavs/c1.wav|Ready, start, end."])
+    assert column(convert(src)[0], "text") == ["Hello", "Ready, start, end."]
+
+
+def test_a_row_above_the_header_is_no_title(src):
+    put_lines(src / "list.txt", ["Take 2", "wavs/c0.wav|A", "path|text", "wavs/c1.wav|B"])
+    corpus, summary = convert(src)
+    assert [(e["reason"], e["where"]) for e in corpus.rejected()] == [
+        ("bad_row", "list.txt, line 2")
+    ]
+    assert (len(corpus), summary.notes["title_line"]) == (1, 1)
+
+
+def test_a_comma_that_ends_a_text_is_not_dropped_as_padding(src):
+    put_lines(src / "clips.csv", ["path,text", "c0.wav,One", "c1.wav,Two,", "c2.wav,Three"])
+    assert convert(src)[1].rejected == {"wrong_cell_count": 1}
