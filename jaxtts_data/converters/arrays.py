@@ -21,6 +21,9 @@ from jaxtts_data.corpus import record
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.remote_path import as_path
 
+_T = TypeVar("_T")
+_SAMPLE_RECORDS, _SAMPLE_LINES = 15, 10_000
+
 
 def load_arrays(arrays: Mapping[str, Array | StrPath]) -> dict[str, Array]:
     """Returns arrays that can be stored, or raises `RejectedError`."""
@@ -108,10 +111,6 @@ def check_axes(patterns: Mapping[str, Pattern], utterance: Utterance) -> Utteran
 def _misses(shape: tuple[int, ...], pattern: Pattern) -> int:
     """How many axes differ from their usual size."""
     return sum(usual not in (None, size) for size, usual in zip(shape, pattern, strict=True))
-
-
-_T = TypeVar("_T")
-_SAMPLE_RECORDS, _SAMPLE_LINES = 15, 10_000
 
 
 def sample(

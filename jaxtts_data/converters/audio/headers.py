@@ -16,6 +16,18 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.converters.utterance import RejectedError
 
+# What programs write as the length when they write to a pipe.
+_PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 0x1_0000_0000))
+_CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
+_LONGEST_OGG_PAGE = 65_307
+_SHORT_BY_LOG = re.compile(
+    r"^\s*(?:data|SSND|riff|Riff size|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
+)
+# Kilobits a second, by the code in a frame's header. 0 marks a code that gives no bit rate.
+_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+_SEARCH_BYTES = 1 << 16
+
 
 class Window(io.RawIOBase):
     """`head`, followed by `size` bytes of `file` from `offset`. Closing it leaves `file` open."""
@@ -52,15 +64,6 @@ Readable = IO[bytes] | Window
 def read_at(file: Readable, offset: int, size: int) -> bytes:
     file.seek(offset)
     return file.read(size) or b""
-
-
-# What programs write as the length when they write to a pipe.
-_PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 0x1_0000_0000))
-_CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
-_LONGEST_OGG_PAGE = 65_307
-_SHORT_BY_LOG = re.compile(
-    r"^\s*(?:data|SSND|riff|Riff size|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
-)
 
 
 def truncated(detail: str) -> RejectedError:
@@ -165,19 +168,6 @@ def _joined(kind: str) -> RejectedError:
     )
 
 
-# Counting the frames of an MP3, which has no length unless its encoder added one. The length is in
-# an optional first frame, the Xing header. Without it, libsndfile estimates a length from the first
-# frame's bit rate and reads no further, so the end of the audio can be lost. With it, libsndfile
-# does not report that a file was cut short. Counting the frames settles both. The count is written
-# by hand because a core install must give these results. mutagen is under the GPL, and it estimates
-# the length as libsndfile does. PyAV can count frames, but is a large extra.
-
-# Kilobits a second, by the code in a frame's header. 0 marks a code that gives no bit rate.
-_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
-_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
-_SEARCH_BYTES = 1 << 16
-
-
 @dataclass(frozen=True)
 class _Frame:
     """A frame's size in bytes, where in it a Xing tag would start, and its sample rate."""
@@ -197,6 +187,10 @@ def after_id3(file: Readable, offset: int = 0) -> int:
 
 def repair_mp3(file: Readable, size: int) -> Window | None:
     """The MP3's frames behind a Xing header with their true count, or None if it needs no repair.
+
+    Without that optional header, libsndfile estimates a length from the first frame and reads no
+    further. With it, libsndfile does not report a file that was cut short. We count the frames
+    ourselves, since mutagen estimates too and is under the GPL, and PyAV is a large extra.
 
     Raises:
         RejectedError: if the file is cut short.

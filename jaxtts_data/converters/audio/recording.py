@@ -32,68 +32,6 @@ from jaxtts_data.converters.utterance import Command, Encoded, RejectedError, Sp
 _MAGIC = {b"\x1aE\xdf\xa3": "matroska", b"0&\xb2u\x8ef\xcf\x11": "asf", b"#!AMR": "amr"}
 # AAC pads both ends, and containers round their durations.
 _SLACK_SECONDS = 0.25
-
-
-def container_of(head: bytes) -> str | None:
-    """FFmpeg's name for a file that starts so.
-
-    FFmpeg is never left to guess, since it would also accept a playlist and open what that names.
-    """
-    if head[4:8] == b"ftyp":
-        return "mp4"
-    if len(head) > 1 and head[0] == 0xFF and head[1] & 0xF6 == 0xF0:
-        return "aac"
-    return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
-
-
-def decode(file: Readable, size: int, container: str) -> Iterator[tuple[int, Array]]:
-    """Yields the rate and float32 samples of shape `(n, channels)`, a frame at a time."""
-    av = import_extra("av", extra="av", purpose="Decoding m4a, AAC, WMA or WebM audio")
-    if container == "mp4":
-        _check_boxes(file, size)
-    file.seek(0)
-    # Before PyAV 19, a tag that is not UTF-8 is an error unless this option says otherwise.
-    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-    try:
-        with av.open(file, format=container, **lenient) as opened:
-            if not opened.streams.audio:
-                raise RejectedError("not_audio", "has no audio stream.")
-            yield from _frames(av, opened, container)
-    except av.FFmpegError as error:
-        raise RejectedError("corrupt_audio", f"cannot be decoded: {error.strerror}.") from error
-
-
-def _frames(av: Any, opened: Any, container: str) -> Iterator[tuple[int, Array]]:
-    stream = opened.streams.audio[0]
-    if stream.codec_context is None:
-        raise RejectedError("corrupt_audio", "is in a codec that FFmpeg does not know.")
-    seconds, layout = 0.0, None
-    to_float = av.AudioResampler(format="fltp")
-    for frame in opened.decode(stream):
-        layout = layout or (frame.sample_rate, frame.layout.name)
-        if layout != (frame.sample_rate, frame.layout.name):
-            raise RejectedError("corrupt_audio", "changes its rate or its channels midway.")
-        for planar in to_float.resample(frame):
-            seconds += planar.samples / planar.sample_rate
-            yield planar.sample_rate, np.ascontiguousarray(planar.to_ndarray().T)
-    # Bare AAC and AMR have no length: FFmpeg guesses one.
-    if container not in ("aac", "amr") and len(opened.streams) == 1 and opened.duration:
-        claimed = opened.duration / av.time_base
-        if seconds < claimed - _SLACK_SECONDS:
-            raise truncated(f"it holds {seconds:.2f} of {claimed:.2f} s")
-
-
-def _check_boxes(file: Readable, size: int) -> None:
-    offset = 0
-    while len(box := read_at(file, offset, 16)) >= 8 and box[4:8].isalpha():
-        length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
-        if length < 8:
-            return
-        offset += length
-        if offset > size:
-            raise truncated(f"it holds {size:,} of at least {offset:,} bytes")
-
-
 _BLOCK_VALUES = 1 << 20
 _SPOOL_BYTES = 16 << 20
 _UNKNOWN_LENGTH = 2**62
@@ -145,8 +83,13 @@ def open_recording(audio: Encoded | Tracks, request: Request, stack: ExitStack) 
     if not size:
         raise RejectedError("empty_audio", "is an empty file.")
     head = read_at(file, after_id3(file), 64)
-    if container := container_of(head):
-        return _spool(decode(_real_file(file, request, stack), size, container), request, stack, ())
+    if container := _container_of(head):
+        return _spool(
+            _decode_with_ffmpeg(_real_file(file, request, stack), size, container),
+            request,
+            stack,
+            (),
+        )
     if head.startswith(b"version https://git-lfs"):
         raise RejectedError("not_audio", "is a Git LFS pointer. Fetch it with `git lfs pull`.")
     repaired = None
@@ -360,3 +303,63 @@ def _corrupt(error: Any) -> RejectedError:
     if re.search("unimplemented|unsupported", cause, re.IGNORECASE):
         return RejectedError("unsupported_audio", f"is in an encoding that is not read ({cause}).")
     return RejectedError("corrupt_audio", f"is damaged or cut short ({cause}). Copy it again.")
+
+
+def _container_of(head: bytes) -> str | None:
+    """FFmpeg's name for a file that starts so.
+
+    FFmpeg is never left to guess, since it would also accept a playlist and open what that names.
+    """
+    if head[4:8] == b"ftyp":
+        return "mp4"
+    if len(head) > 1 and head[0] == 0xFF and head[1] & 0xF6 == 0xF0:
+        return "aac"
+    return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+
+
+def _decode_with_ffmpeg(file: Readable, size: int, container: str) -> Iterator[tuple[int, Array]]:
+    """Yields the rate and float32 samples of shape `(n, channels)`, a frame at a time."""
+    av = import_extra("av", extra="av", purpose="Decoding m4a, AAC, WMA or WebM audio")
+    if container == "mp4":
+        _check_boxes(file, size)
+    file.seek(0)
+    # Before PyAV 19, a tag that is not UTF-8 is an error unless this option says otherwise.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    try:
+        with av.open(file, format=container, **lenient) as opened:
+            if not opened.streams.audio:
+                raise RejectedError("not_audio", "has no audio stream.")
+            yield from _frames(av, opened, container)
+    except av.FFmpegError as error:
+        raise RejectedError("corrupt_audio", f"cannot be decoded: {error.strerror}.") from error
+
+
+def _frames(av: Any, opened: Any, container: str) -> Iterator[tuple[int, Array]]:
+    stream = opened.streams.audio[0]
+    if stream.codec_context is None:
+        raise RejectedError("corrupt_audio", "is in a codec that FFmpeg does not know.")
+    seconds, layout = 0.0, None
+    to_float = av.AudioResampler(format="fltp")
+    for frame in opened.decode(stream):
+        layout = layout or (frame.sample_rate, frame.layout.name)
+        if layout != (frame.sample_rate, frame.layout.name):
+            raise RejectedError("corrupt_audio", "changes its rate or its channels midway.")
+        for planar in to_float.resample(frame):
+            seconds += planar.samples / planar.sample_rate
+            yield planar.sample_rate, np.ascontiguousarray(planar.to_ndarray().T)
+    # Bare AAC and AMR have no length: FFmpeg guesses one.
+    if container not in ("aac", "amr") and len(opened.streams) == 1 and opened.duration:
+        claimed = opened.duration / av.time_base
+        if seconds < claimed - _SLACK_SECONDS:
+            raise truncated(f"it holds {seconds:.2f} of {claimed:.2f} s")
+
+
+def _check_boxes(file: Readable, size: int) -> None:
+    offset = 0
+    while len(box := read_at(file, offset, 16)) >= 8 and box[4:8].isalpha():
+        length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
+        if length < 8:
+            return
+        offset += length
+        if offset > size:
+            raise truncated(f"it holds {size:,} of at least {offset:,} bytes")

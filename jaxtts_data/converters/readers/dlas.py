@@ -29,98 +29,9 @@ from jaxtts_data.converters.readers.tables import COMMONVOICE, FILELIST, CommonV
 from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 
-NAME = "similarities.pth"
+_SIMILARITIES = "similarities.pth"
 # What the first of a file's pickles holds, if torch.save wrote it in its older form.
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-
-
-def with_similar(source: Source, read: Callable[[Source], Iterable[Item]]) -> Iterator[Item]:
-    """The items of `read`, with the field `similar` on clips that their folder's file lists.
-
-    At the first such clip, `read` is run once more, to learn every clip's id.
-    """
-    tables = functools.lru_cache(32)(_table)
-    ids: Lookup | None = None
-    with ExitStack() as stack:
-        for item in read(source):
-            if not isinstance(item, Utterance) or not isinstance(item.audio, Path):
-                yield item
-                continue
-            if (table := tables(item.audio.parent)) is None:
-                yield item
-            elif (names := table.get(_name(item.audio.name))) is None:
-                yield item.replace(notes=(*item.notes, "not_in_similarities"))
-            else:
-                if ids is None:
-                    again = read(Source(source.path, source.intake, source.named))
-                    ids = stack.enter_context(closing(Lookup("The list of clips", _ids(again))))
-                found = [ids.get(_key(item.audio.parent / _name(name))) for name in names]
-                similar = [id for id in found if id is not None]
-                notes = ["similar_clip_not_in_source"] * (len(names) - len(similar))
-                yield item.replace(
-                    fields={**item.fields, "similar": similar} if similar else item.fields,
-                    notes=(*item.notes, *notes),
-                )
-
-
-def _ids(items: Iterable[Item]) -> Iterator[tuple[str, str]]:
-    """The id of the first utterance for each audio file."""
-    seen = IdSet()
-    for item in items:
-        clip = item.audio if isinstance(item, Utterance) else None
-        if isinstance(clip, Path) and seen.add(_key(clip)):
-            yield _key(clip), item.id
-
-
-def _key(path: Path) -> str:
-    return clean_id(os.path.normpath(path))
-
-
-def _name(written: str) -> str:
-    return clean_id(written.replace("\\", "/")).removeprefix("./")
-
-
-def _table(folder: Path) -> dict[str, list[str]] | None:
-    path = folder / NAME
-    if not path.is_file():
-        return None
-    try:
-        table = _torch_load(path)
-        if not isinstance(table, dict) or not all(
-            isinstance(names, list | tuple) and all(isinstance(n, str) for n in (name, *names))
-            for name, names in table.items()
-        ):
-            raise InputError(f"{path} is not a dict from file names to lists of file names.")
-    except InputError as error:
-        raise InputError(f"{error} To convert without it, pass --no-similarities.") from error
-    return {_name(name): list(names) for name, names in table.items()}
-
-
-def _torch_load(path: Path) -> Any:
-    """What `torch.save` wrote in either of its forms, if that is plain containers."""
-    try:
-        with path.open("rb") as opened:
-            if zipfile.is_zipfile(opened):
-                with zipfile.ZipFile(opened) as archive:
-                    names = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-                    with archive.open(next(names, "data.pkl")) as member:
-                        data = member.read(limits.ARRAY_BYTES + 1)
-            else:
-                opened.seek(0)
-                data = opened.read(limits.ARRAY_BYTES + 1)
-    except CorpusError:  # An object store's outage.
-        raise
-    except Exception as error:  # zipfile and its decompressors raise many kinds.
-        raise InputError(f"{path} cannot be read ({error}). Copy it again.") from error
-    if len(data) > limits.ARRAY_BYTES:
-        raise InputError(f"{path} holds over {limits.ARRAY_BYTES:,} bytes, which is the limit.")
-    file = io.BytesIO(data)
-    content = unpickle(file, path)
-    if isinstance(content, int) and content == _LEGACY_MAGIC:
-        _version, _platform, content = (unpickle(file, path) for _ in range(3))
-    return content
-
-
 Mode = Literal["lj", "libritts", "tsv", "mozilla_cv", "voxpopuli", "unpaired"]
 _VOXPOPULI = ("id", "raw_text", "normalized_text", "speaker_id", "split", "gender")
 
@@ -168,7 +79,7 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
             return COMMONVOICE.read(source, CommonVoiceOptions(), inputs)
         return FILELIST.read(source, options, inputs)
 
-    return with_similar(source, items) if options.similarities else items(source)
+    return _with_similar(source, items) if options.similarities else items(source)
 
 
 def _mode_and_match(source: Source, options: Options) -> tuple[Mode, Match | None]:
@@ -208,15 +119,15 @@ def _has_similarities(source: Source, options: Options, mode: Mode, match: Match
         names = (name.lower() for files in source.survey.files.values() for name in files)
         if source.path.is_dir() and not any(name.endswith(endings) for name in names):
             folders = (folder.path for folder in every_folder(source.path) if folder.clips)
-            return (next(folders, source.path) / NAME).is_file()
+            return (next(folders, source.path) / _SIMILARITIES).is_file()
     elif mode == "mozilla_cv":
-        return (match.inputs[0].parent / "clips" / NAME).is_file()
+        return (match.inputs[0].parent / "clips" / _SIMILARITIES).is_file()
     elif table := lists.sniff(match.inputs[0], source, options):
         locator = Locator(source, (source.folder,))
         for row in table.sample[:5]:
             with contextlib.suppress(RejectedError):  # The next line's clip may be there.
                 clip = locator.audio(row[lists.audio_place(table) or 0])
-                return (clip.parent / NAME).is_file()
+                return (clip.parent / _SIMILARITIES).is_file()
     return False
 
 
@@ -241,6 +152,93 @@ def _voxpopuli_rows(
         except RejectedError:
             written = written.removesuffix(".wav")  # As VoxPopuli ships it.
         yield dataclasses.replace(row, cells={**row.cells, "audio": written})
+
+
+def _with_similar(source: Source, read: Callable[[Source], Iterable[Item]]) -> Iterator[Item]:
+    """The items of `read`, with the field `similar` on clips that their folder's file lists.
+
+    At the first such clip, `read` is run once more, to learn every clip's id.
+    """
+    tables = functools.lru_cache(32)(_table)
+    ids: Lookup | None = None
+    with ExitStack() as stack:
+        for item in read(source):
+            if not isinstance(item, Utterance) or not isinstance(item.audio, Path):
+                yield item
+                continue
+            if (table := tables(item.audio.parent)) is None:
+                yield item
+            elif (names := table.get(_name(item.audio.name))) is None:
+                yield item.replace(notes=(*item.notes, "not_in_similarities"))
+            else:
+                if ids is None:
+                    again = read(Source(source.path, source.intake, source.named))
+                    ids = stack.enter_context(closing(Lookup("The list of clips", _ids(again))))
+                found = [ids.get(_key(item.audio.parent / _name(name))) for name in names]
+                similar = [id for id in found if id is not None]
+                notes = ["similar_clip_not_in_source"] * (len(names) - len(similar))
+                yield item.replace(
+                    fields={**item.fields, "similar": similar} if similar else item.fields,
+                    notes=(*item.notes, *notes),
+                )
+
+
+def _ids(items: Iterable[Item]) -> Iterator[tuple[str, str]]:
+    """The id of the first utterance for each audio file."""
+    seen = IdSet()
+    for item in items:
+        clip = item.audio if isinstance(item, Utterance) else None
+        if isinstance(clip, Path) and seen.add(_key(clip)):
+            yield _key(clip), item.id
+
+
+def _key(path: Path) -> str:
+    return clean_id(os.path.normpath(path))
+
+
+def _name(written: str) -> str:
+    return clean_id(written.replace("\\", "/")).removeprefix("./")
+
+
+def _table(folder: Path) -> dict[str, list[str]] | None:
+    path = folder / _SIMILARITIES
+    if not path.is_file():
+        return None
+    try:
+        table = _torch_load(path)
+        if not isinstance(table, dict) or not all(
+            isinstance(names, list | tuple) and all(isinstance(n, str) for n in (name, *names))
+            for name, names in table.items()
+        ):
+            raise InputError(f"{path} is not a dict from file names to lists of file names.")
+    except InputError as error:
+        raise InputError(f"{error} To convert without it, pass --no-similarities.") from error
+    return {_name(name): list(names) for name, names in table.items()}
+
+
+def _torch_load(path: Path) -> Any:
+    """What `torch.save` wrote in either of its forms, if that is plain containers."""
+    try:
+        with path.open("rb") as opened:
+            if zipfile.is_zipfile(opened):
+                with zipfile.ZipFile(opened) as archive:
+                    names = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+                    with archive.open(next(names, "data.pkl")) as member:
+                        data = member.read(limits.ARRAY_BYTES + 1)
+            else:
+                opened.seek(0)
+                data = opened.read(limits.ARRAY_BYTES + 1)
+    except CorpusError:  # An object store's outage.
+        raise
+    except Exception as error:  # zipfile and its decompressors raise many kinds.
+        raise InputError(f"{path} cannot be read ({error}). Copy it again.") from error
+    if len(data) > limits.ARRAY_BYTES:
+        raise InputError(f"{path} holds over {limits.ARRAY_BYTES:,} bytes, which is the limit.")
+    file = io.BytesIO(data)
+    content = unpickle(file, path)
+    if isinstance(content, int) and content == _LEGACY_MAGIC:
+        _version, _platform, content = (unpickle(file, path) for _ in range(3))
+    return content
 
 
 DLAS = Reader(

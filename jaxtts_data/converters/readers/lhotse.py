@@ -42,13 +42,27 @@ from jaxtts_data.converters.utterance import (
     Utterance,
 )
 
-CUTS_NAME = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
+_CUTS_NAME = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
 # A cut's data is followed by a member that describes it. A cut without data gets two empty ones.
 _NOT_DATA = ("json", "nodata", "nometa")
+# The keys by which Lhotse describes an array or image, a temporal array and a recording.
+_DESCRIPTIONS = (
+    {"storage_type", "storage_key"},
+    {"array", "frame_shift"},
+    {"sources", "sampling_rate"},
+)
+_SUFFIXES = tuple(suffix + gz for suffix in JSON_SUFFIXES for gz in ("", ".gz"))
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+_UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
+# A folder may hold a million other JSON files, so the search ends if this many are not Lhotse's.
+_FILES_TO_TRY = 200
+# Times are often rounded to 10 or 20 ms. A supervision that runs further than this past its audio
+# may have lost part of a word.
+_ROUNDING_SECONDS = 0.025
 
 
 @dataclass(frozen=True)
-class Attached:
+class _Attached:
     """What the other files hold for one cut.
 
     Attributes:
@@ -59,139 +73,6 @@ class Attached:
     audio: Span | None = None
     values: dict[str, Any] = field(default_factory=dict)
     binary_fields: tuple[str, ...] = ()
-
-
-class Shard:
-    """The files of one manifest of cuts. For a manifest that is not Shar's, there are none.
-
-    Args:
-        fields: What `field_names` gives for its folder.
-    """
-
-    def __init__(self, source: Source, cuts: Path, fields: list[str]) -> None:
-        self.bad_lines: list[Rejection] = []
-        self._tars: dict[str, dict[str, list[Span]]] = {}
-        self._values: list[dict[str, list[dict[str, Any]]]] = []
-        if not (named := CUTS_NAME.fullmatch(cuts.name)):
-            return
-        for name in dict.fromkeys(["recording", *fields]):
-            self._tars[name] = _data_by_cut(cuts.with_name(f"{name}{named[1]}.tar"))
-            for suffix in (".jsonl.gz", ".jsonl"):
-                path = cuts.with_name(name + named[1] + suffix)
-                if path.is_file() and any("cut_id" in c for c in first_objects(path, source)):
-                    self._values.append(self._values_by_cut(path, source))
-
-    def take(self, cut_id: str) -> Attached:
-        """What belongs to the next cut with this id. Call it in order, since ids may repeat."""
-        key = tars.member_name(cut_id)
-        data = {name: spans[key].pop(0) for name, spans in self._tars.items() if spans.get(key)}
-        rows = [by_cut[cut_id].pop(0) for by_cut in self._values if by_cut.get(cut_id)]
-        audio = data.pop("recording", None)
-        values = {name: value for row in rows for name, value in row.items()}
-        return Attached(audio, values, tuple(map(column_key, data)))
-
-    def _values_by_cut(self, path: Path, source: Source) -> dict[str, list[dict[str, Any]]]:
-        by_cut: dict[str, list[dict[str, Any]]] = {}
-        for row in json_entries(path, source):
-            if isinstance(row, Rejection):
-                self.bad_lines.append(row)
-            else:
-                by_cut.setdefault(str(row.cells.pop("cut_id", "")), []).append(row.cells)
-        return by_cut
-
-
-def field_names(source: Source, folder: Path) -> list[str]:
-    """The fields that a folder may have files for."""
-    files = source.listing(folder).files
-    names = {stem(file) for file in files if file.name.endswith((".tar", ".jsonl", ".jsonl.gz"))}
-    return sorted(names - {"cuts"})
-
-
-def audio_tar(cuts: Path) -> Path | None:
-    """The tar of recordings beside a manifest of cuts, if there is one."""
-    named = CUTS_NAME.fullmatch(cuts.name)
-    tar = cuts.with_name(f"recording{named[1]}.tar") if named else None
-    return tar if tar and tar.is_file() else None
-
-
-def _data_by_cut(tar: Path) -> dict[str, list[Span]]:
-    by_cut: dict[str, list[Span]] = {}
-    for span in tars.spans(tar):
-        cut_id, _, extension = span.name.rpartition(".")
-        if extension not in _NOT_DATA:
-            by_cut.setdefault(cut_id, []).append(span)
-    return by_cut
-
-
-# The keys by which Lhotse describes an array or image, a temporal array and a recording.
-_DESCRIPTIONS = (
-    {"storage_type", "storage_key"},
-    {"array", "frame_shift"},
-    {"sources", "sampling_rate"},
-)
-
-
-@dataclass
-class Values:
-    """What is kept of one supervision.
-
-    Attributes:
-        fields: What to store beside the text.
-        unstored: The names of what cannot be stored, such as features in Lhotse's own files.
-    """
-
-    text: Any
-    fields: dict[str, Any] = field(default_factory=dict)
-    unstored: set[str] = field(default_factory=set)
-
-    def add(self, key: str, value: Any, owner: str) -> None:
-        """Adds a field. If another value has its name, `owner` goes in front, as in `cut_snr`."""
-        name = field_name(column_key(key)) or owner
-        if _describes_data(value):
-            self.unstored.add(name)
-        elif value is not None:
-            while name in self.fields and self.fields[name] != value:
-                name = f"{owner}_{name}"
-            self.fields[name] = value
-
-
-def of_supervision(supervision: Any, cut: dict[str, Any], attached: Attached) -> Values:
-    """The supervision's `normalized_text` is the text if it has one, with `text` as `raw_text`."""
-    custom = dict(supervision.get("custom") or {})
-    values = Values(supervision.get("text"), unstored=set(attached.binary_fields))
-    for key in custom:
-        if column_key(key) == "normalized_text" and custom[key]:
-            values.add("text", values.text, "supervision")
-            values.text = custom.pop(key)
-            break
-    values.add("gender", supervision.get("gender") or None, "supervision")
-    for key, value in custom.items():
-        values.add(key, value, "custom")
-    # As in Lhotse, a Shar's file for a field replaces the cut's own value.
-    for key, value in (cut.get("custom") or {}).items():
-        if column_key(key) not in attached.values:
-            values.add(key, value, "cut")
-    for key, value in attached.values.items():
-        values.add(key, value, "cut")
-    if cut.get("features"):
-        values.unstored.add("features")
-    if supervision.get("alignment"):
-        values.unstored.add("alignment")
-    return values
-
-
-def _describes_data(value: Any) -> bool:
-    return isinstance(value, dict) and any(keys <= value.keys() for keys in _DESCRIPTIONS)
-
-
-_SUFFIXES = tuple(suffix + gz for suffix in JSON_SUFFIXES for gz in ("", ".gz"))
-_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
-_UNSUPPORTED_CUTS = {"MixedCut": "mixed_cut", "PaddingCut": "padding_cut"}
-# A folder may hold a million other JSON files, so the search ends if this many are not Lhotse's.
-_FILES_TO_TRY = 200
-# Times are often rounded to 10 or 20 ms. A supervision that runs further than this past its audio
-# may have lost part of a word.
-_ROUNDING_SECONDS = 0.025
 
 
 @dataclass(frozen=True)
@@ -208,7 +89,7 @@ class _Context:
     files: Recordings
     recording: Any
     cut: dict[str, Any] = field(default_factory=dict)
-    attached: Attached = field(default_factory=Attached)
+    attached: _Attached = field(default_factory=_Attached)
 
 
 def find(source: Source, options: CommandOptions) -> Match | None:
@@ -233,9 +114,9 @@ def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Ite
             twin = path.with_name(path.name.replace("supervisions", "recordings"))
             yield from _supervisions(source, path, [twin] if twin in every else every, files)
         return
-    fields_in = functools.cache(functools.partial(field_names, source))
+    fields_in = functools.cache(functools.partial(_field_names, source))
     for path in inputs:
-        shard, split = Shard(source, path, fields_in(path.parent)), _split(source, path)
+        shard, split = _Shard(source, path, fields_in(path.parent)), _split(source, path)
         yield from shard.bad_lines
         for row in json_entries(path, source):
             if isinstance(row, Rejection):
@@ -249,14 +130,14 @@ def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Ite
 
 def _find_shar_below(source: Source) -> Match | None:
     """Shar folders in SRC, such as `train/` and `dev/`."""
-    paths = [path for path in files_below(source, CUTS_NAME, 2) if audio_tar(path)]
+    paths = [path for path in files_below(source, _CUTS_NAME, 2) if _audio_tar(path)]
     if _must_choose(source, paths):
         return Match(tuple(dict.fromkeys(path.parent for path in paths)), GENERIC, undecided=True)
     return Match((*paths, *_tars(paths)), GENERIC) if paths else None
 
 
 def _tars(manifests: list[Path]) -> list[Path]:
-    return [tar for path in manifests if (tar := audio_tar(path))]
+    return [tar for path in manifests if (tar := _audio_tar(path))]
 
 
 def _by_kind(source: Source, files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -335,7 +216,7 @@ def _item(supervision: Any, context: _Context) -> Item:
         id = label(supervision["id"], "id")
         audio, channels = _audio(supervision.get("channel", row.cells.get("channel")), context)
         start, end = _times(supervision, context)
-        values = of_supervision(supervision, context.cut, context.attached)
+        values = _values_of(supervision, context.cut, context.attached)
         utterance = Utterance(
             id,
             text=label(values.text, "text"),
@@ -409,6 +290,121 @@ def _encoded(kind: str, written: str, context: _Context) -> Encoded:
     if kind == "shar":
         raise RejectedError("missing_audio", "It is not in the recording*.tar beside the cuts.")
     raise RejectedError("unsupported_audio", f"Its audio is a source of the type {kind!r}.")
+
+
+@dataclass
+class _Values:
+    """What is kept of one supervision.
+
+    Attributes:
+        fields: What to store beside the text.
+        unstored: The names of what cannot be stored, such as features in Lhotse's own files.
+    """
+
+    text: Any
+    fields: dict[str, Any] = field(default_factory=dict)
+    unstored: set[str] = field(default_factory=set)
+
+    def add(self, key: str, value: Any, owner: str) -> None:
+        """Adds a field. If another value has its name, `owner` goes in front, as in `cut_snr`."""
+        name = field_name(column_key(key)) or owner
+        if _describes_data(value):
+            self.unstored.add(name)
+        elif value is not None:
+            while name in self.fields and self.fields[name] != value:
+                name = f"{owner}_{name}"
+            self.fields[name] = value
+
+
+def _values_of(supervision: Any, cut: dict[str, Any], attached: _Attached) -> _Values:
+    """The supervision's `normalized_text` is the text if it has one, with `text` as `raw_text`."""
+    custom = dict(supervision.get("custom") or {})
+    values = _Values(supervision.get("text"), unstored=set(attached.binary_fields))
+    for key in custom:
+        if column_key(key) == "normalized_text" and custom[key]:
+            values.add("text", values.text, "supervision")
+            values.text = custom.pop(key)
+            break
+    values.add("gender", supervision.get("gender") or None, "supervision")
+    for key, value in custom.items():
+        values.add(key, value, "custom")
+    # As in Lhotse, a Shar's file for a field replaces the cut's own value.
+    for key, value in (cut.get("custom") or {}).items():
+        if column_key(key) not in attached.values:
+            values.add(key, value, "cut")
+    for key, value in attached.values.items():
+        values.add(key, value, "cut")
+    if cut.get("features"):
+        values.unstored.add("features")
+    if supervision.get("alignment"):
+        values.unstored.add("alignment")
+    return values
+
+
+def _describes_data(value: Any) -> bool:
+    return isinstance(value, dict) and any(keys <= value.keys() for keys in _DESCRIPTIONS)
+
+
+class _Shard:
+    """The files of one manifest of cuts. For a manifest that is not Shar's, there are none.
+
+    Args:
+        fields: What `_field_names` gives for its folder.
+    """
+
+    def __init__(self, source: Source, cuts: Path, fields: list[str]) -> None:
+        self.bad_lines: list[Rejection] = []
+        self._tars: dict[str, dict[str, list[Span]]] = {}
+        self._values: list[dict[str, list[dict[str, Any]]]] = []
+        if not (named := _CUTS_NAME.fullmatch(cuts.name)):
+            return
+        for name in dict.fromkeys(["recording", *fields]):
+            self._tars[name] = _data_by_cut(cuts.with_name(f"{name}{named[1]}.tar"))
+            for suffix in (".jsonl.gz", ".jsonl"):
+                path = cuts.with_name(name + named[1] + suffix)
+                if path.is_file() and any("cut_id" in c for c in first_objects(path, source)):
+                    self._values.append(self._values_by_cut(path, source))
+
+    def take(self, cut_id: str) -> _Attached:
+        """What belongs to the next cut with this id. Call it in order, since ids may repeat."""
+        key = tars.member_name(cut_id)
+        data = {name: spans[key].pop(0) for name, spans in self._tars.items() if spans.get(key)}
+        rows = [by_cut[cut_id].pop(0) for by_cut in self._values if by_cut.get(cut_id)]
+        audio = data.pop("recording", None)
+        values = {name: value for row in rows for name, value in row.items()}
+        return _Attached(audio, values, tuple(map(column_key, data)))
+
+    def _values_by_cut(self, path: Path, source: Source) -> dict[str, list[dict[str, Any]]]:
+        by_cut: dict[str, list[dict[str, Any]]] = {}
+        for row in json_entries(path, source):
+            if isinstance(row, Rejection):
+                self.bad_lines.append(row)
+            else:
+                by_cut.setdefault(str(row.cells.pop("cut_id", "")), []).append(row.cells)
+        return by_cut
+
+
+def _field_names(source: Source, folder: Path) -> list[str]:
+    """The fields that a folder may have files for."""
+    files = source.listing(folder).files
+    names = {stem(file) for file in files if file.name.endswith((".tar", ".jsonl", ".jsonl.gz"))}
+    return sorted(names - {"cuts"})
+
+
+def _audio_tar(cuts: Path) -> Path | None:
+    """The tar of recordings beside a manifest of cuts, if there is one."""
+    named = _CUTS_NAME.fullmatch(cuts.name)
+    tar = cuts.with_name(f"recording{named[1]}.tar") if named else None
+    return tar if tar and tar.is_file() else None
+
+
+def _data_by_cut(tar: Path) -> dict[str, list[Span]]:
+    by_cut: dict[str, list[Span]] = {}
+    for span in tars.spans(tar):
+        cut_id, _, extension = span.name.rpartition(".")
+        if extension not in _NOT_DATA:
+            by_cut.setdefault(cut_id, []).append(span)
+    return by_cut
 
 
 LHOTSE = Reader(

@@ -28,98 +28,16 @@ from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utt
 Kind = Literal["lines", "json", "columns"]
 _SUFFIXES = (".txt", ".text", ".parquet", ".arrow", *JSON_SUFFIXES)
 _DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_LABELS = ("text", "speaker", "language", "split")
 
 
 @dataclass(frozen=True)
-class Part:
+class _Part:
     """Files whose texts are numbered together. With the name "book", the first id is "book:1"."""
 
     name: str
     files: tuple[Path, ...]
     split: str
-
-
-def is_saved_dataset(folder: Path) -> bool:
-    """Whether `datasets` wrote this folder with `save_to_disk`."""
-    names = ("state.json", "dataset_info.json")
-    return (folder / "dataset_dict.json").is_file() or all((folder / n).is_file() for n in names)
-
-
-def files_of(source: Source) -> list[Part]:
-    """What there is to read, in order. Other files in a folder are counted in a note."""
-    if is_saved_dataset(source.path):
-        return list(_saved(source.path, source))
-    found: list[Part] = []
-    files = [] if source.path.is_dir() else [source.path]
-    saved: list[Path] = []
-    for folder, inside in walk(source.path) if source.path.is_dir() else ():
-        if any(folder.is_relative_to(dataset) for dataset in saved):
-            continue
-        if is_saved_dataset(folder):
-            saved.append(folder)
-            found += _saved(folder, source)
-        else:
-            taken = [f for f in inside if _suffix(f) in _SUFFIXES and f.name not in _DESCRIPTIONS]
-            source.notes["file_not_read"] += len(inside) - len(taken)
-            files += taken
-    names = [clean_id(source.name(file)) for file in files]
-    bare = [name[: name.lower().rfind(_suffix(Path(name)))] for name in names]
-    counts = Counter(bare)
-    splits = [
-        split_of(f) or split_of(Path(name).parent) or source.split_by_place(f)
-        for f, name in zip(files, names, strict=True)
-    ]
-    # One book among many may well have "train" in its title.
-    splits = splits if all(splits) else [""] * len(files)
-    for file, name, short, split in zip(files, names, bare, splits, strict=True):
-        found.append(Part(short if counts[short] == 1 else name, (file,), split))
-    return found
-
-
-def kind_of(path: Path, source: Source) -> Kind:
-    if path.suffix.lower() in (".parquet", ".arrow"):
-        return "columns"
-    if _suffix(path) in (".csv", ".tsv"):
-        raise InputError(
-            f"{path} is a table. Leave out --format text, and pass --audio-column none. "
-            "If each line is one utterance, rename it to end in .txt."
-        )
-    first = text.glance(path, source, text.lines, 1)
-    is_json = _suffix(path) in JSON_SUFFIXES or any(line.startswith('{"') for _, line in first)
-    return "json" if is_json else "lines"
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _saved(folder: Path, source: Source, split: str = "") -> Iterator[Part]:
-    """A saved dataset's splits. Its folders may also hold caches, which are not part of it."""
-    if (folder / "dataset_dict.json").is_file() and not split:
-        for name in _listed(folder / "dataset_dict.json", "splits", source):
-            yield from _saved(folder / str(name), source, str(name))
-        return
-    state = folder / "state.json"
-    entries = _listed(state, "data_files", source)
-    cells = first_objects(state, source)[0]
-    if cells.get("indices_data_files") or cells.get("indices_files"):
-        raise InputError(
-            f"{folder} was saved as a selection of its rows. Load it, and save it again with a "
-            "recent release of datasets."
-        )
-    files = tuple(folder / str(e.get("filename") if isinstance(e, dict) else e) for e in entries)
-    split = split or str(cells.get("split") or "")
-    yield Part(split or "row" if folder == source.path else source.name(folder), files, split)
-
-
-def _listed(path: Path, key: str, source: Source) -> list[Any]:
-    value = next(iter(first_objects(path, source)), {}).get(key)
-    if not isinstance(value, list):
-        raise InputError(f"{path} is missing or damaged. Save the dataset again.")
-    return value
-
-
-_LABELS = ("text", "speaker", "language", "split")
 
 
 @dataclass(frozen=True)
@@ -136,10 +54,10 @@ def find(source: Source, options: Options) -> Match | None:
     match = Match((source.path,), GUESS + 1)
     if source.named:
         return match
-    if source.path.is_dir() and not is_saved_dataset(source.path):
+    if source.path.is_dir() and not _is_saved_dataset(source.path):
         return None
     try:
-        files = [file for part in files_of(source) for file in part.files]
+        files = [file for part in _parts(source) for file in part.files]
         keys = _keys(files[0], source) if files else []
     except InputError:
         return None  # It may be another reader's.
@@ -147,13 +65,13 @@ def find(source: Source, options: Options) -> Match | None:
 
 
 def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[Item]:
-    parts = files_of(source)
+    parts = _parts(source)
     if not parts:
         raise InputError(f"{source.path} holds no .txt, .jsonl, .json, .parquet or .arrow file.")
     for part in parts:
         ids = (f"{options.id_prefix}{part.name}:{number}" for number in itertools.count(1))
         for file in part.files:
-            kind = kind_of(file, source)
+            kind = _kind(file, source)
             if kind != "lines":
                 yield from _records(file, kind, source, options, ids, part.split)
                 continue
@@ -169,6 +87,86 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
             for number, line in text.lines(file, source):
                 where = f"{name}, line {number}"
                 yield transcribed(Utterance(next(ids), text=line, split=part.split, where=where))
+
+
+def _is_saved_dataset(folder: Path) -> bool:
+    """Whether `datasets` wrote this folder with `save_to_disk`."""
+    names = ("state.json", "dataset_info.json")
+    return (folder / "dataset_dict.json").is_file() or all((folder / n).is_file() for n in names)
+
+
+def _parts(source: Source) -> list[_Part]:
+    """What there is to read, in order. Other files in a folder are counted in a note."""
+    if _is_saved_dataset(source.path):
+        return list(_saved(source.path, source))
+    found: list[_Part] = []
+    files = [] if source.path.is_dir() else [source.path]
+    saved: list[Path] = []
+    for folder, inside in walk(source.path) if source.path.is_dir() else ():
+        if any(folder.is_relative_to(dataset) for dataset in saved):
+            continue
+        if _is_saved_dataset(folder):
+            saved.append(folder)
+            found += _saved(folder, source)
+        else:
+            taken = [f for f in inside if _suffix(f) in _SUFFIXES and f.name not in _DESCRIPTIONS]
+            source.notes["file_not_read"] += len(inside) - len(taken)
+            files += taken
+    names = [clean_id(source.name(file)) for file in files]
+    bare = [name[: name.lower().rfind(_suffix(Path(name)))] for name in names]
+    counts = Counter(bare)
+    splits = [
+        split_of(f) or split_of(Path(name).parent) or source.split_by_place(f)
+        for f, name in zip(files, names, strict=True)
+    ]
+    # One book among many may well have "train" in its title.
+    splits = splits if all(splits) else [""] * len(files)
+    for file, name, short, split in zip(files, names, bare, splits, strict=True):
+        found.append(_Part(short if counts[short] == 1 else name, (file,), split))
+    return found
+
+
+def _kind(path: Path, source: Source) -> Kind:
+    if path.suffix.lower() in (".parquet", ".arrow"):
+        return "columns"
+    if _suffix(path) in (".csv", ".tsv"):
+        raise InputError(
+            f"{path} is a table. Leave out --format text, and pass --audio-column none. "
+            "If each line is one utterance, rename it to end in .txt."
+        )
+    first = text.glance(path, source, text.lines, 1)
+    is_json = _suffix(path) in JSON_SUFFIXES or any(line.startswith('{"') for _, line in first)
+    return "json" if is_json else "lines"
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _saved(folder: Path, source: Source, split: str = "") -> Iterator[_Part]:
+    """A saved dataset's splits. Its folders may also hold caches, which are not part of it."""
+    if (folder / "dataset_dict.json").is_file() and not split:
+        for name in _listed(folder / "dataset_dict.json", "splits", source):
+            yield from _saved(folder / str(name), source, str(name))
+        return
+    state = folder / "state.json"
+    entries = _listed(state, "data_files", source)
+    cells = first_objects(state, source)[0]
+    if cells.get("indices_data_files") or cells.get("indices_files"):
+        raise InputError(
+            f"{folder} was saved as a selection of its rows. Load it, and save it again with a "
+            "recent release of datasets."
+        )
+    files = tuple(folder / str(e.get("filename") if isinstance(e, dict) else e) for e in entries)
+    split = split or str(cells.get("split") or "")
+    yield _Part(split or "row" if folder == source.path else source.name(folder), files, split)
+
+
+def _listed(path: Path, key: str, source: Source) -> list[Any]:
+    value = next(iter(first_objects(path, source)), {}).get(key)
+    if not isinstance(value, list):
+        raise InputError(f"{path} is missing or damaged. Save the dataset again.")
+    return value
 
 
 def _records(
@@ -221,7 +219,7 @@ def _roles(options: Options, keys: tuple[str, ...]) -> dict[str, str]:
 
 def _keys(file: Path, source: Source) -> list[str]:
     """A file's columns, as far as its start shows them."""
-    kind = kind_of(file, source)
+    kind = _kind(file, source)
     if kind == "columns":
         return list(column_types(file, source) or ())
     rows = first_objects(file, source) if kind == "json" else []
