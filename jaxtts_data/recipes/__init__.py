@@ -5,6 +5,7 @@ pieces from here, which is why those come first.
 """
 
 from jaxtts_data.amphion import batch_by_size
+from jaxtts_data.plan.randomness import Random, Randoms
 from jaxtts_data.recipes.arrays import ArrayInfo, pcm_dtype, widened
 from jaxtts_data.recipes.checks import check_options, text_rules
 from jaxtts_data.recipes.partners import (
@@ -58,6 +59,8 @@ __all__ = [
     "HasTorchForm",
     "NamedReference",
     "NaturalSpeech2",
+    "Random",
+    "Randoms",
     "Recipe",
     "Row",
     "Rows",
