@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from jaxtts_data.converters.folders import (
@@ -21,6 +22,7 @@ from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import RejectedError
 from jaxtts_data.storage.remote_path import RemotePath, is_file, is_folder, scandir
 
+_NEVER_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9]+://[^/]*")
 
 
@@ -54,21 +56,22 @@ class Locator:
         Args:
             near: The manifest's folder, if that is not one of the bases.
         """
-        path = self.find(written, near, "missing_audio", AUDIO_SUFFIXES)
-        self._used.add(_clip_key(path.parent, path.name))
-        self._used_folders.add(path.parent)
-        return path
+        folder, name = self._search(written, near, "missing_audio", AUDIO_SUFFIXES)
+        self._used.add(_clip_key(folder, name))
+        self._used_folders.add(folder)
+        return folder / name
 
-    def find(
-        self, written: str, near: Path | None, reason: str, suffixes: Sequence[str] = ()
-    ) -> Path:
-        """Finds any file, trying each of `suffixes` too, or raises a rejection for `reason`."""
+    def find(self, written: str, near: Path | None, reason: str) -> Path:
+        """Finds any file, or raises a rejection for `reason`."""
+        folder, name = self._search(written, near, reason, ())
+        return folder / name
+
+    def _search(
+        self, written: str, near: Path | None, reason: str, suffixes: Sequence[str]
+    ) -> tuple[Path, str]:
+        """A file's folder and its name, with each of `suffixes` tried too."""
         written = written.strip()
-        if (
-            not written
-            or re.search("[\0\ud800-\udc7f\udd00-\udfff]", written)
-            or len(written) > 4096
-        ):
+        if not written or _NEVER_IN_A_PATH.search(written) or len(written) > 4096:
             raise RejectedError(reason, f"The row names no file: {written[:80]!r}.")
         if (url := _URL.match(written)) and not self._bucket_of(written):
             advice = "Download it first."
@@ -78,14 +81,14 @@ class Locator:
         folder, slash, name = written.removeprefix("file://").replace("\\", "/").rpartition("/")
         places = self._folders(folder or slash, near)
         bare = without_suffix(name) if suffixes else name
-        others = [bare + suffix for suffix in suffixes]
+        others = (bare + suffix for suffix in suffixes)
         # A name without an extension is tried last: it rarely exists, and a miss lists the folder.
-        for candidate in [*others, name] if bare == name else [name, *others]:
+        for candidate in chain(others, [name]) if bare == name else chain([name], others):
             for place in places:
                 if actual := self._spelling(place, candidate, is_file):
                     if bare != name and candidate != name:
                         self._source.notes["other_extension"] += 1
-                    return place / actual
+                    return place, actual
         tried = " and ".join(str(place / name) for place in places)
         more = " (with any audio extension)" if suffixes else ""
         hint = "" if self._root else " If it is elsewhere, pass --audio-root."

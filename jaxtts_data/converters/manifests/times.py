@@ -100,6 +100,8 @@ class Segments:
                 f"spoken. If so, pass {_flags(found)}{self._rate_flag(found.values(), audio)}. "
                 + _IF_CUT
             )
+        if keys.keys() <= {"duration"} and not from_zero:
+            return None, None
         if len(rates) < len(keys):
             unit = self._rate_flag(keys.values(), audio)
             raise InputError(f"{row.where}: {some_of(keys.values())} need a unit. Pass{unit}.")

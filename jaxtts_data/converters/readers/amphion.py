@@ -49,7 +49,7 @@ class Options:
     code_axes: Literal["codebooks_first", "frames_first"] = option(
         "codebooks_first", "How the codes were saved."
     )
-    codebook_size: int = option(1024, "_Codes run from 0 to one less than this.")
+    codebook_size: int = option(1024, "Codes run from 0 to one less than this.")
 
     def __post_init__(self) -> None:
         if not 0 < self.codebook_size <= 2**15:
