@@ -10,7 +10,7 @@ import jaxtts_data as jd
 
 PACKAGES = ["converters", "extractors", "features", "recipes", "text", "transforms", "torch"]
 # Classes that are returned, and that their own package does not export yet.
-MISSING = {"Random", "Randoms", "Vocabulary", "_Epoch"}
+MISSING = {"Vocabulary", "_Epoch"}
 
 
 def functions_of(value):

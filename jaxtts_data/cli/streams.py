@@ -10,13 +10,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jaxtts_data as jd
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.imports import OWN_NAME, own_object
 from jaxtts_data.base.options import one_of
 from jaxtts_data.converters.options import option
+from jaxtts_data.spec.contract import is_recipe, tokenizer_of
 
 
 class _Named(NamedTuple):
@@ -88,7 +89,7 @@ class StreamOptions:
         corpus, weights = self.corpus(paths), self._weights()
         recipe = _recipe(self.recipe, self.vocab, self.set)
         advice = ""
-        if getattr(recipe, "tokenizer", None) is _stand_in_tokenizer():
+        if tokenizer_of(recipe) is _stand_in_tokenizer():
             advice = "\nTokens are characters here. Pass --vocab to count real ones.\n"
         return jd.Batches(corpus, recipe, weights=weights, **options), advice
 
@@ -120,23 +121,19 @@ def _recipe(name: str, vocab: Path | None, settings: Sequence[str]) -> "jd.recip
             f"--recipe must be one of {', '.join(_RECIPES)}, or your own as module:name, such as "
             f"my_recipes:recipe for `recipe` in my_recipes.py. It is {name!r}."
         )
-    if _is_recipe(found) and (vocab or settings):
+    if is_recipe(found) and (vocab or settings):
         raise OptionError(
             f"{name} has its options already. Leave --set and --vocab out, or name a class or a "
             "function that takes them."
         )
-    if callable(found) and not _is_recipe(found):
+    if callable(found) and not is_recipe(found):
         found = found(**_arguments(found, how, vocab, settings))
-    if not _is_recipe(found):
+    if not is_recipe(found):
         raise OptionError(
             f"{name} gives a {type(found).__name__}, which is not a recipe: it has no "
             "spec(corpus). Name a recipe, a recipe's class, or a function that returns a recipe."
         )
-    return cast("jd.recipes.Recipe", found)
-
-
-def _is_recipe(value: object) -> bool:
-    return hasattr(value, "spec") and not isinstance(value, type)
+    return found
 
 
 def _arguments(

@@ -166,6 +166,14 @@ class HasTorchForm(Protocol):
     def torch_form(self, corpus: Corpus) -> TorchForm: ...
 
 
+@runtime_checkable
+class HasTokenizer(Protocol):
+    """A recipe with a `tokenizer` option, with which the commands show its text."""
+
+    @property
+    def tokenizer(self) -> Any: ...
+
+
 class Wrapper:
     """A recipe around another, which is the one with the options and the `expand`."""
 
@@ -187,6 +195,10 @@ def check_recipe(recipe: object) -> None:
 
 def is_for_training(recipe: Recipe) -> bool:
     return bool(getattr(recipe, "train", True))
+
+
+def tokenizer_of(recipe: Recipe) -> Any:
+    return inner.tokenizer if isinstance(inner := innermost(recipe), HasTokenizer) else None
 
 
 def expandable(recipe: Recipe) -> Expandable:

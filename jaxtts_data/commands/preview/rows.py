@@ -1,7 +1,7 @@
 """A step's rows, drawn from what any recipe says of its fields."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,12 +18,18 @@ from jaxtts_data.commands.preview import media
 from jaxtts_data.commands.preview.cards import card, phone_names
 from jaxtts_data.recipes import NaturalSpeech2
 from jaxtts_data.spec import Field, RowFlag
+from jaxtts_data.spec.contract import innermost, tokenizer_of
 
 _PROMPTS = ("conditioning", "ref_code")
 # How far a sample may be from its source: noise augmentation adds about a 16-bit step.
 _TOLERANCE = 1e-3
 _NARROWEST = 0.2
 _FEW_VALUES = 4
+
+
+@runtime_checkable
+class _HoldsCodes(Protocol):
+    def to_codes(self, tokens: Any) -> Array: ...
 
 
 class _Clip(NamedTuple):
@@ -70,8 +76,11 @@ def _tracks(plan: Plan, row: Mapping[str, Array], record: Mapping[str, Any]) -> 
     """The row's sounds and codes with their parts marked, and then its other fields."""
     fields = plan.spec.fields
     real = {key: _unpadded(key, fields, row) for key in fields}
-    # A recipe that resamples its own crops has the rate as an option alone.
-    rate = plan.spec.sample_rate or getattr(plan.recipe, "sample_rate", record.get("sample_rate"))
+    # A recipe that resamples its own crops gives the rate on its axis alone.
+    samples = plan.spec.axes.get("samples")
+    rate = plan.spec.sample_rate or int(
+        (samples and samples.per_second) or record.get("sample_rate", 0)
+    )
     audio = [key for key in fields if rate and _is_audio(key, fields[key], plan)]
     tracks = _sounds(audio, row, real, record, rate) if rate and audio else []
     if "ref_code" in fields and "code" in record:
@@ -188,12 +197,12 @@ def _decoded(key: str, field: Field, ids: Array, plan: Plan) -> str | None:
     source = field.source if isinstance(field.source, str) else key
     if source.endswith("phone_id"):
         known = plan.corpus.metadata.get("phone_vocabulary", {})
-        if not known and isinstance(plan.recipe, NaturalSpeech2):
+        if not known and isinstance(innermost(plan.recipe), NaturalSpeech2):
             known = {name: number for number, name in enumerate(PHONES)}
         return " ".join(phone_names(ids, known))
-    if hasattr(plan.recipe, "to_codes"):
+    if isinstance(innermost(plan.recipe), _HoldsCodes):
         return None  # Its tokens are mostly codes, which no tokenizer can decode.
     if source.endswith("tokens") or field.shape == ("tokens",):
-        decode = getattr(getattr(plan.recipe, "tokenizer", None), "decode", None)
+        decode = getattr(tokenizer_of(plan.recipe), "decode", None)
         return str(decode(ids.tolist())) if decode else " ".join(map(str, ids.tolist()))
     return None
