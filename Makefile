@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs notebooks test test-real test-colab test-colab-torch test-speech test-stores test-trainers test-newest test-oldest lint format bench
+.PHONY: demo docs notebooks test test-real test-colab test-colab-torch test-processes test-speech test-stores test-trainers test-newest test-oldest lint format bench
 
 demo: $(VENV)/.core
 	$(BIN)/jaxtts-data demo $(ARGS)
@@ -19,7 +19,11 @@ test: lint docs
 
 # Checks against the real thing, each in an environment of its own. Most use one core, so two run at once.
 test-real: $(VENV)/.dev
-	$(MAKE) --jobs 2 --output-sync test-colab test-trainers test-colab-torch test-stores test-speech
+	$(MAKE) --jobs 2 --output-sync test-colab test-trainers test-colab-torch test-stores test-speech test-processes
+
+# Pods, DDP, kills, and whatever else needs many processes.
+test-processes: $(VENV)/.dev
+	$(call PYTEST,$(VENV)) tests/real/processes tests/real/kills
 
 # Object stores, against SeaweedFS on 127.0.0.1. Its `weed` must be on PATH: see .ci/run.
 test-stores: $(VENV)/.dev
