@@ -53,6 +53,7 @@ nav:
       - commands.md
       - api.md
       - promises.md
+      - CHANGELOG.md
       - benchmarks.md
       - format.md
   - Development:
