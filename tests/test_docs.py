@@ -136,3 +136,11 @@ def test_the_reader_in_the_guide_works(tmp_path, monkeypatch):
     summary = jd.converters.convert(tmp_path / "src", tmp_path / "dst", workers=0)
     assert (summary.format, summary.rejected) == ("festival", {"bad_row": 1, "missing_audio": 1})
     assert jd.Corpus(tmp_path / "dst")[0]["text"] == "Hello."
+
+
+def test_the_modules_that_the_developers_pages_name_exist():
+    modules = [path.as_posix() for path in ROOT.glob("[jt]*/**/*.py")]
+    for page in ("architecture.md", "contributing.md"):
+        named = re.findall(r"`([a-z_/0-9]+\.py)`", (ROOT / "docs" / page).read_text())
+        assert len(named) > 10
+        assert not [name for name in named if not any(m.endswith(f"/{name}") for m in modules)]
