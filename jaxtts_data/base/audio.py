@@ -115,3 +115,8 @@ class ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
 
     def seekable(self) -> bool:
         return False
+
+
+def clipped_share(audio: Array) -> float:
+    """The share of float samples that are at full scale."""
+    return float(np.mean(np.abs(audio) >= 0.999))

@@ -1,1 +1,1 @@
-"""What the commands do, as Python functions: all but converting and attaching."""
+"""What the commands do, as Python functions: one module a verb. `cli` has their flags."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtts_data.base.audio import Array, resample
+from jaxtts_data.base.audio import Array, clipped_share, resample
 from jaxtts_data.base.errors import OptionError, import_extra
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
@@ -21,7 +21,6 @@ _FIELDS = (
     "bandwidth_hz",
     "characters_per_second",
 )
-_FULL_SCALE = 0.999
 # ITU-R BS.1770 measures blocks of 0.4 s, and ignores those below -70 LUFS.
 _BLOCK_SECONDS, _SILENT_DECIBELS = 0.4, -70.0
 _FRAME_SECONDS, _SILENCE_BELOW_LOUDEST = 0.01, 40.0
@@ -78,7 +77,7 @@ def _extract(listener: transcript.Whisper | None, records: list[Record]) -> list
         leading, trailing = _silence_at_the_ends(audio, rate)
         fields = {
             "loudness_lufs": _loudness(audio, rate),
-            "clipped_share": float(np.mean(np.abs(audio) >= _FULL_SCALE)),
+            "clipped_share": clipped_share(audio),
             "leading_silence": leading,
             "trailing_silence": trailing,
             "bandwidth_hz": _bandwidth(audio, rate),

@@ -4,24 +4,18 @@ import base64
 import dataclasses
 import hashlib
 import io
-import math
 import operator
-import os
-import random
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, TypeVar
 
 from jaxtts_data.base.digest import file_hasher
-from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
-from jaxtts_data.base.wording import log
+from jaxtts_data.base.errors import OptionError
+from jaxtts_data.storage.retries import with_retries
 from jaxtts_data.storage.service import (
     ConflictError,
-    CredentialsError,
     PassingError,
     Service,
     Stored,
@@ -30,11 +24,6 @@ from jaxtts_data.storage.service import (
 )
 
 _T = TypeVar("_T")
-_S = TypeVar("_S", bound=Service)
-
-_FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 8.0
-_QUIET_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -191,10 +180,10 @@ class Object:
             self._change(lambda client: client.delete(self.key, version))
 
     def _call(self, action: Callable[[Service], _T]) -> _T:
-        return _with_retries(self.service, self.bucket, str(self), action)
+        return with_retries(self.service, self.bucket, str(self), action)
 
     def _change(self, action: Callable[[WritableService], _T]) -> _T:
-        return _with_retries(self.writable(), self.bucket, str(self), action)
+        return with_retries(self.writable(), self.bucket, str(self), action)
 
 
 def _md5(file: IO[bytes]) -> str:
@@ -202,75 +191,3 @@ def _md5(file: IO[bytes]) -> str:
     while chunk := file.read(1 << 20):
         state.update(chunk)
     return base64.b64encode(state.digest()).decode()
-
-
-class _Clients:
-    def __init__(self) -> None:
-        self.forget_all()
-
-    def forget_all(self) -> None:
-        self._lock = threading.Lock()
-        self._made: dict[object, Service] = {}
-
-    def get(self, kind: type[_S], bucket: str, refused: _S | None) -> _S:
-        """Of the threads whose client was `refused`, the first makes a new one for them all."""
-        key = (kind, bucket, kind.settings())
-        with self._lock:
-            if self._made.get(key, refused) is refused:
-                self._made[key] = kind(bucket)
-            return cast(_S, self._made[key])
-
-
-_clients = _Clients()
-os.register_at_fork(after_in_child=_clients.forget_all)  # It must not share our connections.
-
-
-def _with_retries(kind: type[_S], bucket: str, what: str, action: Callable[[_S], _T]) -> _T:
-    """Returns `action(client)`, once it gets through. `what` is the object, for messages.
-
-    Raises:
-        FileNotFoundError: if there is no such object or bucket.
-        CorpusError: for any other failure of the service. It is never a `DamageError`.
-    """
-    patience = _patience(kind)
-    start, pause, tries, warned = time.monotonic(), _FIRST_PAUSE_SECONDS, 0, False
-    client = refused = None
-    while True:
-        tries += 1
-        try:
-            client = _clients.get(kind, bucket, refused)
-            return action(client)
-        except PassingError as error:
-            fault: Exception = error
-        except (MissingExtraError, OptionError):
-            raise  # `explain` needs the library, which these may keep from loading.
-        except Exception as error:
-            if (explained := kind.explain(error, what)) is None:
-                raise
-            fault = explained
-        if isinstance(fault, CredentialsError) and client and not refused:
-            refused = client  # A new client looks for credentials again.
-            continue
-        if not isinstance(fault, PassingError):
-            raise fault
-        if time.monotonic() - start >= patience and tries > 1:
-            raise CorpusError(
-                f"{kind.title} failed {tries} times in a row for {what} ({fault}). Check the "
-                "network, or wait longer by raising JAXTTS_RETRY_SECONDS."
-            )
-        if not warned and time.monotonic() - start > _QUIET_SECONDS:
-            warned = True
-            log.warning("Still trying %s, for up to %g s in all: %s", what, patience, fault)
-        time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-
-def _patience(kind: type[Service]) -> float:
-    text = os.environ.get("JAXTTS_RETRY_SECONDS") or str(kind.retry_seconds)
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds >= 0:
-        raise OptionError(f"JAXTTS_RETRY_SECONDS must be a number of seconds, not {text!r}.")
-    return seconds

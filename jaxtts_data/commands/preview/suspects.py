@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxtts_data.base.audio import Array, to_float
+from jaxtts_data.base.audio import Array, clipped_share, to_float
 from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus import columns
@@ -15,7 +15,7 @@ from jaxtts_data.corpus.shard import read_whole
 from jaxtts_data.corpus.view import read_part
 from jaxtts_data.plan.randomness import mix
 
-_FULL_SCALE, _CLIPPED_SHARE = 0.999, 0.001
+_CLIPPED_SHARE = 0.001
 _SILENT_DECIBELS = -60
 _LOUDNESS_RANGE, _LONGEST_SILENCE, _MOST_ERRORS = 12, 2, 0.25
 # No more of a record is read, so that long recordings cannot make the page slow.
@@ -73,7 +73,7 @@ def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
             damaged[position] = 1
             continue
         if np.isnan(clipped[position]):
-            clipped[position] = np.mean(np.abs(audio) >= _FULL_SCALE)
+            clipped[position] = clipped_share(audio)
         if np.isnan(loudness[position]):
             decibels[position] = 20 * np.log10(max(float(audio.std()), 1e-6))
 
