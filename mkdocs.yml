@@ -21,7 +21,6 @@ nav:
   - Making a corpus:
       - converting.md
       - sources.md
-      - recipe-sources.md
       - segmenting.md
       - computing.md
       - editing.md
