@@ -50,6 +50,8 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ']\d{3})+([.,]\d+)?")
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
 _BOOLEANS = {"true": True, "false": False}
+# What a spreadsheet saves for a number that it has taken for a date, a time or a long number.
+_REFORMATTED = re.compile(r"\d\d?-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d|[\d:]+:00 [AP]M|[\d.,]+E\+\d+")
 # What pandas calls the numbers of its rows, in a CSV and in Parquet.
 _ROW_NUMBERS = re.compile(r"(unnamed:|index_level)_\d+|")
 
@@ -111,11 +113,11 @@ def read_changes(table: Any, base: Folder, intake: Intake) -> Changes:
         else:
             changes.columns[name] = values
     for name in changes.columns:
-        _check_undamaged(name, changes, base)
+        _check_undamaged(name, changes, base, is_text=is_text)
     return changes
 
 
-def _check_undamaged(name: str, changes: Changes, base: Folder) -> None:
+def _check_undamaged(name: str, changes: Changes, base: Folder, *, is_text: bool) -> None:
     """Refuses a new value that a spreadsheet or an encoding has damaged."""
     cells, stored = changes.columns[name], [None] * len(changes.ids)
     if _type_in(base, name) == pa.string() and any(isinstance(cell, str) for cell in cells):
@@ -135,6 +137,18 @@ def _check_undamaged(name: str, changes: Changes, base: Folder) -> None:
                 f"{place}: the {name} has {some_of(lost)} with question marks for letters, which "
                 "the table's encoding has lost. Save the original again as UTF-8."
             )
+        if old and is_text and _is_reformatted(old, new):
+            raise InputError(
+                f"{place}: the {name} {new[:80]!r} is what a spreadsheet makes of the stored "
+                f"{old[:80]!r}. Open the column as text or, if you mean it, use JSON Lines."
+            )
+
+
+def _is_reformatted(old: str, new: str) -> bool:
+    """Whether a spreadsheet has taken a text for a formula, a number or a date."""
+    if re.fullmatch(r"[-+\d.,:/]+", old):
+        return bool(_REFORMATTED.fullmatch(new)) or new == old.lstrip("+0")
+    return new == f"={old}"
 
 
 def _lost_words(old: str, new: str) -> list[str]:
