@@ -56,6 +56,7 @@ class Intake:
         None, "Whether quotes wrap a table's cells (csv) or belong to its text (none)."
     )
     skip_column: tuple[str, ...] = option((), "A column to leave out, spelled exactly. Repeatable.")
+    as_written: bool = option(False, "Store texts even if they look damaged, or hold times.")
 
     def __post_init__(self) -> None:
         if self.audio_root is not None and not self.audio_root.is_dir():

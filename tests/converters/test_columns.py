@@ -130,6 +130,23 @@ def test_columns_that_differ_only_in_case(other, kind, wavs):
     ]
 
 
+def test_the_advice_keeps_the_usual_spelling(wavs):
+    file = put_jsonl(wavs / "t.jsonl", [{"audio": "c0.wav", "Text": "A title", "text": "Hello"}])
+    with pytest.raises(jd.InputError, match="--skip-column Text"):
+        convert(file)
+
+
+def test_two_members_of_a_sample_that_give_its_text(src):
+    members = [("a.wav", encoded(noise(0))), ("a.txt", "Hello\n")]
+    layouts.put_tar(src / "t.tar", [*members, ("a.json", '{"text": " Hello"}')])
+    assert column(convert(src)[0], "text") == ["Hello"]
+    layouts.put_tar(src / "t.tar", [*members, ("a.json", '{"Text": "A title"}')])
+    with pytest.raises(jd.InputError, match="'txt' and 'Text'") as refusal:
+        convert(src)
+    assert column(convert(src, **advised(refusal.value))[0], "text") == ["Hello"]
+    assert column(convert(src, skip_column="txt")[0], "text") == ["A title"]
+
+
 def test_a_key_twice_in_one_object(wavs):
     rows = ['{"audio": "c0.wav", "text": "A"}', '{"audio": "c1.wav", "text": "B", "text": "C"}']
     assert convert(put_lines(wavs / "t.jsonl", rows))[1].rejected == {"bad_json": 1}

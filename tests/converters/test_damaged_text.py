@@ -19,6 +19,7 @@ ENCODED = [
     for text in ("Привет, мир!", "你好", "Zażółć gęślą", "Это iPhone", "2024 года", "It is Иван.")
 ]
 ENCODED += ["don?t go", "caf\ufffd au lait", "cafÃ© au lait", "Itâ€™s late", "РџСЂРёРІРµС‚"]
+ENCODED += ["It‚Äôs late", "Hello ?????? world", "El se?or", "D?kuji", "Et voilÃ"]
 REAL = [
     *(
         "What???",
@@ -32,6 +33,7 @@ REAL = [
     ),
     *("你好吗?ok", "so↓odesuka?wa↑taʃi", "#NAME? is an error.", "See a.com/?q=1", "Ich weiß…"),
     *("Её", "Ні! Ні! Ні!", "AMANHÃ…", "Error: 404"),
+    *("what?no", "#WINNING!", "C’était l’école", "Quoi ??? Non."),
 ]
 
 
@@ -48,6 +50,8 @@ def test_damaged_texts_are_rejected_and_real_ones_stay(src):
     corpus, summary = convert(layouts.put_csv(src / "t.csv", [("id", "path", "text"), *rows]))
     assert column(corpus, "text") == REAL
     assert summary.rejected == {"damaged_text": len(ERRORS) + len(ENCODED)}
+    assert "--as-written" in summary.first_rejection.message
+    assert column(convert(src, as_written=True)[0], "text") == [*ERRORS, *ENCODED, *REAL]
 
 
 @pytest.mark.parametrize("layout", layouts.ALL)
@@ -75,6 +79,16 @@ def test_edit_refuses_damaged_and_timed_texts(stored, src):
         with pytest.raises(jd.InputError, match="spreadsheet's error"):
             jd.edit(stored, {"id": ["c0"], name: ["#REF!"]})
     assert repr(jd.Corpus(stored)) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("007", "7"), ("1/2", "2-Jan"), ("3:30", "3:30:00 AM"), ("- Yes", "=- Yes")]
+)
+def test_edit_refuses_what_a_spreadsheet_makes_of_the_stored_text(old, new, stored, src):
+    jd.edit(stored, {"id": ["c0"], "text": [old]})
+    with pytest.raises(jd.InputError, match="what a spreadsheet makes of"):
+        jd.edit(stored, put_lines(src / "t.csv", ["id,text", f"c0,{new}"]))
+    assert jd.edit(stored, {"id": ["c0"], "text": [new]}).corpus[0]["text"] == new
 
 
 def test_edit_takes_real_texts_and_what_is_stored_already(stored):

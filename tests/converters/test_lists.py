@@ -64,6 +64,7 @@ def follow_hint(src, flag, *, instead=False):
         "{a}|{t}|train",
         "{a}|neutral|{t}",
         "{a}|{t}|F",
+        "{a}|2024-01-02|{t}",
         "{a}|{t}|4800",
         "{a}|{t}|2024-01-02",
         "c{n}|{t}|2",
@@ -88,10 +89,8 @@ def put_list(src, form, cells):
 @pytest.mark.parametrize(
     "names",
     [
-        *([name] * 4 for name in ("my voice", "en_female", "no_name", "it_user", "Kaz", "Tam")),
+        *([name] * 4 for name in ("My Voice", "en_female", "no_name", "it_user", "Kaz", "Tam")),
         ["fr_siwis", "de_eva"] * 2,
-        ["M", "F"] * 2,
-        ["male", "female"] * 2,
         ["19", "8051"] * 2,
         ["ann", "ann", "Mary Ann", "ann"],
     ],
@@ -103,7 +102,14 @@ def test_a_name_before_the_text_is_the_speaker(names, src):
 
 
 @pytest.mark.parametrize(
-    "names", [["AM", "JP"] * 2, ["1", "2", "3", "4"], ["19", "8051", "56", "930"], list("pqrs")]
+    "names",
+    [
+        ["AM", "JP"] * 2,
+        ["M", "F"] * 2,
+        ["1", "2", "3", "4"],
+        ["19", "8051", "56", "930"],
+        list("pqrs"),
+    ],
 )
 def test_the_hint_offers_speakers_where_it_doubts_them(names, src):
     put_list(src, "{a}|{x}|{t}", names)
@@ -118,10 +124,25 @@ def test_a_note_after_the_text_is_no_speaker(notes, src):
     assert corpus[0]["column_3"] == notes[0]
 
 
-@pytest.mark.parametrize("names", [["0", "1", "1", "0"], ["wavs"] * 4])
-def test_speakers_after_the_text_on_good_evidence(names, src):
-    put_list(src, "{a}|{t}|{x}", names)
-    assert column(convert(src)[0], "speaker") == names
+@pytest.mark.parametrize(
+    ("form", "first"), [("c{n}|{s}|Take {n}.", 1), ("{s}_{n}|{s}|Take {n}.", 19)]
+)
+def test_many_numbered_speakers_as_piper_lists_them(form, first, tmp_path):
+    speakers = [str(first + n % 12) for n in range(24)]
+    rows = [form.format(n=n, s=speaker) for n, speaker in enumerate(speakers)]
+    for n, row in enumerate(rows):
+        put(tmp_path / f"piper/wav/{row.partition('|')[0]}.wav", noise(n))
+    put_lines(tmp_path / "piper/metadata.csv", rows)
+    assert column(convert(tmp_path / "piper")[0], "speaker") == speakers
+
+
+def test_speakers_after_the_text_count_from_0_or_have_their_folders(src):
+    put_list(src, "{a}|{t}|{x}", "0110")
+    assert column(convert(src)[0], "speaker") == list("0110")
+    for n, name in enumerate(SPEAKERS):
+        put(src / f"by_{name}/wavs/c{n}.wav", noise(n))
+    put_lines(src / "list.txt", lines("by_{s}/{a}|{t}|{s}"))
+    assert column(convert(src)[0], "speaker") == SPEAKERS
 
 
 @pytest.mark.parametrize(
@@ -212,7 +233,7 @@ def test_the_hint_for_a_comma_after_every_row_but_the_header(form, src):
 
 @pytest.mark.parametrize("form", ["wavs/c0.wav|{t}|{x}", "wavs/c0.wav|{x}|{t}"])
 def test_lengths_that_repeat_in_a_long_list_are_no_speakers(form, src):
-    rows = (form.format(t=f"{n} " + "word, " * (n % 9), x=n % 9 + n % 2) for n in range(90))
+    rows = (form.format(t=f"{n} " + "word, " * (n % 9), x=50 + n % 12) for n in range(90))
     put_lines(src / "list.txt", rows)
     with pytest.raises(jd.InputError, match=r"as in --columns audio,(text,column_3|column_2,text)"):
         convert(src)

@@ -264,10 +264,11 @@ def test_columns_never_shift(layout, src):
     assert places == [("wrong_cell_count", str(len(lines) - n)) for n in (3, 2)]
 
 
-def test_a_first_segment_may_leave_out_its_start(src):
+@pytest.mark.parametrize("no_start", [{}, {"offset": float("nan")}])
+def test_a_first_segment_may_leave_out_its_start(no_start, src):
     for name in ("long.wav", "whole.wav"):
         put(src / name, noise(0, 2 * RATE))
-    rows = [("long.wav", {}), ("long.wav", {"offset": 0.5}), ("whole.wav", {})]
+    rows = [("long.wav", no_start), ("long.wav", {"offset": 0.5}), ("whole.wav", no_start)]
     common = {"text": "x", "duration": 0.5, "lang": "English"}
     put_jsonl(src / "m.json", ({"audio_filepath": path, **common, **own} for path, own in rows))
     corpus, _ = convert(src)
@@ -283,6 +284,15 @@ def test_parquet_with_its_labels_in_a_struct_and_a_span_of_time(src):
     pq.write_table(pa.Table.from_pylist([row]), src / "train.parquet")
     record = convert(src)[0][0]
     assert (record["text"], record["speaker"], record["pause"]) == ("Hello", "ann", 1.5)
+
+
+def test_genders_in_any_column_of_the_table_of_speakers(src):
+    layouts.mls(src, CLIPS)
+    (file,) = src.rglob("metainfo.txt")
+    put_lines(file, ["PARTITION | GENDER | SPEAKER", "dev | M | 19", "dev | F | 26"])
+    assert column(convert(src)[0], "gender") == list("MMMFFF")
+    put_lines(file, ["dev | 19 | male"])
+    assert convert(src)[1].notes == {"no_genders_in_metainfo.txt": 1}
 
 
 def test_only_line_ends_end_a_line(src):

@@ -1,12 +1,14 @@
 """Columns of times give segments or a question, and times are never stored as spoken text."""
 
+import json
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import jaxtts_data as jd
 
-from .corpora import RATE, advised, column, convert, encoded, noise, put, put_lines
+from .corpora import RATE, advised, column, convert, encoded, noise, pcm, put, put_lines
 from .layouts import put_csv, put_jsonl, put_tar
 
 SPANS = [(0.5, 1.0), (1.25, 2.0)]
@@ -20,7 +22,7 @@ def recordings(src):
 
 
 def assert_cut(corpus):
-    assert [id[2:] for id in column(corpus, "id")] == ["00000500", "00001250"]
+    assert [pcm(record)[0] for record in corpus] == list(noise(0, 2 * RATE)[[8000, 20000]])
     assert (column(corpus, "duration"), column(corpus, "text")) == ([0.5, 0.75], TEXTS)
 
 
@@ -44,6 +46,12 @@ def follow(src, **options):
         ("t0", "t1", 1),
         ("t_min", "t_max", 1),
         ("onset", "offset", 1),
+        ("Time In", "Time Out", 1000),
+        ("Begin Time - ss.msec", "End Time - ss.msec", 1),
+        ("inicio", "fin", 1),
+        ("t1", "t2", 1),
+        ("begin", "finish", 1000),
+        ("start", "end", 1000),
         ("segmentStart", "segmentEnd", 1),
         ("offset_ms", "duration_ms", 1000),
         ("offset", "length", 1),
@@ -61,17 +69,28 @@ def test_times_under_other_names_are_asked_about(start, end, rate, src):
     assert_cut(follow(src)[0])
 
 
-@pytest.mark.parametrize("kind", ["json", "nemo", "parquet"])
-def test_every_format_asks_and_clips_may_be_cut_already(kind, src):
+def put_rows(src, kind, cells):
+    """One row for each of the two recordings, with these further cells."""
     audio = "audio_filepath" if kind == "nemo" else "audio"
-    rows = [
-        {audio: f"{name}.wav", "text": text, "start_ms": 1000 * a, "end_ms": 1000 * b}
-        for name, (a, b), text in zip("ab", SPANS, TEXTS, strict=True)
-    ]
-    if kind == "parquet":
+    rows = [{audio: f"{n}.wav", "text": t, **c} for n, t, c in zip("ab", TEXTS, cells, strict=True)]
+    clip = (src / "a.wav").read_bytes()
+    if kind == "tar":
+        pairs = (((r["audio"], clip), (f"{r['audio'][0]}.json", json.dumps(r))) for r in rows)
+        return put_tar(src / "t.tar", [member for pair in pairs for member in pair])
+    if kind == "embedded":
+        rows = [row | {"audio": {"bytes": clip, "path": row["audio"]}} for row in rows]
+    if kind in ("parquet", "embedded"):
         pq.write_table(pa.Table.from_pylist(rows), src / "t.parquet")
-    else:
-        put_jsonl(src / "t.jsonl", rows)
+        return src / "t.parquet"
+    return put_jsonl(src / "t.jsonl", rows)
+
+
+KINDS = ["json", "nemo", "parquet", "embedded", "tar"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_format_asks_and_clips_may_be_cut_already(kind, src):
+    src = put_rows(src, kind, [{"start_ms": 1000 * a, "end_ms": 1000 * b} for a, b in SPANS])
     corpus, refusal = follow(src)
     assert_cut(corpus)
     whole = convert(src, **advised(refusal, instead=True))[0]
@@ -86,12 +105,40 @@ def test_times_of_any_name_or_of_none(header, src):
     assert_cut(follow(src)[0])
 
 
-def test_a_span_in_one_cell_is_not_passed_over(src):
-    rows = (
-        {"audio": "a.wav", "text": t, "timestamp": s} for s, t in zip(SPANS, TEXTS, strict=True)
-    )
-    with pytest.raises(jd.InputError, match=r"several texts.*'timestamp'.*two columns"):
-        convert(put_jsonl(src / "t.jsonl", rows))
+@pytest.mark.parametrize("kind", KINDS)
+def test_clips_as_long_as_their_times_need_no_flag(kind, src):
+    spans = [{"begin_time": start, "end_sec": start + 2} for start in (0, 0.5)]
+    corpus, _ = convert(put_rows(src, kind, spans))
+    assert (column(corpus, "duration"), column(corpus, "begin_time")) == ([2, 2], [0, 0.5])
+
+
+@pytest.mark.parametrize("kind", ["embedded", "tar"])
+def test_embedded_audio_is_not_always_cut_already(kind, src):
+    assert_cut(follow(put_rows(src, kind, [{"start": a, "end": b} for a, b in SPANS]))[0])
+
+
+def test_times_added_to_common_voice(src):
+    rows = []
+    for name, (a, b), text in zip("ab", SPANS, TEXTS, strict=True):
+        put(src / f"cv/clips/{name}.wav", noise(0, 2 * RATE))
+        rows.append(f"ann\t{name}.wav\t{text}\t{a}\t{b}")
+    put_lines(src / "cv/train.tsv", ["client_id\tpath\tsentence\tstart_s\tend_s", *rows])
+    assert_cut(follow(src / "cv")[0])
+
+
+def test_times_that_start_late_in_a_manifest(src):
+    whole = [{"audio": "a.wav", "text": "Hi", "start_ms": 0, "end_ms": 2000}] * 100
+    put_jsonl(src / "t.jsonl", [*whole, {**whole[0], "audio": "b.wav", "start_ms": 500}])
+    with pytest.raises(jd.InputError, match=r"line 101.*--start-column start_ms"):
+        convert(src)
+
+
+@pytest.mark.parametrize(
+    "form", [list, lambda s: f"{s[0]}-{s[1]}", lambda s: dict(zip("ab", s, strict=True))]
+)
+def test_a_span_in_one_cell_is_not_passed_over(form, src):
+    with pytest.raises(jd.InputError, match=r"'timestamp'.*two columns"):
+        convert(put_rows(src, "json", [{"timestamp": form(span)} for span in SPANS]))
 
 
 def test_a_unit_that_is_not_known_is_asked_for(src):
@@ -104,10 +151,18 @@ def test_a_unit_that_is_not_known_is_asked_for(src):
         convert(src, **names, time_rate=0)
 
 
-def test_columns_that_are_only_named_like_times(src):
-    header = "audio,text,start_date,from,gender,duration_ms,trend"
-    put_lines(src / "t.csv", [header, "a.wav,Hi,2024-01-02,Ann,1,2000,3"])
-    assert column(convert(src)[0], "duration") == [2]
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"start_date": "2024-01-02", "from": "Ann", "gender": 1, "duration_ms": 2000, "trend": 3},
+        {"start_token": 101, "end_token": 102, "end_punctuation": "."},
+        {"timestamp": 1_700_000_000, "time": "10:30", "dc_offset": 0.001},
+        {"start_silence": 0.25, "end_silence": 0.5, "stop_words": 1},
+        {"up_votes": 0, "down_votes": 1},
+    ],
+)
+def test_columns_that_are_only_like_times(cells, src):
+    assert column(convert(put_rows(src, "json", [cells] * 2))[0], "duration") == [2, 2]
 
 
 def test_times_as_people_write_them(src):
@@ -141,9 +196,16 @@ TIMED = {
     "TIMIT": "0 46797 She had your dark suit.",
     "HTK": "0 100 sil\n100 250 ah",
     "CTM": "a 1 0.50 0.30 good\na 1 0.80 0.40 morning",
+    "STM": "a 1 ann 0.50 2.00 good morning",
+    "ELAN": "default\t\t0.5\t2.0\t1.5\tGood morning.",
+    "f4": "Good morning. #00:00:02-1#",
+    "Premiere": "00;00;00;12 - 00;00;02;00\nGood morning.",
+    "one cue": "0:00\nGood morning.",
     "JSON": '{"start": 0.5, "end": 2, "text": "Good morning."}',
 }
 SPOKEN = [
+    "1:30",
+    "00:00 is midnight",
     "10:30 is too late.",
     "We met at 10:30\nand left at 11:45",
     "9:00 - 10:30 is breakfast.",
@@ -169,6 +231,7 @@ def test_timed_text_is_no_transcript(kind, tmp_path):
     corpus, summary = convert(folder)
     assert [text.split() for text in column(corpus, "text")] == [text.split() for text in SPOKEN]
     assert summary.rejected == {"not_a_transcript": len(TIMED)}
+    assert len(convert(folder, as_written=True)[0]) == len(texts)
 
 
 def test_subtitles_among_books(tmp_path):

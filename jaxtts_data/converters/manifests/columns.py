@@ -63,7 +63,9 @@ class SameNameError(InputError):
         self.problem = f"{where} has the columns {first!r} and {second!r}. Rename one"
 
     def __str__(self) -> str:
-        return f"{self.problem}, or leave one out, as in --skip-column {shlex.quote(self.args[2])}."
+        _, first, second = self.args
+        odd = first if second == column_key(second) else second
+        return f"{self.problem}, or leave one out, as in --skip-column {shlex.quote(odd)}."
 
 
 @functools.lru_cache(maxsize=4096)

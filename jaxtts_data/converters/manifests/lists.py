@@ -17,7 +17,7 @@ from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.columns import NONE, ROLES, Columns, Entry, column_key
 from jaxtts_data.converters.manifests.entries import first_objects, json_entries
 from jaxtts_data.converters.manifests.tables import COMMON_IN_TEXT, Table, filled_width
-from jaxtts_data.converters.manifests.times import likely_span
+from jaxtts_data.converters.manifests.times import are_spans
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Rejection
@@ -26,23 +26,24 @@ Cells = Sequence[str]
 # Columns are judged from this many rows, so that each of a few thousand speakers can repeat.
 _EVIDENCE_ROWS = 20_000
 _LJSPEECH_ROWS = 1_000
-# Among fewer, those with the higher numbers may well have the longer texts by chance.
-_FEW_SPEAKERS = 8
+# More numbers than this are more likely lengths than speakers, unless something else shows it.
+_FEW_NUMBERS = 10
 _LJSPEECH = ["audio", "raw_text", "normalized_text"]
 # GPT-SoVITS, Bert-VITS2 and MeloTTS use the first four. Their cleaning step adds the rest.
 _SOVITS = ["audio", "speaker", "language", "text", "phones", "tones", "word2ph"]
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
+# One word, or up to three that start with capitals, and no punctuation of a sentence.
 _NAME = re.compile(r"(?!.*[,!?。，！？、])(\S{1,130}|[^\sa-z]\S*( [^\sa-z]\S*){1,2})(?<!\.)")
-_NUMBER = re.compile(r"[-+]?[\d.,:]+ ?(m?s)?")
+_NUMBER = re.compile(r"[-+]?\d[-\d.,:]* ?(m?s)?")
 _FILE = re.compile(r".*\.(np[yz]|pth?|pkl|txt|lab|json|textgrid|png|bin|mel|f0)|\S*[/\\]\S*\.\w+")
-# These repeat as speakers do.
+# These repeat as speakers do: sample rates, splits, flags, folders, genders and emotions.
 _NOT_SPEAKERS = re.compile(
-    r"[-+]?[\d:]*\d[.,:]\d+ ?s?|\d+ ?m?s|8000|11025|16000|22050|24000|32000|44100|48000|96000"
+    r"8000|11025|16000|22050|24000|32000|44100|48000|96000"
     r"|train(ing)?|val(id|idation)?|dev|eval|test|true|false|([/\\]|[a-z]:[/\\]|\.\.?/).*|.*[/\\]"
-    r"|neutral|happy|sad|angry|anger|fear(ful)?|disgust(ed)?|surprised?|calm|excited"
+    r"|[mf]|(fe)?male|neutral|happy|sad|angry|anger|fear(ful)?|disgust(ed)?|surprised?"
+    r"|calm|excited"
 )
-_PHONES = re.compile(r"^\{|[ˈˌː]|[a-z][1-5] [a-z]+[1-5]")
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,8 @@ def column_flags(
         roles["audio"] = clips[0]
         flags += ["--audio-column", clips[0]]
     if "text" not in roles and columns.text_column != NONE:
-        free = [k for k in keys if k and k not in roles.values() and _may_be_text(texts[k])]
-        flags += ["--text-column", max(free, key=lambda k: _wordiness(texts[k]), default=NONE)]
+        free = {key: cells for key, cells in texts.items() if key and key not in roles.values()}
+        flags += ["--text-column", _likeliest_text(free) or NONE]
     return shlex.join(flags)
 
 
@@ -276,81 +277,94 @@ def _words(text: str) -> set[str]:
 def _usual_names(columns: list[Cells], audio: int) -> list[str] | None:
     """The names of the columns if they are one of the trainers' lists, or else None."""
     if len(columns) in (4, 7) and audio == 0 and _most(columns[2], is_language):
-        paths, speakers, _, texts = columns[:4]
-        named = _most(speakers, _NAME.fullmatch) and not _most(speakers, _is_number_or_file)
+        # Here one line is enough to show a speaker, unless it is a number.
+        named = _most(columns[1], _is_name) and _may_be_text(columns[1])
+        fits = named or not any(columns[1]) or _are_speakers(columns[1], columns[3], columns[0])
         cleaned = all(re.fullmatch(r"[\d ]*", cell) for cells in columns[5:] for cell in cells)
-        fits = named or not any(speakers) or _are_speakers(speakers, texts, paths)
-        return _SOVITS[: len(columns)] if fits and cleaned and _may_be_text(texts) else None
-    filled = [n for n, cells in enumerate(columns) if n != audio and any(cells)]
-    roles: dict[int, str] = {}
-    if len(columns) == 2 and not filled:
+        return _SOVITS[: len(columns)] if fits and cleaned and _may_be_text(columns[3]) else None
+    others = [n for n, cells in enumerate(columns) if n != audio and any(cells)]
+    roles = {}
+    if len(columns) == 2 and not others:
         roles = {1 - audio: "text"}
-    elif len(filled) == 1:
-        cells = columns[filled[0]]
-        are_names = len(cells) > 2 and _repeats(cells) and _most(cells, _NAME.fullmatch)
-        roles = {filled[0]: "text"} if _may_be_text(cells) and not are_names else {}
-    elif len(filled) == 2:
-        for speaker, words in (filled, filled[::-1]):
-            cells, paths = columns[speaker], columns[audio]
-            # Trainers put the speaker before the text. After it, people note anything.
-            shown = speaker < words or "0" in cells or _follow_paths(cells, paths)
-            if (
-                shown
-                and _may_be_text(columns[words])
-                and _are_speakers(cells, columns[words], paths)
-            ):
-                roles = roles or {speaker: "speaker", words: "text"}
+    elif len(others) == 1:
+        cells = columns[others[0]]
+        are_names = len(cells) > 2 and _repeats(cells) and _most(cells, _is_name)
+        roles = {others[0]: "text"} if _may_be_text(cells) and not are_names else {}
+    elif len(others) == 2:
+        first, second = (columns[n] for n in others)
+        if _may_be_text(second) and _are_speakers(first, second, columns[audio]):
+            roles = {others[0]: "speaker", others[1]: "text"}
+        # After the text, people note anything.
+        elif _may_be_text(first) and _are_speakers(second, first, columns[audio], strictly=True):
+            roles = {others[0]: "text", others[1]: "speaker"}
+    names = roles | {audio: "audio"}
+    return [names.get(n, "") for n in range(len(columns))] if roles else None
+
+
+def _are_speakers(cells: Cells, texts: Cells, paths: Cells, *, strictly: bool = False) -> bool:
+    """Whether a column holds names that repeat, and that are not something else which does.
+
+    Args:
+        strictly: They must also count from 0, or go with their paths. So must many numbers,
+            though those may count from 1.
+    """
+    names = set(cells)
+    if strictly:
+        counted = "0" in names
+    else:
+        counted = bool(names & {"0", "1"}) or sum(map(str.isdecimal, names)) <= _FEW_NUMBERS
+    lengths = ((str(len(text)), str(len(text.split()))) for text in texts)
     return (
-        [roles.get(n, "audio" if n == audio else "") for n in range(len(columns))]
-        if roles
-        else None
+        ((counted and _repeats(cells)) or _go_with_paths(cells, paths))
+        and 2 * sum(map(_is_name, cells)) > len(cells)
+        and not _most(cells, lambda cell: _NOT_SPEAKERS.fullmatch(cell.lower()))
+        and not all(map(is_language, names - {""}))
+        and (len(names) == 1 or not all(map(tuple.__contains__, lengths, cells)))
+        and (len(names) == 1 or len(names) < len(set(texts)))
     )
 
 
-def _are_speakers(cells: Cells, texts: Cells, paths: Cells) -> bool:
-    """Whether a column holds names that repeat, and that are not something else which does."""
-    distinct = len(set(cells))
-    return (
-        2 * sum(bool(_NAME.fullmatch(cell.title())) for cell in cells) > len(cells)
-        and (_repeats(cells) or (distinct < len(cells) and _follow_paths(cells, paths)))
-        and (distinct == 1 or distinct < len(set(texts)))
-        and not _most(cells, lambda cell: _is_file(cell) or _NOT_SPEAKERS.fullmatch(cell.lower()))
-        and not all(map(is_language, set(cells) - {""}))
-        and not _are_lengths(cells, texts)
+def _go_with_paths(cells: Cells, paths: Cells) -> bool:
+    """Whether each folder has one name, or each name is a word of its clips' paths."""
+    if len(set(cells)) == len(cells):
+        return False
+    folders = [re.sub(r"[^/\\]*$", "", path) for path in paths]
+    one_each = len(set(folders)) == len(set(zip(folders, cells, strict=True))) < len(cells)
+    return (one_each and len(set(cells)) > 1) or all(
+        cell in re.split(r"[-_/\\]", path)[:-1] for cell, path in zip(cells, paths, strict=True)
     )
-
-
-def _follow_paths(cells: Cells, paths: Cells) -> bool:
-    """Whether each name is in its clips' paths, or goes with one folder or one start of a name."""
-    parts = [re.split(r"[/\\]", path) for path in paths]
-    places = [(*["", "", *folders][-2:], re.split("[-_]", name)[0]) for *folders, name in parts]
-    if all(cell in place for cell, place in zip(cells, places, strict=True)):
-        return True
-    return any(
-        1 < len(set(cells)) == len(set(groups)) == len(set(zip(cells, groups, strict=True)))
-        for groups in zip(*places, strict=True)
-    )
-
-
-def _are_lengths(cells: Cells, texts: Cells) -> bool:
-    """Whether numbers count their texts' words or letters, or grow with the texts."""
-    pairs = zip(cells, texts, strict=True)
-    rows = [(int(cell), words) for cell, words in pairs if re.fullmatch(r"\d{1,12}", cell)]
-    rows.sort(key=lambda row: row[0])
-    if len({number for number, _ in rows}) < _FEW_SPEAKERS:
-        return (
-            len(set(cells)) > 1
-            and bool(rows)
-            and all(n in (len(t), len(t.split())) for n, t in rows)
-        )
-    third = len(rows) // 3
-    low, high = (sum(len(words) for _, words in part) for part in (rows[:third], rows[-third:]))
-    return 2 * high > 3 * low
 
 
 def _advice(columns: list[Cells], audio: int) -> str:
-    """The flags for the likeliest names, and for the other reading of a doubtful column."""
-    names = _likely_names(columns, audio)
+    """The flags for the likeliest names, and for the other reading of a doubtful column.
+
+    Nothing is stored under these names until the user passes them.
+    """
+    free = {
+        f"column_{n + 1}": cells for n, cells in enumerate(columns) if n != audio and any(cells)
+    }
+    text = _likeliest_text(free) if len(free) > 1 else ""
+    roles = {text: "text"}
+    for a, b in itertools.pairwise(free):
+        if "start" not in roles.values() and are_spans(free[a], free[b]):
+            roles |= {a: "start", b: "end"}
+        elif text in (a, b) and _is_ljspeech(
+            [["", *p] for p in zip(free[a], free[b], strict=True)]
+        ):
+            roles |= {a: "raw_text", b: "normalized_text"}
+    for key, cells in free.items():
+        if key in roles:
+            continue
+        if "language" not in roles.values() and _most(cells, is_language):
+            roles[key] = "language"
+        elif (
+            "speaker" not in roles.values()
+            and _may_be_text(cells)
+            and _are_speakers(cells, free.get(text, columns[audio]), columns[audio])
+        ):
+            roles[key] = "speaker"
+    keys = (f"column_{n + 1}" * any(cells) for n, cells in enumerate(columns))
+    names = ["audio" if n == audio else key and roles.get(key, key) for n, key in enumerate(keys)]
     example = [next(filter(None, cells), "")[:30] for cells in columns]
     said = (
         f"Its cells are like {example}. Name them in order, as in {_flags(names)} (the roles are "
@@ -370,36 +384,14 @@ def _advice(columns: list[Cells], audio: int) -> str:
     return f"{said} If column {n + 1} holds {holds}, pass {other} instead."
 
 
-def _likely_names(columns: list[Cells], audio: int) -> list[str]:
-    """For a hint only: nothing is stored under these names until the user passes them."""
-    names = {audio: "audio"}
+def _likeliest_text(columns: Mapping[str, Cells]) -> str:
+    """For a hint: the column with the most different words that could be spelled, or ""."""
 
-    def free() -> dict[int, Cells]:
-        return {n: cells for n, cells in enumerate(columns) if n not in names and any(cells)}
+    def words(key: str) -> int:
+        cells = (cell for cell in columns[key][:200] if not re.search(r"^\{|[ˈˌː]", cell))
+        return len({word for cell in cells for word in _WORD.findall(cell.lower())})
 
-    if texts := [n for n, cells in free().items() if _may_be_text(cells) and len(columns) > 2]:
-        n = max(texts, key=lambda n: _wordiness(columns[n]))
-        names[n] = "text"
-        for raw in (n - 1, n):
-            pair = [["", *cells] for cells in zip(*columns[raw : raw + 2], strict=True)]
-            if {raw, raw + 1} <= set(texts) and _is_ljspeech(pair):
-                names |= {raw: "raw_text", raw + 1: "normalized_text"}
-                break
-    words = columns[max(names)]
-    if span := likely_span({n: cells for n, cells in enumerate(columns) if any(cells)}):
-        names |= dict(zip(span, ("start", "end"), strict=True))
-    for n, cells in free().items():
-        if "language" not in names.values() and _most(cells, is_language):
-            names[n] = "language"
-        elif {cell.lower() for cell in cells} <= {"", "m", "f", "male", "female"}:
-            names[n] = "gender"
-        elif (
-            "speaker" not in names.values()
-            and _most(cells, _WORD.search)
-            and _are_speakers(cells, words, columns[audio])
-        ):
-            names[n] = "speaker"
-    return [names.get(n, f"column_{n + 1}" * any(cells)) for n, cells in enumerate(columns)]
+    return max((key for key in columns if _may_be_text(columns[key])), key=words, default="")
 
 
 def _flags(names: list[str]) -> str:
@@ -407,22 +399,16 @@ def _flags(names: list[str]) -> str:
     return flags if {"text", "raw_text"} & set(names) else f"{flags} --text-column none"
 
 
-def _wordiness(cells: Cells) -> tuple[bool, bool, int]:
-    """A sort key: the column with the greatest is the likeliest to be the text."""
-    letters = sum(sum(map(str.isalpha, cell)) for cell in cells[:200])
-    return not _repeats(cells), not _most(cells, _PHONES.search), letters
-
-
 def _may_be_text(cells: Cells) -> bool:
     return any(cells) and not _most(cells, _is_number_or_file)
 
 
+def _is_name(cell: str) -> bool:
+    return cell.isdecimal() or (bool(_NAME.fullmatch(cell)) and not _is_number_or_file(cell))
+
+
 def _is_number_or_file(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or _is_file(cell)
-
-
-def _is_file(cell: str) -> bool:
-    return is_audio_name(cell) or bool(_FILE.fullmatch(cell.lower()))
+    return bool(_NUMBER.fullmatch(cell) or is_audio_name(cell) or _FILE.fullmatch(cell.lower()))
 
 
 def _repeats(cells: Cells) -> bool:

@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,21 +22,12 @@ from jaxtts_data.converters.manifests.cells import checked, label, transcribed
 from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, field_name
 from jaxtts_data.converters.manifests.lists import column_flags
 from jaxtts_data.converters.manifests.paths import Locator, audio_folders, clean_id
-from jaxtts_data.converters.manifests.times import Segments
+from jaxtts_data.converters.manifests.times import FIRST_ROWS, Audio, Segments
 from jaxtts_data.converters.options import flag
 from jaxtts_data.converters.source import Source, split_of
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span, Utterance
 
 Rows = Callable[[], Iterable[Entry | Rejection]]
-_SAMPLE_ROWS = 32
-
-
-class _Audio(NamedTuple):
-    """What a cell of audio holds. `name` becomes the utterance's id if no column gives one."""
-
-    content: Any
-    name: str
-    sample_rate: int | None = None
 
 
 class EntryReader:
@@ -80,7 +71,7 @@ class EntryReader:
 
     def __iter__(self) -> Iterator[Item]:
         rows = iter(self._rows())
-        sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+        sample = list(itertools.islice(rows, FIRST_ROWS))
         prepare = self._inspect([row for row in sample if isinstance(row, Entry)])
         for row, item in self._items(itertools.chain(sample, rows)):
             if isinstance(item, Utterance) and prepare:
@@ -110,7 +101,7 @@ class EntryReader:
                 f"Name the right one with {flag(role + '_column')}, or pass 'none' to it{beside}."
                 f"{example}"
             )
-        self._segments.ask_about_shared(sample)
+        self._segments.check_first(self._with_audio(sample))
         self._has_segments = any(map(self._segmented_file, sample))
         files: dict[str, list[Path]] = {}
         for row in sample:
@@ -122,6 +113,14 @@ class EntryReader:
             name: pattern for name, paths in files.items() if (pattern := usual_pattern(paths))
         }
         return functools.partial(check_axes, patterns) if patterns else None
+
+    def _with_audio(self, sample: list[Entry]) -> list[tuple[Entry, Audio]]:
+        found = []
+        with self._uncounted():
+            for row in sample:
+                with contextlib.suppress(RejectedError):  # Its entry is rejected later.
+                    found.append((row, self._audio(row, id=row.where)))
+        return [(row, audio) for row, audio in found if audio.content is not None]
 
     def _items(self, rows: Iterable[Entry | Rejection]) -> Iterator[tuple[Entry | Rejection, Item]]:
         """Yields each entry with its item.
@@ -161,14 +160,12 @@ class EntryReader:
         try:
             id = clean_id(label(cells.get("id"), "id"))
             audio = self._audio(row, id)
-            uncut = isinstance(audio.content, Path) or (isinstance(cell, dict) and "uncut" in cell)
-            start = end = None
-            if uncut or "start" in self._named:
-                # A recording's first segment may leave out its start of 0.
-                first = self._has_segments and not label(cells.get("start"), "start")
-                first = first and isinstance(cell, str) and cell in self._segmented
-                start, end = self._segments.of(row, audio.content, from_zero=first)
-            else:  # Embedded audio is cut already. Its times say from where, and become fields.
+            uncut = self._segments.apply_to(audio)
+            # A recording's first segment may leave out its start of 0.
+            first = uncut and self._has_segments and not label(cells.get("start"), "start")
+            first = first and isinstance(cell, str) and cell in self._segmented
+            start, end = self._segments.of(row, audio, from_zero=first)
+            if not uncut:  # Embedded audio is cut already. Its times become fields.
                 roles = {role: key for role, key in roles.items() if role not in ("start", "end")}
             id = id or audio.name + ("" if start is None else f"_{round(start * 1000):08d}")
             utterance = Utterance(
@@ -187,8 +184,8 @@ class EntryReader:
         except RejectedError as error:
             return error.at(id or name_of(cell), row.where)
         if self._named.get("text") == NONE:
-            return checked(self._with_sidecar(utterance))
-        return transcribed(utterance)
+            return checked(self._with_sidecar(utterance), self._source)
+        return transcribed(utterance, self._source)
 
     def _with_sidecar(self, utterance: Utterance) -> Utterance:
         """Gives a whole clip the text beside it. `Coverage` names the files that are no use."""
@@ -208,25 +205,25 @@ class EntryReader:
         own = manifest.parent / "audio" / stem(manifest)
         return own if manifest.parent == self._source.folder and own.is_dir() else manifest.parent
 
-    def _audio(self, row: Entry, id: str) -> _Audio:
+    def _audio(self, row: Entry, id: str) -> Audio:
         cell = self._cell(row, "audio")
         place = row.where.replace(", ", "/").replace(" ", "_")  # Such as "train.jsonl/line_7".
         if self._named.get("audio") == NONE:
-            return _Audio(None, place)
+            return Audio(None, place)
         if isinstance(cell, bytes | Span):
-            return _Audio(cell, place)
+            return Audio(cell, place)
         if isinstance(cell, dict):
             name = name_of(cell.get("id")) or place
             if isinstance(cell.get("bytes"), bytes | Span):
-                return _Audio(cell["bytes"], name)
+                return Audio(cell["bytes"], name, uncut="uncut" in cell)
             if isinstance(cell.get("array"), list | np.ndarray):
                 rate = cell.get("sampling_rate") or row.cells.get("sampling_rate")
                 if not isinstance(rate, int) or rate <= 0:
                     raise RejectedError("bad_cell", "The audio has samples but no sampling_rate.")
-                return _Audio(cell["array"], name, rate)
+                return Audio(cell["array"], name, rate)
             cell = cell.get("path")
         path = self._locator.audio(label(cell, "audio path"), self._near(row.file))
-        return _Audio(path, id or self._locator.id_of(path))
+        return Audio(path, id or self._locator.id_of(path), uncut=True)
 
     def _text(self, row: Entry) -> str:
         """The entry's text. Where a column of normalised text is empty, the raw text is used."""
@@ -304,7 +301,7 @@ class EntryReader:
     def _segmented_file(self, row: Entry) -> str:
         """The entry's audio path as it is written, if the entry gives a start in it."""
         path, start = self._cell(row, "audio"), self._cell(row, "start")
-        starts = isinstance(start, str | float | int) and bool(start)
+        starts = isinstance(start, str | float | int) and bool(start and label(start, "start"))
         return path if starts and isinstance(path, str) else ""
 
     @functools.cached_property
@@ -326,8 +323,13 @@ class EntryReader:
 
     def _again(self) -> Iterator[Entry]:
         """Another pass over the entries, whose notes are not counted twice."""
+        with self._uncounted():
+            yield from (row for row in self._rows() if isinstance(row, Entry))
+
+    @contextlib.contextmanager
+    def _uncounted(self) -> Iterator[None]:
         notes = Counter(self._source.notes)
-        yield from (row for row in self._rows() if isinstance(row, Entry))
+        yield
         self._source.notes.clear()
         self._source.notes.update(notes)
 

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple, TypeVar
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters import limits
-from jaxtts_data.converters.manifests.cells import check_untimed
+from jaxtts_data.converters.manifests.cells import AS_WRITTEN, about_times, is_timed
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import RejectedError
 
@@ -100,8 +100,9 @@ def transcript(path: Path | Packed, source: Source) -> str:
         raise
     except InputError as error:
         raise RejectedError("not_a_transcript", str(error)) from error
-    check_untimed(words.getvalue(), path.name)
-    return words.getvalue().strip().replace("\n", " ")
+    if is_timed(whole := words.getvalue()) and not source.intake.as_written:
+        raise RejectedError("not_a_transcript", f"{about_times(path.name, whole)} {AS_WRITTEN}")
+    return whole.strip().replace("\n", " ")
 
 
 def glance(

@@ -141,7 +141,7 @@ def _with_text(utterance: Utterance, sidecar: Path, source: Source) -> Item:
         words = text.transcript(sidecar, source)
     except RejectedError as error:
         return error.at(utterance.id, utterance.where)
-    return transcribed(utterance.replace(text=words))
+    return transcribed(utterance.replace(text=words), source)
 
 
 def _speaker(file: Path, source: Source, options: Options) -> str:

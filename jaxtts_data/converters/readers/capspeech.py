@@ -302,7 +302,7 @@ class _Reader:
             self._tags.store(tag)
         except RejectedError as error:
             return error.at(id, row.where)
-        return checked(utterance)
+        return checked(utterance, self._source)
 
     def unlisted(self) -> int:
         """How many of the JSON files' clips no manifest has asked for."""

@@ -18,7 +18,7 @@ from jaxtts_data.converters import limits
 from jaxtts_data.converters.folders import every_folder
 from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests import lists
-from jaxtts_data.converters.manifests.columns import Entry
+from jaxtts_data.converters.manifests.columns import Columns, Entry
 from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES
 from jaxtts_data.converters.manifests.paths import Locator, clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
@@ -76,7 +76,8 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterable[I
             columns = options.unless_named(text="raw_text")
             return EntryReader(source, lambda: _voxpopuli_rows(inputs, source, options), columns)
         if mode == "mozilla_cv":
-            return COMMONVOICE.read(source, CommonVoiceOptions(), inputs)
+            own_columns = CommonVoiceOptions(**{n: getattr(options, n) for n in describe(Columns)})
+            return COMMONVOICE.read(source, own_columns, inputs)
         return FILELIST.read(source, options, inputs)
 
     return _with_similar(source, items) if options.similarities else items(source)

@@ -101,7 +101,7 @@ def _items(
         seen.add(id)
         try:
             utterance = _utterance(id, tables, recordings).replace(split=split, where=where)
-            yield transcribed(utterance.replace(text=text)) if texts else utterance
+            yield transcribed(utterance.replace(text=text), source) if texts else utterance
         except RejectedError as error:
             yield error.at(id, where)
     source.notes["audio_without_transcript"] += sum(id not in seen for id in tables[clips])

@@ -84,6 +84,7 @@ class _Context:
         cut: The cut that the supervision is in, if any. Its times count from the cut's start.
     """
 
+    source: Source
     row: Entry
     split: str
     files: Recordings
@@ -122,10 +123,14 @@ def read(source: Source, options: CommandOptions, inputs: Sequence[Path]) -> Ite
             if isinstance(row, Rejection):
                 yield row
             elif "sources" in row.cells:  # A recording, with no supervision.
-                yield _item({"id": row.cells.get("id")}, _Context(row, split, files, row.cells))
+                yield _item(
+                    {"id": row.cells.get("id")}, _Context(source, row, split, files, row.cells)
+                )
             else:
                 cut, attached = row.cells, shard.take(str(row.cells.get("id")))
-                yield from _cut(_Context(row, split, files, cut.get("recording"), cut, attached))
+                yield from _cut(
+                    _Context(source, row, split, files, cut.get("recording"), cut, attached)
+                )
 
 
 def _find_shar_below(source: Source) -> Match | None:
@@ -188,7 +193,7 @@ def _supervisions(
             try:
                 if (recording := recordings.get(name)) is None:
                     raise RejectedError("missing_audio", f"No readable recording is {name!r}.")
-                yield _item(row.cells, _Context(row, split, files, json.loads(recording)))
+                yield _item(row.cells, _Context(source, row, split, files, json.loads(recording)))
             except RejectedError as error:
                 yield error.at(str(row.cells.get("id", "")), row.where)
         if len(manifests) == 1:
@@ -235,7 +240,7 @@ def _item(supervision: Any, context: _Context) -> Item:
         return error.at(id, row.where)
     except _MALFORMED as error:
         return Rejection(id, "bad_row", row.where, f"It is not as Lhotse writes it: {error!r}.")
-    return transcribed(utterance) if "recording_id" in supervision else utterance
+    return transcribed(utterance, context.source) if "recording_id" in supervision else utterance
 
 
 def _times(supervision: Any, context: _Context) -> tuple[float, float | None]:

@@ -11,7 +11,7 @@ from jaxtts_data.converters.folders import stem, without_suffix
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import lists
 from jaxtts_data.converters.manifests.cells import label
-from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry
+from jaxtts_data.converters.manifests.columns import Columns, Entry
 from jaxtts_data.converters.manifests.entries import (
     JSON_SUFFIXES,
     column_types,
@@ -233,7 +233,7 @@ _SUBSETS = ("train", "dev", "test", "validated")
 
 
 @dataclass(frozen=True)
-class CommonVoiceOptions:
+class CommonVoiceOptions(Columns):
     subset: tuple[str, ...] = option(
         (), "A table to read, such as 'other'. Repeatable. By default: " + ", ".join(_SUBSETS) + "."
     )
@@ -261,9 +261,7 @@ def _read_commonvoice(
 ) -> Iterable[Item]:
     if absent := set(options.subset) - {stem(path) for path in inputs}:
         raise InputError(f"{source.path} has no table {min(absent)}.tsv. Check --subset.")
-    columns = Columns(
-        audio_column="path", text_column="sentence", speaker_column="client_id", start_column=NONE
-    )
+    columns = options.unless_named(audio="path", text="sentence", speaker="client_id")
     return EntryReader(
         source,
         lambda: _commonvoice_rows(source, inputs),

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import text
-from jaxtts_data.converters.manifests.cells import are_timed, label, transcribed
+from jaxtts_data.converters.manifests.cells import AS_WRITTEN, are_timed, label, transcribed
 from jaxtts_data.converters.manifests.columns import Columns
 from jaxtts_data.converters.manifests.entries import (
     JSON_SUFFIXES,
@@ -80,13 +80,16 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
                     f"{file} is plain text, with no columns. Leave out --text-column."
                 )
             name = source.name(file)
-            if are_timed([line for _, line in text.head(file, source)]):
-                message = "It holds times, as subtitles and labels do. Keep only the words."
+            first = [line for _, line in text.head(file, source)]
+            if are_timed(first) and not source.intake.as_written:
+                message = f"It holds times, as subtitles do. Keep only the words. {AS_WRITTEN}"
                 yield Rejection("", "not_a_transcript", name, message)
                 continue
             for number, line in text.lines(file, source):
                 where = f"{name}, line {number}"
-                yield transcribed(Utterance(next(ids), text=line, split=part.split, where=where))
+                yield transcribed(
+                    Utterance(next(ids), text=line, split=part.split, where=where), source
+                )
 
 
 def _is_saved_dataset(folder: Path) -> bool:
@@ -207,7 +210,8 @@ def _records(
                 language=cells.get("language", ""),
                 split=cells.get("split") or split,
                 where=row.where,
-            )
+            ),
+            source,
         )
 
 

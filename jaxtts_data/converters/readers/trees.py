@@ -137,7 +137,7 @@ def _read_mls(source: Source, options: None, inputs: Sequence[Path]) -> Iterator
                 fields=genders.get(speaker, {}),
                 where=row.where,
             )
-            yield _located(locator, f"audio/{speaker}/{book}/{id}", folder, utterance)
+            yield _located(source, locator, f"audio/{speaker}/{book}/{id}", folder, utterance)
         locator.count_unused()
 
 
@@ -190,7 +190,7 @@ def _read_vctk(source: Source, options: VctkOptions, inputs: Sequence[Path]) -> 
                 where=source.name(file),
             )
             name = f"{file.stem}_{options.mic}" if two_mics else file.stem
-            yield _located(locator, f"{folder.name}/{name}", audio, utterance)
+            yield _located(source, locator, f"{folder.name}/{name}", audio, utterance)
     source.notes["audio_without_transcript"] += len(clips - ids)
 
 
@@ -219,23 +219,34 @@ VCTK = Reader(
 )
 
 
-def _located(locator: Locator, written: str, folder: Path, utterance: Utterance) -> Item:
+def _located(
+    source: Source, locator: Locator, written: str, folder: Path, utterance: Utterance
+) -> Item:
     """The utterance with its audio file, or its rejection for lack of that or of text."""
     try:
-        return transcribed(utterance.replace(audio=locator.audio(written, folder)))
+        return transcribed(utterance.replace(audio=locator.audio(written, folder)), source)
     except RejectedError as error:
         return error.at(utterance.id, utterance.where)
 
 
 def _genders(source: Source, folder: Path, name: str) -> dict[str, dict[str, Any]]:
-    """Each speaker's fields, from a `speaker | gender | ...` table in `folder` or just above."""
+    """Each speaker's fields, from a table in `folder` or just above.
+
+    Its columns start with the speaker and the gender, unless its header puts them elsewhere.
+    """
     path = source.child(folder, name) or source.child(folder.parent, name)
-    found = {}
-    # Only the first two cells are used, so a name in a legacy encoding does no harm.
+    found, speaker, gender = {}, 0, 1
+    # Only those two cells are used, so a name in a legacy encoding does no harm.
     for _, line in text.lines(path, source.tolerant()) if path else ():
-        cells = [cell.strip(' "') for cell in re.split("[|\t,;]", line.strip())]
-        if len(cells) > 1 and cells[1] in ("F", "M"):
-            found[cells[0]] = {"gender": cells[1]}
+        cells = [cell.strip(' "') for cell in re.split("[|\t,;]", line.strip().lstrip(";"))]
+        places = {cell.lower(): place for place, cell in enumerate(cells)}
+        if places.keys() & {"gender", "sex"} and places.keys() & {"speaker", "id"}:
+            speaker = places.get("speaker", places.get("id", 0))
+            gender = places.get("gender", places.get("sex", 1))
+        elif len(cells) > max(speaker, gender) and cells[gender] in ("F", "M"):
+            found[cells[speaker]] = {"gender": cells[gender]}
+    if path and not found:
+        source.notes[f"no_genders_in_{name}"] += 1
     return found
 
 
@@ -259,7 +270,7 @@ def _read_chapters(
             if isinstance(item, Utterance):
                 fields = {**genders(chapter.parent.parent).get(item.speaker, {}), **item.fields}
                 placed = item.replace(split=_librivox_subset(chapter), fields=fields)
-                yield _located(locator, item.id, chapter, placed)
+                yield _located(source, locator, item.id, chapter, placed)
             else:
                 yield item
         locator.count_unused(chapter)

@@ -19,7 +19,7 @@ from jaxtts_data.converters.audio.headers import read_at
 from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import text
-from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, by_key, column_key
+from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, SameNameError, column_key
 from jaxtts_data.converters.manifests.entries import JSON
 from jaxtts_data.converters.manifests.paths import clean_id
 from jaxtts_data.converters.manifests.rows import EntryReader
@@ -173,14 +173,22 @@ class _Shard:
         # Many datasets number the keys of each tar from zero, so a repeated key is no duplicate.
         id = clean_id(f"{self._name.rpartition('.tar')[0]}/{key}" if repeated else key)
         self._source.notes["key_in_an_earlier_shard"] += repeated
-        cells: dict[str, Any] = {}
+        cells, names = dict[str, Any](), dict[str, str]()
         try:
             if audio is None and self._wanted != NONE:
                 raise RejectedError("missing_audio", "The sample has no audio member.")
             for sidecar in own:
                 check_size(sidecar.name, sidecar.size)
                 data = read_at(store, sidecar.offset, sidecar.size)
-                cells |= self._cells(sidecar.name[len(key) + 1 :], data, sidecar.name)
+                for name, column, value in self._cells(
+                    sidecar.name[len(key) + 1 :], data, sidecar.name
+                ):
+                    if not column or name in self._source.intake.skip_column:
+                        continue
+                    if cells.get(column) is None:
+                        cells[column], names[column] = value, name
+                    elif value is not None and str(cells[column]).split() != str(value).split():
+                        raise SameNameError(where, names[column], name)
             if audio:
                 if not audio.span and audio.size > limits.ARRAY_BYTES:
                     message = f"It has {audio.size:,} bytes. Decompress the tar first."
@@ -191,23 +199,31 @@ class _Shard:
             return error.at(id, where)
         return Entry({"id": id, **cells}, self._path, where)
 
-    def _cells(self, field: str, data: bytes, name: str) -> dict[str, Any]:
-        """A sidecar's content as cells. `field` is its name after the key, such as "pitch.npy"."""
+    def _cells(self, field: str, data: bytes, name: str) -> list[tuple[str, str, Any]]:
+        """A sidecar's cells, each as its name, its column's key and its value.
+
+        Args:
+            field: The sidecar's name after the sample's key, such as "pitch.npy".
+        """
         stem, _, kind = field.lower().rpartition(".")
         key = column_key(stem or kind)
         member = Packed(f"{self._name}, {name}", data)
         if kind not in ("npy", "json"):
-            return {_TEXT_FIELDS.get(key, key): text.transcript(member, self._source)}
+            return [(field, _TEXT_FIELDS.get(key, key), text.transcript(member, self._source))]
         try:
             if kind == "npy":
-                return {key: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)}
+                return [
+                    (field, key, np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
+                ]
             value = JSON.decode("\n".join(line for _, line in text.lines(member, self._source)))
         except text.EncodingError:
             raise
         except Exception as error:  # NumPy's header parser raises many kinds.
             reason = "bad_array" if kind == "npy" else "bad_json"
             raise RejectedError(reason, f"{name} cannot be read: {error}.") from error
-        return by_key(value, self._source, member.name) if isinstance(value, dict) else {key: value}
+        if isinstance(value, dict):
+            return [(name, column_key(name), cell) for name, cell in value.items()]
+        return [(field, key, value)]
 
 
 def _possible_keys(name: str) -> list[str]:
