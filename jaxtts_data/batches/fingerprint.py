@@ -16,7 +16,7 @@ from jaxtts_data.batches.planner import Plan
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.plan.templates import Templates
-from jaxtts_data.storage.cache import saved_digest
+from jaxtts_data.storage.cache import cached_digest
 from jaxtts_data.text.tokenizer import fingerprint_of, is_tokenizer
 
 
@@ -27,8 +27,8 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
     hashes = {
         "corpus": plan.corpus.view.digest(plan.spec.arrays),
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
-        "buckets": saved_digest(plan.sizes(), plan.bucket_of),
-        "weights": saved_digest(groups.of_record, groups.record_mass) if groups else "none",
+        "buckets": cached_digest(plan.sizes(), plan.bucket_of),
+        "weights": cached_digest(groups.of_record, groups.record_mass) if groups else "none",
         **({"packing": _packing(plan.templates)} if plan.templates else {}),
         **{name: _hash(value, plan) for name, value in plan.spec.depends_on.items()},
     }
@@ -46,11 +46,11 @@ def _hash(value: Any, plan: Plan) -> str:
         return value.view.digest(plan.spec.arrays)
     if isinstance(value, str):
         return value
-    return saved_digest(*value) if isinstance(value, tuple) else saved_digest(value)
+    return cached_digest(*value) if isinstance(value, tuple) else cached_digest(value)
 
 
 def _packing(made: Templates) -> str:
-    return saved_digest(made.members, made.uses, made.strata, made.starts, made.pools)
+    return cached_digest(made.members, made.uses, made.strata, made.starts, made.pools)
 
 
 def _options(value: Any, name: str, covered: tuple[str, ...]) -> Any:

@@ -1,7 +1,7 @@
 """Choosing the buckets and putting the records in them: the slow part of planning.
 
-For a large corpus the result is saved, under a hash of all that it was made from. The recipe's part
-in that is its lengths and its eligible records, so this holds for anyone's recipe.
+For a large corpus the result is cached, under a hash of all that it was made from. The recipe's
+part in that is its lengths and its eligible records, so this holds for anyone's recipe.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from jaxtts_data.plan.schedule import PLAN_VERSION, Deck, deck_arrays
 from jaxtts_data.plan.templates import SEGMENTS, Templates, make_templates
 from jaxtts_data.plan.weights import Groups, coarse, group_by_mass
 from jaxtts_data.spec import Spec
-from jaxtts_data.storage.cache import Values, saved
+from jaxtts_data.storage.cache import Values, cached_if_large
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,9 @@ def place(
     """Records are weighted by group, or each by one of `masses`, or not at all."""
     given = (spec, sizing, eligible, weighting, masses)
     work_out = _packed if sizing.packs(spec) else _in_buckets
-    values = saved("plan", len(eligible), lambda: _inputs(*given), lambda: work_out(*given))
+    values = cached_if_large(
+        "plan", len(eligible), lambda: _inputs(*given), lambda: work_out(*given)
+    )
     buckets = [Bucket(**bucket) for bucket in values["buckets"]]
     group_of = weighting.group_of if weighting else values["group of"]
     mass = values["record mass"]

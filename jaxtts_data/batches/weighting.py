@@ -116,10 +116,10 @@ def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
             raise OptionError(f"Weights need one value for each record, but {by!r} holds lists.")
         labels = column.cast(pa.large_string()).fill_null("")
         names = labels.unique()
-        return {"of": pc.index_in(labels, names).to_numpy(), "table": pa.table({"names": names})}
+        return {"of": pc.index_in(labels, names).to_numpy(), "names": pa.chunked_array([names])}
 
-    found = view.saved("groups", [by], numbered)
-    return np.asarray(found["of"]), _Names(found["table"]["names"])
+    found = view.cached("groups", [by], numbered)
+    return np.asarray(found["of"]), _Names(found["names"])
 
 
 def _as_stored(name: str, corpus: Corpus, by: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.storage.cache import Values, quick_hash, saved
+from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
 from jaxtts_data.storage.location import Content
 
 _PIECE_RECORDS = 1 << 18
@@ -54,17 +54,15 @@ class Index:
     def cell(self, name: str, position: int) -> Any:
         """A Python value, or None where the record has none. The column is then kept."""
         if name not in self._kept:
-            kept = self._saved(
-                "cells", name, lambda: {"table": self.table([name]).combine_chunks()}
-            )
-            self._kept[name] = kept["table"][name]
+            kept = self._cached("cells", name, lambda: {"of": in_few_chunks(self.column(name))})
+            self._kept[name] = kept["of"]
         return self._kept[name][position].as_py()
 
     def distinct(self, name: str) -> Distinct:
         """A column of labels as numbers. It is then kept."""
         if name not in self._distinct:
-            kept = self._saved("labels", name, lambda: self._numbered(name))
-            self._distinct[name] = Distinct(kept["table"][name].chunk(0), kept["numbers"])
+            kept = self._cached("labels", name, lambda: self._numbered(name))
+            self._distinct[name] = Distinct(kept["values"].chunk(0), kept["numbers"])
         return self._distinct[name]
 
     @property
@@ -103,11 +101,16 @@ class Index:
         ids = merged.indices.to_numpy()
         starts = itertools.accumulate((len(part.dictionary) for part in parts), initial=0)
         numbers = [ids[at:][p.indices.to_numpy()] for at, p in zip(starts, parts, strict=False)]
-        return {"table": pa.table({name: merged.dictionary}), "numbers": np.concatenate(numbers)}
+        return {"values": pa.chunked_array([merged.dictionary]), "numbers": np.concatenate(numbers)}
 
-    def _saved(self, kind: str, column: str, make: Callable[[], Values]) -> Values:
-        return saved(kind, self._metadata.num_rows, lambda: [self.checksum, column], make)
+    def _cached(self, kind: str, column: str, make: Callable[[], Values]) -> Values:
+        return cached_if_large(kind, self._metadata.num_rows, lambda: [self.checksum, column], make)
 
     def _open(self, **options: Any) -> pq.ParquetFile:
         # One for each use, since threads cannot share a ParquetFile.
         return pq.ParquetFile(pa.BufferReader(self._bytes), metadata=self._metadata, **options)
+
+
+def in_few_chunks(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """That is one chunk, unless it holds more than 2 GB of text."""
+    return pa.table({"": column}).combine_chunks()[0]

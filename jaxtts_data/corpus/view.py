@@ -18,8 +18,9 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder, merge
+from jaxtts_data.corpus.index import in_few_chunks
 from jaxtts_data.corpus.shard import StoredArray
-from jaxtts_data.storage.cache import Values, quick_hash, saved
+from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
 
 # Columns that are worked out from the stored ones.
 _IDS = ("speaker_id", "language_id")
@@ -60,7 +61,7 @@ def _unpickle_part(name: str, folder: Folder, bits: bytes) -> Part:
 class View:
     """What the rest of this package uses of a corpus. It is immutable, and threads can share it.
 
-    The columns, lengths and digests of a large one are `saved`, and mapped from then on.
+    The columns, lengths and digests of a large one are cached, and mapped from then on.
 
     Attributes:
         starts: The position of each part's first record, and then the number of records.
@@ -126,13 +127,15 @@ class View:
         def rates() -> Values:
             return {"rates": self._read("sample_rate").unique().to_pylist()}
 
-        return frozenset(self.saved("rates", [], rates)["rates"]) - {0}
+        return frozenset(self.cached("rates", [], rates)["rates"]) - {0}
 
-    def saved(
+    def cached(
         self, kind: str, inputs: list[Any], make: Callable[[], Values], *, writable: bool = False
     ) -> Values:
-        """`storage.cache.saved`, for values that these records' index and the `inputs` decide."""
-        return saved(kind, len(self), lambda: [self._key, *inputs], make, writable=writable)
+        """`cached_if_large`, for values that these records' index and the `inputs` decide."""
+        return cached_if_large(
+            kind, len(self), lambda: [self._key, *inputs], make, writable=writable
+        )
 
     def cell(self, name: str, position: int) -> Any:
         """One record's value in a stored column, such as its "id"."""
@@ -169,9 +172,9 @@ class View:
             return self._read(name)
 
         def make() -> Values:
-            return {"table": pa.table({name: self._read(name)}).combine_chunks()}
+            return {"of": in_few_chunks(self._read(name))}
 
-        return self.saved("column", [name], make)["table"][name]
+        return self.cached("column", [name], make)["of"]
 
     def table(self) -> pa.Table:
         """All of `columns`, read in one go."""
@@ -189,7 +192,7 @@ class View:
             hashes = [columns.hash_column(array)]
             return {"of": self._reduced(hashes, np.bool_, lambda piece: piece[0].is_valid())}
 
-        return np.asarray(self.saved("has", [array], make, writable=True)["of"])
+        return np.asarray(self.cached("has", [array], make, writable=True)["of"])
 
     def ids(self, label: str) -> Array:
         """Each record's place among the `names` of "speaker" or "language"."""
@@ -200,7 +203,7 @@ class View:
         def make() -> Values:
             return {"of": np.concatenate([self._ids(part, label) for part in self.parts])}
 
-        return np.asarray(self.saved("ids", [label], make)["of"])
+        return np.asarray(self.cached("ids", [label], make)["of"])
 
     def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
         """See `Corpus.lengths`."""
@@ -211,7 +214,7 @@ class View:
             is_audio = array == "audio"
             return {"of": self._samples(sample_rate) if is_audio else self._sizes(array, axis)}
 
-        values = self.saved("lengths", [array, axis, sample_rate], make, writable=True)
+        values = self.cached("lengths", [array, axis, sample_rate], make, writable=True)
         return np.asarray(values["of"])
 
     def _samples(self, sample_rate: int) -> Array:
@@ -243,7 +246,7 @@ class View:
         def make() -> Values:
             return {"of": digest(self._reduced(present, np.uint64, columns.content_hashes))}
 
-        return str(self.saved("digest", present, make)["of"])
+        return str(self.cached("digest", present, make)["of"])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -38,7 +38,7 @@ from jaxtts_data.spec.contract import (
 )
 from jaxtts_data.spec.padding import holds
 from jaxtts_data.spec.rules import stale, unusable
-from jaxtts_data.storage.cache import saved_digest
+from jaxtts_data.storage.cache import cached_digest
 from jaxtts_data.storage.location import overlapped
 
 Wanted = Sequence[str | int] | Field | None
@@ -235,7 +235,7 @@ def _stored(
             f"missing gives {name!r} the value {missing!r}, which is no {values.dtype}. Give it "
             "such a number, or one of its labels if they are strings."
         )
-    return _Stored(Field((), values.dtype.name), values.take, exclude, saved_digest(values))
+    return _Stored(Field((), values.dtype.name), values.take, exclude, cached_digest(values))
 
 
 def _holds_text(column: pa.ChunkedArray) -> bool:

@@ -1,4 +1,12 @@
-"""The folder for files that can be made again, and may be deleted at any time."""
+"""The folder for what can be made again, and `cached`, which keeps values there.
+
+A file is named by a hash of all that it was made from, so it is never out of date, and it may be
+deleted at any time. It opens without copying, so that processes share one copy in memory:
+
+    head      Bytes that are written a piece at a time, since they may not fit in memory.
+    values    An Arrow IPC stream for each.
+    ending    The size of `head`, and an XXH128 that is seeded with the file's name.
+"""
 
 import contextlib
 import functools
@@ -6,11 +14,10 @@ import json
 import mmap
 import os
 import shutil
-import struct
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +28,21 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.wording import log
 from jaxtts_data.storage.disk import load, replacing
 
-_Value = TypeVar("_Value")
+Values = dict[str, Any]
+"""By name: NumPy arrays of one dimension, Arrow's chunked arrays, or JSON values."""
+
+HEAD, PATH = "head", "path"
+"""Among the values that `cached` reads, the file's head and its path."""
+
+LEAST_RECORDS = 200_000
+"""For fewer, working columns and plans out again takes a few hundredths of a second."""
+
+# Raise this whenever the same inputs would give other values, or the files' layout changes.
+_VERSION = 2
+_HOUR = 3600
+_UNUSED_SECONDS = 14 * 24 * _HOUR
+_ALIGNMENT = _SIZE_BYTES = 8
+_CHECKSUM_BYTES = 16
 
 
 def cache_folder() -> Path:
@@ -44,125 +65,111 @@ def _warn_of_url_once(url: str, instead: Path) -> None:
 
 
 def cached(
-    path: Path, read: Callable[[Path], _Value | None], write: Callable[[Path], object]
-) -> _Value:
-    """What `read` makes of a file in the cache. Of processes that start together, one writes it.
+    kind: str,
+    inputs: Iterable[Any],
+    make: Callable[[IO[bytes]], Values],
+    otherwise: Callable[[], Values],
+    *,
+    access: int = mmap.ACCESS_READ,
+    check_head: bool = True,
+) -> Values:
+    """What `make` returns, and as `HEAD` what it writes to the file that it is given.
+
+    It is called only if the cache has no sound copy, and by one of the processes that start
+    together.
 
     Args:
-        read: Checks the file and returns its content, or None if it is missing or damaged.
-        write: Writes the file at the path that it is given.
-
-    Raises:
-        OSError: if the cache cannot be written.
+        kind: The subfolder of the cache.
+        inputs: Everything that decides the values, as `quick_hash` takes it.
+        otherwise: Gives the result instead, if the cache cannot be written.
+        access: With `ACCESS_COPY` the caller may change the arrays, and nobody else sees that.
+            With `ACCESS_WRITE` it may change the head, for everybody. Either keeps the file open.
+        check_head: If not, the caller must check each part of the head that it uses.
     """
-    if (value := read(path)) is not None:
-        return value
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = cache_folder() / kind / quick_hash(_VERSION, kind, *inputs)
+    read = functools.partial(_read, path, access, check_head)
     try:
-        with FileLock(path.with_suffix(".lock")):
-            if (value := read(path)) is None:
-                with replacing(path) as temporary:
-                    write(temporary)
-                value = read(path)
-    except NotImplementedError as error:
-        raise OSError("its file system has no locks") from error
-    if value is None:
-        raise OSError(f"{path.name} was changed or removed as soon as it was written")
-    return value
+        if (values := read()) is None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if (values := read()) is None:
+                    _write(path, make, check_head)
+                    values = read()
+        if values is None:
+            raise OSError("a file was changed or removed as soon as it was written")
+    except (OSError, NotImplementedError) as error:  # The second means that it has no locks.
+        values = otherwise()  # First, since it raises the error again if that was not the cache's.
+        _warn_once(cache_folder(), getattr(error, "strerror", None) or str(error))
+    with contextlib.suppress(OSError):  # A cache that is read-only can still be used.
+        os.utime(path)
+    return values
 
 
-# A file of named values that opens without copying, and is checked whole as it opens.
-#
-#     head      Bytes that the writer put first. They are not checked here.
-#     values    NumPy arrays as their bytes, and Arrow tables as IPC streams.
-#     contents  JSON that says where those lie, and holds any other values.
-#     ending    Where `values` and `contents` start, and the XXH128 of everything after `head`.
-#
-# Processes that open the same file share one copy of it in memory.
-
-Values = dict[str, Any]
-"""By name: NumPy arrays of one dimension, Arrow tables, or JSON values."""
-
-HEAD = "head"
-_STARTS = struct.Struct("<QQ")
-_CHECKSUM_BYTES = 16
-_ALIGNMENT = 64
+def _write(path: Path, make: Callable[[IO[bytes]], Values], check_head: bool) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        values = make(file)
+        head_bytes = file.tell()
+        file.write(bytes(-head_bytes % _ALIGNMENT))
+        for name, value in values.items():
+            table = _as_table(name, value)
+            with pa.ipc.new_stream(file, table.schema) as stream:
+                stream.write_table(table)
+        file.write(head_bytes.to_bytes(_SIZE_BYTES))
+        file.flush()
+        file.write(_checksum(path, memoryview(load(temporary))[0 if check_head else head_bytes :]))
 
 
-def append_values(path: Path, name: str, values: Mapping[str, Any]) -> None:
-    """Finishes a file whose head, if any, is written. It will open only under this name."""
-    with path.open("ab") as file:
-        start, contents = file.tell(), {}
-        for key, value in values.items():
-            contents[key] = _write(file, value)
-        starts = _STARTS.pack(start, file.tell())
-        file.write(json.dumps(contents).encode() + starts)
-    with path.open("ab") as file:
-        file.write(_checksum(name, memoryview(load(path))[start:]))
-
-
-def read_values(path: Path, *, writable: bool = False) -> Values | None:
-    """The values and the `HEAD`, or None if the file is missing or damaged.
-
-    With `writable`, the arrays can be changed without changing the file. That keeps it open.
-    """
+def _read(path: Path, access: int, check_head: bool) -> Values | None:
+    """None if the file is missing or damaged."""
     try:
-        content = memoryview(_copy_on_write(path) if writable else load(path))
-        body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-        start, end = _STARTS.unpack(body[-_STARTS.size :])
-    except (OSError, ValueError, struct.error):
+        content = memoryview(load(path) if access == mmap.ACCESS_READ else _mapped(path, access))
+    except (OSError, ValueError):
         return None
-    if _checksum(path.name, body[start:]) != checksum:
+    body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+    head_bytes = int.from_bytes(body[-_SIZE_BYTES:])
+    if _checksum(path, body[0 if check_head else head_bytes :]) != checksum:
         return None
-    contents = json.loads(bytes(body[end : -_STARTS.size]))
-    return {HEAD: body[:start]} | {key: _read(body, entry) for key, entry in contents.items()}
+    values: Values = {HEAD: body[:head_bytes], PATH: path}
+    streams = body[head_bytes + -head_bytes % _ALIGNMENT : -_SIZE_BYTES]
+    reader = pa.BufferReader(streams)
+    while reader.tell() < len(streams):
+        table = pa.ipc.open_stream(reader).read_all()
+        values[table.column_names[0]] = _as_value(table, streams)
+    return values
 
 
-def _write(file: BinaryIO, value: Any) -> dict[str, Any]:
-    if not isinstance(value, np.ndarray | pa.Table):
-        return {"value": value}
-    file.write(bytes(-file.tell() % _ALIGNMENT))
-    start = file.tell()
+def _as_table(name: str, value: Any) -> pa.Table:
+    if isinstance(value, pa.ChunkedArray):
+        return pa.table({name: value})
     if isinstance(value, np.ndarray):
-        file.write(np.ascontiguousarray(value).data)
-        return {"bytes": [start, file.tell()], "dtype": value.dtype.str}
-    with pa.ipc.new_stream(file, value.schema) as writer:
-        writer.write_table(value)
-    return {"bytes": [start, file.tell()]}
+        # Arrow would pack booleans into bits, which NumPy cannot map.
+        numbers = value.view(np.uint8) if value.dtype == bool else value
+        return pa.table({name: numbers}, metadata={"dtype": value.dtype.str})
+    return pa.table({name: pa.nulls(0)}, metadata={"json": json.dumps(value)})
 
 
-def _read(body: memoryview, entry: dict[str, Any]) -> Any:
-    if "value" in entry:
-        return entry["value"]
-    data = body[slice(*entry["bytes"])]
-    if "dtype" in entry:
-        return np.frombuffer(data, entry["dtype"])
-    return pa.ipc.open_stream(pa.py_buffer(data.toreadonly())).read_all()
+def _as_value(table: pa.Table, source: memoryview) -> Any:
+    """Undoes `_as_table`, for a table that lies in `source`."""
+    about = table.schema.metadata or {}
+    if b"json" in about:
+        return json.loads(about[b"json"])
+    if b"dtype" not in about:
+        return table[0]
+    # Arrow's own view would be read-only, even where the mapping is not.
+    start = table[0].chunk(0).buffers()[1].address - pa.py_buffer(source).address if table else 0
+    return np.frombuffer(source, about[b"dtype"].decode(), len(table), start)
 
 
-def _checksum(name: str, data: memoryview) -> bytes:
-    return xxhash.xxh3_128_digest(data, xxhash.xxh3_64_intdigest(name.encode()))
+def _checksum(path: Path, data: memoryview) -> bytes:
+    return xxhash.xxh3_128_digest(data, xxhash.xxh3_64_intdigest(path.name.encode()))
 
 
-def _copy_on_write(path: Path) -> mmap.mmap:
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+def _mapped(path: Path, access: int) -> mmap.mmap:
+    with path.open("r+b" if access == mmap.ACCESS_WRITE else "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=access)
 
 
-# What is worked out for a large corpus is saved in the cache, so that later starts only map it. A
-# file is named by a hash of all that it was made from, so it is never out of date. It can only fall
-# out of use, and is then removed.
-
-LEAST_RECORDS = 200_000
-"""For fewer, working things out again takes a few hundredths of a second, and nothing is saved."""
-
-# Raise this whenever the same inputs would give other values, or the files' layout changes.
-_VERSION = 1
-_HOUR = 3600
-_UNUSED_SECONDS = 14 * 24 * _HOUR
-
-
-def saved(
+def cached_if_large(
     kind: str,
     records: int,
     inputs: Callable[[], Iterable[Any]],
@@ -170,41 +177,33 @@ def saved(
     *,
     writable: bool = False,
 ) -> Values:
-    """What `make` returns. It is called only if the cache has no sound copy.
+    """`cached`, for what is quick to make but for a large corpus. Unused files are removed.
 
     Args:
-        kind: A word for what this is, with which the file's name starts.
         records: How many records it is about.
-        inputs: Gives everything that decides the values, as `quick_hash` takes it.
         writable: Whether the caller may change the arrays. No other caller sees that.
     """
     if records < LEAST_RECORDS:
         return make()
-    path = cache_folder() / "mapped" / f"{kind}-{quick_hash(_VERSION, *inputs())}"
     make_once = functools.cache(make)
 
-    def write(temporary: Path) -> None:
-        values = make_once()
-        _remove_unused(path.parent)
-        append_values(temporary, path.name, values)
-
-    try:
-        values = cached(path, functools.partial(read_values, writable=writable), write)
-    except OSError as error:
-        _warn_once(path.parent, error.strerror or str(error))
+    def make_room_and_values(_head: IO[bytes]) -> Values:
+        _remove_unused(cache_folder() / "mapped")
         return make_once()
+
+    access = mmap.ACCESS_COPY if writable else mmap.ACCESS_READ
+    values = cached(f"mapped/{kind}", inputs(), make_room_and_values, make_once, access=access)
     # Arrow would keep the memory that making the values took, which can be gigabytes.
     make_once.cache_clear()
     pa.default_memory_pool().release_unused()
-    with contextlib.suppress(OSError):  # A cache that is read-only can still be used.
-        os.utime(path)
     return values
 
 
-def saved_digest(*parts: Any) -> str:
+def cached_digest(*parts: Any) -> str:
     """`digest(*parts)`. For large arrays it is looked up by their `quick_hash`."""
     records = max(part.size if isinstance(part, np.ndarray) else 0 for part in parts)
-    return str(saved("digest", records, lambda: parts, lambda: {"of": digest(*parts)})["of"])
+    values = cached_if_large("digest", records, lambda: parts, lambda: {"of": digest(*parts)})
+    return str(values["of"])
 
 
 def quick_hash(*parts: Any) -> str:
@@ -230,21 +229,21 @@ def _remove_unused(folder: Path) -> None:
     A process that has one mapped keeps its content.
     """
     files = {}
-    for path in folder.iterdir():
+    for path in folder.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
             files[path] = path.stat()
     crowded = sum(file.st_size for file in files.values()) > shutil.disk_usage(folder).free
     oldest = time.time() - (_HOUR if crowded else _UNUSED_SECONDS)
     for path, file in files.items():
         if file.st_mtime < oldest:
-            with contextlib.suppress(OSError):  # It may be another user's.
+            with contextlib.suppress(OSError):  # It may be a folder, or another user's.
                 path.unlink()
 
 
 @functools.cache
 def _warn_once(folder: Path, cause: str) -> None:
     log.warning(
-        "Columns and plans cannot be cached in %s (%s), so every start will work them out. "
+        "The cache in %s cannot be written (%s), so every start will do the same work again. "
         "Set JAXTTS_CACHE_DIR to a folder that you can write.",
         *(folder, cause),
     )

@@ -18,8 +18,7 @@ from typing import IO, Any
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, DamageError
-from jaxtts_data.base.wording import log
-from jaxtts_data.storage.cache import cache_folder, cached
+from jaxtts_data.storage.cache import HEAD, Values, cache_folder, cached
 from jaxtts_data.storage.disk import LOCK, Disk, load, locked
 from jaxtts_data.storage.location import Content, Location, Measure
 from jaxtts_data.storage.objects import Object
@@ -114,34 +113,20 @@ class ObjectStore(Location):
     def read_checked(self, checksum: str) -> Content:
         """The processes of a machine fetch it once between them, and keep it in the cache."""
 
-        def fetch(file: IO[bytes]) -> None:
+        def fetch(file: IO[bytes]) -> Values:
             # The first try saves a request, and a cache on the way may answer it with an old copy.
             for newest in (False, True):
                 if self.object.download(checksum, file, newest=newest)[1] == checksum:
-                    return
+                    return {}
             raise DamageError("its checksum is wrong")
 
-        def read_copy(path: Path) -> Content | None:
-            with suppress(OSError, DamageError):
-                return Disk(path).read_checked(checksum)
-            return None
-
-        def write_copy(path: Path) -> None:
-            with path.open("wb") as file:
-                fetch(file)
-
-        folder = cache_folder() / "indexes"
-        try:
-            return cached(folder / checksum, read_copy, write_copy)
-        except OSError as error:
+        def fetch_for_now() -> Values:
             with tempfile.NamedTemporaryFile() as file:
-                fetch(file)  # If it is the object that is missing, this raises that again.
-                log.warning(
-                    "%s cannot be kept in %s (%s), so every start will fetch it. "
-                    "Set JAXTTS_CACHE_DIR to a folder that you can write.",
-                    *(self, folder, error),
-                )
-                return load(Path(file.name))
+                fetch(file)
+                return {HEAD: load(Path(file.name))}
+
+        content: Content = cached("indexes", [checksum], fetch, fetch_for_now)[HEAD]
+        return content
 
     def open(self, size: int) -> "_OpenObject":
         return _OpenObject(self.object, size)

@@ -1,8 +1,7 @@
 """Token ids for a whole corpus: computed once, and kept outside it.
 
-A cache file is a `storage.cache` one for all the records of a corpus's folder. Its head is their
-ids, which are written a piece at a time and checked as they are used, since they can be many
-gigabytes. Its values are what planning needs, which is checked as it opens.
+The cache has one file for all the records of a corpus's folder. Its head is their ids, which are
+checked as they are used, since they can be many gigabytes. Its values are what planning needs.
 """
 
 import contextlib
@@ -10,12 +9,10 @@ import functools
 import io
 import itertools
 import re
-import tempfile
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +26,10 @@ from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.view import Part
 from jaxtts_data.storage.cache import (
     HEAD,
+    PATH,
     Values,
-    append_values,
-    cache_folder,
     cached,
     quick_hash,
-    read_values,
 )
 from jaxtts_data.text import romanisers
 from jaxtts_data.text.characters import CharacterTokenizer
@@ -42,7 +37,7 @@ from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, fingerprint_of
 from jaxtts_data.text.xtts import XTTSTokenizer
 
-# Raise this whenever a file's layout changes, or a built-in tokenizer refuses other texts.
+# Raise this whenever the values change, or a built-in tokenizer refuses other texts.
 _VERSION = 3
 _PIECE_RECORDS = 65_536
 _SUMMARY = ("length", "lowest", "blank", "failed", "reserved")
@@ -79,7 +74,7 @@ class Tokens:
         }
         if all(table.checksum for table in self._tables.values()):
             checksums = [table.checksum for table in self._tables.values()]
-            summary = corpus.view.saved("tokens", checksums, self._summary, writable=True)
+            summary = corpus.view.cached("tokens", checksums, self._summary, writable=True)
         else:
             summary = self._summary()
         self.lengths: Array = summary["length"]
@@ -129,24 +124,28 @@ class _Table:
         parts: Iterable[Part],
     ) -> None:
         self._folder, self._column, self._adapter = folder, column, adapter
-        self._path: Path | None = None
-        values = None
+
+        def all_records(head: IO[bytes]) -> Values:
+            values = _tokenize(folder, column, adapter, head)
+            return values | {"checksum": quick_hash(*(values[n] for n in (*_SUMMARY, "crc")))}
+
+        def wanted_records() -> Values:
+            wanted, ids = np.zeros(len(folder), bool), io.BytesIO()
+            for part in (part for part in parts if part.folder is folder):
+                wanted[slice(None) if part.positions is None else part.positions] = True
+            return _tokenize(folder, column, adapter, ids, wanted) | {HEAD: ids.getvalue()}
+
+        values: Values = {}
         if fingerprint:
             # The romanisers are no part of a tokenizer's fingerprint, which stored runs may hold:
             # installing one must not keep a run in English from resuming.
             # Nor is its module, which tells a user's subclass from our class of the same name.
             outside = (romanisers.versions(), type(adapter.tokenizer).__module__)
-            field = [] if column == "text" else [column]
-            name = digest(_VERSION, folder.manifest.fingerprint, fingerprint, *outside, *field)
-            self._path = cache_folder() / f"tokens-{name[:32]}.arrow"
+            inputs = [_VERSION, folder.manifest.fingerprint, column, fingerprint, *outside]
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):
-                values = _fill(self._path, folder, column, adapter)
-        if values is None:
-            wanted, ids = np.zeros(len(folder), bool), io.BytesIO()
-            for part in (part for part in parts if part.folder is folder):
-                wanted[slice(None) if part.positions is None else part.positions] = True
-            values = _tokenize(folder, column, adapter, ids, wanted) | {HEAD: ids.getvalue()}
+                values = cached("tokens", inputs, all_records, wanted_records, check_head=False)
+        values = values or wanted_records()
         self.values = values
         self.checksum: str | None = values.get("checksum")
         self._ids = np.frombuffer(values[HEAD], np.int32)
@@ -161,10 +160,13 @@ class _Table:
         failed = self.values["failed"]
         if not failed[row]:
             return None
-        return str(self.values["errors"]["message"][np.count_nonzero(failed[:row])].as_py())
+        return str(self.values["errors"][np.count_nonzero(failed[:row])].as_py())
 
     def _tokenize_again(self, row: int) -> Array:
-        cell, damage = self._folder.index.cell, f"The token cache {self._path} is damaged."
+        cell, damage = (
+            self._folder.index.cell,
+            f"The token cache {self.values.get(PATH)} is damaged.",
+        )
         ids = self._adapter.attempt(cell(self._column, row), cell("language", row))[0]
         if zlib.crc32(ids.data) != self._crcs[row]:
             raise CorpusError(f"{damage} Delete it and start again.")
@@ -174,7 +176,7 @@ class _Table:
         return np.frombuffer(ids.tobytes(), np.int32)
 
 
-def texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.Array]]:
+def _texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.Array]]:
     """A folder's texts and languages, without holding a whole column. A missing text is ""."""
     names = sorted({column, "language"} & folder.index.names)
     for cells in folder.index.in_batches(names, _PIECE_RECORDS):
@@ -182,37 +184,15 @@ def texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.
         yield texts.cast(pa.string()).fill_null(""), cells["language"]
 
 
-def _fill(path: Path, folder: Folder, column: str, adapter: Adapter) -> Values | None:
-    """The cache file's content. It is written first if need be. None if it cannot be written."""
-
-    def write(temporary: Path) -> None:
-        with temporary.open("wb") as ids:
-            values = _tokenize(folder, column, adapter, ids)
-        values["checksum"] = quick_hash(*(values[name] for name in (*_SUMMARY, "crc")))
-        append_values(temporary, path.name, values)
-
-    try:
-        return cached(path, read_values, write)
-    except OSError as error:
-        log.warning(
-            "Tokens cannot be cached in %s (%s), so every start will compute them. "
-            "Set JAXTTS_CACHE_DIR to a folder that you can write, such as one in %s.",
-            path.parent,
-            error,
-            tempfile.gettempdir(),
-        )
-        return None
-
-
 def _tokenize(
-    folder: Folder, column: str, adapter: Adapter, file: BinaryIO, wanted: Array | None = None
+    folder: Folder, column: str, adapter: Adapter, file: IO[bytes], wanted: Array | None = None
 ) -> Values:
     """Writes all the ids to a file. Returns columns about the records, and the errors' messages."""
     pieces: dict[str, list[Array]] = defaultdict(list)
     messages: list[str] = []
     reserved = np.array(sorted(adapter.reserved_ids), np.int32)
     positions = itertools.count()
-    for texts, languages in texts_in_pieces(folder, column):
+    for texts, languages in _texts_in_pieces(folder, column):
         rows, errors, blank = [], [], []
         for text, language, position in zip(
             texts.to_pylist(), languages.to_pylist(), positions, strict=False
@@ -248,7 +228,7 @@ def _tokenize(
     columns = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
     return columns | {
         "start": np.cumulative_sum(columns["length"], dtype=np.int64, include_initial=True),
-        "errors": pa.table({"message": pa.array(messages, pa.large_string())}),
+        "errors": pa.chunked_array([messages], pa.large_string()),
     }
 
 
@@ -315,7 +295,7 @@ def _texts(corpus: Corpus, column: str, positions: Array) -> Iterator[tuple[str,
         wanted[folder].append(place)
     for folder, places in wanted.items():
         start = 0
-        for texts, languages in texts_in_pieces(folder, column):
+        for texts, languages in _texts_in_pieces(folder, column):
             for place in places:
                 if start <= place < start + len(texts):
                     yield texts[place - start].as_py(), languages[place - start].as_py()

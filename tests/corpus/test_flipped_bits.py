@@ -61,7 +61,7 @@ def test_a_flipped_bit_never_gives_wrong_data(make, flips, tmp_path, monkeypatch
     folder, rng = tmp_path / "corpus", np.random.default_rng(0)
     rate = make(folder)
     expected = list(everything(folder, rate))
-    files = [*folder.rglob("*.*"), *tmp_path.glob("cache/*")]
+    files = [*folder.rglob("*.*"), *tmp_path.glob("cache/*/*")]
     sound = {path: data for path in sorted(files) if path.is_file() and (data := path.read_bytes())}
     places = {path: places_in(data, rng) for path, data in sound.items()}
     named = Counter()

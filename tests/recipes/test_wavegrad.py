@@ -139,8 +139,9 @@ def test_trim_points_are_cached_so_that_later_runs_read_only_crops(tmp_path, mon
     assert_same(batch(), from_whole_clips)
     flip_bit(tmp_path / "c", audio[100:140].tobytes())  # In the silence that is trimmed.
     assert_same(batch(), from_whole_clips)
-    (measured,) = tmp_path.glob("cache/**/measured-*")
-    measured.write_bytes(measured.read_bytes()[::-1])
+    (measured,) = (path for path in tmp_path.glob("cache/measured/*") if not path.suffix)
+    with measured.open("r+b") as file:
+        file.write(b"spoilt")
     with pytest.raises(jd.DamageError):  # A damaged cache is not believed, so the clip is read.
         batch()
 

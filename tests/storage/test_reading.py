@@ -65,7 +65,7 @@ def test_a_spoilt_or_unwritable_index_cache_costs_only_a_fetch(url, tmp_path, mo
     assert jd.Corpus(url)[0]["id"] == "clip-0"
     monkeypatch.setenv("JAXTTS_CACHE_DIR", str(copy))
     assert jd.Corpus(url)[0]["id"] == "clip-0"
-    assert "every start will fetch it" in caplog.text
+    assert "cannot be written" in caplog.text
 
 
 @pytest.mark.parametrize("codec", ["pcm16", "flac", "float32"])

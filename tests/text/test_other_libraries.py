@@ -109,7 +109,7 @@ def test_the_cache_follows_the_content(make, small, cache):
     used = make()
     for tokenizer in (used, used, make(), pickle.loads(pickle.dumps(used))):
         assert jd.text.Tokens(small, tokenizer).reserved.tolist() == [False, False, True]
-    assert len(list(cache.glob("*.arrow"))) == 1
+    assert len({path.stem for path in cache.glob("tokens/*")}) == 1
     if make is not compiled:
         used.add_tokens(["ð"])
         assert jd.text.Tokens(small, used)[2].tolist() == [4, 10, 1]

@@ -27,6 +27,10 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+def files(cache):
+    return [path for path in cache.glob("tokens/*") if path.suffix != ".lock"]
+
+
 def all_ids(corpus, tokenizer):
     tokens = jd.text.Tokens(corpus, tokenizer)
     return [tokens[position].tolist() for position in range(len(tokens))]
@@ -61,14 +65,14 @@ def test_a_corpus_larger_than_one_piece_of_the_cache(labels):
 @pytest.mark.parametrize("keep", [0, 0.5])
 def test_a_truncated_cache_is_made_again(corpus, cache, keep):
     all_ids(corpus, Counting("v1"))
-    (path,) = cache.glob("*.arrow")
+    (path,) = files(cache)
     os.truncate(path, int(path.stat().st_size * keep))
     assert all_ids(corpus, Counting("v1")) == expected(corpus)
 
 
 def test_a_flipped_bit_in_the_cache_is_never_wrong_data(corpus, cache, caplog):
     all_ids(corpus, Counting("v1"))
-    (path,) = cache.glob("*.arrow")
+    (path,) = files(cache)
     data = bytearray(path.read_bytes())
     data[data.index(np.array(expected(first(corpus, 1))[0], "i4").tobytes())] ^= 1
     path.write_bytes(data)
@@ -101,7 +105,7 @@ def test_a_broken_tokenizer_is_not_blamed_on_the_text(corpus, cache):
 
     with pytest.raises(ImportError, match=r"cutlet.*\nWhile tokenizing record 'clip-0'"):
         jd.text.Tokens(corpus, Broken("v1"))
-    assert not list(cache.glob("*arrow*"))
+    assert not files(cache)
 
 
 def test_concurrent_starts_agree_and_leave_one_file(corpus, speech_folder, cache):
@@ -117,7 +121,7 @@ def test_concurrent_starts_agree_and_leave_one_file(corpus, speech_folder, cache
     for start in starts:
         print(file=start.stdin, flush=True)
     printed = {start.communicate(timeout=100)[0].strip() for start in starts}
-    assert len(list(cache.glob("*arrow*"))) == 1
+    assert len(files(cache)) == 1
     assert printed == {jd.text.Tokens(corpus, CHARACTERS).fingerprint}
 
 
@@ -168,7 +172,7 @@ def test_another_release_of_a_romaniser_has_its_own_cache(
     assert importlib.metadata.version("pypinyin") == "99"
     after = jd.text.Tokens(corpus, xtts_tokenizer).fingerprint, xtts_tokenizer.fingerprint
     assert after == before
-    assert len(list(cache.glob("*.arrow"))) == 2
+    assert len(files(cache)) == 2
 
 
 def details(corpus, recipe):

@@ -66,7 +66,7 @@ def test_the_cache_follows_the_content_and_not_the_path(name, fast, small, cache
     two("used before", truncation=True, max_length=4)
     for tokenizer in (one, two, pickle.loads(pickle.dumps(two))):
         jd.text.Tokens(small, tokenizer)
-    assert len(list(cache.glob("*.arrow"))) == 1
+    assert len({path.stem for path in cache.glob("tokens/*")}) == 1
 
     two.add_tokens(["☃"])
     tokens = jd.text.Tokens(small, two)

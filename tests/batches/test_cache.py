@@ -1,6 +1,7 @@
 """What a large corpus keeps in the cache never changes a batch. Here every corpus is large."""
 
 import dataclasses
+import errno
 import os
 import pickle
 import shutil
@@ -52,7 +53,7 @@ def evaluation(folder):
 
 
 def files(cache):
-    return [path for path in sorted(cache.rglob("*-*")) if path.suffix != ".lock"]
+    return [path for path in sorted(cache.rglob("*")) if path.is_file() and not path.suffix]
 
 
 def test_streams_that_differ_in_any_one_thing_each_get_their_own_plan(speech_folder):
@@ -132,7 +133,7 @@ def test_damage_to_every_file_of_the_cache_gives_the_right_batches(speech_folder
     with as_large():
         evaluation(speech_folder)
         sound = {path: path.read_bytes() for path in files(cache)}
-        kinds = {path.name.partition("-")[0] for path in sound}
+        kinds = {path.parent.name for path in sound}
         assert kinds == set(KINDS.split())
         for share in np.linspace(0, 0.999, 5):
             for path, content in sound.items():
@@ -159,7 +160,21 @@ def test_a_cache_that_cannot_be_written_only_costs_time(speech_folder, cache, ca
     (cache / "mapped").write_text("a file in the way")
     with as_large():
         assert_same(evaluation(speech_folder), expected)
-    assert caplog.text.count("Columns and plans cannot be cached") == 1
+    assert caplog.text.count("cannot be written") == 1
+
+
+def test_a_full_disk_only_costs_time_and_leaves_no_file(speech_folder, cache, caplog):
+    def both():
+        trimming = jd.recipes.WaveGrad(use_cache=False)
+        return evaluation(speech_folder), outcome(jd.Corpus(speech_folder), trimming)
+
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with as_large(), mock.patch("os.fsync", side_effect=full):
+        found = both()
+    assert not files(cache) + list(cache.rglob("*.tmp"))
+    assert caplog.text.count("cannot be written (No space left on device)") == 1
+    for one, other in zip(found, both(), strict=True):
+        assert_same(one, other)
 
 
 def test_changing_the_lengths_that_were_returned_changes_nothing_else(corpus):
@@ -175,7 +190,7 @@ def test_changing_the_lengths_that_were_returned_changes_nothing_else(corpus):
 
 def test_a_small_corpus_saves_only_its_tokens(speech_folder, cache):
     evaluation(speech_folder)
-    assert [path.suffix for path in files(cache)] == [".arrow"]
+    assert [path.parent.name for path in files(cache)] == ["tokens"]
 
 
 @pytest.mark.parametrize(
