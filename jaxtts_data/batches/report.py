@@ -21,10 +21,6 @@ from jaxtts_data.spec import Axis, Rule
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 _MOST_IDS = 5
 _MOST_GROUPS = 20
-_UPGRADE = (
-    "The corpus has shards of format 1, which are read whole and are slow to check. "
-    "`jaxtts-data upgrade CORPUS` makes loading several times faster, and changes no batch."
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,7 +153,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
     spare = 0 if schedule.epochs is None else rows - schedule.epochs * dealt
     main_padding = next(iter(padding.values()))
     notes += _packing_notes(plan, main_padding) if plan.templates else _bucket_notes(plan)
-    notes += _resampling_notes(plan, members) + ([] if corpus.view.reads_parts else [_UPGRADE])
+    notes += _resampling_notes(plan, members)
     return Report(
         recipe=type(plan.recipe).__name__,
         records=len(corpus),

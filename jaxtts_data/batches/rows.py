@@ -232,9 +232,7 @@ class Reader:
             return False
         # Where each read is a slow request, it is better to make one for all of a record's arrays,
         # unless records are long.
-        one_request = view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
-        # Shards of format 1 are read whole either way. They must not make long recordings so too.
-        return one_request and (view.reads_parts or (view.has_tables and view.has_long_records))
+        return view.reads_at_once == 1 or len(self._arrays) == 1 or view.has_long_records
 
     def reads_at_once(self, corpus: Corpus | None = None) -> int:
         return self._view(corpus).reads_at_once_now()

@@ -21,7 +21,6 @@ from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.folder import read_sparingly
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.scope import opened
@@ -205,7 +204,8 @@ def _made_records(target: _Target, view: View, names: dict[int, str]) -> Iterato
     folder, suffix = target.output.folder, target.audio_format
 
     def read(position: int) -> dict[str, Any]:
-        return read_sparingly(*view.locate(position), view.cell("num_samples", position))
+        folder, there = view.locate(position)
+        return folder.read_sparingly(there, folder.index.cell("num_samples", there))
 
     records = overlapped(read, names, view.reads_at_once)
     for name, record in zip(names.values(), records, strict=True):

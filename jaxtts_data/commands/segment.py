@@ -1,6 +1,5 @@
 """`segment`: a corpus of utterances from a corpus of long recordings."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -32,7 +31,7 @@ from jaxtts_data.corpus.provenance import labelled_by
 from jaxtts_data.corpus.record import Codec, piece_id
 from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import RECORDING
-from jaxtts_data.corpus.view import View, read_part
+from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.disk import Disk, StrPath
 from jaxtts_data.storage.urls import locate
 
@@ -109,8 +108,7 @@ class _Cutter:
         if not (rate := source.cell("sample_rate", position)):
             raise RejectedError("no_audio", "It has no audio.")
         audio, pause = source.find(position, "audio"), round(self.pause_seconds / FRAME_SECONDS)
-        read = functools.partial(read_part, audio)
-        heard = speech_probabilities(read, audio.shape[0], rate)
+        heard = speech_probabilities(audio.read, audio.shape[0], rate)
         stretches = find_utterances(heard, self.least, self.most, pause)
         if not stretches:
             raise RejectedError("no_speech", "The model hears no speech in it.")
@@ -132,7 +130,7 @@ class _Cutter:
                 continue
             yield outline.replace(
                 id=id,
-                audio=read(first, stop),
+                audio=audio.read(first, stop),
                 sample_rate=rate,
                 fields={**fields, RECORDING: recording, **times},
                 notes=(*notes, *["cut_within_speech"] * stretch.in_speech),

@@ -18,7 +18,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import UNFINISHED, VERSION, File, Manifest
 from jaxtts_data.corpus.scope import Scope
-from jaxtts_data.corpus.shard_writer import remake_table, with_table
+from jaxtts_data.corpus.shard_writer import with_table
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location
 
@@ -46,9 +46,9 @@ class Upgrade:
 def upgrade(
     corpus: Corpus | StrPath, *, workers: int | None = None, progress: bool = False
 ) -> Upgrade:
-    """Makes a corpus of format 1 as quick to read as a new one. It reads and checks every record.
+    """Stores the tables that a corpus of format 1 lacks, so that no reader need work them out.
 
-    It also makes again any table that is lost or damaged.
+    It reads and checks all of those shards. It also makes again any table that is lost or damaged.
 
     Batches and fingerprints stay the same, and a run may go on reading meanwhile. If this fails or
     is stopped, the corpus stays as it was, and the same call carries on.
@@ -64,19 +64,16 @@ def upgrade(
             f"upgrade changes all of {location}, and this corpus has only some of its records. "
             "Pass the folder."
         )
-    shards = manifest.all_shards
-    lost = [shard for shard in shards if shard.table and not _is_sound(location, shard.table)]
-    if all(shard.table for shard in shards) and not (lost or (location / UNFINISHED).exists()):
+    lacking = {shard for shard in manifest.all_shards if not _has_sound_table(location, shard)}
+    if not lacking and not (location / UNFINISHED).exists():
         return Upgrade(location.for_users(), scope.reopened(), 0)
     with claim_corpus(location) as claim:
         folder = Folder(claim.folder)
         manifest = folder.manifest
-        lacking = [shard for shard in manifest.all_shards if shard.table is None]
-        for shard in set(lost).intersection(manifest.all_shards):
-            remake_table(claim.folder, claim.scratch, shard)
-        size = sum(file.bytes for file in lacking)
+        files = [shard for shard in manifest.all_shards if shard in lacking]
+        size = sum(file.bytes for file in files)
         with jobs.run(
-            (jobs.Task(file, file.records, key=f"table-{file.checksum[:24]}") for file in lacking),
+            (jobs.Task(file, file.records, key=f"table-{file.checksum[:24]}") for file in files),
             _add_table,
             setup=lambda: folder,
             workers=jobs.workers_for(size) if workers is None else whole("workers", workers, 0),
@@ -93,10 +90,12 @@ def upgrade(
             claim,
             dataclasses.replace(manifest, shards=upgraded(manifest.shards), attached=attached),
         )
-    return Upgrade(location.for_users(), scope.reopened(), len(lacking) + len(lost))
+    return Upgrade(location.for_users(), scope.reopened(), len(files))
 
 
-def _is_sound(folder: Location, table: File) -> bool:
+def _has_sound_table(folder: Location, shard: File) -> bool:
+    if (table := shard.table) is None:
+        return False
     try:
         return (folder / table.path).measure(table.checksum).checksum == table.checksum
     except FileNotFoundError:
@@ -104,6 +103,6 @@ def _is_sound(folder: Location, table: File) -> bool:
 
 
 def _add_table(folder: Folder, shard: File) -> dict[str, Any]:
-    table = with_table(folder.location, shard, folder.make_table(shard)).table
+    table = with_table(folder.location, shard, folder.shard(shard).make_table()).table
     assert table is not None
     return table.to_json()

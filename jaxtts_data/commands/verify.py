@@ -16,7 +16,7 @@ from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.folder import Folder, read_sparingly
+from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import MANIFEST, REMAKE_TABLE, RESTORE, File, Manifest
 from jaxtts_data.corpus.record import LABELS, Record
 from jaxtts_data.corpus.scope import Scope
@@ -149,7 +149,7 @@ def _damage_in_section(folder: Folder, task: tuple[int, Array]) -> list[_Damage]
     def check(numbered: tuple[int, dict[str, Any]]) -> _Damage | None:
         position, cells = numbered
         try:
-            stored = read_sparingly(folder, position, cells["num_samples"])
+            stored = folder.read_sparingly(position, cells["num_samples"])
             column = _differing_column(stored, cells, folder.manifest.arrays)
         except RecordDamageError as error:
             return _Damage(cells["id"], f"Cannot be read from {error.file} ({error.cause})")

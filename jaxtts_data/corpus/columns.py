@@ -53,6 +53,11 @@ def of_array(array: str) -> list[str]:
     return [*public, hash_column(array), row_column(array)]
 
 
+def arrays_in(names: Iterable[str]) -> list[str]:
+    """The arrays that an index with these columns knows."""
+    return [name[1:].removesuffix(".hash") for name in names if name.endswith(".hash")]
+
+
 def labels_and_fields(schema: pa.Schema) -> list[str]:
     plain = (name for name in schema.names if name[0] != "_" and "." not in name)
     return [name for name in plain if name not in ("sample_rate", "num_samples")]

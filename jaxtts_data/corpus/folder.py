@@ -1,27 +1,24 @@
 """One corpus folder, opened: its manifest, its index, and its records by position."""
 
 import bisect
-import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from jaxtts_data.base import audio
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError, InputError, OptionError
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.index import Index
+from jaxtts_data.corpus.index import Index, Listing
 from jaxtts_data.corpus.manifest import File, Manifest
-from jaxtts_data.corpus.record import LABELS, unpack
-from jaxtts_data.corpus.shard import Shard, StoredArray, read_whole
+from jaxtts_data.corpus.record import unpack
+from jaxtts_data.corpus.shard import Shard, StoredArray
 from jaxtts_data.corpus.shard_cache import ShardCache
-from jaxtts_data.corpus.shard_table import TableMaker
 from jaxtts_data.storage.location import Location
 
 # A smaller index is copied into memory, where not even writing over its file can change it.
@@ -29,22 +26,14 @@ _LARGE_INDEX_BYTES = 16 << 20
 
 
 class _Series:
-    """Shards whose records are numbered on from one shard to the next.
-
-    Args:
-        id_of: Gives a record's id by that number.
-    """
+    """Shards whose records are numbered on from one shard to the next."""
 
     def __init__(
-        self,
-        folder: Location,
-        files: list[File],
-        cache: ShardCache | None,
-        id_of: Callable[[int], str],
+        self, folder: Location, files: list[File], cache: ShardCache | None, listing: Listing
     ) -> None:
         self.starts = [0, *itertools.accumulate(file.records for file in files)]
         self.shards = [
-            Shard(folder, file, cache, functools.partial(_id_from, id_of, start))
+            Shard(folder, file, cache, listing, start)
             for file, start in zip(files, self.starts, strict=False)
         ]
 
@@ -52,14 +41,6 @@ class _Series:
         """A record's shard, and its number in that shard."""
         place = bisect.bisect_right(self.starts, number) - 1
         return self.shards[place], number - self.starts[place]
-
-
-def _id_from(id_of: Callable[[int], str], start: int, number: int) -> str:
-    return id_of(start + number)
-
-
-def _id_of_attached(index: Index, name: str, number: int) -> str:
-    return str(index.cell("id", pc.index(index.column(columns.row_column(name)), number).as_py()))
 
 
 class Folder:
@@ -82,17 +63,15 @@ class Folder:
         self.index = self._open_index()
         is_cached = cache_bytes or location.limits_requests
         self._cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
-        id_of = functools.partial(self.index.cell, "id")
-        self._records = _Series(self.location, self.manifest.shards, self._cache, id_of)
-        self._attached = {
-            name: _Series(
-                self.location,
-                files,
-                self._cache,
-                functools.partial(_id_of_attached, self.index, name),
-            )
-            for name, files in self.manifest.attached.items()
-        }
+        self._records = self._series(self.manifest.shards, None)
+        self._attached = {n: self._series(files, n) for n, files in self.manifest.attached.items()}
+
+    def _series(self, files: list[File], attached: str | None) -> _Series:
+        return _Series(self.location, files, self._cache, Listing(self.index, attached))
+
+    def reopened(self) -> "Folder":
+        """The folder as it is now, to be read with the same options."""
+        return Folder(self.location, self._cache_bytes, self._chosen_reads_at_once)
 
     @property
     def reads_at_once(self) -> int:
@@ -146,88 +125,52 @@ class Folder:
             record = self.read_own(position, arrays)
         else:
             record = self._from_index(position)
-        return record | {name: read_whole(self.find(position, name)) for name in attached}
+        return record | {name: self.find(position, name).read() for name in attached}
 
     def read_own(self, position: int, arrays: Collection[str] | None) -> dict[str, Any]:
         """As `read`, without attached arrays. Its fields have their own types, even with none."""
         shard, number = self._records.locate(position)
-        record = shard.record(number, arrays, functools.partial(self._check, position, None))
-        return self._edited(position, record)
-
-    def _edited(self, position: int, record: dict[str, Any]) -> dict[str, Any]:
-        edits = columns.EDITS in self.index.names and self.index.cell(columns.EDITS, position)
-        return columns.edited(record, json.loads(edits)) if edits else record
+        return self.index.edited(position, shard.record(number, arrays))
 
     def read_arrays(self, position: int, arrays: Collection[str]) -> dict[str, Array]:
-        """As `read`, but it may leave out the labels and fields, which is quicker."""
-        shard, number = self._records.locate(position)
-        if shard.file.table is None:
-            return self.read(position, arrays)
+        """As `read`, without the labels and fields, which is quicker."""
         if self._attached.keys().isdisjoint(arrays):
+            shard, number = self._records.locate(position)
             return shard.arrays(number, arrays)
-        return {name: read_whole(self.find(position, name)) for name in arrays}
+        return {name: self.find(position, name).read() for name in arrays}
 
-    def find(self, position: int, name: str) -> StoredArray | Array:
-        """One array of a record, unread. If its shard has no table, it is read whole instead."""
-        attached = self._attached_numbers(position, [name]) if name in self._attached else None
-        if attached:
+    def read_sparingly(self, position: int, samples: int) -> dict[str, Any]:
+        """As `read`, but audio of more than one part is `LongAudio`, which is not read yet.
+
+        Args:
+            samples: The record's `num_samples` in the index.
+        """
+        if samples <= audio.PART_SAMPLES:
+            return self.read(position)
+        stored = self.find(position, "audio")
+        record = self.read_own(position, self.manifest.arrays.keys() - {"audio"})
+        record |= self.read_arrays(position, self._attached_numbers(position, None))
+        return record | {"audio": audio.LongAudio(stored.read, stored.dtype, stored.shape[0])}
+
+    def find(self, position: int, name: str) -> StoredArray:
+        """One array of a record, unread."""
+        if name in self._attached and (attached := self._attached_numbers(position, [name])):
             shard, number = self._attached[name].locate(attached[name])
         else:
             shard, number = self._records.locate(position)
-        if shard.file.table:
-            found = shard.find(number, name)
-        else:
-            check = functools.partial(self._check, position, name if attached else None)
-            found = shard.record(number, [name], check).get(name)
-        if found is None:
+        if (found := shard.find(number, name)) is None:
             raise InputError(f"Record {self.index.cell('id', position)!r} has no array {name!r}.")
         return found
 
-    def make_table(self, file: File) -> bytes:
-        """The table for one of the shards that have none. Each record is checked first."""
-        series = {None: self._records} | self._attached
-        name, shard, start = next(
-            (name, shard, start)
-            for name, shards in series.items()
-            for shard, start in zip(shards.shards, shards.starts, strict=False)
-            if shard.file == file
-        )
-        if name is None:
-            positions = np.arange(start, start + file.records)
-        else:
-            numbers = self.index.column(columns.row_column(name))
-            wanted = np.arange(start, start + file.records)
-            positions = pc.index_in(wanted, numbers.combine_chunks()).to_numpy()
-        maker, offsets = TableMaker(), []
-        for number, position in enumerate(positions.tolist()):
-            offset, entry = shard.entry(number, functools.partial(self._check, position, name))
-            maker.add(entry)
-            offsets.append(offset)
-        return maker.finish(offsets)
+    def shard(self, file: File) -> Shard:
+        series = (self._records, *self._attached.values())
+        return next(shard for each in series for shard in each.shards if shard.file == file)
 
     def _attached_numbers(self, position: int, arrays: Collection[str] | None) -> dict[str, int]:
         """For each of these arrays that was attached to a record, its number in its own shards."""
         names = (name for name in self._attached if arrays is None or name in arrays)
         numbers = {name: self.index.cell(columns.row_column(name), position) for name in names}
         return {name: number for name, number in numbers.items() if number is not None}
-
-    def _check(self, position: int, attached: str | None, record: dict[str, Any]) -> None:
-        """For a shard without a table: compares what it holds of a record with the index."""
-        cell = functools.partial(self.index.cell, position=position)
-        if record.get("id") != cell("id"):
-            raise DamageError(f"it holds the record {record.get('id')!r} there")
-        arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
-        rest = {name: value for name, value in record.items() if name not in arrays}
-        rest = rest if attached else self._edited(position, rest)
-        if not attached and columns.stored_label_hash(rest) != cell(columns.LABEL_HASH):
-            label = next((label for label in LABELS if rest.get(label) != cell(label)), "fields")
-            raise DamageError(f"it and the index disagree on {label}")
-        elsewhere = self._attached_numbers(position, None)
-        names = [attached] if attached else self.manifest.arrays.keys() - elsewhere.keys()
-        expected = {name: cell(columns.hash_column(name)) for name in names}
-        found = {n: columns.array_hash(n, a, rest.get("sample_rate")) for n, a in arrays.items()}
-        if wrong := [name for name in {*found, *names} if found.get(name) != expected.get(name)]:
-            raise DamageError(f"it and the index disagree on {min(wrong)}")
 
     def _from_index(self, position: int) -> dict[str, Any]:
         cells = {name: self.index.cell(name, position) for name in self._labels_and_fields}
@@ -264,22 +207,3 @@ def merge(kind: str, mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
                     "Convert them with the same one."
                 )
     return merged
-
-
-def read_sparingly(folder: Folder, position: int, samples: int) -> dict[str, Any]:
-    """As `Folder.read`, but audio of more than one part is `LongAudio`, which is not read yet.
-
-    Args:
-        samples: The record's `num_samples` in the index.
-    """
-    if samples <= audio.PART_SAMPLES:
-        return folder.read(position)
-    others = folder.manifest.arrays.keys() - {"audio"}
-    arrays = {
-        name: value for name, value in folder.read(position, others).items() if name in others
-    }
-    stored = folder.find(position, "audio")
-    record = folder.read_own(position, ()) | arrays | {"audio": stored}
-    if isinstance(stored, StoredArray):
-        record["audio"] = audio.LongAudio(stored.read, stored.dtype, stored.shape[0])
-    return record

@@ -1,6 +1,7 @@
 """`Index`: what is known of a folder's records without reading them. `columns` lists what."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import DamageError
+from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
 from jaxtts_data.storage.location import Content
 
@@ -57,6 +61,11 @@ class Index:
             kept = self._cached("cells", name, lambda: {"of": in_few_chunks(self.column(name))})
             self._kept[name] = kept["of"]
         return self._kept[name][position].as_py()
+
+    def edited(self, position: int, record: dict[str, Any]) -> dict[str, Any]:
+        """A record as its shard holds it, with the labels and fields that were changed since."""
+        edits = columns.EDITS in self.names and self.cell(columns.EDITS, position)
+        return columns.edited(record, json.loads(edits)) if edits else record
 
     def distinct(self, name: str) -> Distinct:
         """A column of labels as numbers. It is then kept."""
@@ -109,6 +118,58 @@ class Index:
     def _open(self, **options: Any) -> pq.ParquetFile:
         # One for each use, since threads cannot share a ParquetFile.
         return pq.ParquetFile(pa.BufferReader(self._bytes), metadata=self._metadata, **options)
+
+
+class Listing:
+    """What an index says of the entries of a folder's own shards, or of an attached array's.
+
+    They are numbered on from one shard to the next.
+    """
+
+    def __init__(self, index: Index, attached: str | None) -> None:
+        self._index, self._attached = index, attached
+
+    def position(self, number: int) -> int:
+        """That of an entry's record, or -1 for an attached array that was replaced."""
+        if self._attached is None:
+            return number
+        return int(self._owners[number]) if number < len(self._owners) else -1
+
+    def id_of(self, number: int) -> str:
+        position = self.position(number)
+        return str(self._index.cell("id", position)) if position >= 0 else ""
+
+    def check(self, number: int, entry: dict[str, Any]) -> None:
+        """Raises `DamageError` unless all that a decoded entry holds is as the index says."""
+        position, names = self.position(number), self._index.names
+
+        def cell(name: str) -> Any:
+            return self._index.cell(name, position) if name in names else None
+
+        if entry.get("id") != cell("id"):
+            raise DamageError(f"it holds the record {entry.get('id')!r} there")
+        arrays = {name: value for name, value in entry.items() if isinstance(value, np.ndarray)}
+        rest = {name: value for name, value in entry.items() if name not in arrays}
+        if self._attached:
+            held = [self._attached]
+        else:
+            held = [n for n in columns.arrays_in(names) if cell(columns.row_column(n)) is None]
+            rest = self._index.edited(position, rest)
+            if columns.stored_label_hash(rest) != cell(columns.LABEL_HASH):
+                label = next((name for name in LABELS if rest.get(name) != cell(name)), "fields")
+                raise DamageError(f"it and the index disagree on {label}")
+        expected = {name: cell(columns.hash_column(name)) for name in held}
+        found = {n: columns.array_hash(n, a, rest.get("sample_rate")) for n, a in arrays.items()}
+        if wrong := [name for name in {*found, *held} if found.get(name) != expected.get(name)]:
+            raise DamageError(f"it and the index disagree on {min(wrong)}")
+
+    @cached_property
+    def _owners(self) -> Array:
+        assert self._attached is not None
+        numbers = self._index.column(columns.row_column(self._attached)).fill_null(-1).to_numpy()
+        owners = np.full(numbers.max() + 1, -1)
+        owners[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
+        return owners
 
 
 def in_few_chunks(column: pa.ChunkedArray) -> pa.ChunkedArray:

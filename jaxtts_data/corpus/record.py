@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -51,10 +51,8 @@ def read_header(blob: bytes | memoryview) -> tuple[dict[str, Any], int]:
     return _parse(str(blob[8:start], "utf-8"))[0], start
 
 
-def unpack(
-    blob: bytes | memoryview, names: Collection[str] | None = None
-) -> tuple[dict[str, Array], dict[str, str]]:
-    """Returns read-only views of the arrays (all, or those in `names`), and the strings.
+def unpack(blob: bytes | memoryview) -> tuple[dict[str, Array], dict[str, str]]:
+    """Returns read-only views of the arrays, and the strings.
 
     Raises:
         ValueError, KeyError: if the bytes are not such a blob.
@@ -63,10 +61,9 @@ def unpack(
     strings = header.pop("__metadata__")
     arrays = {}
     for name, entry in header.items():
-        if names is None or name in names:
-            shape, offset = entry["shape"], start + entry["data_offsets"][0]
-            array = np.frombuffer(blob, DTYPES[entry["dtype"]], math.prod(shape), offset)
-            arrays[name] = array if len(shape) == 1 else array.reshape(shape)
+        shape, offset = entry["shape"], start + entry["data_offsets"][0]
+        array = np.frombuffer(blob, DTYPES[entry["dtype"]], math.prod(shape), offset)
+        arrays[name] = array.reshape(shape)
     return arrays, strings
 
 
@@ -202,7 +199,7 @@ def decode_labels(strings: dict[str, str]) -> dict[str, Any]:
     return record
 
 
-def decode(entry: bytes | memoryview, names: Collection[str] | None = None) -> dict[str, Any]:
+def decode(entry: bytes | memoryview) -> dict[str, Any]:
     """A record of one entry: its labels and fields, and read-only views of its arrays.
 
     Audio is int16 unless it was stored as float32.
@@ -210,7 +207,7 @@ def decode(entry: bytes | memoryview, names: Collection[str] | None = None) -> d
     Raises:
         ValueError, KeyError, DamageError: if the bytes are not a record.
     """
-    arrays, strings = unpack(entry, names)
+    arrays, strings = unpack(entry)
     if strings.get("codec") == "flac" and "audio" in arrays:
         stream = arrays["audio"].data
         arrays["audio"] = flac.decode(stream, min(flac.length(stream), _MOST_ENTRY_SAMPLES))

@@ -67,12 +67,8 @@ class Scope:
         """The same records as they are now, to be read with the same options."""
         if self._view is None:
             return Corpus(self.location)
-        folder = _again(self._view.parts[0].folder)
+        folder = self._view.parts[0].folder.reopened()
         return all_of(folder).select(self.chosen(folder))
-
-
-def _again(folder: Folder) -> Folder:
-    return Folder(folder.location, folder._cache_bytes, folder._chosen_reads_at_once)  # noqa: SLF001
 
 
 def _check_type(corpus: object) -> None:

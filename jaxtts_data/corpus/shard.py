@@ -1,58 +1,58 @@
 """One shard, opened: an ArrayRecord file that is read by byte ranges, as its table directs."""
 
 import bisect
+import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Collection
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError
+from jaxtts_data.base.wording import log
 from jaxtts_data.corpus import flac, shard_table
+from jaxtts_data.corpus.index import Listing
 from jaxtts_data.corpus.manifest import REMAKE_TABLE, RESTORE, File, ReplacedError, why_missing
 from jaxtts_data.corpus.record import decode, decode_labels, read_header
 from jaxtts_data.corpus.shard_cache import ShardCache
-from jaxtts_data.corpus.shard_table import BLOCK_BYTES, HEADER, Fill, Place, Table
-from jaxtts_data.storage.location import Location
+from jaxtts_data.corpus.shard_table import BLOCK_BYTES, HEADER, Fill, Place, Table, TableMaker
+from jaxtts_data.storage.cache import Values, cached
+from jaxtts_data.storage.location import Location, OpenFile
 from jaxtts_data.storage.service import RefusedError
 
 _WRONG = "its bytes do not match their checksum"
 
-
-class ShardReader(Protocol):
-    """Where an array's bytes come from."""
-
-    def call_with_fill(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `read(fill, *arguments)`, and names record `number` in any error."""
+_Call = Callable[..., Any]
+"""`call(number, read, *arguments)` gives `read(fill, *arguments)`, as `Shard._call` does."""
 
 
 class StoredArray:
-    """Making one reads nothing. Threads can share it."""
+    """One array of one record. Making it reads nothing. Threads can share it."""
 
-    __slots__ = ("_number", "_place", "_shard", "_table", "dtype", "is_plain", "shape")
+    __slots__ = ("_call", "_number", "_place", "_table", "dtype", "is_plain", "shape")
 
-    def __init__(self, shard: ShardReader, table: Table, number: int, place: Place) -> None:
-        self._shard, self._table, self._number, self._place = shard, table, number, place
+    def __init__(self, call: _Call, table: Table, number: int, place: Place) -> None:
+        self._call, self._table, self._number, self._place = call, table, number, place
         self.dtype, self.shape = place.kind.dtype, place.shape
         self.is_plain = place.kind.layout == "plain"
 
     def read(self, start: int = 0, stop: int | None = None) -> Array:
-        """`array[..., start:stop]`, read-only. Both ends must lie within the array."""
-        array: Array = self._shard.call_with_fill(self._number, self.read_from, start, stop)
+        """`array[..., start:stop]`, read-only. `start` must lie within the array."""
+        array: Array = self._call(self._number, self.read_from, start, stop)
         return array
 
     def read_whole_into(self, out: memoryview) -> None:
         """Puts all the bytes of a plain array straight into a buffer of their size."""
-        self._shard.call_with_fill(self._number, self._fill_whole, out)
+        self._call(self._number, self._fill_whole, out)
 
     def read_from(self, fill: Fill, start: int = 0, stop: int | None = None) -> Array:
         """As `read`, with the bytes from `fill`, and errors that give only their cause."""
         length = self.shape[-1] if self.shape else 0
-        stop = length if stop is None else stop
+        stop = length if stop is None or stop > length else stop
         lines, size = math.prod(self.shape[:-1]), self.dtype.itemsize
         if not self.is_plain:
             array = self._read_extents(fill, start, stop)
@@ -118,7 +118,7 @@ class StoredArray:
         return np.frombuffer(data, self.dtype, samples)
 
 
-def view_of(data: memoryview, start: int, place: Place) -> Array:
+def _array_in(data: memoryview, start: int, place: Place) -> Array:
     """A whole plain array, in bytes that were read from the offset `start` on."""
     first = place.offset - start
     array = np.ndarray(place.shape, place.kind.dtype, data, first)
@@ -126,13 +126,6 @@ def view_of(data: memoryview, start: int, place: Place) -> Array:
         raise DamageError(_WRONG)
     return array
 
-
-def read_whole(array: StoredArray | Array) -> Array:
-    return array.read() if isinstance(array, StoredArray) else array
-
-
-Check = Callable[[dict[str, Any]], None]
-"""Raises `DamageError` unless a whole record is what the index says."""
 
 # A record's arrays are read in one go, unless that means this many bytes that nobody wants.
 _MOST_UNWANTED_BYTES = 64 << 10
@@ -154,35 +147,38 @@ class RecordDamageError(DamageError):
 class Shard:
     """Nothing is touched before the first read. Threads can share it.
 
+    A shard of format 1 has no table. On a disk it gets one at its first use, which is kept in the
+    cache. That takes all of a sound shard. So in an object store, or if the shard is damaged, each
+    record is read whole, checked against the index, and given a table of its own.
+
     Args:
-        id_of: Gives the id of a record by its number in this shard, for messages.
+        first: The number of its first record in `listing`.
     """
 
     def __init__(
-        self, folder: Location, file: File, cache: ShardCache | None, id_of: Callable[[int], str]
+        self, folder: Location, file: File, cache: ShardCache | None, listing: Listing, first: int
     ) -> None:
         self.file = file
-        self._folder, self._cache, self._id_of = folder, cache, id_of
+        self._folder, self._cache, self._listing, self._first = folder, cache, listing, first
         self._lock = threading.Lock()
         self._fill: Fill | None = None
         self._table: Table | None = None
-        # Without a table: where each entry is, and a checksum of those that have been checked.
-        self._chunks: Array | None = None
-        self._checked = np.zeros(0, np.uint64)
+        self._is_by_record = False
+        # Then: where each record's chunk is, and a checksum of those that have been checked.
+        self._chunks: Sequence[int] = ()
+        self._checked: Array | None = None
 
     def find(self, number: int, name: str) -> StoredArray | None:
-        """A record's array, unread, or None if it has none. The shard must have a table."""
-        table = self._table or self._load_table(number)
-        place = table.place(number, name)
-        return place and StoredArray(self, table, number, place)
+        """A record's array, or None if it has none. It is unread if the shard has a table."""
+        call, table, line = self._locate(number)
+        place = table.place(line, name)
+        return place and StoredArray(call, table, line, place)
 
-    def arrays(self, number: int, names: Collection[str] | None) -> dict[str, Array]:
-        """Reads those of the named arrays that a record has. The shard must have a table."""
-        table = self._table or self._load_table(number)
-        places = table.places(number, table.names if names is None else names)
-        arrays: dict[str, Array] = self.call_with_fill(
-            number, self._read_all, table, number, places
-        )
+    def arrays(self, number: int, names: Collection[str] | None, *more: str) -> dict[str, Array]:
+        """Reads all of a record's arrays or those of the named ones that it has, and `more`."""
+        call, table, line = self._locate(number)
+        places = table.places(line, (*more, *(table.names if names is None else names)))
+        arrays: dict[str, Array] = call(line, self._read_all, table, line, places)
         return arrays
 
     def _read_all(
@@ -196,86 +192,123 @@ class Shard:
             if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
                 data = shard_table.read(fill, start, size)
                 if all(place.kind.layout == "plain" for place in places.values()):
-                    return {name: view_of(data, start, place) for name, place in places.items()}
+                    return {name: _array_in(data, start, place) for name, place in places.items()}
                 fill = functools.partial(_copy_from, data, start)
         return {
-            name: StoredArray(self, table, number, place).read_from(fill)
+            name: StoredArray(self._call, table, number, place).read_from(fill)
             for name, place in places.items()
         }
 
-    def record(self, number: int, names: Collection[str] | None, check: Check) -> dict[str, Any]:
-        """A record's labels and fields, and all its arrays or the named ones."""
-        if self.file.table is None:
-            return decode(self.entry(number, check)[1], names)
-        table = self._table or self._load_table(number)
-        arrays = self.arrays(number, [HEADER, *(table.names if names is None else names)])
+    def record(self, number: int, names: Collection[str] | None) -> dict[str, Any]:
+        """As `arrays`, with the record's labels and fields."""
+        arrays = self.arrays(number, names, HEADER)
         header, _ = read_header(arrays.pop(HEADER).data)
         return decode_labels(header["__metadata__"]) | arrays
 
-    def entry(self, number: int, check: Check) -> tuple[int, memoryview]:
-        """For a shard without a table: the offset of a record's entry, and all its bytes.
+    def make_table(self) -> bytes:
+        """A table to store beside the shard. A damaged record is an error."""
+        try:
+            return self._table_of_sound_shard()
+        except (CorpusError, OSError) as error:
+            if self.file.table or not isinstance(error, DamageError):
+                raise self._explain(error, self.file, 0, is_lost=True) from None
+        maker = TableMaker()
+        for number in range(self.file.records):
+            if self._listing.position(self._first + number) < 0:
+                maker.skip_record()  # There is nothing to check it by, but nobody will read it.
+            else:
+                maker.add(shard_table.entry_in(self._call(number, self._checked_chunk, number)))
+        return maker.finish(self._call(0, shard_table.chunks_of, self.file))
 
-        `check` is slow, so bytes that have passed it are known by a quick checksum from then on.
+    def _locate(self, number: int) -> tuple[_Call, Table, int]:
+        """How to read a record's bytes, its table, and its line there."""
+        if table := self._table or self._load_table(number):
+            return self._call, table, number
+        chunk, maker = self._call(number, self._checked_chunk, number), TableMaker()
+        maker.add(shard_table.entry_in(chunk))
+        fill = functools.partial(_copy_from, chunk, 0)
+        return lambda _, read, *arguments: read(fill, *arguments), Table(maker.finish([0])), 0
+
+    def _call(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `read(fill, *arguments)` on a sound copy in the cache, or else on the shard.
+
+        An error names the record `number`.
         """
-
-        def read(fill: Fill) -> tuple[int, memoryview]:
-            start, stop = self._find_chunks(fill)[number : number + 2].tolist()
-            entry = shard_table.entry_in(shard_table.read(fill, start, stop - start))
-            if (found := checksum(entry)) != self._checked[number]:
-                check(_decode_unchecked(entry))
-                self._checked[number] = found
-            return shard_table.entry_offset(start, len(entry)), entry
-
-        found: tuple[int, memoryview] = self.call_with_fill(number, read)
-        return found
-
-    def call_with_fill(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `read(fill, *arguments)` on a sound copy in the cache, or else on the shard."""
         if self._cache and (copy := self._cache.copy_of(self.file)):
             try:
                 return read(shard_table.filling(copy), *arguments)
             except (DamageError, OSError) as error:
                 self._cache.drop(self.file, error)
-                self._chunks = None
+                self._chunks = ()
         try:
             if self._fill is None:
-                self._fill = shard_table.filling(
-                    (self._folder / self.file.path).open(self.file.bytes)
-                )
+                self._fill = shard_table.filling(self._open())
             return read(self._fill, *arguments)
         except (CorpusError, OSError) as error:
-            raise self._explain(error, self.file, number) from None
+            raise self._explain(error, self.file, number, is_lost=self._fill is None) from None
 
-    def _load_table(self, number: int) -> Table:
-        file = self.file.table
-        assert file is not None
+    def _open(self) -> OpenFile:
+        return (self._folder / self.file.path).open(self.file.bytes)
+
+    def _load_table(self, number: int) -> Table | None:
         with self._lock:
             try:
-                if self._table is None:
-                    self._table = Table((self._folder / file.path).read_checked(file.checksum))
+                if self._table is None and not self._is_by_record:
+                    self._table = self._read_table()
+                    self._is_by_record = self._table is None
             except (CorpusError, OSError) as error:
-                raise self._explain(error, file, number) from None
+                file = self.file.table or self.file
+                raise self._explain(error, file, number, is_lost=True) from None
             return self._table
 
-    def _find_chunks(self, fill: Fill) -> Array:
-        with self._lock:
-            if self._chunks is None:
-                self._checked = np.zeros(self.file.records, np.uint64)
-                self._chunks = shard_table.find_chunks(fill, self.file.bytes, self.file.records)
-            return self._chunks
+    def _read_table(self) -> Table | None:
+        if table := self.file.table:
+            return Table((self._folder / table.path).read_checked(table.checksum))
+        if self._folder.worth_caching:
+            _warn_of_format_1(self._folder)
+            return None
 
-    def _explain(self, error: Exception, file: File, number: int) -> CorpusError:
+        @functools.cache
+        def make() -> Values:
+            _warn_of_format_1(self._folder)
+            return {"table": np.frombuffer(self._table_of_sound_shard(), np.uint8)}
+
+        # Any error is raised again by the records that it concerns.
+        with contextlib.suppress(DamageError, OSError):
+            return Table(
+                cached("tables", [self.file.checksum], lambda _: make(), make)["table"].data
+            )
+        return None
+
+    def _table_of_sound_shard(self) -> bytes:
+        return shard_table.make_table(self._open(), self.file)
+
+    def _checked_chunk(self, fill: Fill, number: int) -> memoryview:
+        """The index's hashes are slow, so bytes that passed are known by a quick checksum."""
+        with self._lock:
+            chunks = self._chunks = self._chunks or shard_table.chunks_of(fill, self.file)
+            if self._checked is None:
+                self._checked = np.zeros(self.file.records, np.uint64)
+        chunk = shard_table.read(fill, chunks[number], chunks[number + 1] - chunks[number])
+        if (found := checksum(chunk)) != self._checked[number]:
+            with shard_table.parsing():
+                record = decode(shard_table.entry_in(chunk))
+            self._listing.check(self._first + number, record)
+            self._checked[number] = found
+        return chunk
+
+    def _explain(self, error: Exception, file: File, number: int, *, is_lost: bool) -> CorpusError:
         """An error that names the file and the record, and says what to do."""
         if isinstance(error, FileNotFoundError):
             error = why_missing(self._folder, file)
         cause = str(getattr(error, "strerror", None) or error).removesuffix(".")
-        record = f"record {number} ({self._id_of(number)!r})"
+        record = f"record {number} ({self._listing.id_of(self._first + number)!r})"
         message = f"{self._folder / file.path}: {record} cannot be read: {cause}."
         if isinstance(error, DamageError):
             advice = RESTORE if file is self.file else f"{REMAKE_TABLE} If not: {RESTORE}"
             damage = RecordDamageError(f"{message} {advice}")
             damage.file, damage.cause = file.path, cause
-            if file is not self.file or self._fill is None:
+            if is_lost:
                 damage.lost_file = str(self._folder / file.path)
             return damage
         if isinstance(error, ReplacedError):
@@ -290,8 +323,10 @@ def _copy_from(data: memoryview, start: int, offset: int, out: memoryview) -> No
     out[:] = data[offset - start :][: len(out)]
 
 
-def _decode_unchecked(entry: memoryview) -> dict[str, Any]:
-    try:
-        return decode(entry)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise DamageError(f"its bytes are not a record ({error})") from error
+@functools.cache
+def _warn_of_format_1(folder: Location) -> None:
+    log.warning(
+        "%s has shards of format 1, which are slow to check. "
+        "`jaxtts-data upgrade` makes loading quicker on every machine, and changes no batch.",
+        folder,
+    )

@@ -4,21 +4,25 @@ With it, any part of any array can be read and checked without the rest. The fil
 blob of uint64 arrays, which docs/format.md describes.
 """
 
+import array
 import functools
 import itertools
 import json
 import math
 import struct
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import file_hasher
 from jaxtts_data.base.errors import DamageError
 from jaxtts_data.corpus import flac, record
+from jaxtts_data.corpus.manifest import File
 from jaxtts_data.storage.location import Content, OpenFile
 
 BLOCK_BYTES = 32 << 10
@@ -144,6 +148,11 @@ class TableMaker:
                 self._add_plain(name, dtype, tuple(about["shape"]), data, low)
         self.sizes.append(len(entry))
 
+    def skip_record(self) -> None:
+        """Stands for an entry that nobody reads. The table gives its record no arrays."""
+        self.records += 1
+        self.sizes.append(0)
+
     def _add_plain(
         self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: memoryview, offset: int
     ) -> None:
@@ -178,8 +187,9 @@ class TableMaker:
         )
         self._places["audio"][self.records - 1] = 0, place
 
-    def finish(self, offsets: Sequence[int]) -> bytes:
-        """The table's bytes, given the offset of each entry."""
+    def finish(self, chunks: Sequence[int]) -> bytes:
+        """The table's bytes, given the offset of each entry's chunk."""
+        offsets = list(map(_entry_offset, chunks, self.sizes))
         kinds: dict[Kind, int] = {}
         extents = [(e.start, offsets[entry] + e.offset, *e[2:]) for entry, e in self._extents]
         arrays = {
@@ -197,6 +207,31 @@ class TableMaker:
         return record.pack(arrays, {"kinds": listed})
 
 
+def make_table(file: OpenFile, shard: File) -> bytes:
+    """Works a table out from its shard, which is read once, a few MB at a time.
+
+    Raises:
+        DamageError: unless the very bytes that were read have the shard's checksum.
+    """
+    chunks = chunks_of(filling(file), shard)
+    maker, state = TableMaker(), file_hasher(shard.checksum)
+    for chunk in _read_chunks(file, shard.bytes, chunks, state.update):
+        with parsing():
+            maker.add(entry_in(chunk))
+    if state.hexdigest() != shard.checksum:
+        raise DamageError("the file's checksum is wrong")
+    return maker.finish(chunks)
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """For bytes that have not been checked yet, and so may hold anything."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise DamageError(f"its bytes are not a record ({error})") from error
+
+
 # Reading parts of an ArrayRecord file without that library, which takes only whole entries. The
 # file is a sequence of Riegeli chunks, each with one uncompressed entry, and then a footer that
 # lists them. Every 64 KiB, wherever that falls, a header of 24 bytes interrupts the data. An
@@ -208,8 +243,9 @@ Fill = Callable[[int, memoryview], None]
 
 _PAGE, _PAGE_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _PAGE_DATA = _PAGE - _PAGE_HEADER
-# The footer's most bytes for each entry, and the protobuf tag of a chunk's position in it.
-_FOOTER_BYTES, _POSITION_TAG = 16, 8
+_PIECE_BYTES = 64 * _PAGE
+# The protobuf tag of a chunk's position in the footer.
+_POSITION_TAG = 8
 # The headers are read into this, by any thread, and never looked at.
 _DISCARDED = memoryview(bytearray(_PAGE_HEADER))
 
@@ -235,27 +271,50 @@ def read(fill: Fill, offset: int, size: int) -> memoryview:
     return out.toreadonly()
 
 
-def find_chunks(fill: Fill, size: int, entries: int) -> Array:
-    """The offset of each entry's chunk, and then that of the footer. It takes one read."""
-    start = _offset(max(0, size - 2 * _PAGE - 1024 - _FOOTER_BYTES * entries))
-    tail = read(fill, start, _offset(size) - start)
+def find_chunks(fill: Fill, size: int) -> list[int]:
+    """The offset of each entry's chunk, and then that of the footer."""
+    last_page = _offset(size - _PAGE)
     try:
         # The last page says where the footer is.
-        footer_start = _offset(int(_varints(entry_in(tail[-_PAGE_DATA:]))[1]))
-        if not start <= footer_start < size:
+        footer_start = _offset(int(_varints(entry_in(read(fill, last_page, _PAGE_DATA)))[1]))
+        if not 0 <= footer_start < last_page:
             raise DamageError("its last block points to no footer")
-        footer = entry_in(tail[footer_start - start :])
+        footer = entry_in(read(fill, footer_start, last_page - footer_start))
         # The footer first describes the file: a tag, a length, and that many bytes.
         length_bytes = 1 + (footer[1] >= 128)
         skipped = 1 + length_bytes + int(_varints(footer[1 : 1 + length_bytes])[0])
         pairs = _varints(footer[skipped:]).reshape(-1, 2)
     except (IndexError, ValueError) as error:
         raise DamageError("its footer cannot be parsed") from error
-    positions = pairs[pairs[:, 0] == _POSITION_TAG, 1].tolist()
-    offsets = np.array([*map(_offset, positions), footer_start])
-    if len(offsets) != entries + 1 or offsets[0] < 0 or (np.diff(offsets) <= 0).any():
-        raise DamageError(f"its footer does not list {entries} records")
+    offsets = [*map(_offset, pairs[pairs[:, 0] == _POSITION_TAG, 1].tolist()), footer_start]
+    if offsets[0] < 0 or (np.diff(offsets) <= 0).any():
+        raise DamageError("its footer lists records out of order")
     return offsets
+
+
+def chunks_of(fill: Fill, shard: File) -> Sequence[int]:
+    """As `find_chunks`, in little memory, for a shard that has not been checked."""
+    chunks = find_chunks(fill, shard.bytes)
+    if len(chunks) <= shard.records:
+        raise DamageError(f"its footer does not list {shard.records} records")
+    return array.array("q", chunks)
+
+
+def _read_chunks(
+    file: OpenFile, size: int, offsets: Sequence[int], see: Callable[[memoryview], None]
+) -> Iterator[memoryview]:
+    """The chunks at these offsets. `see` is shown all the file's bytes, which are read once."""
+    waiting, data, start = deque(itertools.pairwise(offsets)), bytearray(), 0
+    for position in range(0, size, _PIECE_BYTES):
+        piece = np.empty(min(_PIECE_BYTES, size - position), np.uint8)
+        file.read_into([piece.data], position, position + len(piece))
+        see(piece.data)
+        data += piece.reshape(-1, _PAGE)[:, _PAGE_HEADER:].tobytes()
+        while waiting and waiting[0][1] <= start + len(data):
+            first, end = waiting.popleft()
+            yield memoryview(data[first - start : end - start])
+            del data[: end - start]
+            start = end
 
 
 def entry_in(chunk: memoryview) -> memoryview:
@@ -267,7 +326,7 @@ def entry_in(chunk: memoryview) -> memoryview:
     return chunk[start:stop]
 
 
-def entry_offset(chunk_offset: int, entry_size: int) -> int:
+def _entry_offset(chunk_offset: int, entry_size: int) -> int:
     """Where an entry starts. Before it are two bytes, and its size in digits of 7 bits."""
     return chunk_offset + _CHUNK_HEADER + 2 + -(-entry_size.bit_length() // 7)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+from array_record.python.array_record_module import ArrayRecordWriter
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import file_hasher
-from jaxtts_data.corpus import columns, shard_table
+from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.manifest import SHARDS, UNFINISHED, File
 from jaxtts_data.corpus.record import Codec, Record, encode, pack, stored_arrays
-from jaxtts_data.corpus.shard_table import TableMaker
+from jaxtts_data.corpus.shard_table import TableMaker, filling, find_chunks
 from jaxtts_data.storage.disk import Disk, temporary_name
 from jaxtts_data.storage.location import Location
 
@@ -100,7 +99,7 @@ class ShardWriter:
         _writing(self._writer.close)
         size, checksum = Disk(self._temporary).measure()
         folder, name = self._folder, f"{self._stem}-{checksum[:12]}"
-        table = _finish(self._table, self._temporary, size)
+        table = self._table.finish(find_chunks(filling(Disk(self._temporary).open(size)), size))
         shard = File(f"{SHARDS}/{name}.arrayrecord", size, checksum, len(self._cells))
         (folder / shard.path).move_in(self._temporary)
         shard = with_table(folder, shard, table)
@@ -136,17 +135,6 @@ class AttachedWriter:
         return {name: self._writers[name].finish().to_json() for name in sorted(self._writers)}
 
 
-def remake_table(folder: Location, scratch: Path, shard: File) -> None:
-    """Writes a shard's lost or damaged table again, if the shard itself is sound."""
-    assert shard.table is not None
-    copy, table = scratch / "shard", TableMaker()
-    copy.write_bytes(shard.read(folder))
-    with closing(ArrayRecordReader(str(copy))) as reader:
-        for _ in range(reader.num_records()):
-            table.add(reader.read())
-    (folder / shard.table.path).write(_finish(table, copy, shard.bytes))
-
-
 def with_table(folder: Location, shard: File, table: bytes) -> File:
     """Writes a shard's table beside it, and returns the shard's entry for the manifest."""
     path = f"{shard.path.removesuffix('.arrayrecord')}.table"
@@ -171,10 +159,3 @@ def _writing(call: Any, *args: Any) -> Any:
         return call(*args)
     except RuntimeError as error:
         raise OSError(str(error)) from error
-
-
-def _finish(table: TableMaker, shard: Path, size: int) -> bytes:
-    chunks = shard_table.find_chunks(
-        shard_table.filling(Disk(shard).open(size)), size, len(table.sizes)
-    )
-    return table.finish(list(map(shard_table.entry_offset, chunks.tolist(), table.sizes)))

@@ -100,20 +100,10 @@ class View:
         folder, there = self.locate(position)
         return folder.read(there, arrays)
 
-    def find(self, position: int, name: str) -> StoredArray | Array:
-        """One array of a record, to read parts of. Without `reads_parts`, it may be read whole."""
+    def find(self, position: int, name: str) -> StoredArray:
+        """One array of a record, to read parts of."""
         folder, there = self.locate(position)
         return folder.find(there, name)
-
-    @cached_property
-    def reads_parts(self) -> bool:
-        """Whether every shard has a table, so that a crop costs less than its record."""
-        return all(s.table for part in self.parts for s in part.folder.manifest.all_shards)
-
-    @cached_property
-    def has_tables(self) -> bool:
-        """Whether any shard has a table, as those added to a corpus of format 1 do."""
-        return any(s.table for part in self.parts for s in part.folder.manifest.all_shards)
 
     @cached_property
     def has_long_records(self) -> bool:
@@ -321,9 +311,3 @@ class View:
         if part.folder is self.parts[0].folder:
             return ids
         return np.asarray(pc.index_in(own.values, self.names(label)).to_numpy()[ids])
-
-
-def read_part(array: StoredArray | Array, start: int, stop: int) -> Array:
-    """`array[..., start:stop]`, where `stop` may lie beyond the end."""
-    stop = min(stop, array.shape[-1])
-    return array.read(start, stop) if isinstance(array, StoredArray) else array[..., start:stop]

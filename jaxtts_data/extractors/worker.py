@@ -13,7 +13,6 @@ import numpy as np
 from jaxtts_data.base.audio import Array, resample, to_float
 from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.shard import read_whole
 from jaxtts_data.corpus.shard_writer import AttachedWriter
 from jaxtts_data.extractors.contract import (
     Extraction,
@@ -133,7 +132,7 @@ class Worker:
         try:
             stored = folder.read_own(position, ())
             arrays = [name for name in extraction.reads if name in folder.manifest.arrays]
-            stored |= {name: read_whole(folder.find(position, name)) for name in arrays}
+            stored |= {name: folder.find(position, name).read() for name in arrays}
         except DamageError as error:
             return Failure("damaged", str(error))
         record = {name: stored[name] for name in ("id", *extraction.reads)}

@@ -1,7 +1,6 @@
 """A corpus of format 1, as the first release wrote it, is brought to format 2."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from jaxtts_data.converters import upgrade, verify
 
 from ..converters.corpora import contents, write_varied
 from ..released.test_released import stream, utterance
-from ..support import as_a_large_job, assert_same, clip, command, flip_bit, write
+from ..support import as_a_large_job, assert_same, command, flip_bit
 
 V1 = Path(__file__).parents[1] / "released/v1"
 
@@ -24,7 +23,7 @@ def old(tmp_path):
 
 def test_it_changes_no_shard_record_batch_or_fingerprint(old):
     shards, running = contents(old / "shards"), stream(old.parent, batch_size=2)
-    assert "jaxtts-data upgrade" in str(running.report())
+    expected = [running[step] for step in range(4)]
     assert "is now in format 2: 4 shards got a table" in command("upgrade", old).stdout
     assert json.loads((old / "manifest.json").read_text())["version"] == 2
     assert shards.items() < contents(old / "shards").items()
@@ -33,9 +32,8 @@ def test_it_changes_no_shard_record_batch_or_fingerprint(old):
         assert_same(one, other)
     upgraded = stream(old.parent, batch_size=2)
     assert upgraded.fingerprint == running.fingerprint
-    assert "upgrade" not in str(upgraded.report())
     for step in range(8):
-        assert_same(upgraded[step], running[step])
+        assert_same(upgraded[step], expected[step] if step < 4 else running[step])
     before = contents(old)
     assert "Nothing was changed" in command("upgrade", old).stdout
     assert contents(old) == before
@@ -57,17 +55,13 @@ def test_damage_is_named_and_does_not_get_a_checksum(old):
     assert (old / "manifest.json").read_bytes() == (V1 / "corpus/manifest.json").read_bytes()
 
 
-def test_a_long_recording_beside_old_shards_is_not_read_whole(old, monkeypatch):
-    recipe = jd.recipes.Vocoder(sample_rate=22050, segment=512)
-    batches = jd.Batches(write(old, [clip(900, 100)], append=True), recipe, batch_size=4)
-    sizes, preadv = [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *call: sizes.append(preadv(*call)) or sizes[-1])
-    before = [batches[step] for step in range(20)]
-    assert max(sizes) < 200_000
-    upgrade(old)
-    after = jd.Batches(jd.Corpus(old), recipe, batch_size=4)
-    for step, batch in enumerate(before):
-        assert_same(after[step], batch)
+def test_attached_arrays_that_were_replaced_for_some_records_are_no_obstacle(old):
+    jd.converters.attach(
+        jd.Corpus(old).select(ids="clip-2"), "voice", {"clip-2": [9]}, overwrite=True
+    )
+    flip_bit(old, b'{"id":"clip-2"},"voice":{"dtype":"F32"')
+    assert upgrade(old).shards == 4
+    assert [record["voice"][0] for record in jd.Corpus(old)] == [0, 1, 9, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize("is_old", [False, True])
@@ -85,3 +79,11 @@ def test_a_lost_or_damaged_table_is_made_again(old, tmp_path, is_old):
     assert "jaxtts-data upgrade" in str(verify(folder))
     assert upgrade(folder).shards == 1 + len(others)
     assert contents(folder) == before
+
+
+def test_a_damaged_shard_does_not_get_its_lost_table_again(own_folder):
+    shard = flip_bit(own_folder, b"some words")
+    shard.with_suffix(".table").unlink()
+    with pytest.raises(jd.DamageError, match=f"{shard.name}: .*checksum is wrong"):
+        upgrade(own_folder)
+    assert not shard.with_suffix(".table").exists()

@@ -55,7 +55,7 @@ def places_in(data, rng):
         yield from (int(rng.choice(among)) for among in (anywhere, used))
 
 
-@pytest.mark.parametrize(("make", "flips"), [(new_corpus, 1000), (old_corpus, 200)])
+@pytest.mark.parametrize(("make", "flips"), [(new_corpus, 1000), (old_corpus, 300)])
 def test_a_flipped_bit_never_gives_wrong_data(make, flips, tmp_path, monkeypatch):
     monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
     folder, rng = tmp_path / "corpus", np.random.default_rng(0)
@@ -71,6 +71,9 @@ def test_a_flipped_bit_never_gives_wrong_data(make, flips, tmp_path, monkeypatch
         data[next(places[path])] ^= 1 << rng.integers(8)
         path.unlink()
         path.write_bytes(data)
+        # Half the time, format 1 has no tables yet.
+        if path.suffix == ".arrayrecord" and rng.integers(2):
+            shutil.rmtree(tmp_path / "cache/tables", ignore_errors=True)
         try:
             for found, wanted in zip(everything(folder, rate), expected, strict=True):
                 assert_same(found, wanted)
@@ -82,5 +85,7 @@ def test_a_flipped_bit_never_gives_wrong_data(make, flips, tmp_path, monkeypatch
         named[path.suffix] += message is not None
         path.unlink()
         path.write_bytes(sound[path])
+        if rate == 1000:
+            list(jd.Corpus(folder))  # So that the tables are there for the next flip.
     kinds = {".arrayrecord", ".json", ".jsonl", ".parquet", ".safetensors"}
     assert {kind for kind in named if named[kind]} >= kinds | ({".table"} if rate > 1000 else set())

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
+from jaxtts_data.storage.urls import locate
 
 from ..converters.corpora import contents
-from ..support import assert_same, clip, command, damage, python, write, xtts
+from ..released.test_released import stream
+from ..support import assert_same, clip, command, damage, flip_bit, python, write, xtts
 from .emulator import BUCKET, Object
 
 
@@ -46,6 +49,27 @@ def test_a_record_costs_one_request_and_the_index_is_fetched_once(gcs, url):
     assert len(jd.Corpus(Path(url + "/"))) == 60
     assert len(gcs.seen("read", "index.parquet")) == 1
     assert {request.authorization for request in gcs.requests} == {None}
+
+
+def test_of_a_shard_of_format_1_only_the_records_that_are_read_are_fetched(gcs):
+    local = Path(__file__).parents[1] / "released/v1/corpus"
+    corpus = jd.Corpus(gcs.put_folder(local, "old"))
+    for there, here in zip(list(corpus), jd.Corpus(local), strict=True):
+        assert_same(there, here)
+    # A footer takes two requests, and each record has an attached array.
+    assert len(gcs.seen("range")) == 4 * 2 + 2 * 7
+    gcs.requests.clear()
+    list(corpus)
+    assert len(gcs.seen("range")) == 2 * 7
+
+
+def test_damage_in_a_shard_of_format_1_costs_one_row(gcs, tmp_path):
+    local = shutil.copytree(Path(__file__).parents[1] / "released/v1/corpus", tmp_path / "corpus")
+    flip_bit(local, b'"id":"clip-1","text"')
+    options = {"batch_size": 7, "epochs": 1, "max_shapes": 1, "on_error": "mask"}
+    here = stream(tmp_path, **options)[0]
+    assert sorted(here["record_id"]) == [-1, 0, 2, 3, 4, 5, 6]
+    assert_same(stream(locate(gcs.put_folder(local, "old/corpus")).parent, **options)[0], here)
 
 
 def test_a_forked_worker_has_connections_of_its_own(url):

@@ -14,8 +14,7 @@ from jaxtts_data.commands.preview import media
 from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.provenance import DURATIONS, PHONES, frame_rate, labelled_by
-from jaxtts_data.corpus.shard import StoredArray, read_whole
-from jaxtts_data.corpus.view import View, read_part
+from jaxtts_data.corpus.view import View
 
 _MOST_ENTRIES = 4000
 
@@ -71,7 +70,7 @@ class _Record:
         folder, there = view.locate(position)
         self._manifest, self._fields = folder.manifest, folder.read_own(there, ())
         self._phones = folder.manifest.metadata.get("phone_vocabulary", {})
-        self._left: dict[str, StoredArray | Array] = {
+        self._left = {
             name: view.find(position, name)
             for name in folder.manifest.arrays
             if _cell_or_none(view, columns.hash_column(name), position) is not None
@@ -93,7 +92,7 @@ class _Record:
     def sound(self) -> Iterator[Html]:
         if (stored := self._left.pop("audio", None)) is not None:
             rate = self._fields["sample_rate"]
-            audio = read_part(stored, 0, round(self.shown * rate))
+            audio = stored.read(0, round(self.shown * rate))
             caption = f"{stored.shape[0] / rate:,.2f} s"
             if len(audio) < stored.shape[0]:
                 caption = f"the first {self.shown:g} s of {caption}"
@@ -109,10 +108,10 @@ class _Record:
         rate, shapes = self._rate(DURATIONS), {n: a.shape for n, a in self._left.items()}
         if not (self.shown and rate and len(shapes.get(DURATIONS, ())) == 1):
             return
-        durations = read_whole(self._left.pop(DURATIONS))
+        durations = self._left.pop(DURATIONS).read()
         names, title = [""] * len(durations), DURATIONS
         if shapes.get(PHONES) == durations.shape:
-            names, title = phone_names(read_whole(self._left.pop(PHONES)), self._phones), "phones"
+            names, title = phone_names(self._left.pop(PHONES).read(), self._phones), "phones"
         ends = np.cumsum(durations, dtype=np.float64) / rate
         spans = self._spans(list(zip(names, ends - durations / rate, ends, strict=True)))
         yield media.track(title, self._caption(DURATIONS, f"{len(durations):,}"), spans)
@@ -121,7 +120,7 @@ class _Record:
         for name in sorted(self._left.keys() - {PHONES, DURATIONS}):
             stored, rate = self._left[name], self._rate(name)
             if rate and stored.shape and all(stored.shape):
-                values = read_part(self._left.pop(name), 0, math.ceil(self.shown * rate))
+                values = self._left.pop(name).read(0, math.ceil(self.shown * rate))
                 share = min(1.0, values.shape[-1] / rate / self.shown)
                 caption = f"{stored.shape}, {rate:g}/s"
                 if values.ndim == 1:
@@ -132,7 +131,7 @@ class _Record:
     def others(self) -> Iterator[Html]:
         for name, stored in self._left.items():
             if stored.shape and all(stored.shape):
-                values, caption = read_part(stored, 0, _MOST_ENTRIES), str(stored.shape)
+                values, caption = stored.read(0, _MOST_ENTRIES), str(stored.shape)
                 if values.shape != stored.shape:
                     caption = f"the first {_MOST_ENTRIES:,} of {caption}"
                 body = media.strip(media.levels(values))

@@ -11,8 +11,6 @@ from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.selection import numeric_field
-from jaxtts_data.corpus.shard import read_whole
-from jaxtts_data.corpus.view import read_part
 from jaxtts_data.plan.randomness import mix
 
 _CLIPPED_SHARE = 0.001
@@ -100,9 +98,9 @@ def _some_audio(corpus: Corpus, position: int) -> Array:
     """All of a clip, or a second from each of many places in a long recording."""
     audio, rate = corpus.view.find(position, "audio"), corpus.view.cell("sample_rate", position)
     if audio.shape[0] <= _SECONDS_A_RECORD * rate:
-        return to_float(read_whole(audio))
+        return to_float(audio.read())
     starts = np.linspace(0, audio.shape[0] - rate, _SECONDS_A_RECORD).astype(int).tolist()
-    return to_float(np.concatenate([read_part(audio, start, start + rate) for start in starts]))
+    return to_float(np.concatenate([audio.read(start, start + rate) for start in starts]))
 
 
 def _field(corpus: Corpus, name: str) -> Array:

@@ -34,7 +34,6 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, merge
 from jaxtts_data.corpus.provenance import EARLIER_AUDIO
 from jaxtts_data.corpus.record import LABELS, Codec
-from jaxtts_data.corpus.shard import StoredArray, read_whole
 from jaxtts_data.corpus.shard_writer import AttachedWriter, Encoded, NewShard, ShardWriter
 from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.location import Claim
@@ -142,14 +141,14 @@ def whole_record(source: View, outline: Utterance, scratch: Path | None) -> Iter
         for name in folder.manifest.arrays
         if name != "audio" and folder.index.cell(columns.hash_column(name), there) is not None
     ]
-    arrays = {name: read_whole(source.find(position, name)) for name in names}
+    arrays = {name: source.find(position, name).read() for name in names}
     utterance = outline.replace(arrays=arrays, fields=fields_of(source, position))
     if not (rate := source.cell("sample_rate", position)):
         yield utterance
         return
     audio = source.find(position, "audio")
-    if not isinstance(audio, StoredArray) or audio.shape[0] <= PART_SAMPLES:
-        yield utterance.replace(audio=read_whole(audio), sample_rate=rate)
+    if audio.shape[0] <= PART_SAMPLES:
+        yield utterance.replace(audio=audio.read(), sample_rate=rate)
         return
     # The pipeline reads a file a part at a time. RF64 is WAV without its limit of 4 GB.
     subtype = "PCM_16" if audio.dtype == np.int16 else "FLOAT"
