@@ -342,7 +342,7 @@ def plan(
 ) -> None:
     """Show a recipe's buckets, padding and exclusions, without reading any audio."""
     from jaxtts_data.batches.report import COMPARED_SHAPES
-    from jaxtts_data.cli.streams import StreamOptions
+    from jaxtts_data.cli.batch_flags import StreamOptions
 
     batches, advice = StreamOptions(**options).batches(corpora)
     if save_buckets:
@@ -371,7 +371,7 @@ def preview(
 
     With a recipe or any size option, it also shows the stream that `plan` describes.
     """
-    from jaxtts_data.cli.streams import StreamOptions
+    from jaxtts_data.cli.batch_flags import StreamOptions
 
     source: jd.Batches | jd.Corpus
     if options.keys() - {"split"}:
@@ -385,7 +385,7 @@ def preview(
 
 
 def _flags_of_a_stream(arguments: Sequence[str]) -> MoreFlags:
-    from jaxtts_data.cli.streams import StreamOptions
+    from jaxtts_data.cli.batch_flags import StreamOptions
     from jaxtts_data.converters.options import describe
 
     return MoreFlags(describe(StreamOptions))

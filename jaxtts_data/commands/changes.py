@@ -25,7 +25,8 @@ from jaxtts_data.converters.manifests.columns import (
     column_key,
     field_name,
 )
-from jaxtts_data.converters.manifests.entries import (
+from jaxtts_data.converters.manifests.delimited import Table
+from jaxtts_data.converters.manifests.json_and_arrow import (
     JSON_SUFFIXES,
     column_types,
     first_objects,
@@ -33,7 +34,6 @@ from jaxtts_data.converters.manifests.entries import (
     parquet_entries,
 )
 from jaxtts_data.converters.manifests.paths import clean_id
-from jaxtts_data.converters.manifests.tables import Table
 from jaxtts_data.converters.manifests.text import check_readable
 from jaxtts_data.converters.source import Intake, Source
 from jaxtts_data.converters.utterance import RejectedError, Rejection

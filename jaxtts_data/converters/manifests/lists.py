@@ -15,8 +15,8 @@ from jaxtts_data.base.languages import is_language
 from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.columns import NONE, ROLES, Columns, Entry, column_key
-from jaxtts_data.converters.manifests.entries import first_objects, json_entries
-from jaxtts_data.converters.manifests.tables import COMMON_IN_TEXT, Table, filled_width
+from jaxtts_data.converters.manifests.delimited import COMMON_IN_TEXT, Table, filled_width
+from jaxtts_data.converters.manifests.json_and_arrow import first_objects, json_entries
 from jaxtts_data.converters.manifests.times import are_spans
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import Source

@@ -17,8 +17,8 @@ from jaxtts_data.converters.folders import (
 )
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import lists, text
-from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES
-from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES
+from jaxtts_data.converters.manifests.delimited import TABLE_SUFFIXES
+from jaxtts_data.converters.manifests.json_and_arrow import JSON_SUFFIXES
 from jaxtts_data.converters.source import Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span, Tracks
 from jaxtts_data.storage.remote_path import is_folder

@@ -21,9 +21,9 @@ chose it with `--format`, which `source.named` tells. `read` gets `Match.inputs`
 memory. It opens no audio: the pipeline checks that files exist and ids are unique, decodes, and
 writes. It raises `InputError` only if the whole source is unreadable. It has these to work with:
 
-- In `manifests`, `text.lines`, `tables.Table` and `entries.json_entries` read every text file, so
-  that encodings, separators and quotes are handled once. `paths.Locator` finds files and makes ids.
-  `cells.transcribed` rejects text that is blank, damaged or timed. `rows.EntryReader` does all of
+- In `manifests`, `text.lines`, `Table` and `json_entries` read every text file, so that encodings,
+  separators and quotes are handled once. `paths.Locator` finds files and makes ids.
+  `cells.transcribed` rejects text that is blank, damaged or timed. `EntryReader` does all of
   that for entries with named cells.
 - A path may be in an object store. Use its methods, and give a library `path.open("rb")`: `os` and
   `open` cannot reach it.
@@ -45,9 +45,9 @@ from jaxtts_data.converters.readers import (
     lhotse,
     nemo,
     parquet,
+    speaker_folders,
     tables,
-    text,
-    trees,
+    text_only,
     webdataset,
 )
 
@@ -55,10 +55,10 @@ READERS = {
     "ljspeech": tables.LJSPEECH,
     "filelist": tables.FILELIST,
     "coqui": tables.COQUI,
-    "libritts": trees.LIBRITTS,
-    "librispeech": trees.LIBRISPEECH,
-    "vctk": trees.VCTK,
-    "mls": trees.MLS,
+    "libritts": speaker_folders.LIBRITTS,
+    "librispeech": speaker_folders.LIBRISPEECH,
+    "vctk": speaker_folders.VCTK,
+    "mls": speaker_folders.MLS,
     "commonvoice": tables.COMMONVOICE,
     "nemo": nemo.NEMO,
     "lhotse": lhotse.LHOTSE,
@@ -72,7 +72,7 @@ READERS = {
     "amphion": amphion.AMPHION,
     "capspeech": capspeech.CAPSPEECH,
     "dlas": dlas.DLAS,
-    "text": text.TEXT,
+    "text": text_only.TEXT,
     "audio": audio.AUDIO,
 }
 FORMATS = tuple(READERS)

@@ -21,7 +21,7 @@ from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import label
 from jaxtts_data.converters.manifests.columns import Entry
-from jaxtts_data.converters.manifests.entries import first_objects, json_entries
+from jaxtts_data.converters.manifests.json_and_arrow import first_objects, json_entries
 from jaxtts_data.converters.manifests.paths import FeatureFiles, clean_id
 from jaxtts_data.converters.options import flag, option
 from jaxtts_data.converters.source import GUESS, LAYOUT, Match, Reader, Source, split_of

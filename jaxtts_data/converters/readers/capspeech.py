@@ -21,9 +21,9 @@ from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import checked, label
 from jaxtts_data.converters.manifests.columns import Entry
-from jaxtts_data.converters.manifests.entries import json_entries
+from jaxtts_data.converters.manifests.delimited import Table
+from jaxtts_data.converters.manifests.json_and_arrow import json_entries
 from jaxtts_data.converters.manifests.paths import FeatureFiles, Locator, clean_id
-from jaxtts_data.converters.manifests.tables import Table
 from jaxtts_data.converters.options import flag, option
 from jaxtts_data.converters.source import LAYOUT, Intake, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance

@@ -19,10 +19,10 @@ from jaxtts_data.converters.folders import every_folder
 from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests import lists
 from jaxtts_data.converters.manifests.columns import Columns, Entry
-from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES
+from jaxtts_data.converters.manifests.delimited import TABLE_SUFFIXES
+from jaxtts_data.converters.manifests.entry_reader import EntryReader
+from jaxtts_data.converters.manifests.json_and_arrow import JSON_SUFFIXES
 from jaxtts_data.converters.manifests.paths import Locator, clean_id
-from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES
 from jaxtts_data.converters.options import describe, flag, option
 from jaxtts_data.converters.readers import audio
 from jaxtts_data.converters.readers.tables import COMMONVOICE, FILELIST, CommonVoiceOptions

@@ -8,7 +8,7 @@ from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.arrays import load_arrays
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.columns import Entry
-from jaxtts_data.converters.manifests.entries import json_entries
+from jaxtts_data.converters.manifests.json_and_arrow import json_entries
 from jaxtts_data.converters.manifests.paths import Locator
 from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance

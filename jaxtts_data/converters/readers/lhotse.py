@@ -20,7 +20,11 @@ from jaxtts_data.converters.idset import IdSet, Lookup
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import label, transcribed
 from jaxtts_data.converters.manifests.columns import Entry, column_key, field_name
-from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES, first_objects, json_entries
+from jaxtts_data.converters.manifests.json_and_arrow import (
+    JSON_SUFFIXES,
+    first_objects,
+    json_entries,
+)
 from jaxtts_data.converters.readers.kaldi import CommandOptions, Recordings
 from jaxtts_data.converters.source import (
     GENERIC,

@@ -15,8 +15,12 @@ from jaxtts_data.converters import tars
 from jaxtts_data.converters.folders import without_suffix
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests.columns import Columns, Entry
-from jaxtts_data.converters.manifests.entries import JSON_SUFFIXES, first_objects, json_entries
-from jaxtts_data.converters.manifests.rows import EntryReader, name_of
+from jaxtts_data.converters.manifests.entry_reader import EntryReader, name_of
+from jaxtts_data.converters.manifests.json_and_arrow import (
+    JSON_SUFFIXES,
+    first_objects,
+    json_entries,
+)
 from jaxtts_data.converters.source import (
     GENERIC,
     MANIFEST,

@@ -8,8 +8,12 @@ import pyarrow as pa
 
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests.columns import Columns, Entry
-from jaxtts_data.converters.manifests.entries import column_types, holds_audio, parquet_entries
-from jaxtts_data.converters.manifests.rows import EntryReader, name_of
+from jaxtts_data.converters.manifests.entry_reader import EntryReader, name_of
+from jaxtts_data.converters.manifests.json_and_arrow import (
+    column_types,
+    holds_audio,
+    parquet_entries,
+)
 from jaxtts_data.converters.source import (
     GUESS,
     MANIFEST,

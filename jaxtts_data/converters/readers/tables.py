@@ -12,7 +12,9 @@ from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import lists
 from jaxtts_data.converters.manifests.cells import label
 from jaxtts_data.converters.manifests.columns import Columns, Entry
-from jaxtts_data.converters.manifests.entries import (
+from jaxtts_data.converters.manifests.delimited import TABLE_SUFFIXES, Table
+from jaxtts_data.converters.manifests.entry_reader import EntryReader
+from jaxtts_data.converters.manifests.json_and_arrow import (
     JSON_SUFFIXES,
     column_types,
     json_entries,
@@ -20,8 +22,6 @@ from jaxtts_data.converters.manifests.entries import (
 )
 from jaxtts_data.converters.manifests.lists import ListOptions
 from jaxtts_data.converters.manifests.paths import Locator, audio_folders
-from jaxtts_data.converters.manifests.rows import EntryReader
-from jaxtts_data.converters.manifests.tables import TABLE_SUFFIXES, Table
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import (
     GENERIC,

@@ -20,9 +20,9 @@ from jaxtts_data.converters.folders import is_audio_name
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry, SameNameError, column_key
-from jaxtts_data.converters.manifests.entries import JSON
+from jaxtts_data.converters.manifests.entry_reader import EntryReader
+from jaxtts_data.converters.manifests.json_and_arrow import JSON
 from jaxtts_data.converters.manifests.paths import clean_id
-from jaxtts_data.converters.manifests.rows import EntryReader
 from jaxtts_data.converters.manifests.text import Packed
 from jaxtts_data.converters.source import GENERIC, Match, Reader, Source, files_below, split_in_path
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Span

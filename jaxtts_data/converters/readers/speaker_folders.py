@@ -10,8 +10,8 @@ from typing import Any, Literal
 from jaxtts_data.converters.folders import is_audio_name, stem
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import transcribed
+from jaxtts_data.converters.manifests.delimited import Table
 from jaxtts_data.converters.manifests.paths import Locator, walk
-from jaxtts_data.converters.manifests.tables import Table
 from jaxtts_data.converters.manifests.text import keyed_lines
 from jaxtts_data.converters.options import option
 from jaxtts_data.converters.source import (

@@ -13,7 +13,7 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.manifests.cells import AS_WRITTEN, are_timed, label, transcribed
 from jaxtts_data.converters.manifests.columns import Columns
-from jaxtts_data.converters.manifests.entries import (
+from jaxtts_data.converters.manifests.json_and_arrow import (
     JSON_SUFFIXES,
     column_types,
     first_objects,
