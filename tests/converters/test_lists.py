@@ -540,3 +540,17 @@ def test_a_row_above_the_header_is_no_title(src):
 def test_a_comma_that_ends_a_text_is_not_dropped_as_padding(src):
     put_lines(src / "clips.csv", ["path,text", "c0.wav,One", "c1.wav,Two,", "c2.wav,Three"])
     assert convert(src)[1].rejected == {"wrong_cell_count": 1}
+
+
+@pytest.mark.parametrize("quoted", [{1}, {0, 1, 2, 3}])
+def test_a_list_that_a_spreadsheet_saved_as_one_column(src, quoted):
+    texts = [*TEXTS[:1], 'She said "no", twice.', *TEXTS[2:]]
+    rows = [f"wavs/c{n}.wav|{text}" for n, text in enumerate(texts)]
+    rows = ['"' + r.replace('"', '""') + '"' if n in quoted else r for n, r in enumerate(rows)]
+    put_lines(src / "metadata.csv", rows)
+    assert column(convert(src)[0], "text") == texts
+
+
+def test_a_stated_separator_that_is_not_usual_is_advised(src):
+    put_lines(src / "metadata.csv", ["sep=~", *lines("{a}~{t}")])
+    assert column(follow_hint(src, "--separator")[0], "text") == TEXTS

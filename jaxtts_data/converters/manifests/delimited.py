@@ -60,8 +60,11 @@ class Splitter:
         """The stripped cells. Unless `as_csv`, every quote is text."""
         if not as_csv or '"' not in line:
             return [cell.strip() for cell in line.split(self.separator)]
-        rows = csv.reader([self._cell.sub(_as_csv, line)], delimiter=self.separator)
-        return [cell.strip() for cell in next(rows)]
+        cells = next(csv.reader([self._cell.sub(_as_csv, line)], delimiter=self.separator))
+        if len(cells) == 1 and self.separator in RARE_IN_TEXT:
+            # A spreadsheet that opened the list as one column has quoted the whole line.
+            cells = cells[0].split(self.separator)
+        return [cell.strip() for cell in cells]
 
     def joined(self, lines: Iterable[Line]) -> Iterator[Line]:
         """Joins the lines of a quoted cell, unless one of them is a row of its own."""

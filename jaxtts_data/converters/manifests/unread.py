@@ -120,7 +120,7 @@ def how_to_read(path: Path, source: Source, options: lists.ListOptions) -> str:
             return f"Its columns are {some_of(rows[0], 30)}. Name their roles, as in {flags}."
     if not (head := text.head(path, source)):
         return ""
-    line = head[0].text.strip()
+    line = next((line for _, line in head if not line.startswith("sep=")), "").strip()
     after_file = re.search(rf"(?:{_SUFFIX}) *([^\w\s|,;\"'.<])", line, re.IGNORECASE)
     mark = after_file[1] if after_file else _mark_after_clip(line, source)
     if mark not in ("", *_SEPARATORS, source.intake.separator) and line.count(mark) < 4:
