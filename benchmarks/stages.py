@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 import jaxtts_data as jd
+from jaxtts_data.corpus.corpus import view_of
 
 from .data import Data
 from .harness import BATCH, Scoreboard
@@ -21,7 +22,7 @@ def run(data: Data, board: Scoreboard) -> None:
         jd.Batches(corpus, data.xtts(), batch_size=BATCH, compact=c) for c in (False, True)
     )
     wavegrad = jd.Batches(corpus, jd.recipes.WaveGrad(use_cache=False), batch_size=BATCH)
-    view, mel = corpus.view, jd.features.Mel.coqui()
+    view, mel = view_of(corpus), jd.features.Mel.coqui()
     records = [xtts.record_ids(step).tolist() for step in range(_STEPS)]
     clip = view.read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
     crops, trim = wavegrad[0]["audio"], jd.transforms.TrimSilence()

@@ -55,9 +55,6 @@ class Batches:
             derive. `recipe.expand(batch)`, called in the jitted step, gives the ordinary batch.
     """
 
-    stream: Stream
-    """For this package's own code. It is no part of the public interface."""
-
     def __init__(
         self,
         corpus: Corpus,
@@ -104,17 +101,17 @@ class Batches:
         budget = Budget.of(seconds=batch_seconds, tokens=batch_tokens, frames=batch_frames)
         sizing = Sizing(batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments)
         seed = whole("seed", seed, -math.inf)
-        self.stream = Stream(
+        self._stream = Stream(
             Options(corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact)
         )
-        warn_of_exclusions(self.stream.plan)
+        warn_of_exclusions(self._stream.plan)
 
     def __len__(self) -> int:
         """The number of steps: `sys.maxsize` for an endless stream."""
-        return len(self.stream)
+        return len(self._stream)
 
     def __getitem__(self, step: int) -> Batch:
-        return self.stream.batch(step)
+        return self._stream.batch(step)
 
     def __iter__(self) -> Iterator[Batch]:
         """The batches in order, without prefetching. `loader` is faster."""
@@ -122,22 +119,22 @@ class Batches:
 
     def record_ids(self, step: int) -> Array:
         """The `record_id` that the plan gives a step, without reading anything."""
-        return self.stream.step(step).record_ids
+        return self._stream.step(step).record_ids
 
     @property
     def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
         """Every shape that a batch can have, one for each bucket."""
         shapes = []
-        for bucket in range(len(self.stream.plan.buckets)):
-            rows = len(self.stream.host.rows(self.stream.plan.rows(bucket)))
-            leaves = self.stream.maker.leaves(bucket).items()
+        for bucket in range(len(self._stream.plan.buckets)):
+            rows = len(self._stream.host.rows(self._stream.plan.rows(bucket)))
+            leaves = self._stream.maker.leaves(bucket).items()
             shapes.append({k: jax.ShapeDtypeStruct((rows, *row), t) for k, (row, t) in leaves})
         return shapes
 
     @property
     def buckets(self) -> list[dict[str, int]]:
         """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes."""
-        return self.stream.plan.sizes()
+        return self._stream.plan.sizes()
 
     def save_buckets(self, path: StrPath) -> None:
         """Writes `buckets` as JSON, to edit and to pass back as `buckets=path`."""
@@ -150,19 +147,19 @@ class Batches:
             compare_shapes: Values of `max_shapes` whose padding the report should give too. For
                 a packed stream they show what the same records would pad without packing.
         """
-        options, sizing = self.stream.options, self.stream.options.sizing
+        options, sizing = self._stream.options, self._stream.options.sizing
         rows = sizing.batch_size if sizing.budget else self.buckets[-1]["rows"]
         curve = {}
         for shapes in compare_shapes:
             other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes)
-            plan = make_plan(dataclasses.replace(options, sizing=other), self.stream.plan.spec)
+            plan = make_plan(dataclasses.replace(options, sizing=other), self._stream.plan.spec)
             curve[len(plan.buckets)] = make_report(plan, {}).padding
-        return make_report(self.stream.plan, curve)
+        return make_report(self._stream.plan, curve)
 
     @property
     def fingerprint(self) -> str:
         """A hash of all that decides the stream. Paths, shards and workers do not."""
-        return self.stream.fingerprint
+        return self._stream.fingerprint
 
     def shard(self, index: int, count: int) -> "Batches":
         """One host's rows of every step. The `count` shards, joined in order, are the batch."""
@@ -176,9 +173,14 @@ class Batches:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it is made from content alone.
-        return f"Batches({type(self.stream.plan.recipe).__name__}, {self.fingerprint})"
+        return f"Batches({type(self._stream.plan.recipe).__name__}, {self.fingerprint})"
 
     def _for_host(self, host: HostRows) -> "Batches":
         twin = copy.copy(self)
-        twin.stream = self.stream.for_host(host)
+        twin._stream = self._stream.for_host(host)  # noqa: SLF001
         return twin
+
+
+def stream_of(batches: Batches) -> Stream:
+    """What lies behind batches, for our own packages. It is no part of the public interface."""
+    return batches._stream  # noqa: SLF001

@@ -17,6 +17,7 @@ from jaxtts_data.base.wording import log
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.rows import Reader, SlotRows, Slots
 from jaxtts_data.batches.sizes import needed_widths
+from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.buckets import Bucket, fits, round_up
 from jaxtts_data.plan.randomness import at, derive
 from jaxtts_data.plan.schedule import FILLER
@@ -130,7 +131,7 @@ class BatchMaker:
             if records[place] == FILLER:
                 records[place], numbers[place], row = self._filler_record(slots.bucket), None, 0
             if numbers[place] is None:
-                id = self._plan.corpus.view.cell("id", records[place])
+                id = view_of(self._plan.corpus).cell("id", records[place])
                 keys[place] = at(derive(0, id), row % self._plan.spec.examples_per_record)
         return Slots(slots.bucket, records, slots.rows, numbers, keys)
 
@@ -176,7 +177,7 @@ class BatchMaker:
             position = self._filler_records.get(
                 slot.bucket, next(self._filler_candidates(slot.bucket))
             )
-        name = self._plan.corpus.view.cell("id", position)
+        name = view_of(self._plan.corpus).cell("id", position)
         where = f"{type(self._plan.recipe).__name__} failed on record {position} ({name!r})"
         if isinstance(error, Error):
             return type(error)(f"{where}: {error}")

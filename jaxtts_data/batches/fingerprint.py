@@ -13,7 +13,7 @@ import numpy as np
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.storage.cache import cached_digest
@@ -25,7 +25,7 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
     # The kinds of option whose content is in `Spec.depends_on`.
     covered = (*plan.spec.depends_on.keys() & {"tokenizer"}, *["corpus"] * _is_ours(plan.recipe))
     hashes = {
-        "corpus": plan.corpus.view.digest(plan.spec.arrays),
+        "corpus": view_of(plan.corpus).digest(plan.spec.arrays),
         "recipe": digest(type(plan.recipe).__name__, _options(plan.recipe, "recipe", covered)),
         "buckets": cached_digest(plan.sizes(), plan.bucket_of),
         "weights": cached_digest(groups.of_record, groups.record_mass) if groups else "none",
@@ -43,7 +43,7 @@ def fingerprint_parts(plan: Plan) -> dict[str, str]:
 def _hash(value: Any, plan: Plan) -> str:
     """Of an entry of `Spec.depends_on`."""
     if isinstance(value, Corpus):
-        return value.view.digest(plan.spec.arrays)
+        return view_of(value).digest(plan.spec.arrays)
     if isinstance(value, str):
         return value
     return cached_digest(*value) if isinstance(value, tuple) else cached_digest(value)
@@ -93,7 +93,7 @@ def _plain(value: Any, name: str, covered: tuple[str, ...]) -> Any:
     if isinstance(value, os.PathLike):
         return "given"
     if isinstance(value, Corpus):
-        return "given" if "corpus" in covered else value.view.fingerprint
+        return "given" if "corpus" in covered else view_of(value).fingerprint
     if is_tokenizer(value):
         # Token ids say more than the tokenizer, whose own hash changes with libraries' releases.
         if known := "given" if "tokenizer" in covered else fingerprint_of(value):

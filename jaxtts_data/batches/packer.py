@@ -11,6 +11,7 @@ from jaxtts_data.batches.builder import Batch, BatchMaker, Leaves, one_example_a
 from jaxtts_data.batches.packed_axes import free_axes_read, packed_fields
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.rows import Slots
+from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec import RowFlag
@@ -149,7 +150,7 @@ class PackedMaker:
         if isinstance(size, str):
             promised = np.take(axes[size].lengths, records)
             for n in np.flatnonzero((lengths > promised) & examples["example_mask"])[:1].tolist():
-                name = self._plan.corpus.view.cell("id", int(records[n]))
+                name = view_of(self._plan.corpus).cell("id", int(records[n]))
                 raise InputError(
                     f"{type(self._plan.recipe).__name__} made {lengths[n]} {size} of {key!r} from "
                     f"the record {name!r}, but its Axis promised {promised[n]} at most. Packing "

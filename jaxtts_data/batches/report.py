@@ -14,6 +14,7 @@ from jaxtts_data.base.html import Html, bar, columns, join, note, styled, table,
 from jaxtts_data.base.wording import as_lines, counted, some_of, text_table
 from jaxtts_data.batches.planner import TOO_LONG, Plan, explain, explained
 from jaxtts_data.batches.weighting import example_seconds
+from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.buckets import outliers
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec import Axis, Rule
@@ -341,7 +342,9 @@ def _lengths(report: Report) -> Html:
 def _reason(report: Report, reason: str, count: int) -> tuple[str, ...]:
     rule = report.rules[reason]
     assert rule.corpus is not None
-    ids = [rule.corpus.view.cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()]
+    ids = [
+        view_of(rule.corpus).cell("id", n) for n in np.flatnonzero(rule.mask)[:_MOST_IDS].tolist()
+    ]
     more = f" and {count - len(ids):,} more" if count > len(ids) else ""
     why = f"{rule.why}. {rule.fix}" if rule.why else rule.fix
     return text(reason), f"{count:,}", text(why), text(some_of(ids) + more)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import DamageError, InputError
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.measurements import Measurements
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, Randoms, derive
@@ -267,10 +267,10 @@ class Reader:
     @cached_property
     def _measurements(self) -> Measurements:
         count = sum(step.numbers for step in self._measuring)
-        return Measurements(self._corpus.view, [*map(repr, self._measuring)], count)
+        return Measurements(view_of(self._corpus), [*map(repr, self._measuring)], count)
 
     def _view(self, corpus: Corpus | None) -> View:
-        return (self._corpus if corpus is None else corpus).view
+        return view_of(self._corpus if corpus is None else corpus)
 
     def _resamples(self, view: View) -> bool:
         rate = self._spec.sample_rate

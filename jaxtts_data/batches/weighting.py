@@ -13,7 +13,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import log, some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.plan.weights import Groups, Weights, resolve
 from jaxtts_data.spec import Rule, Spec
 from jaxtts_data.storage.cache import Values
@@ -93,7 +93,7 @@ class _Names(Sequence[str]):
 
 
 def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
-    view = corpus.view
+    view = view_of(corpus)
     if by == "corpus":
         if len(view.parts) == 1 and by in view.columns:
             log.warning(

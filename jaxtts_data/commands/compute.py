@@ -20,7 +20,7 @@ from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
 from jaxtts_data.base.workers import available_cores
 from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.commit import claim_corpus, receipts
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.provenance import method
 from jaxtts_data.corpus.record import LABELS
@@ -162,7 +162,7 @@ def compute(
         shared=run.counts["shared"],
         passed_over=backlog.passed_over,
         failures=tuple(failures.values()),
-        stale=provenance.stale_by_command(after.view),
+        stale=provenance.stale_by_command(view_of(after)),
     )
 
 
@@ -255,7 +255,7 @@ class _Run:
         return is_new and self.counts["raised"] == self.counts["tried"]
 
     def _tasks(self, inputs: Array) -> Iterator[jobs.Task[Share]]:
-        view = all_of(self._base).view
+        view = view_of(all_of(self._base))
         positions = np.flatnonzero(self._backlog.pending)
         seconds = view.column("duration").to_numpy()[positions]
         weights = np.maximum(seconds, 1.0)

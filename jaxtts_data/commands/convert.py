@@ -23,7 +23,7 @@ from jaxtts_data.converters.pipeline.run import Utterances, run_conversion
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Utterance
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.manifest import INDEX, MANIFEST
 from jaxtts_data.corpus.record import Codec
 from jaxtts_data.corpus.scope import opened
@@ -157,7 +157,10 @@ class _Records:
                         f"{name!r} was computed from the {label}, which --{label} would change. "
                         "Leave it out, and set it afterwards with `jaxtts-data edit`."
                     )
-        self.origin, self.codec = Rewriting(corpus.view, "convert", whole_record), codec_of(corpus)
+        self.origin, self.codec = (
+            Rewriting(view_of(corpus), "convert", whole_record),
+            codec_of(corpus),
+        )
         self.format, self.inputs, self.others = "corpus", self.origin.inputs, ()
         self.reading = f"Reading a converted corpus of {counted(len(corpus), 'record')}."
         check_is_apart(self.inputs, dst)

@@ -23,7 +23,7 @@ from jaxtts_data.converters.options import build
 from jaxtts_data.converters.source import Intake
 from jaxtts_data.corpus import provenance
 from jaxtts_data.corpus.commit import claim_corpus
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.provenance import has
 from jaxtts_data.corpus.record import LABELS
@@ -160,7 +160,7 @@ def edit(
             kept={name: count for name, count in kept.items() if count},
             empty_cells=sum(cells.count(None) for cells in table.columns.values()),
             left_out=tuple(table.left_out),
-            stale=provenance.stale_by_command(after.view),
+            stale=provenance.stale_by_command(view_of(after)),
         )
 
 

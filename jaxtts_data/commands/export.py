@@ -20,7 +20,7 @@ from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.scope import opened
@@ -82,8 +82,10 @@ def export(
 
 def _refuse_stale(corpus: Corpus) -> None:
     """An export has no provenance, so a stale array in it would pass for a sound one."""
-    for name, output in computed(corpus.view).items():
-        if name in corpus.arrays and (count := int((output.stale & corpus.view.has(name)).sum())):
+    for name, output in computed(view_of(corpus)).items():
+        if name in corpus.arrays and (
+            count := int((output.stale & view_of(corpus).has(name)).sum())
+        ):
             raise CorpusError(
                 f"{name!r} is stale in {counted(count, 'record')}, and an export cannot mark that. "
                 f"Renew it with: {output.command}\n"
@@ -159,11 +161,13 @@ def _write(
         output.deliver(name)
     taken = IdSet()
     arrays = {name: _file_name(name, n, taken) for n, name in enumerate(corpus.arrays)}
-    stored = sum(file.bytes for part in corpus.view.parts for file in part.folder.manifest.shards)
+    stored = sum(
+        file.bytes for part in view_of(corpus).parts for file in part.folder.manifest.shards
+    )
     with jobs.run(
         _tasks(corpus),
         functools.partial(_export_records, _Target(output, audio_format, arrays)),
-        setup=lambda: corpus.view,
+        setup=lambda: view_of(corpus),
         workers=jobs.workers_for(stored if len(corpus) > _TASK_RECORDS else 0),
         progress="Exporting" if progress else None,
     ) as finished:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import as_lines, counted, duration, text_table
 from jaxtts_data.corpus import overview
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import field_names, totals_by
 from jaxtts_data.storage.disk import StrPath
@@ -111,18 +111,18 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
         sample_rates={k: v for k, v in _groups(corpus, "sample_rate").items() if k != "0"},
         histogram=_histogram(seconds[seconds > 0]),
         arrays={name: dtype.name for name, dtype in corpus.arrays.items()},
-        fields=field_names(corpus.view),
+        fields=field_names(view_of(corpus)),
         rejected=dict(Counter(entry["reason"] for entry in corpus.rejected()).most_common()),
-        spreads=overview.spreads_of(corpus.view),
-        computed=overview.computed_outputs(corpus.view),
-        model_labelled=overview.model_labelled(corpus.view),
+        spreads=overview.spreads_of(view_of(corpus)),
+        computed=overview.computed_outputs(view_of(corpus)),
+        model_labelled=overview.model_labelled(view_of(corpus)),
     )
 
 
 def _groups(corpus: Corpus, column: str) -> dict[str, dict[str, float]]:
     return {
         str(row["name"]): {"records": row["records"], "hours": row["seconds"] / 3600}
-        for row in totals_by(corpus.view, column).to_pylist()
+        for row in totals_by(view_of(corpus), column).to_pylist()
     }
 
 

@@ -26,7 +26,7 @@ from jaxtts_data.converters.pipeline.run import run_conversion
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import labelled_by
 from jaxtts_data.corpus.record import Codec, piece_id
 from jaxtts_data.corpus.scope import opened
@@ -72,7 +72,7 @@ def segment(
         raise InputError("The source has no audio to segment. Pass a corpus of recordings.")
     settings = Settings(sample_rate, codec or codec_of(corpus))
     work = f"{cutter} {Disk(model_file()).measure().checksum}"
-    origin = Rewriting(corpus.view, work, cutter.utterances, cuts=True)
+    origin = Rewriting(view_of(corpus), work, cutter.utterances, cuts=True)
     check_is_apart(origin.inputs, dst)
     summary = run_conversion(origin, locate(dst), settings, run, "Segmenting")
     return replace(summary, format="corpus", inputs=origin.inputs)

@@ -44,22 +44,19 @@ class Corpus:
             mount such as gcsfuse or NFS.
     """
 
-    view: View
-    """For this package's own code. It is no part of the public interface."""
-
     def __init__(
         self, path: StrPath, *, cache_bytes: int = 0, reads_at_once: int | None = None
     ) -> None:
         whole("cache_bytes", cache_bytes, 0)
         if reads_at_once is not None:
             whole("reads_at_once", reads_at_once)
-        self.view = View([Part("0", Folder(locate(path), cache_bytes, reads_at_once))])
+        self._view = View([Part("0", Folder(locate(path), cache_bytes, reads_at_once))])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return corpus_of, (self.view,)
+        return corpus_of, (self._view,)
 
     def __len__(self) -> int:
-        return len(self.view)
+        return len(self._view)
 
     def __getitem__(self, position: int) -> dict[str, Any]:
         """Returns a record, in arrays of its own.
@@ -77,7 +74,7 @@ class Corpus:
             )
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no record {position} in a corpus of {len(self)}.")
-        record = self.view.read(position % len(self))
+        record = self._view.read(position % len(self))
         if "audio" in record:
             record["audio"] = to_float(record["audio"])
         for name, value in record.items():
@@ -92,7 +89,7 @@ class Corpus:
             record_id: `batch["record_id"]` or a part of it, as a NumPy, JAX or torch array or a
                 list. The batches must have been made from this very corpus or view.
         """
-        positions = selection.checked_positions(self.view, record_id, "record_id").ravel()
+        positions = selection.checked_positions(self._view, record_id, "record_id").ravel()
         return [None if position < 0 else self[position] for position in positions.tolist()]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -100,75 +97,75 @@ class Corpus:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it holds no path.
-        return f"Corpus({len(self)} records, {self.view.fingerprint[:16]})"
+        return f"Corpus({len(self)} records, {self._view.fingerprint[:16]})"
 
     def _repr_html_(self) -> str:
-        return styled(corpus_html(self.view))
+        return styled(corpus_html(self._view))
 
     @cached_property
     def index(self) -> pa.Table:
         """A table of every record's labels, fields and lengths. For one column, use `column`."""
-        return self.view.table()
+        return self._view.table()
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the index's columns."""
-        return self.view.columns
+        return self._view.columns
 
     def column(self, name: str) -> pa.ChunkedArray:
         """One column of the index."""
-        return self.view.column(name)
+        return self._view.column(name)
 
     def lengths(self, array: str = "audio", *, axis: int = -1, sample_rate: int = 0) -> Array:
         """Each record's length along one axis of an array, or 0 where it has none. No I/O.
 
         For audio, `sample_rate` gives the lengths after resampling to it.
         """
-        return self.view.lengths(array, axis=axis, sample_rate=sample_rate)
+        return self._view.lengths(array, axis=axis, sample_rate=sample_rate)
 
     @property
     def speakers(self) -> tuple[str, ...]:
         """Speakers' names by id. A view lists its parent's too."""
-        return self.view.speakers
+        return self._view.speakers
 
     @property
     def languages(self) -> tuple[str, ...]:
         """Languages by id. A view lists its parent's too."""
-        return self.view.languages
+        return self._view.languages
 
     @property
     def sample_rates(self) -> frozenset[int]:
         """The rates of the records that have audio."""
-        return self.view.sample_rates
+        return self._view.sample_rates
 
     @cached_property
     def whole(self) -> "Corpus":
         """What this is a view of: its records, and all those that `select` or `split` left out."""
-        return corpus_of(self.view.whole())
+        return corpus_of(self._view.whole())
 
     @property
     def arrays(self) -> dict[str, np.dtype[Any]]:
         """The stored arrays' names, audio included, each with a dtype that holds all its values."""
-        return self.view.arrays
+        return self._view.arrays
 
     @property
     def metadata(self) -> dict[str, Any]:
         """JSON values that belong to the whole corpus, such as a phone vocabulary."""
-        return self.view.metadata
+        return self._view.metadata
 
     @property
     def shared(self) -> dict[str, Array]:
         """Arrays that belong to the whole corpus, such as one vector for each tag."""
-        return self.view.shared
+        return self._view.shared
 
     @property
     def computed(self) -> dict[str, Computed]:
         """How each computed array or field was made, and which records are stale or failed."""
-        return computed(self.view)
+        return computed(self._view)
 
     def rejected(self) -> list[dict[str, Any]]:
         """What conversion rejected, and why. A view lists its parent's rejections."""
-        return self.view.rejected()
+        return self._view.rejected()
 
     def select(
         self,
@@ -197,17 +194,17 @@ class Corpus:
         """
         keep = np.ones(len(self), bool)
         if mask is not None and not isinstance(mask, pc.Expression):
-            keep &= selection.flagged(self.view, mask)
+            keep &= selection.flagged(self._view, mask)
         if positions is not None:
-            keep &= selection.at_positions(self.view, positions)
+            keep &= selection.at_positions(self._view, positions)
         labels = {"split": split, "speaker": speaker, "language": language, "id": ids}
         for column, values in (*labels.items(), *columns.items()):
             if values is not None:
-                keep &= selection.matching(self.view, column, values, keep)
+                keep &= selection.matching(self._view, column, values, keep)
             elif column not in self.columns:
                 self.column(column)  # Its error names the column, and those that there are.
         if isinstance(mask, pc.Expression):
-            keep &= selection.meeting(self.view, mask, keep)
+            keep &= selection.meeting(self._view, mask, keep)
         for name, seconds in (("min_seconds", min_seconds), ("max_seconds", max_seconds)):
             if seconds is not None and not isinstance(seconds, Real):
                 raise OptionError(f"{name} must be a number, not {seconds!r}.")
@@ -217,7 +214,7 @@ class Corpus:
             keep &= self.column("duration").to_numpy() >= min_seconds
         if max_seconds is not None:
             keep &= self.column("duration").to_numpy() <= max_seconds
-        return corpus_of(self.view.only(keep))
+        return corpus_of(self._view.only(keep))
 
     def split(
         self, n: int | float, *, seed: int = 0, by: str | None = None
@@ -231,7 +228,7 @@ class Corpus:
             by: "speaker", "recording", or any column. Records that share it stay together, and
                 `n` counts those groups instead of records.
         """
-        hashes = self.view.id_hashes() if by is None else group_hashes(self.view, by)
+        hashes = self._view.id_hashes() if by is None else group_hashes(self._view, by)
         ranks = mix(hashes ^ np.uint64(derive(seed, "split")))
         groups = np.arange(len(self))
         if by is not None:
@@ -260,16 +257,18 @@ class Corpus:
         for name, corpus in named:
             if not isinstance(corpus, Corpus):
                 raise OptionError(f"concat takes corpora, not {corpus!r}. Open it with Corpus().")
-            parts += [Part(str(name), part.folder, part.positions) for part in corpus.view.parts]
+            parts += [
+                Part(str(name), part.folder, part.positions) for part in view_of(corpus).parts
+            ]
         if not parts:
             raise OptionError("concat needs at least one corpus.")
         return corpus_of(View(parts))
 
     def _check_durations_are_known(self, among: Array) -> None:
         """Codes without audio take time too, but the index gives them a duration of 0."""
-        silent = among & ~self.view.has("audio")
+        silent = among & ~self._view.has("audio")
         for name in self.arrays:
-            if count := int((silent & self.view.has(name)).sum()):
+            if count := int((silent & self._view.has(name)).sum()):
                 rate = self.metadata.get("frame_rate", "FRAMES_A_SECOND")
                 # Time is usually the longer axis, whether the codebooks come first or last.
                 first, last = (self.lengths(name, axis=axis).sum() for axis in (0, -1))
@@ -286,5 +285,10 @@ class Corpus:
 
 def corpus_of(view: View) -> Corpus:
     corpus = object.__new__(Corpus)
-    corpus.view = view
+    corpus._view = view
     return corpus
+
+
+def view_of(corpus: Corpus) -> View:
+    """What lies behind a corpus, for our own packages. It is no part of the public interface."""
+    return corpus._view  # noqa: SLF001

@@ -8,7 +8,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
+from jaxtts_data.corpus.corpus import Corpus, corpus_of, view_of
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import Manifest
 from jaxtts_data.corpus.view import Part, View
@@ -39,8 +39,8 @@ class Scope:
         if not isinstance(corpus, Corpus):
             self.location = locate(corpus)
             return
-        self._view = corpus.view
-        self.location, *others = (part.folder.location for part in corpus.view.parts)
+        self._view = view_of(corpus)
+        self.location, *others = (part.folder.location for part in view_of(corpus).parts)
         if others:
             folders = some_of([str(location) for location in (self.location, *others)], 3)
             raise OptionError(

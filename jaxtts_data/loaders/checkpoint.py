@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import log
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 
 _FORMAT = "jaxtts_data loader"
 _VERSION = 1
@@ -18,7 +18,7 @@ def make_state(batches: Batches, step: int) -> dict[str, Any]:
         "version": _VERSION,
         "step": step,
         "fingerprint": batches.fingerprint,
-        "parts": dict(batches.stream.fingerprint_parts),
+        "parts": dict(stream_of(batches).fingerprint_parts),
     }
 
 
@@ -41,9 +41,9 @@ def resume_step(batches: Batches, state: Any, *, allow_changes: bool = False) ->
     step, parts = state.get("step"), state.get("parts")
     if not isinstance(step, int) or step < 0 or not isinstance(parts, Mapping):
         raise InputError("The loader's state is damaged: it has no step, or no fingerprint.")
-    if batches.stream.plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
+    if stream_of(batches).plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
         raise InputError("This state is a torch loader's, in an epoch that only it can resume.")
-    if changes := differences(parts, batches.stream.fingerprint_parts):
+    if changes := differences(parts, stream_of(batches).fingerprint_parts):
         if not allow_changes:
             raise OptionError(
                 f"The loader's state is of another stream. What changed: {changes}. Undo that to "

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import positive
 from jaxtts_data.base.wording import counted
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.stream import HostRows, by_rows
 from jaxtts_data.loaders.devices import for_mesh
 from jaxtts_data.plan.buckets import described
@@ -122,7 +122,7 @@ def fit_rows(
     """
     _check_batches("fit_rows", batches)
     limit = _limit(memory_bytes)
-    stream, shards = batches.stream, 1 if sharding is None else HostRows.like(sharding).count
+    stream, shards = stream_of(batches), 1 if sharding is None else HostRows.like(sharding).count
     host = stream.host if sharding is None else HostRows()
     repeats = stream.plan.spec.examples_per_record
     multiple = math.lcm(stream.options.sizing.batch_multiple, repeats, shards, host.count)

@@ -10,7 +10,7 @@ import jax
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.workers import Workers
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.loaders.checkpoint import make_state, resume_step
 from jaxtts_data.loaders.devices import Placer, check_hosts_agree, for_mesh
 from jaxtts_data.loaders.prefetch import Prefetching
@@ -45,7 +45,7 @@ def loader(
         raise OptionError(f"start_step={start_step} is past the last of {len(batches):,} steps.")
     workers = whole("workers", workers, 0)
     if threads is None:
-        threads = max(1, batches.stream.useful_threads // max(1, workers))
+        threads = max(1, stream_of(batches).useful_threads // max(1, workers))
     placer = None
     if sharding is not None:
         # First, so that a host with other sizes does not fail alone and leave the rest waiting.
@@ -57,9 +57,9 @@ def loader(
 def _check_hosts(batches: Batches, step: int) -> None:
     check_hosts_agree(
         {
-            **batches.stream.fingerprint_parts,
+            **stream_of(batches).fingerprint_parts,
             "step": str(step),
-            "compact": str(batches.stream.options.compact),
+            "compact": str(stream_of(batches).options.compact),
         }
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.builder import Batch
 from jaxtts_data.batches.stream import HostRows, by_rows
 from jaxtts_data.loaders.checkpoint import differences
@@ -24,7 +24,7 @@ _PAUSE_SECONDS = 0.002
 
 def for_mesh(batches: Batches, sharding: jax.sharding.NamedSharding) -> Batches:
     """The rows of `batches` that this host's devices hold."""
-    if batches.stream.host != HostRows():
+    if stream_of(batches).host != HostRows():
         raise OptionError("With sharding=, pass the whole Batches: each host takes its own rows.")
     return batches.shard_like(sharding)
 

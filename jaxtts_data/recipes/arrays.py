@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import PCM_SCALE, Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import log, some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import frame_rate
 from jaxtts_data.spec import Rule
 from jaxtts_data.spec.padding import Size
@@ -34,10 +34,10 @@ class ArrayInfo:
 
     def __init__(self, corpus: Corpus, name: str, fix: str = "") -> None:
         if name not in corpus.arrays:
-            path = shlex.quote(str(corpus.view.parts[0].folder.location))
+            path = shlex.quote(str(view_of(corpus).parts[0].folder.location))
             lack = f"The corpus has no array {name!r}. It has {some_of(corpus.arrays)}."
             raise OptionError(f"{lack} {fix.replace('CORPUS', path)}".rstrip())
-        self._corpus, self._name, self._made = corpus, name, corpus.view.how_made(name)
+        self._corpus, self._name, self._made = corpus, name, view_of(corpus).how_made(name)
         self.dtype = corpus.arrays[name]
         self.batch_dtype = _wide_dtype(self.dtype)
         self.frame_rates = [*dict.fromkeys(frame_rate(name, how) for how in self._made)]
@@ -45,7 +45,7 @@ class ArrayInfo:
     def varying_axes(self) -> list[int]:
         """The axes along which its size differs between records of the whole corpus."""
         whole, name = self._corpus.whole, self._name
-        has, ranks = whole.view.has(name), _ranks(whole, name)
+        has, ranks = view_of(whole).has(name), _ranks(whole, name)
         rank = _usual(ranks[has])
         usual = has & (ranks == rank)
         return [axis for axis in range(rank) if np.ptp(whole.lengths(name, axis=axis)[usual])]
@@ -59,7 +59,7 @@ class ArrayInfo:
         that its views agree.
         """
         corpus, whole, name = self._corpus, self._corpus.whole, self._name
-        has = whole.view.has(name)
+        has = view_of(whole).has(name)
         rank = _usual(_ranks(whole, name)[has]) if rank is None else rank
         if axis is not None and not -rank <= axis < rank:
             raise OptionError(f"The array {name!r} has {rank} axes, so it has no axis {axis}.")

@@ -15,7 +15,7 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.selection import field_names, is_mostly_numbers, parse_numbers
 from jaxtts_data.recipes import record_transform
@@ -211,7 +211,11 @@ def _stored(
         absent = absent | np.asarray(pc.equal(column, "").fill_null(True))
     exclude = _stale(corpus, name)
     if labels is None:
-        if _holds_text(column) and name in field_names(corpus.view) and is_mostly_numbers(column):
+        if (
+            _holds_text(column)
+            and name in field_names(view_of(corpus))
+            and is_mostly_numbers(column)
+        ):
             column, is_wrong = parse_numbers(column)  # A CSV's cells are stored as text.
             column = column.cast(pa.float64(), safe=False)
             absent = np.asarray(column.is_null()) & ~is_wrong
@@ -275,7 +279,7 @@ def _ids(column: pa.ChunkedArray, name: str, labels: Sequence[str | int]) -> Arr
 
 
 def _stale(corpus: Corpus, name: str) -> list[Rule]:
-    output = computed(corpus.view).get(name)
+    output = computed(view_of(corpus)).get(name)
     return [stale(output)] if output else []
 
 
@@ -286,7 +290,7 @@ def _array(corpus: Corpus, name: str) -> _Stored:
             f"The length of {name!r} differs between records, and fields takes arrays of one "
             "shape. TextToSpeech(arrays=...) pads such an array, and so can a recipe of your own."
         )
-    view, (shape, odd) = corpus.view, stored.padded_shape(None, 0)
+    view, (shape, odd) = view_of(corpus), stored.padded_shape(None, 0)
 
     def take(positions: Any) -> Array:
         at_once = view.reads_at_once_now()

@@ -14,7 +14,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.record import piece_id
 from jaxtts_data.spec import Rows, Rule
 
@@ -69,7 +69,7 @@ class SameSpeakerByLength:
     """
 
     def __init__(self, corpus: Corpus, usable: Array, lengths: Array, choices: int) -> None:
-        speakers = corpus.view.ids("speaker")
+        speakers = view_of(corpus).ids("speaker")
         named = np.array([bool(name) for name in corpus.speakers])[speakers]
         if not named.any():
             raise OptionError(
@@ -85,7 +85,7 @@ class SameSpeakerByLength:
         sizes = np.bincount(speakers[members], minlength=len(corpus.speakers))
         others = sizes[speakers] - (usable & named)
         self._counts = np.minimum(others, choices)
-        skipped = corpus.view.id_hashes() % (others - self._counts + 1).astype(np.uint64)
+        skipped = view_of(corpus).id_hashes() % (others - self._counts + 1).astype(np.uint64)
         self._first = (np.cumsum(sizes) - sizes)[speakers] + skipped.astype(np.int64)
 
         room, everyone = np.append(lengths, 0), np.arange(len(corpus))
@@ -124,10 +124,10 @@ class NamedReference:
         whole = corpus.whole
         names = corpus.column("reference").cast(pa.string()).fill_null("")
         found = []
-        for number, part in enumerate(corpus.view.parts):
-            wanted = names.slice(corpus.view.starts[number], len(part))
+        for number, part in enumerate(view_of(corpus).parts):
+            wanted = names.slice(view_of(corpus).starts[number], len(part))
             places = pc.index_in(wanted, part.folder.index.table(["id"])["id"].combine_chunks())
-            found.append(pc.add(places, whole.view.starts[number]).fill_null(-1).to_numpy())
+            found.append(pc.add(places, view_of(whole).starts[number]).fill_null(-1).to_numpy())
         self._positions = np.concatenate(found)
         named = np.asarray(pc.not_equal(names, ""))
         absent = (self._positions < 0) | (whole.lengths()[self._positions] < 2)
@@ -151,8 +151,8 @@ class SimilarClips:
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        usable = np.flatnonzero(corpus.view.has("audio") & ("similar" in corpus.columns))
-        hashes = corpus.view.id_hashes()[usable]
+        usable = np.flatnonzero(view_of(corpus).has("audio") & ("similar" in corpus.columns))
+        hashes = view_of(corpus).id_hashes()[usable]
         order = np.argsort(hashes, kind="stable")
         self._hashes, self._positions = hashes[order], usable[order]
 
@@ -166,7 +166,7 @@ class SimilarClips:
     def _named_by(self, position: int) -> list[int]:
         if not len(self._positions):
             return []
-        folder, there = self._corpus.view.locate(position)
+        folder, there = view_of(self._corpus).locate(position)
         names = folder.read_own(there, ()).get("similar") or ()
         return [found for name in names for found in self._find(name)]
 

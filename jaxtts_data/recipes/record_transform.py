@@ -14,7 +14,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array, to_float, to_pcm16
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
-from jaxtts_data.corpus.corpus import Corpus, corpus_of
+from jaxtts_data.corpus.corpus import Corpus, corpus_of, view_of
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, at, derive
 from jaxtts_data.spec import Example, Recipe, Row, Spec
@@ -213,7 +213,7 @@ def with_room(recipe: Recipe, corpus: Corpus, spec: Spec, max_stretch: float) ->
     """The spec with the axes, and the exclusions too, that the recipe gives to stretched audio."""
     if "audio" not in spec.arrays:
         raise OptionError(f"max_stretch is for audio, which {type(recipe).__name__} does not read.")
-    longest = recipe.spec(corpus_of(_Stretched(corpus.view, max_stretch)))
+    longest = recipe.spec(corpus_of(_Stretched(view_of(corpus), max_stretch)))
     axes = {
         name: replace(longest.axes[name], typical=a.lengths if a.typical is None else a.typical)
         for name, a in spec.axes.items()

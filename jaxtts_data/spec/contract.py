@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.spec.padding import Field
 from jaxtts_data.spec.rows import Example, Row
@@ -138,7 +138,7 @@ def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
     """
     if positions.ndim > 1:
         return [strings_at(corpus, column, row[row != FILLER]) for row in positions]
-    return ["" if at == FILLER else corpus.view.cell(column, at) for at in positions.tolist()]
+    return ["" if at == FILLER else view_of(corpus).cell(column, at) for at in positions.tolist()]
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import Computed, computed
 
 
@@ -94,7 +94,7 @@ def nothing_fits(what: str, rules: Sequence[Rule]) -> str:
 
 def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
     """The rules that follow from a recipe's reading these arrays."""
-    outputs = computed(corpus.view)
+    outputs = computed(view_of(corpus))
     return [
         rule
         for array in arrays
@@ -106,7 +106,7 @@ def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
 
 def _lacking(corpus: Corpus, array: str) -> Rule:
     """The records that do not have this array."""
-    return Rule(f"no_{array}", ~corpus.view.has(array), f"without the array {array!r}")
+    return Rule(f"no_{array}", ~view_of(corpus).has(array), f"without the array {array!r}")
 
 
 def stale(output: Computed) -> Rule:
@@ -119,7 +119,9 @@ def _not_computed(corpus: Corpus, output: Computed) -> list[Rule]:
 
     def first_failure(positions: Array) -> str:
         first = corpus.select(np.arange(len(corpus)) == positions[0])
-        return "The first is {id!r}: {message}".format(**computed(first.view)[name].failures()[0])
+        return "The first is {id!r}: {message}".format(
+            **computed(view_of(first))[name].failures()[0]
+        )
 
     failed = f"whose {name!r} could not be computed"
     return [

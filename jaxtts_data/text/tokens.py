@@ -21,7 +21,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
 from jaxtts_data.base.wording import log, some_of
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.view import Part
 from jaxtts_data.storage.cache import (
@@ -67,14 +67,14 @@ class Tokens:
             raise OptionError(f"The column {column!r} does not hold text. Name one that does.")
         self.adapter = Adapter(tokenizer)
         self.corpus = corpus
-        fingerprint, parts = fingerprint_of(tokenizer), corpus.view.parts
+        fingerprint, parts = fingerprint_of(tokenizer), view_of(corpus).parts
         self._tables = {
             folder: _Table(folder, column, self.adapter, fingerprint, parts)
             for folder in dict.fromkeys(part.folder for part in parts)
         }
         if all(table.checksum for table in self._tables.values()):
             checksums = [table.checksum for table in self._tables.values()]
-            summary = corpus.view.cached("tokens", checksums, self._summary, writable=True)
+            summary = view_of(corpus).cached("tokens", checksums, self._summary, writable=True)
         else:
             summary = self._summary()
         self.lengths: Array = summary["length"]
@@ -88,7 +88,7 @@ class Tokens:
         return len(self.corpus)
 
     def __getitem__(self, position: int) -> Array:
-        folder, row = self.corpus.view.locate(position)
+        folder, row = view_of(self.corpus).locate(position)
         return self._tables[folder].ids(row)
 
     def take(self, positions: Array) -> list[Array]:
@@ -96,12 +96,12 @@ class Tokens:
         return [self[position] for position in positions.tolist()]
 
     def error(self, position: int) -> str | None:
-        folder, row = self.corpus.view.locate(position)
+        folder, row = view_of(self.corpus).locate(position)
         return self._tables[folder].error(row)
 
     def _summary(self) -> Values:
         def column(name: str) -> Array:
-            parts = self.corpus.view.parts
+            parts = view_of(self.corpus).parts
             return np.concatenate([p.take(self._tables[p.folder].values[name]) for p in parts])
 
         summary = {name: column(name) for name in _SUMMARY}
@@ -291,7 +291,7 @@ def _texts(corpus: Corpus, column: str, positions: Array) -> Iterator[tuple[str,
     """The first few records' texts and languages, without holding a whole column."""
     wanted = defaultdict(list)
     for position in positions[:_SAMPLE_RECORDS]:
-        folder, place = corpus.view.locate(int(position))
+        folder, place = view_of(corpus).locate(int(position))
         wanted[folder].append(place)
     for folder, places in wanted.items():
         start = 0

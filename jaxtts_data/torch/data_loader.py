@@ -11,7 +11,7 @@ import torch
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.base.workers import Workers
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.stream import HostRows
 from jaxtts_data.loaders.prefetch import Prefetching
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
@@ -58,12 +58,12 @@ def loader(
     """
     if not isinstance(batches, Batches):
         raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
-    if batches.stream.host != HostRows():
+    if stream_of(batches).host != HostRows():
         raise OptionError(
             "These batches are sharded, and the loader deals rows to ranks itself. Pass the whole "
             "Batches, with rank= and world_size= if they are not those of torch.distributed."
         )
-    if batches.stream.options.compact:
+    if stream_of(batches).options.compact:
         raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
     if (rank is None) != (world_size is None):
         raise OptionError("Pass both rank and world_size, or neither.")
@@ -79,7 +79,7 @@ def loader(
         set_to_none=set_to_none,
         follows_group=automatic,
         num_workers=int(num_workers),
-        threads=batches.stream.useful_threads if threads is None else whole("threads", threads),
+        threads=stream_of(batches).useful_threads if threads is None else whole("threads", threads),
         pin_memory=one_of("pin_memory", pin_memory, (True, False)) and _can_pin(),
         device=None if device is None else torch.device(device),
     )
@@ -123,7 +123,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._made_in = (dealer.rank, dealer.world_size) if follows_group else None
         self._threads, self._device = threads, device
         self._current: Callable[[], _Epoch | None] = lambda: None
-        self._schedulers, self._trains = SchedulerCheck(), dealer.batches.stream.plan.train
+        self._schedulers, self._trains = SchedulerCheck(), stream_of(dealer.batches).plan.train
 
     def __len__(self) -> int:
         """The steps that each rank takes in a whole epoch."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.stream import HostRows, Stream
 
 
@@ -47,12 +47,12 @@ class Dealer:
 
     def __init__(self, batches: Batches, rank: int, world_size: int, static: bool) -> None:
         self.batches, self.rank, self.world_size, self.static = batches, rank, world_size, static
-        self._latest = (0, batches.stream)
-        plan, schedule = batches.stream.plan, batches.stream.plan.schedule
+        self._latest = (0, stream_of(batches))
+        plan, schedule = stream_of(batches).plan, stream_of(batches).plan.schedule
         self.records = sum(len(plan.members(bucket)) for bucket in range(len(plan.buckets)))
         a_pass = sum(len(deck.members) for deck in schedule.decks)  # Records, or packed rows.
         self._endless = schedule.epochs is None
-        if self._endless and not batches.stream.plan.train:
+        if self._endless and not stream_of(batches).plan.train:
             raise OptionError(
                 "An epoch of an endless stream does not hold each record once, as evaluation "
                 "needs. Pass epochs=1 to Batches."
@@ -80,12 +80,12 @@ class Dealer:
 
     def stream(self, epoch: int) -> Stream:
         """The stream of an epoch. A finite training stream is reshuffled after epoch 0."""
-        plan = self.batches.stream.plan
+        plan = stream_of(self.batches).plan
         if epoch == 0 or self._endless or not plan.train:
-            return self.batches.stream
+            return stream_of(self.batches)
         latest = self._latest
         if latest[0] != epoch:
-            self._latest = latest = (epoch, self.batches.stream.rerun(epoch))
+            self._latest = latest = (epoch, stream_of(self.batches).rerun(epoch))
         return latest[1]
 
     def start(self, epoch: int) -> Place:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
+from jaxtts_data.batches.batches import stream_of
 from jaxtts_data.batches.builder import Batch
 from jaxtts_data.batches.packed_axes import packed_fields
 from jaxtts_data.spec import Spec, TorchForm, strings_at
@@ -22,7 +23,7 @@ class RankBatches:
 
     def __init__(self, dealer: Dealer, set_to_none: str | None) -> None:
         self._dealer, self._set_to_none = dealer, set_to_none
-        self._plan = plan = dealer.batches.stream.plan
+        self._plan = plan = stream_of(dealer.batches).plan
         self._name = type(plan.recipe).__name__
         self._form = form = torch_form_of(plan.recipe, plan.corpus)
         if not isinstance(form, TorchForm):

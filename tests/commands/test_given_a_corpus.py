@@ -7,6 +7,7 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import attach, upgrade, verify
+from jaxtts_data.corpus.corpus import view_of
 
 from ..computing.conftest import clips
 from ..computing.extractors import Doubled, Given, Letters
@@ -66,7 +67,7 @@ def test_an_open_corpus_stays_as_it_was_and_the_result_has_the_new_one(dst, whol
     now = compute(opened, Doubled()).corpus
     assert (repr(opened), "letters" in opened[0]) == (before, False)
     assert (column(now, "id"), now[0]["doubled"].tolist()) == (["c1", "c3"], [232, 238, 222])
-    assert now.view.reads_at_once == 3
+    assert view_of(now).reads_at_once == 3
     assert column(jd.edit(dst, speaker="ann").corpus, "speaker") == ["ann"] * 4
 
 

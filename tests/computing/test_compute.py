@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.recipes import Axis, Field, Spec
 
@@ -39,7 +40,7 @@ def compute(path, extractor, **options):
 
 
 def outputs(path):
-    return computed(jd.Corpus(path).view)
+    return computed(view_of(jd.Corpus(path)))
 
 
 def letters(record):

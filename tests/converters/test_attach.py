@@ -8,6 +8,7 @@ import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance, attach, verify
+from jaxtts_data.corpus.corpus import view_of
 
 from .. import support
 from .corpora import (
@@ -41,7 +42,7 @@ def test_attach_by_id_in_any_order(corpus, tmp_path):
 def test_attached_arrays_are_read_without_the_audio(corpus):
     attach(corpus, "codes", {id: np.arange(4) for id in IDS})
     next(corpus.glob("shards/00000-*.arrayrecord")).unlink()
-    assert jd.Corpus(corpus).view.read(2, ["codes"])["codes"].tolist() == [0, 1, 2, 3]
+    assert view_of(jd.Corpus(corpus)).read(2, ["codes"])["codes"].tolist() == [0, 1, 2, 3]
 
 
 def test_attach_again(corpus, tmp_path):

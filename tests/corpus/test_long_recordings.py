@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import jaxtts_data as jd
 from jaxtts_data.base.audio import resampled_length, to_float
 from jaxtts_data.converters import Utterance
+from jaxtts_data.corpus.corpus import view_of
 
 from ..support import clip, flip_bit, noise, write
 
@@ -48,7 +49,7 @@ def folder(request, tmp_path_factory, small_parts):
 
 @pytest.fixture(scope="module")
 def view(folder):
-    return jd.Corpus(folder).view
+    return view_of(jd.Corpus(folder))
 
 
 def crop_of(length):
@@ -74,7 +75,7 @@ def test_any_crop_is_that_of_the_source(view, data):
 def test_records_and_the_fingerprint_are_those_of_single_entries(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxtts_data.converters.limits.CLIP_SAMPLES", 10**6)
     corpus, single = jd.Corpus(folder), write(tmp_path, utterances(), codec=folder.name)
-    assert corpus.view.fingerprint == single.view.fingerprint
+    assert view_of(corpus).fingerprint == view_of(single).fingerprint
     np.testing.assert_equal(list(corpus), list(single))
     assert jd.converters.upgrade(folder).shards == 0
 
@@ -105,11 +106,13 @@ def test_verify_passes_and_an_export_converts_to_the_same(folder, tmp_path, monk
     jd.converters.export(folder, tmp_path / "out", audio_format="flac" if as_flac else "wav")
     assert (soundfile.info(*tmp_path.glob("out/audio/clip-2.*")).format == "RF64") == rf64
     jd.converters.convert(tmp_path / "out", tmp_path / "again", workers=0)
-    assert jd.Corpus(tmp_path / "again").view.fingerprint == jd.Corpus(folder).view.fingerprint
+    assert (
+        view_of(jd.Corpus(tmp_path / "again")).fingerprint == view_of(jd.Corpus(folder)).fingerprint
+    )
 
 
 def test_damage_in_a_late_part_spoils_only_the_crops_that_touch_it(tmp_path):
-    view = write(tmp_path, utterances()).view
+    view = view_of(write(tmp_path, utterances()))
     shard = flip_bit(tmp_path, SAMPLES[2][2 * PART + 5 :][:8].tobytes())
     np.testing.assert_array_equal(view.find(2, "audio").read(9, 2 * PART), SAMPLES[2][9 : 2 * PART])
     with pytest.raises(jd.DamageError, match=f"{shard.name}.*clip-2"):

@@ -18,7 +18,7 @@ PUBLIC = ["", ".amphion", ".features", ".recipes", ".text", ".transforms"]
 # `Extended` is how users change a recipe without copying it, and is part of the machinery.
 NAMES = [name for name in CASES if name != "Extended"]
 # Attributes of public classes that the manual does not promise.
-INTERNAL = {"view", "stream", "adapter", "changes", "changed", "read_row", "starts", "stops"}
+INTERNAL = {"adapter", "changes", "changed", "read_row", "starts", "stops"}
 
 
 def files_of(name):
@@ -49,7 +49,7 @@ def private_uses(source, siblings=()):
         "from jaxtts_data.transforms import MeasuringMap",
         "from ..arrays import ArrayInfo",
         "import jaxtts_data.base",
-        "corpus.view.whole()",
+        "spans.read_row(0)",
         "self.corpus._view",
     ],
 )

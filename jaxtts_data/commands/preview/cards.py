@@ -12,7 +12,7 @@ from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.html import Html, tag, text
 from jaxtts_data.commands.preview import media
 from jaxtts_data.corpus import columns, provenance
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import DURATIONS, PHONES, frame_rate, labelled_by
 from jaxtts_data.corpus.view import View
 
@@ -29,9 +29,9 @@ def card(
     """A record's labels above its tracks. A filler row has position -1, and so no labels."""
     labels = dict.fromkeys(("id", "text", "speaker", "language", "split"), "")
     if position >= 0:
-        labels = {name: str(corpus.view.cell(name, position)) for name in labels}
+        labels = {name: str(view_of(corpus).cell(name, position)) for name in labels}
     facts = [place, labels["speaker"], labels["language"], labels["split"]]
-    if position >= 0 and (model := _cell_or_none(corpus.view, labelled_by("text"), position)):
+    if position >= 0 and (model := _cell_or_none(view_of(corpus), labelled_by("text"), position)):
         facts.append(f"text model-labelled by {model}")
     heading = tag(
         "div",
@@ -46,7 +46,7 @@ def card(
 def record_card(corpus: Corpus, position: int, flags: Sequence[str] = ()) -> Html:
     """A record as it is stored."""
     try:
-        tracks = _Record(corpus.view, position).tracks()
+        tracks = _Record(view_of(corpus), position).tracks()
     except DamageError:
         return card(corpus, position, [], flags=["unreadable"])
     return card(corpus, position, tracks, flags=flags)

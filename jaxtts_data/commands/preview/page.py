@@ -15,7 +15,7 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.batches.report import report_html
 from jaxtts_data.commands.preview import suspects
 from jaxtts_data.commands.preview.cards import record_card
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.overview import corpus_html
 from jaxtts_data.storage.disk import StrPath, replacing
 from jaxtts_data.storage.urls import locate
@@ -105,10 +105,11 @@ def preview(
         corpus, parts = source, {"rows": _records(source, step, rows)}
     elif isinstance(source, jd.Batches):
         # These are imported late because they load JAX, which a corpus alone does not need.
+        from jaxtts_data.batches.batches import stream_of
         from jaxtts_data.batches.report import COMPARED_SHAPES
         from jaxtts_data.commands.preview.rows import rows_html
 
-        corpus, shown = source.stream.plan.corpus, rows_html(source, step, rows)
+        corpus, shown = stream_of(source).plan.corpus, rows_html(source, step, rows)
         parts = {"report": report_html(source.report(COMPARED_SHAPES)), "rows": shown}
     else:
         raise OptionError(f"preview takes a Corpus, its folder, or Batches, not {source!r}.")
@@ -117,9 +118,9 @@ def preview(
     listed = [_finding(corpus, finding, ids[finding.reason]) for finding in findings]
     verdict = tag("p", "Nothing looks wrong.") if not findings and "audio" in corpus.arrays else ""
     page = Preview(
-        title=", ".join(dict.fromkeys(p.folder.location.name for p in corpus.view.parts)),
+        title=", ".join(dict.fromkeys(p.folder.location.name for p in view_of(corpus).parts)),
         parts={
-            "corpus": corpus_html(corpus.view),
+            "corpus": corpus_html(view_of(corpus)),
             **parts,
             "suspects": join([dim(checked), verdict, *listed]),
         },

@@ -10,7 +10,7 @@ from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.base.html import Html, dim, join, note, text
 from jaxtts_data.base.wording import counted
-from jaxtts_data.batches.batches import Batches
+from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.builder import BatchMaker, one_example_a_row
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.rows import Reader
@@ -41,8 +41,8 @@ class _Clip(NamedTuple):
 def rows_html(batches: Batches, step: int, most: int) -> Html:
     if step >= len(batches):
         raise OptionError(f"There is no step {step}: the stream's last is {len(batches) - 1}.")
-    plan = batches.stream.plan
-    slots = batches.stream.step(step)
+    plan = stream_of(batches).plan
+    slots = stream_of(batches).step(step)
     sizes = plan.buckets[slots.bucket].widths
     widths = ", ".join(f"{width:,} {axis}" for axis, width in sizes.items())
     records, names = slots.records, [f"row {row}" for row in slots.rows]

@@ -9,7 +9,7 @@ from jaxtts_data.base.audio import Array, clipped_share, to_float
 from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.corpus import Corpus
+from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.selection import numeric_field
 from jaxtts_data.plan.randomness import mix
 
@@ -43,7 +43,7 @@ def find(corpus: Corpus, sample: int) -> tuple[list[Finding], str]:
     if not len(with_audio):
         return [], "There is no audio, so there is nothing to check."
     chosen = with_audio[
-        np.argsort(mix(corpus.view.id_hashes()[with_audio]), kind="stable")[:sample]
+        np.argsort(mix(view_of(corpus).id_hashes()[with_audio]), kind="stable")[:sample]
     ]
     chosen = np.sort(chosen)
     findings = [*_levels(corpus, chosen), *_pace(corpus, seconds), _leaks(corpus, with_audio)]
@@ -96,7 +96,10 @@ def _levels(corpus: Corpus, chosen: Array) -> list[Finding]:
 
 def _some_audio(corpus: Corpus, position: int) -> Array:
     """All of a clip, or a second from each of many places in a long recording."""
-    audio, rate = corpus.view.find(position, "audio"), corpus.view.cell("sample_rate", position)
+    audio, rate = (
+        view_of(corpus).find(position, "audio"),
+        view_of(corpus).cell("sample_rate", position),
+    )
     if audio.shape[0] <= _SECONDS_A_RECORD * rate:
         return to_float(audio.read())
     starts = np.linspace(0, audio.shape[0] - rate, _SECONDS_A_RECORD).astype(int).tolist()
@@ -105,7 +108,7 @@ def _some_audio(corpus: Corpus, position: int) -> Array:
 
 def _field(corpus: Corpus, name: str) -> Array:
     """A field of the `quality` extractor, with NaN for the records that lack it."""
-    values = numeric_field(corpus.view, name)
+    values = numeric_field(view_of(corpus), name)
     return np.full(len(corpus), np.nan) if values is None else values.copy()
 
 
