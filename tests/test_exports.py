@@ -9,8 +9,6 @@ import pytest
 import jaxtts_data as jd
 
 PACKAGES = ["converters", "extractors", "features", "recipes", "text", "transforms", "torch"]
-# Classes that are returned, and that their own package does not export yet.
-MISSING = {"Vocabulary", "_Epoch"}
 
 
 def functions_of(value):
@@ -48,4 +46,4 @@ def test_every_class_of_ours_that_is_returned_is_exported():
     returned = {kind: f.__qualname__ for f in functions for kind in returned_by(f)}
     assert {jd.Report, jd.Computed, jd.LoaderIterator, jd.converters.Rejection} < returned.keys()
     hidden = {kind.__name__: source for kind, source in returned.items() if kind not in public}
-    assert hidden.keys() <= MISSING, hidden
+    assert not hidden

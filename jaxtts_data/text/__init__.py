@@ -5,6 +5,7 @@ from jaxtts_data.text.dlas import DLASTokenizer
 from jaxtts_data.text.f5 import F5Tokenizer
 from jaxtts_data.text.tokenizer import Tokenizer, UnsupportedTextError
 from jaxtts_data.text.tokens import Tokens
+from jaxtts_data.text.vocabulary import Vocabulary
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "Tokenizer",
     "Tokens",
     "UnsupportedTextError",
+    "Vocabulary",
     "XTTSTokenizer",
 ]

@@ -122,7 +122,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._workers: Workers | None = None
         self._made_in = (dealer.rank, dealer.world_size) if follows_group else None
         self._threads, self._device = threads, device
-        self._current: Callable[[], _Epoch | None] = lambda: None
+        self._current: Callable[[], LoaderIterator | None] = lambda: None
         self._schedulers, self._trains = SchedulerCheck(), stream_of(dealer.batches).plan.train
 
     def __len__(self) -> int:
@@ -130,7 +130,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._schedulers.note_length_read()
         return len(self._progress)
 
-    def __iter__(self) -> "_Epoch":  # type: ignore[override]
+    def __iter__(self) -> "LoaderIterator":  # type: ignore[override]
         rank, world_size = _process_group()
         if world_size > 1 and self._made_in not in (None, (rank, world_size)):
             raise OptionError(
@@ -142,7 +142,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
             self._schedulers.refuse_multiplied_steps()
         self._close_iterator()
         self._progress.begin()
-        epoch = _Epoch(self._progress, self._prefetch, self._to_device, self._stop_workers)
+        epoch = LoaderIterator(self._progress, self._prefetch, self._to_device, self._stop_workers)
         self._current = weakref.ref(epoch)
         return epoch
 
@@ -228,8 +228,8 @@ class _Dataset(torch.utils.data.Dataset[Any]):
         return [[torch.tensor(array) for array in sample] for sample in samples]
 
 
-class _Epoch(Iterator[Any]):
-    """Counts batches as they are consumed. After an error it raises that error for good."""
+class LoaderIterator(Iterator[Any]):
+    """One epoch of a `Loader`. Batches count once consumed. An error is raised for good."""
 
     def __init__(
         self,
