@@ -12,11 +12,12 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.batches import sizes
-from jaxtts_data.batches.builder import Batch
+from jaxtts_data.batches.hosts import HostRows
+from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
 from jaxtts_data.batches.report import Report, make_report
 from jaxtts_data.batches.sizes import BucketEntry, Budget, Sizing
-from jaxtts_data.batches.stream import HostRows, Stream
+from jaxtts_data.batches.stream import Stream
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.weights import Weights
 from jaxtts_data.spec import Recipe

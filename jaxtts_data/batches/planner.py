@@ -8,8 +8,8 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted, log
+from jaxtts_data.batches.bucket_choice import place
 from jaxtts_data.batches.packed_axes import check_packable
-from jaxtts_data.batches.placement import place
 from jaxtts_data.batches.sizes import Sizing
 from jaxtts_data.batches.weighting import Weighting
 from jaxtts_data.corpus.corpus import Corpus

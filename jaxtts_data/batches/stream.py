@@ -4,25 +4,23 @@
 """
 
 import dataclasses
-import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.workers import available_cores
-from jaxtts_data.batches.builder import Batch, BatchMaker
 from jaxtts_data.batches.fingerprint import fingerprint_parts
-from jaxtts_data.batches.packer import PackedMaker
+from jaxtts_data.batches.hosts import HostRows
+from jaxtts_data.batches.maker import Batch, BatchMaker
+from jaxtts_data.batches.packed_maker import PackedMaker
 from jaxtts_data.batches.planner import Options, Plan, make_plan
-from jaxtts_data.batches.rows import Slots
+from jaxtts_data.batches.slots import Slots
 from jaxtts_data.plan.randomness import at, derive
 from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import SEGMENTS, PackedOrder
@@ -33,13 +31,13 @@ _MOST_THREADS = 8
 class Stream:
     """It is immutable, and threads can share it. It pickles as its options, and plans again.
 
-    A large corpus's plan is then found in the cache: see `placement`.
+    A large corpus's plan is then found in the cache: see `bucket_choice`.
 
     Attributes:
         host: Which rows of each step this process loads.
     """
 
-    def __init__(self, options: Options, host: "HostRows | None" = None) -> None:
+    def __init__(self, options: Options, host: HostRows | None = None) -> None:
         self.options, self.host = options, host or HostRows()
         self.plan = make_plan(options)
         # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
@@ -80,7 +78,7 @@ class Stream:
     def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
         return self.maker.make(self.step(number, rows))
 
-    def for_host(self, host: "HostRows") -> "Stream":
+    def for_host(self, host: HostRows) -> "Stream":
         """The same stream, loading only some of the rows that this one loads."""
         return self._copy_with(
             host=self.host.then(host).checked([b["rows"] for b in self.plan.sizes()])
@@ -133,7 +131,7 @@ def _packed_order(plan: Plan) -> PackedOrder | None:
     return PackedOrder(plan.templates, plan.schedule) if plan.templates else None
 
 
-def _plan_again(options: Options, host: "HostRows", fingerprint: str) -> Stream:
+def _plan_again(options: Options, host: HostRows, fingerprint: str) -> Stream:
     stream = Stream(options, host)
     if stream.fingerprint != fingerprint:
         raise OptionError(
@@ -141,54 +139,3 @@ def _plan_again(options: Options, host: "HostRows", fingerprint: str) -> Stream:
             "Its spec() and its tokenizer must depend on nothing but their options."
         )
     return stream
-
-
-@dataclass(frozen=True)
-class HostRows:
-    """Some of the `count` equal blocks into which every batch is cut."""
-
-    count: int = 1
-    blocks: tuple[int, ...] = (0,)
-
-    @staticmethod
-    def like(sharding: jax.sharding.NamedSharding) -> "HostRows":
-        """The blocks on this process's devices. With a model axis, hosts can share blocks."""
-        flat = by_rows(sharding)
-        rows = flat.mesh.size
-        (size,) = flat.shard_shape((rows,))
-        slices = flat.addressable_devices_indices_map((rows,)).values()
-        blocks = {(index[0].start or 0) // size for index in slices if index}
-        return HostRows(rows // size, tuple(sorted(blocks)))
-
-    def then(self, other: "HostRows") -> "HostRows":
-        """`other`'s part of these rows."""
-        if len(self.blocks) > 1:
-            raise OptionError("These batches are already sharded over several devices.")
-        start = self.blocks[0] * other.count
-        return HostRows(self.count * other.count, tuple(start + block for block in other.blocks))
-
-    def rows(self, total: int) -> list[int]:
-        size = total // self.count
-        return [row for block in self.blocks for row in range(block * size, (block + 1) * size)]
-
-    def checked(self, totals: Sequence[int]) -> "HostRows":
-        """Itself, if batches with these numbers of rows can all be cut so."""
-        if uneven := [total for total in totals if total % self.count]:
-            size = math.ceil(uneven[0] / self.count) * self.count
-            example = f", such as batch_size={size}" if len(set(totals)) == 1 else ""
-            raise OptionError(
-                f"A batch of {uneven[0]} rows cannot be split {self.count} ways. Pass "
-                f"batch_multiple={self.count} to Batches, with sizes that allow it{example}."
-            )
-        return self
-
-
-def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:
-    """The sharding in a form that suits leaves of any rank."""
-    if not isinstance(sharding, jax.sharding.NamedSharding) or any(sharding.spec[1:]):
-        raise OptionError(
-            "sharding must be a NamedSharding that splits the batch axis alone, such as "
-            f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
-        )
-    rows = jax.sharding.PartitionSpec(*sharding.spec[:1])
-    return jax.sharding.NamedSharding(sharding.mesh, rows, memory_kind=sharding.memory_kind)

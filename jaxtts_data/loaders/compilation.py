@@ -13,7 +13,7 @@ from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import positive
 from jaxtts_data.base.wording import counted
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.stream import HostRows, by_rows
+from jaxtts_data.batches.hosts import HostRows, by_rows
 from jaxtts_data.loaders.devices import for_mesh
 from jaxtts_data.plan.buckets import described
 

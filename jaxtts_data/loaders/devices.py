@@ -11,8 +11,8 @@ from jax.experimental import multihost_utils
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.builder import Batch
-from jaxtts_data.batches.stream import HostRows, by_rows
+from jaxtts_data.batches.hosts import HostRows, by_rows
+from jaxtts_data.batches.maker import Batch
 from jaxtts_data.loaders.checkpoint import differences
 
 _MESSAGE_BYTES = 4096

@@ -12,12 +12,12 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.base.workers import Workers
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.stream import HostRows
+from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.loaders.prefetch import Prefetching
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
 from jaxtts_data.torch.form import RankBatches
+from jaxtts_data.torch.learning_rate import SchedulerCheck
 from jaxtts_data.torch.sampler import Progress
-from jaxtts_data.torch.schedulers import SchedulerCheck
 
 _CUDA_ONLY = torch.__version__ < "2.7"
 

@@ -13,7 +13,8 @@ from typing import Any
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.stream import HostRows, Stream
+from jaxtts_data.batches.hosts import HostRows
+from jaxtts_data.batches.stream import Stream
 
 
 @dataclass(frozen=True)

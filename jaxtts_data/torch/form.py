@@ -8,7 +8,7 @@ import numpy as np
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.batches.batches import stream_of
-from jaxtts_data.batches.builder import Batch
+from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.packed_axes import packed_fields
 from jaxtts_data.spec import Spec, TorchForm, strings_at
 from jaxtts_data.spec.contract import torch_form_of

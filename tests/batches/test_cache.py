@@ -112,7 +112,7 @@ def test_a_restart_and_a_worker_neither_read_columns_nor_plan(speech_folder):
         sent = pickle.dumps(batches)
         with (
             mock.patch("pyarrow.parquet.ParquetFile.read", side_effect=AssertionError),
-            mock.patch("jaxtts_data.batches.placement.assign", side_effect=AssertionError),
+            mock.patch("jaxtts_data.batches.bucket_choice.assign", side_effect=AssertionError),
         ):
             assert_same(pickle.loads(sent)[5], batches[5])
 

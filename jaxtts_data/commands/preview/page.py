@@ -107,7 +107,7 @@ def preview(
         # These are imported late because they load JAX, which a corpus alone does not need.
         from jaxtts_data.batches.batches import stream_of
         from jaxtts_data.batches.report import COMPARED_SHAPES
-        from jaxtts_data.commands.preview.rows import rows_html
+        from jaxtts_data.commands.preview.step import rows_html
 
         corpus, shown = stream_of(source).plan.corpus, rows_html(source, step, rows)
         parts = {"report": report_html(source.report(COMPARED_SHAPES)), "rows": shown}

@@ -15,8 +15,8 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError, Error
 from jaxtts_data.base.wording import log
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.batches.rows import Reader, SlotRows, Slots
 from jaxtts_data.batches.sizes import needed_widths
+from jaxtts_data.batches.slots import Reader, SlotRows, Slots
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.buckets import Bucket, fits, round_up
 from jaxtts_data.plan.randomness import at, derive

@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.batches.builder import Batch, BatchMaker, Leaves, one_example_a_row
+from jaxtts_data.batches.maker import Batch, BatchMaker, Leaves, one_example_a_row
 from jaxtts_data.batches.packed_axes import free_axes_read, packed_fields
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.batches.rows import Slots
+from jaxtts_data.batches.slots import Slots
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.plan.templates import SEGMENTS

@@ -11,9 +11,9 @@ from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.base.html import Html, dim, join, note, text
 from jaxtts_data.base.wording import counted
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.builder import BatchMaker, one_example_a_row
+from jaxtts_data.batches.maker import BatchMaker, one_example_a_row
 from jaxtts_data.batches.planner import Plan
-from jaxtts_data.batches.rows import Reader
+from jaxtts_data.batches.slots import Reader
 from jaxtts_data.commands.preview import media
 from jaxtts_data.commands.preview.cards import card, phone_names
 from jaxtts_data.recipes import NaturalSpeech2
