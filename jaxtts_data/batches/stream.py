@@ -54,6 +54,11 @@ class Stream:
     def __len__(self) -> int:
         return self.plan.schedule.steps
 
+    @property
+    def stages(self) -> list[tuple[int, Plan]]:
+        """Each stage's first step and its plan. A plain stream has one stage, from step 0."""
+        return [(0, self.plan)]
+
     def step(self, number: int, rows: Sequence[int] | None = None) -> Slots:
         """What a step holds, without reading anything: this host's rows, or any given ones."""
         plan, number = self.plan, self._from_start(operator.index(number))
