@@ -22,7 +22,7 @@ from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.commit import claim_corpus, receipts
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.provenance import method
+from jaxtts_data.corpus.methods import method
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.revision import Revision
 from jaxtts_data.corpus.scope import Scope, all_of
@@ -126,21 +126,25 @@ def compute(
         corpus: A corpus's folder or URL, or a `Corpus`. Of a selection, only its records are
             computed.
         workers: How many processes, each with its own copy of the model. By default one a core, or
-            one in all on a GPU. With 0, this process does the work.
+            one in all if the model runs on a GPU. With 0, this process does the work.
         scheduler: The address of a Dask scheduler, whose workers then do the work instead.
         device: Where the model runs, such as "cuda".
         overwrite: Compute every record again, and replace what was made with other options.
         progress: Show a progress bar.
     """
     check_extractor(extractor)
-    if workers is None:
-        workers = available_cores() if device == "cpu" else 1
-    pool = {"workers": whole("workers", workers, 0), "scheduler": scheduler}
+    if workers is not None:
+        whole("workers", workers, 0)
     scope = Scope(corpus, "compute")
     with claim_corpus(scope.location) as claim:
         base = Folder(claim.folder)
         extraction = extractor.extraction(all_of(base))
         check_extraction(extraction, len(base))
+        if extraction.cpu_only or not extraction.load:
+            device = "cpu"
+        if workers is None:
+            workers = available_cores() if device == "cpu" else 1
+        pool = {"workers": workers, "scheduler": scheduler}
         how = describe(extractor, extraction)
         backlog = Backlog(base, extraction, how, scope.chosen(base), overwrite)
         run = _Run(claim, base, extraction, how, backlog, device)
@@ -178,14 +182,14 @@ class _Run:
         backlog: Backlog,
         device: str,
     ) -> None:
-        self._metadata = how["metadata"]
+        self._metadata = backlog.metadata
         self._how = how | {"metadata": sorted(self._metadata)}
         self.counts = Counter[str]()
         self._claim, self._base, self._backlog, self._device = claim, base, backlog, device
         self._extraction = dataclasses.replace(extraction, only=None, metadata={})
         self._earlier = base.manifest.computed.get(how["writes"][0], {})
         self._revision = Revision(claim, base)
-        if backlog.overwrite:
+        if backlog.replaced.any():
             self._remove_earlier()
 
     def extract(self, pool: dict[str, Any], progress: bool) -> None:
@@ -251,7 +255,7 @@ class _Run:
             self._revision.commit()
 
     def _only_raises(self) -> bool:
-        is_new = self._backlog.overwrite or not self._earlier
+        is_new = self._backlog.replaced.any() or not self._earlier
         return is_new and self.counts["raised"] == self.counts["tried"]
 
     def _tasks(self, inputs: Array) -> Iterator[jobs.Task[Share]]:
@@ -302,11 +306,11 @@ class _Run:
         for name in backlog.outputs:
             if name in columns.labels_and_fields(base.index.schema):
                 gone = provenance.flags(base, provenance.inputs_column(name)) & backlog.replaced
-                if name in self._extraction.fields and name not in LABELS:
+                if backlog.overwrite and name in self._extraction.fields and name not in LABELS:
                     gone |= backlog.pending
                 positions = np.flatnonzero(gone & provenance.has(base, name))
                 self._set_field(name, positions, [None] * len(positions))
-            self._revision.withdraw(name, backlog.replaced)
+            self._revision.withdraw(name, backlog.withdrawn(name))
 
 
 def _extractor_may_be_broken(result: dict[str, Any]) -> bool:

@@ -15,11 +15,11 @@ from jaxtts_data.base.audio import Array, to_float
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import styled
 from jaxtts_data.base.options import whole
-from jaxtts_data.base.wording import counted
+from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus import selection
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.overview import corpus_html
-from jaxtts_data.corpus.provenance import Computed, computed
+from jaxtts_data.corpus.provenance import Computed, computed, mixed_arrays, without_stale
 from jaxtts_data.corpus.selection import group_hashes
 from jaxtts_data.corpus.view import Part, View
 from jaxtts_data.plan.randomness import derive, mix
@@ -63,8 +63,9 @@ class Corpus:
 
         The keys are `id`, `text`, `speaker`, `language` and `split` (strings, empty if unknown);
         `sample_rate` and `audio` (float32, shape `(n,)`), if it has audio; and its other arrays
-        and fields. A Python `int` below 0 counts from the end. A -1 out of an array is refused,
-        since it marks a batch's filler: see `records`.
+        and fields, apart from those whose inputs have changed since they were computed. A Python
+        `int` below 0 counts from the end. A -1 out of an array is refused, since it marks a
+        batch's filler: see `records`.
         """
         from_array, position = not isinstance(position, int), operator.index(position)
         if from_array and position == -1:
@@ -74,13 +75,23 @@ class Corpus:
             )
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no record {position} in a corpus of {len(self)}.")
-        record = self._view.read(position % len(self))
+        folder, there = self._view.locate(position % len(self))
+        record = without_stale(folder, there, folder.read(there))
+        for name in self._mixed:
+            record.pop(name, None)
         if "audio" in record:
             record["audio"] = to_float(record["audio"])
         for name, value in record.items():
             if isinstance(value, np.ndarray) and not value.flags.writeable:
                 record[name] = value.copy()
         return record
+
+    @cached_property
+    def _mixed(self) -> list[str]:
+        mixed = mixed_arrays(self._view)
+        for sentence in mixed.values():
+            log.warning(f"{sentence} Until then, records are given without it.")
+        return list(mixed)
 
     def records(self, record_id: Any) -> list[dict[str, Any] | None]:
         """The record behind each row of a batch, with its text and audio. Filler gets None.
@@ -249,6 +260,7 @@ class Corpus:
         """A view of several corpora, one after another. Speakers and languages merge by name.
 
         `Weights(by="corpus")` knows them by the mapping's keys, or else as "0", "1" and so on.
+        An array that they computed in different ways is in no record, and recipes refuse it.
         """
         if isinstance(corpora, Corpus):
             raise OptionError("concat takes a list or a dict of corpora, as in concat([a, b]).")

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -194,14 +194,36 @@ def _changed(location: Location) -> CorpusError:
     return CorpusError(f"{location} has changed since it was opened. Open it again with Corpus().")
 
 
+def joined(values: Sequence[Any]) -> Any:
+    """One value that holds all of these, or None if they disagree.
+
+    Dicts such as vocabularies may each have keys of their own, but not with the same id.
+    """
+    known = values[0]
+    for value in values[1:]:
+        if isinstance(known, dict) and isinstance(value, dict):
+            ids = {id for key, id in known.items() if key not in value and isinstance(id, int)}
+            new = (id for key, id in value.items() if key not in known and isinstance(id, int))
+            if known | value != value | known or not ids.isdisjoint(new):
+                return None
+            known = known | value
+        elif not (
+            np.array_equal(known, value) if isinstance(value, np.ndarray) else known == value
+        ):
+            return None
+    return known
+
+
 def merge(kind: str, mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Joins corpora's metadata or shared arrays, which must agree where they overlap."""
     merged: dict[str, Any] = {}
     for mapping in mappings:
         for name, value in mapping.items():
             known = merged.setdefault(name, value)
-            same = np.array_equal(known, value) if isinstance(value, np.ndarray) else known == value
-            if known is not value and not same:
+            if known is value:
+                continue
+            merged[name] = joined([known, value])
+            if merged[name] is None:
                 raise InputError(
                     f"The {kind} {name!r} differs between the corpora, so they cannot be joined. "
                     "Convert them with the same one."

@@ -24,9 +24,9 @@ from jaxtts_data.base.html import (
     titled,
 )
 from jaxtts_data.base.wording import counted, duration
+from jaxtts_data.corpus.methods import EARLIER_AUDIO
 from jaxtts_data.corpus.provenance import (
     DURATIONS,
-    EARLIER_AUDIO,
     PHONES,
     computed,
     frame_rate,

@@ -20,10 +20,8 @@ from jaxtts_data.base.digest import digest64
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.methods import How, is_outdated, mismatch
 from jaxtts_data.corpus.view import View
-
-EARLIER_AUDIO = "from_earlier_audio"
-"""In a computed output's manifest entry: `convert` has resampled or rounded its audio since."""
 
 PHONES, DURATIONS = "phone_id", "durations"
 """These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
@@ -31,42 +29,9 @@ PHONES, DURATIONS = "phone_id", "durations"
 NO_INPUTS = 0
 """Stands for the inputs of a stale field that was removed. No record's inputs match it."""
 
-BUILT_IN_CALL = "jd.extractors."
-# These options of the built-in extractors only say where files lie. The entry "model" has a hash of
-# their content.
-_PLACES = ("model", "textgrids", "vocab_file")
 
-
-def method(how: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides an output's values, from its entry in the manifest. Its files may move."""
-    places = _PLACES if how["python"].startswith(BUILT_IN_CALL) else ()
-    options = {name: value for name, value in how["options"].items() if name not in places}
-    return {key: how[key] for key in ("extractor", "model", "frame_rate")} | {"options": options}
-
-
-def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
-    """How an output was made earlier, in what differs from now. Empty if nothing does."""
-    if earlier["extractor"] != now["extractor"]:
-        return f"by the extractor {earlier['extractor']!r}"
-    old, new = earlier["options"], now["options"]
-    deciding = method(earlier)["options"] | method(now)["options"]
-    changes = []
-    for name in old | new:
-        is_place = name not in deciding
-        only_moved = is_place and earlier["model"] == now["model"]
-        if old.get(name) != new.get(name) and not only_moved:
-            remark = ", with other content" if is_place and new.get(name) else ""
-            changes.append(f"{name}={old.get(name)!r} (now {new.get(name)!r}{remark})")
-    if changes:
-        return "with " + ", ".join(changes)
-    for key in ("model", "frame_rate", "writes"):
-        if earlier[key] != now[key]:
-            return f"with the {key.replace('_', ' ')} {earlier[key]!r} (now {now[key]!r})"
-    return ""
-
-
-def frame_rate(name: str, how: Mapping[str, Any]) -> float | None:
-    """An array's frames a second, by its entry in a manifest's `computed`, which may be {}.
+def frame_rate(name: str, how: How) -> float | None:
+    """An array's frames a second, by its entry, which may be {}.
 
     Durations count frames without lying along time, so only an option says their rate.
     """
@@ -120,6 +85,30 @@ def flags(folder: Folder, column: str) -> Array:
 def has(folder: Folder, name: str) -> Array:
     """True for each record with an array, a label or a field of this name."""
     return flags(folder, columns.hash_column(name) if name in folder.manifest.arrays else name)
+
+
+def without_stale(folder: Folder, position: int, record: dict[str, Any]) -> dict[str, Any]:
+    """A record without the arrays whose inputs have changed."""
+    marks = {name: stale_column(name) for name in folder.manifest.computed if name in record}
+    index = folder.index
+    gone = {
+        name for name, mark in marks.items() if mark in index.names and index.cell(mark, position)
+    }
+    return {name: value for name, value in record.items() if name not in gone}
+
+
+def mixed_arrays(view: View) -> dict[str, str]:
+    """For each array that means different things in a view's folders, a sentence that says so."""
+    manifests = {p.folder.location: p.folder.manifest for p in view.parts if len(p)}.values()
+    mixed = {}
+    for name in view.arrays:
+        having = [manifest for manifest in manifests if name in manifest.arrays]
+        if why := mismatch(name, having, ["phone_vocabulary"] * (name == PHONES)):
+            mixed[name] = (
+                f"The joined corpora cannot share {name!r}: {why}. Compute it in one way in all "
+                "of them, with --overwrite."
+            )
+    return mixed
 
 
 def input_columns(reads: Sequence[str]) -> list[str]:
@@ -179,13 +168,29 @@ class Computed:
     def made(self) -> Array:
         """True for each record whose value is the extractor's work, and is up to date."""
         tried, failed, changed = self._flags()
-        return tried & ~failed & ~changed
+        return tried & ~failed & ~changed & ~self.outdated
 
     @property
     def stale(self) -> Array:
-        """True for each record whose inputs have changed since its value was computed."""
+        """True for each record whose value `compute` would renew: it is changed or outdated."""
+        return self.changed | self.outdated
+
+    @property
+    def changed(self) -> Array:
+        """True for each record whose inputs have changed. Nothing gives its value any more."""
         _, failed, changed = self._flags()
         return changed & ~failed
+
+    @property
+    def outdated(self) -> Array:
+        """True for each value by an extractor that a release has corrected since.
+
+        It is still given, with a warning, so that a run which reads it can resume.
+        """
+        tried, failed, _ = self._flags()
+        entries = (part.folder.manifest.computed.get(self.name) for part in self._view.parts)
+        old = [bool(how and is_outdated(how)) for how in entries]
+        return np.asarray(tried & ~failed & np.repeat(old, np.diff(self._view.starts)))
 
     @property
     def failed(self) -> Array:

@@ -6,7 +6,7 @@ A CSV's cells are stored as text, so text that is compared with a number is read
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ RECORDING = "recording"
 _PIECE_NUMBERS = r"(#\d{4,})+$"
 _POSITION = "_position"
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+_MISSING = re.compile(r"No match for FieldRef\.Name\((.*?)\) in ")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _WHOLE = r"^-?\d{1,18}$"
 _EXACT_AS_FLOAT = 2**53
@@ -110,7 +111,7 @@ def meeting(view: View, expression: pc.Expression, among: Array) -> Array:
     try:
         return at_positions(view, table.filter(expression)[_POSITION].to_numpy())
     except _ARROW_ERRORS as error:
-        if missing := re.search(r"No match for FieldRef\.Name\((.*?)\) in ", str(error)):
+        if missing := _MISSING.search(str(error)):
             view.column(missing[1])  # Its error names the column, and those that there are.
         types = ", ".join(f"{name} is {cells.type}" for name, cells in columns.items())
         cause = str(error).partition("\n")[0].rstrip(".")
@@ -125,22 +126,40 @@ def _used_as_numbers(expression: pc.Expression, columns: dict[str, pa.ChunkedArr
     def type_as_numbers(name: str) -> pa.DataType:
         return pa.float64() if name in LABELS else parse_numbers(columns[name]).values.type
 
-    def fits(numeric: Collection[str]) -> bool:
-        types = [(n, type_as_numbers(n) if n in numeric else c.type) for n, c in columns.items()]
+    def next_column(known: list[str], numeric: set[str]) -> str | None:
+        """The first that it uses beyond the known ones, or "". None if their types do not fit."""
+        types = [(n, type_as_numbers(n) if n in numeric else columns[n].type) for n in known]
         try:
-            pa.schema(types).empty_table().filter(expression)
-        except _ARROW_ERRORS:
-            return False
-        return True
+            pa.schema([*types, (_POSITION, pa.int64())]).empty_table().filter(expression)
+        except _ARROW_ERRORS as error:
+            missing = _MISSING.search(str(error))
+            return missing[1] if missing else None
+        return ""
 
-    fewest_first = (set(c) for n in range(len(texts) + 1) for c in itertools.combinations(texts, n))
-    numeric = next(filter(fits, fewest_first), set())
+    def fitting(numeric: set[str]) -> set[str]:
+        """These, and the others that must then be numbers. Empty if there is no way.
+
+        Arrow checks types from left to right, so columns are settled one at a time as it asks.
+        """
+        known: list[str] = []
+        while True:
+            open_ = [name for name in reversed(known) if name in texts and name not in numeric]
+            for more in (c for size in range(3) for c in itertools.combinations(open_, size)):
+                if (name := next_column(known, numeric | {*more})) is not None:
+                    break
+            else:
+                return set()
+            numeric = numeric | {*more}
+            if name not in columns:
+                return numeric
+            known.append(name)
+
+    numeric = fitting(set())
     # Two columns of text can be compared as they are, but then "10" comes before "9".
-    tied = [name for name in texts if name not in numeric and not fits(numeric | {name})]
-    for size in range(2, len(tied) + 1):
-        for group in itertools.combinations(tied, size):
-            if fits(numeric | {*group}) and any(is_mostly_numbers(columns[n]) for n in group):
-                numeric |= {*group}
+    for name in texts:
+        if name not in numeric and is_mostly_numbers(columns[name]):
+            tied = fitting(numeric | {name})
+            numeric = tied if len(tied) > len(numeric) + 1 else numeric
     return numeric
 
 

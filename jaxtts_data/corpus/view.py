@@ -156,7 +156,7 @@ class View:
         return (*stored[:after], *_DERIVED, *stored[after:])
 
     def column(self, name: str) -> pa.ChunkedArray:
-        if not isinstance(name, str) or name not in (*_DERIVED, *self._schema.names):
+        if not isinstance(name, str) or name not in self._names:
             raise OptionError(f"The index has no column {name!r}. It has {some_of(self.columns)}.")
         if name in _IDS:
             return self._read(name)
@@ -273,6 +273,10 @@ class View:
     @cached_property
     def _schema(self) -> pa.Schema:
         return columns.common_schema(part.folder.index.schema for part in self.parts)
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset((*_DERIVED, *self._schema.names))
 
     @cached_property
     def _key(self) -> str:

@@ -8,8 +8,9 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns, provenance
-from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.provenance import difference, flags, has
+from jaxtts_data.corpus.folder import Folder, joined
+from jaxtts_data.corpus.methods import difference, supersedes
+from jaxtts_data.corpus.provenance import flags, has
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.extractors.contract import Extraction
 
@@ -25,6 +26,7 @@ class Backlog:
         overwrite: Whether earlier values are replaced, as they also are if all of them failed.
         replaced: True for each record whose earlier values are then withdrawn.
         outputs: The names of those values: the extractor's, and any that were made along with them.
+        metadata: What the corpus's metadata gets. A vocabulary keeps the entries that it had.
         pending: True for each record to work on.
         given: For each output, the records that have a value of their own, which stays.
         passed_over: How many records cannot be worked on, by reason.
@@ -43,6 +45,9 @@ class Backlog:
         earlier = [n for name in how["writes"] for n in computed.get(name, {}).get("writes", ())]
         self.outputs = list(dict.fromkeys([*how["writes"], *(n for n in earlier if n in computed)]))
         self.overwrite = overwrite or self._only_failed_otherwise()
+        self._renews_all = any(supersedes(how, computed[n]) for n in self.outputs if n in computed)
+        self.metadata: dict[str, Any] = {}
+        self._other_metadata = ""
         self._check_names()
         self._check_metadata()
         self.replaced = self._replaced()
@@ -58,6 +63,11 @@ class Backlog:
             hashes[start + places] = provenance.input_hashes(section.take(places), reads)
             start += len(section)
         return hashes
+
+    def withdrawn(self, name: str) -> Array:
+        """The records that lose an earlier value. One that they were given needs --overwrite."""
+        tried = flags(self._base, provenance.inputs_column(name))
+        return self.replaced if self.overwrite else self.replaced & tried
 
     def _only_failed_otherwise(self) -> bool:
         """Whether a run with other options failed at every record, leaving nothing to protect."""
@@ -91,7 +101,7 @@ class Backlog:
                 raise CorpusError(
                     f"{name!r} is an array in {where}, not a field. Use another name."
                 )
-            if self.overwrite:
+            if self.overwrite or (earlier and self._renews_all):
                 continue
             if earlier and (differs := difference(earlier, how)):
                 raise CorpusError(
@@ -105,24 +115,33 @@ class Backlog:
                 )
 
     def _check_metadata(self) -> None:
-        manifest, is_whole = self._base.manifest, self._chosen.all()
+        manifest, is_whole = self._base.manifest, bool(self._chosen.all())
         entries = (manifest.computed.get(name, {}) for name in self._how["writes"])
         ours = {key for entry in entries for key in entry.get("metadata", ())}
         for key, value in self._how["metadata"].items():
-            may_change = key in ours or (self.overwrite and is_whole)
-            if not may_change and manifest.metadata.get(key, value) != value:
+            old = manifest.metadata.get(key, value)
+            if key in ours:
+                may_change = self.overwrite or self._renews_all or joined([old, value]) is not None
+            else:
+                may_change = (self.overwrite and is_whole) or old == value
+            if not may_change:
                 raise CorpusError(
                     f"{self._base.location} has another {key!r} in its metadata, which its arrays "
-                    f"may rely on. Pass {'' if is_whole else 'the folder and '}--overwrite to "
-                    "replace it."
+                    f"may rely on: {_contrast(old, value)}. Pass "
+                    f"{'' if is_whole else 'the folder and '}--overwrite to replace it."
                 )
+            grows = key in ours and not (self.overwrite and is_whole) and not self._renews_all
+            both = joined([old, value]) if grows else None
+            self.metadata[key] = value if both is None else both
+            if key in ours and both is None and old != value:
+                self._other_metadata = f"with another {key!r}"
 
     def _replaced(self) -> Array:
         """A name has one method in a folder, so another must replace all that the first made."""
         base, replaced = self._base, self._chosen & self.overwrite
         for name in self.outputs:
             earlier = base.manifest.computed.get(name)
-            if self.overwrite and earlier and (differs := difference(earlier, self._how)):
+            if earlier and (differs := difference(earlier, self._how) or self._other_metadata):
                 tried = flags(base, provenance.inputs_column(name))
                 if others := int((tried & has(base, name) & ~self._chosen).sum()):
                     raise CorpusError(
@@ -144,6 +163,7 @@ class Backlog:
             if not self.overwrite:
                 given[name] = has(base, name) & ~tried
                 pending |= flags(base, provenance.stale_column(name)) | ~(tried | given[name])
+                pending |= tried & self.replaced
             else:
                 # An array that is stored with the audio cannot be taken away.
                 own = has(base, name) & ~flags(base, columns.row_column(name))
@@ -162,3 +182,12 @@ class Backlog:
                 pending &= ~mask
         self.pending, self.given = pending, given
         self.passed_over = {why: count for why, count in passed_over.items() if count}
+
+
+def _contrast(old: Any, new: Any) -> str:
+    """Two values of the metadata, or the first entry in which two dicts differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        keys = (*sorted(old.keys() & new.keys()), *old, *new)
+        key = next(key for key in keys if old.get(key) != new.get(key))
+        return f"{key!r} is {old.get(key)!r:.60} (now {new.get(key)!r:.60})"
+    return f"{old!r:.60} (now {new!r:.60})"

@@ -19,7 +19,7 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.converters.options import flag
 from jaxtts_data.corpus import record
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.provenance import BUILT_IN_CALL
+from jaxtts_data.corpus.methods import BUILT_IN_CALL, REVISIONS
 from jaxtts_data.corpus.record import LABELS, check_name
 
 _BUILT_IN = "jaxtts_data.extractors."
@@ -59,6 +59,10 @@ class Extraction:
         metadata: JSON values to add to `corpus.metadata`, such as a vocabulary.
         shared: Takes the model, and gives arrays to add to `corpus.shared`.
         batch_records: The most records that `extract` is given at once.
+        revision: Raise it when a change to the code changes the results. `compute` then renews all
+            that a lower one made.
+        cpu_only: Whether the model runs on the CPU whatever the device, so that each core gets a
+            worker.
     """
 
     reads: Sequence[str]
@@ -73,6 +77,8 @@ class Extraction:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     shared: Callable[[Any], Mapping[str, Array]] | None = None
     batch_records: int = 16
+    revision: int = 1
+    cpu_only: bool = False
 
 
 class Extractor(Protocol):
@@ -110,6 +116,7 @@ def check_extraction(extraction: Extraction, records: int) -> None:
     if bool(outputs) != bool(extraction.extract) or not (outputs or extraction.shared):
         raise OptionError("An Extraction needs `extract` and the `arrays` or `fields` it writes.")
     whole("batch_records", extraction.batch_records)
+    whole("revision", extraction.revision)
     if extraction.sample_rate is not None:
         whole("sample_rate", extraction.sample_rate)
     only = np.zeros(records, bool) if extraction.only is None else np.asarray(extraction.only)
@@ -189,6 +196,7 @@ def describe(extractor: Extractor, extraction: Extraction) -> dict[str, Any]:
         "extractor": name,
         "options": options,
         "model": extraction.model,
+        "revision": REVISIONS.get(name, 1) if built_in else extraction.revision,
         "frame_rate": None if extraction.frame_rate is None else float(extraction.frame_rate),
         "reads": list(extraction.reads),
         "writes": [*extraction.arrays, *extraction.fields] or [name],

@@ -59,6 +59,7 @@ class Pitch:
             load=lambda device: _swift_f0().SwiftF0(threads=1, spin=False),
             extract=lambda model, records: [self._pitch(model, record) for record in records],
             frame_rate=self.frame_rate,
+            cpu_only=True,
             model=f"swift-f0 {importlib.metadata.version('swift-f0')}",
         )
 

@@ -16,6 +16,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.record import piece_id
+from jaxtts_data.plan.randomness import mix
 from jaxtts_data.spec import Rows, Rule
 
 
@@ -36,7 +37,16 @@ class SameSpeaker:
         self._sizes = np.bincount(speakers[members], minlength=len(corpus.speakers))
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._speakers = speakers
-        self.alone = _own_prompt(usable & (self._sizes[speakers] < 2))
+        self._clips = _first_copies(corpus, known)
+        clips = self._members[self._clips[self._members] == self._members]
+        counts = np.bincount(speakers[clips], minlength=len(corpus.speakers))
+        # For each clip, the speaker's next one, and for the last the first.
+        first = (np.cumsum(counts) - counts)[speakers[clips]]
+        self._next = np.full(len(corpus), -1)
+        self._next[clips] = clips[
+            first + (np.arange(len(clips)) - first + 1) % counts[speakers[clips]]
+        ]
+        self.alone = _own_prompt(usable & (counts[speakers] < 2))
         if not known.any():
             raise OptionError(
                 "A prompt from the same speaker needs speakers, and the corpus names none. "
@@ -50,6 +60,9 @@ class SameSpeaker:
         drawn = self._members.take(starts + rows.random.integers(last, where=paired), mode="clip")
         # The last of the speaker's records is never drawn, so it can stand in for the row's own.
         others = np.where(drawn == own, self._members.take(starts + last, mode="clip"), drawn)
+        others = np.where(
+            self._clips[others] == self._clips[own], self._next[self._clips[own]], others
+        )
         return np.where(paired, others, -1)
 
 
@@ -76,14 +89,16 @@ class SameSpeakerByLength:
                 'prompt="speaker" needs speakers, and the corpus names none. Convert it with '
                 '--speaker NAME or with a column of speakers, or pass prompt="start".'
             )
-        members = np.flatnonzero(usable & named)
+        clips = _first_copies(corpus, usable & named)
+        members = np.flatnonzero(usable & named & (clips == np.arange(len(corpus))))
         members = members[np.lexsort((lengths[members], speakers[members]))]
         # After the last member comes -1, which a record without a prompt gets.
         self._members = np.append(members, -1)
         self._place = np.full(len(corpus), len(members) + 1)
         self._place[members] = np.arange(len(members))
+        self._place = self._place[clips]
         sizes = np.bincount(speakers[members], minlength=len(corpus.speakers))
-        others = sizes[speakers] - (usable & named)
+        others = sizes[speakers] - (self._place < len(members))
         self._counts = np.minimum(others, choices)
         skipped = view_of(corpus).id_hashes() % (others - self._counts + 1).astype(np.uint64)
         self._first = (np.cumsum(sizes) - sizes)[speakers] + skipped.astype(np.int64)
@@ -180,6 +195,22 @@ class SimilarClips:
                 yield int(self._positions[place])
             if found == (id_ == name):
                 return
+
+
+def _first_copies(corpus: Corpus, among: Array) -> Array:
+    """For each record, where its clip first comes `among` those of a mask, or else its position.
+
+    Joined views can hold a clip twice, and so can a corpus joined with a copy at another rate.
+    """
+    view, firsts = view_of(corpus), np.arange(len(corpus))
+    if len(view.parts) == 1:
+        return firsts
+    tenths = np.rint(10 * view.column("duration").to_numpy()).astype(np.uint64)
+    keys = mix(mix(view.id_hashes() ^ tenths) ^ view.ids("speaker").astype(np.uint64))
+    order = np.argsort(~among, kind="stable")
+    _, first, clip = np.unique(keys[order], return_index=True, return_inverse=True)
+    firsts[order] = order[first[clip]]
+    return firsts
 
 
 def _own_prompt(alone: Array) -> Rule:

@@ -160,3 +160,14 @@ def test_a_view_knows_its_own_rates_and_its_whole(tmp_path):
     view = corpus.select(ids="clip-1")
     assert (view.sample_rates, view.whole.sample_rates) == ({24000}, {16000, 24000})
     assert [record["id"] for record in view.whole] == ["clip-0", "clip-1"]
+
+
+def test_an_expression_may_use_many_text_columns(tmp_path):
+    rows = [{f"n{k}": str(9 + n) for k in range(30)} | {"a": "10", "b": "9"} for n in range(2)]
+    corpus = write(tmp_path, [Utterance(f"u{n}", text="x", fields=f) for n, f in enumerate(rows)])
+    expression = pc.field("n0").is_valid() & (pc.field("a") > pc.field("b"))
+    for k in range(30):
+        expression &= pc.field(f"n{k}") > 9 if k % 2 == 0 else pc.field(f"n{k}") == "10"
+    assert ids(corpus.select(expression)) == ["u1"]
+    with pytest.raises(jd.OptionError, match="Cannot select by"):
+        corpus.select(expression & (pc.field("n1") > 9))

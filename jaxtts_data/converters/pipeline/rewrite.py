@@ -32,7 +32,7 @@ from jaxtts_data.corpus import columns, provenance
 from jaxtts_data.corpus.commit import Beside, commit
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, merge
-from jaxtts_data.corpus.provenance import EARLIER_AUDIO
+from jaxtts_data.corpus.methods import EARLIER_AUDIO, method
 from jaxtts_data.corpus.record import LABELS, Codec
 from jaxtts_data.corpus.shard_writer import AttachedWriter, Encoded, NewShard, ShardWriter
 from jaxtts_data.corpus.view import View
@@ -190,7 +190,7 @@ class _Kept:
         self._metadata = merge("metadata", (folder.manifest.metadata for folder in folders))
         self._shared = merge("shared array", (folder.shared for folder in folders))
         made = [folder.manifest.computed for folder in folders]
-        methods = ({name: provenance.method(how) for name, how in m.items()} for m in made)
+        methods = ({name: method(how) for name, how in m.items()} for m in made)
         merge("computed output", methods)
         self._computed = {name: dict(how) for entries in made for name, how in entries.items()}
         self._source, self._sources = source, sources
