@@ -1,8 +1,7 @@
 """CapSpeech's non-autoregressive dataset."""
 
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -52,6 +51,7 @@ class CapSpeech:
     Attributes:
         norm_audio: Whether to scale each clip's peak to 1.
         sample_multiple, phone_multiple, caption_multiple: Buckets' widths are multiples of these.
+        any_phones: Whether to accept phones that were made for NaturalSpeech2.
         train: Nothing here is random, so evaluation gets the same examples.
     """
 
@@ -62,25 +62,28 @@ class CapSpeech:
     sample_multiple: int = 1024
     phone_multiple: int = 8
     caption_multiple: int = 8
+    any_phones: bool = field(default=False, compare=False)
     train: bool = True
+
+    columns_read = ("tag",)
 
     def __post_init__(self) -> None:
         check_options(self, may_be_negative=("text_pad_token", "audio_pad_token"))
 
     def spec(self, corpus: Corpus) -> Spec:
+        if _has_aligned_phones(corpus) and not self.any_phones:
+            raise OptionError(
+                "These phones are NaturalSpeech2's, with pauses and without <BLK> or punctuation. "
+                "For CapSpeech's own, run `jaxtts-data compute CORPUS --for capspeech --overwrite` "
+                "on a copy of the corpus. To go on with a run on these, pass any_phones=True."
+            )
         stored = {name: ArrayInfo(corpus, name, _FIX) for name in _ARRAYS}
-        stored["t5"].warn_of_mixed_models()
         tags = {k.removeprefix(_TAGS): v for k, v in corpus.shared.items() if k.startswith(_TAGS)}
         names = _tag_names(corpus)
         if names is None or len({vector.shape for vector in tags.values()}) != 1:
             raise OptionError(
                 f"CapSpeech needs a `tag` field, and shared arrays '{_TAGS}<tag>' of one shape. "
                 f"{_COMPUTE_TAGS} Or convert the corpus's source with --format capspeech."
-            )
-        if (made := corpus.computed.get("phone_id")) and made.extractor == "alignment":
-            logging.getLogger("jaxtts_data").warning(
-                "These phones are those of `compute alignment`, with pauses and without <BLK>. "
-                "For CapSpeech's own, run `compute --for capspeech` on a copy of the corpus."
             )
         # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
         vocabulary = corpus.metadata.get("phone_vocabulary")
@@ -168,6 +171,13 @@ class CapSpeech:
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """The model needs a frame of audio for each phone, and one for the tag before them."""
         return TorchForm(least_widths=lambda longest: {"y": (longest["x"] + 1) * _HOP})
+
+
+def _has_aligned_phones(corpus: Corpus) -> bool:
+    """Whether they come from `compute alignment`, or from Amphion, which has no vocabulary."""
+    if made := corpus.computed.get("phone_id"):
+        return made.extractor == "alignment"
+    return "durations" in corpus.arrays and "phone_vocabulary" not in corpus.metadata
 
 
 def _tag_names(corpus: Corpus) -> pa.ChunkedArray | None:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import jax
@@ -63,6 +63,7 @@ class NaturalSpeech2:
             may not fit, and then loses its last ones. Raise this to shorten fewer rows, and pad
             more. Its unit is the standard deviation of that chance variation in length.
         frame_multiple, phone_multiple: Buckets' widths are multiples of these.
+        any_phones: Whether to accept the phones of `compute phones`, with durations of your own.
         train: False splits a record in the same place every time.
     """
 
@@ -74,15 +75,26 @@ class NaturalSpeech2:
     width_margin: float = 0.5
     frame_multiple: int = 8
     phone_multiple: int = 8
+    any_phones: bool = field(default=False, compare=False)
     train: bool = True
 
     def __post_init__(self) -> None:
         check_options(self, above_zero=["frame_rate"])
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return ("speaker",) if self.return_ref_fields else ()
+
     def spec(self, corpus: Corpus) -> Spec:
+        made = corpus.computed.get("phone_id")
+        if made and made.extractor == "phones" and not self.any_phones:
+            raise OptionError(
+                "These phones are those of `compute phones`, which no durations belong to. Run "
+                "`jaxtts-data compute CORPUS alignment --overwrite`, on a copy of the corpus if "
+                "another model needs them. If you made the durations, pass any_phones=True."
+            )
         stored = {name: ArrayInfo(corpus, name, _FIX) for name in _ARRAYS}
         self._check_frame_rates(stored)
-        stored["code"].warn_of_mixed_models()
         code_shape, odd_codes = stored["code"].padded_shape(-1, "frames", rank=2)
         exclude = [odd_codes, *self._rules(corpus)]
         partner, count = None, []

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,15 @@ from jaxtts_data.text import romanisers
 from jaxtts_data.text.tokenizer import UnsupportedTextError, unknown_id
 
 # Raise this whenever a text's ids change: it keys the token cache.
-_CLEANING_VERSION = 1
+_CLEANING_VERSION = 2
 
 PADDING_ID = -1
 _SPACE_ID = 0
 _PUNCTUATION = str.maketrans("“”‘’;", "\"\"'',")
 _NO_SPACE_AFTER = (" ", ":", "'", '"')
+# pypinyin reads these, though F5-TTS does not count them as Chinese: the zero of dates, and
+# characters of the Private Use Area and the Compatibility Ideographs.
+_READ_WITHOUT_A_SPACE = re.compile("[\u3007\ue815-\ue864\uf900-\ufaff]")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -131,6 +135,8 @@ def _with_pinyin(text: str) -> list[str]:
         for part in [word] if all(map(_is_chinese, word)) else word:
             if _is_chinese(part[0]):
                 tokens += [token for syllable in _syllables(part) for token in (" ", syllable)]
+            elif _READ_WITHOUT_A_SPACE.fullmatch(word):
+                tokens += _syllables(part)
             else:
                 tokens.append(part)
     return tokens

@@ -85,3 +85,12 @@ def test_unknown_tags_and_mixed_vocabularies_are_not_passed_over(tmp_path):
     mixed = jd.Corpus.concat([one, corpus_of(tmp_path / "c", (9000, 3), vocabulary=2)])
     with pytest.raises(jd.InputError, match="'phone_vocabulary' differs"):
         jd.Batches(mixed, CapSpeech(), batch_size=1)
+
+
+def test_the_phones_of_amphion_are_refused_unless_asked_for(tmp_path):
+    arrays = {"phone_id": np.ones(3, "u1"), "durations": np.ones(3, "i4"), "t5": np.ones((2, 4))}
+    record = clip(0, arrays=arrays, fields={"tag": "none"})
+    corpus = write(tmp_path, [record], shared={"clap/none": np.ones(2, "f4")})
+    with pytest.raises(jd.OptionError, match="NaturalSpeech2's"):
+        jd.Batches(corpus, CapSpeech(), batch_size=1)
+    assert jd.Batches(corpus, CapSpeech(any_phones=True), batch_size=1).report().eligible == 1

@@ -229,11 +229,3 @@ def test_arrays_at_different_frame_rates_are_refused(tmp_path):
     with pytest.raises(jd.OptionError, match="'code' has 75, 'pitch' has 100"):
         jd.Batches(corpus, NaturalSpeech2(), batch_size=1)
     assert jd.Batches(corpus, NaturalSpeech2(frame_rate=100), batch_size=1).report().eligible == 1
-
-
-def test_joining_two_codecs_codes_is_warned_of(tmp_path, caplog):
-    corpora = {name: with_computed(tmp_path / name, "code", model=name) for name in "ab"}
-    jd.Batches(corpora["a"], NaturalSpeech2(), batch_size=1)
-    assert "different models" not in caplog.text
-    jd.Batches(jd.Corpus.concat(list(corpora.values())), NaturalSpeech2(), batch_size=1)
-    assert "'code' from different models: 'a', 'b'" in caplog.text

@@ -91,6 +91,10 @@ def test_an_unknown_character_excludes_its_record_or_is_a_space(vocab, tmp_path)
         F5Tokenizer(vocab).encode("他")
 
 
+def test_the_zero_of_dates_is_a_syllable_with_no_space_before_it(tmp_path):
+    assert F5Tokenizer(saved(tmp_path, " \ner4\nling2\n")).encode("二〇二") == [0, 1, 2, 0, 1]
+
+
 def test_it_is_held_by_content(vocab):
     tokenizer, plain = F5Tokenizer(vocab), F5Tokenizer(vocab, pinyin=False)
     vocab.unlink()
