@@ -4,20 +4,24 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, import_extra
-from jaxtts_data.base.wording import some_of
+from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.extractors.agreement import disagreement
 from jaxtts_data.extractors.contract import Failure, Record
 from jaxtts_data.extractors.times import PAUSE, SILENCE, Interval, Timing, seconds
 
 # A lossy decoder can pad a clip by about this much.
 _MOST_SECONDS_APART = 0.1
 _NO_WORD = ("<eps>", "<sil>", SILENCE, PAUSE)
+# An aligner gives one such phone to a word that its dictionary lacks. That is usual for a name, but
+# not for more than this share of a clip's words, or of their time.
+_UNKNOWN_PHONES, _MOST_UNKNOWN = {"spn", "<unk>", "unk", "oov"}, 1 / 3
 
 
 class TextGrid(NamedTuple):
@@ -73,10 +77,13 @@ class TextGrids:
         grid = self._read(paths[0])
         if isinstance(grid, Failure):
             return grid
+        text, words = record.get("text") or "", [word.label for word in grid.timing.words]
         if abs(grid.seconds - seconds(record)) > _MOST_SECONDS_APART:
             problem = f"lasts {grid.seconds:.2f} s, and the audio {seconds(record):.2f} s"
-        elif _differ([word.label for word in grid.timing.words], record.get("text", "").split()):
-            problem = "has other words than the text"
+        elif text.strip() and (where := disagreement(text, words, record.get("language") or "")):
+            problem = f"has other words than the text: {where}"
+        elif lack := _without_phones(grid.timing):
+            return Failure("missing_phones", f"{paths[0]} {lack}")
         else:
             return grid.timing
         return Failure("mismatched_textgrid", f"{paths[0]} {problem}. Align this clip again.")
@@ -124,7 +131,10 @@ def _parse(data: bytes) -> TextGrid:
         raise InputError(f"is damaged, or is no TextGrid. {again}") from None
     if all(phone.label in (SILENCE, PAUSE) for phone in phones):
         raise InputError("has no phones. Align this clip again.")
-    return TextGrid(Timing([word for word in words if word.label not in _NO_WORD], phones), end)
+    words = [word for word in words if word.label not in _NO_WORD]
+    if not _length(words):
+        raise InputError("has no words. Align this clip again.")
+    return TextGrid(Timing(words, phones), end)
 
 
 def _tier(tiers: list[dict[str, Any]], kind: str, end: float) -> list[Interval]:
@@ -141,23 +151,28 @@ def _tier(tiers: list[dict[str, Any]], kind: str, end: float) -> list[Interval]:
     return [interval for interval in intervals if interval.label]
 
 
-def _differ(labels: Iterable[str], text: Iterable[str]) -> bool:
-    """Whether neither side has half of its words in the other, which allows for spelled numbers.
+def _without_phones(timing: Timing) -> str:
+    """What is wrong, if a word has no phones, or too many have only the mark of an unknown one."""
+    unknown = []
+    for word in timing.words:
+        own = {p.label for p in timing.phones if p.start < word.end and p.end > word.start}
+        own -= {SILENCE, PAUSE}
+        if not own and word.end - word.start > _MOST_SECONDS_APART:
+            return f"has no phones for the word {word.label!r}. Align this clip again."
+        if own and {phone.lower() for phone in own} <= _UNKNOWN_PHONES:
+            unknown.append(word)
+    shares = len(unknown) / len(timing.words), _length(unknown) / _length(timing.words)
+    if max(shares) <= _MOST_UNKNOWN:
+        return ""
+    return (
+        f"has only the unknown phone spn for {len(unknown)} of its "
+        f"{counted(len(timing.words), 'word')}: {some_of([word.label for word in unknown])}. "
+        "Align it with its language's dictionary, or add these words to that."
+    )
 
-    Words in different scripts, such as pinyin and Chinese, cannot be compared.
-    """
-    one, other = ([_letters(word) for word in words if "<" not in word] for words in (labels, text))
-    if not set("".join(one)) & set("".join(other)):
-        return False
-    return max(_share_in(one, "".join(other)), _share_in(other, "".join(one))) < 0.5
 
-
-def _letters(word: str) -> str:
-    return "".join(filter(str.isalpha, unicodedata.normalize("NFKD", word.casefold())))
-
-
-def _share_in(words: list[str], letters: str) -> float:
-    return sum(len(word) for word in words if word in letters) / sum(map(len, words))
+def _length(intervals: list[Interval]) -> float:
+    return sum(end - start for _, start, end in intervals)
 
 
 def _composed(text: str) -> str:

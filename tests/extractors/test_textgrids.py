@@ -1,5 +1,8 @@
+import itertools
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from parselmouth.praat import call
 from praatio import textgrid
@@ -7,6 +10,7 @@ from praatio import textgrid
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.extractors import Alignment
+from jaxtts_data.extractors.agreement import disagreement
 
 from ..support import clip, write
 from .results import computed, failures, phones
@@ -89,11 +93,107 @@ def test_a_missing_or_wrong_textgrid_fails_its_record_alone(src, dst):
         assert cause in message
 
 
-def test_spelled_numbers_and_romanised_words_are_no_mismatch(src, dst):
-    mfa(src / "clip-0.TextGrid", words=[(0, 0.1, "in"), (0.1, 0.5, "fourteen"), (0.5, 1, "sixty")])
-    mfa(src / "clip-1.TextGrid", words=[(0, 0.5, "ni3"), (0.5, 1, "hao3")])
-    write(dst, [clip(0, text="In 1460."), clip(1, text="你好", language="zh")])
+def spoken(path, words, phones=None):
+    """A TextGrid of one second, in which each word has one phone."""
+    words = words.split()
+    spans = list(itertools.pairwise(np.linspace(0, 1, len(words) + 1).round(4).tolist()))
+    phones = phones.split() if phones else "a" * len(words)
+    tiers = (
+        [(*span, label) for span, label in zip(spans, labels, strict=True) if label != "-"]
+        for labels in (words, phones)
+    )
+    mfa(path, *tiers)
+
+
+SAME = [
+    ("en", "In 1460.", "in fourteen sixty"),
+    ("", "In 1460.", "in 1460"),
+    ("en", "The 21st, 3 or 105 men", "the twenty first three or one hundred five men"),
+    ("en", "Mrs. Lee paid $2.50 & 5%!", "missus lee paid two dollars fifty and five percent"),
+    ("en", "“Lower-case”—don’t, U.S.A.", "lower case don't u s a"),
+    ("en", "[S1] Well <laugh> yes (sighs)", "well yes"),
+    ("en", "Well <laugh> yes (sir)", "[noise] well <laugh> yes sir"),
+    ("en", "By Sweynheim, at Rome", "by <unk> at rome"),
+    ("fr", "L'homme, peut-être", "l' homme peut être"),
+    ("de", "Am 3. Mai: GRÜSSE", "am dritten mai grüße"),
+    ("tr", "İyi IŞIK", "iyi ışık"),
+    ("ru", "До 2 часов", "до двух часов"),
+    ("hi", "नमस्ते दोस्तों।", "नमस्ते दोस्तों"),
+    ("zh", "你好，我有3个。", "你好 我 有 三个"),
+    ("zh", "你好，银行", "ni2 hao3 yín hang"),
+]
+OTHER = [
+    ("en", "in being very modern", "in being quite modern", "'quite' where the text has 'very'"),
+    ("en", "He saw the cats", "he saw the cat", "'cats'"),
+    ("en", "He saw the cat.", "he saw the cart", "'cat.'"),
+    ("en", "It is not so", "it is so", "'not'"),
+    ("en", "It is so", "it is not so", "'not'"),
+    ("en", "It is", "it is so", "'so' after the text's end"),
+    ("en", "It is so, they say", "it is", "has ended where the text has 'so,'"),
+    ("en", "Man bites dog", "dog bites man", "'man'"),
+    ("en", "In 1470.", "in fourteen sixty", "other words"),
+    ("en", "In 1470.", "in 1460", "'1470'"),
+    ("en", "In 1460 he left", "in fourteen sixty she left", "'he'"),
+    ("en", "All 5 men left", "all men left", "other words"),
+    ("en", "By a man at Rome", "by <unk> at rome", "'man'"),
+    ("de", "Das ist schön", "das ist schon", "'schön'"),
+    ("de", "Es sind 12 Tage", "es sind elf tage", "other words"),
+    ("ru", "Доброе утро", "good morning", "'доброе'"),
+    ("hi", "वह काम है", "वह कम है", "'काम'"),
+    ("zh", "再见", "ni3 hao3", "'再见'"),
+    ("zh", "我很好", "他 很 好", "'他'"),
+]
+
+
+def test_a_text_may_be_written_otherwise_than_it_is_said(src, dst):
+    for n, (_, _, words) in enumerate(SAME):
+        spoken(src / f"clip-{n}.TextGrid", words)
+    write(dst, [clip(n, language=code, text=text) for n, (code, text, _) in enumerate(SAME)])
     assert failures(dst, Alignment(textgrids=src)) == {}
+
+
+def test_one_other_word_is_a_mismatch(src, dst):
+    for n, (_, _, words, _) in enumerate(OTHER):
+        spoken(src / f"clip-{n}.TextGrid", words)
+    write(dst, [clip(n, language=code, text=text) for n, (code, text, *_) in enumerate(OTHER)])
+    found = failures(dst, Alignment(textgrids=src))
+    for n, (_, text, _, cause) in enumerate(OTHER):
+        assert found.get(f"clip-{n}", "").startswith("mismatched_textgrid"), text
+        assert cause in found[f"clip-{n}"]
+
+
+def test_a_corrected_text_does_not_get_its_old_textgrid_again(src, dst):
+    for number in range(2):
+        mfa(src / f"clip-{number}.TextGrid")
+    write(dst, [german(0), german(1)])
+    computed(dst, Alignment(textgrids=src))
+    jd.edit(dst, {"id": ["clip-0", "clip-1"], "text": ["Grüß mich!", "Grüß dich?"]})
+    assert list(failures(dst, Alignment(textgrids=src))) == ["clip-0"]
+    assert jd.Corpus(dst).computed["durations"].made.tolist() == [False, True]
+
+
+def test_words_need_phones(src, dst):
+    cases = ["a b c spn", "spn spn spn spn", "a spn b SPN", "a b c -", "a sil b c"]
+    for n, sounds in enumerate(cases):
+        spoken(src / f"clip-{n}.TextGrid", "one two three four", sounds)
+    mfa(src / "clip-5.TextGrid", words=[])
+    write(dst, [clip(n, text="") for n in range(6)])
+    causes = ["spn for 4 of its 4", "2 of its 4", "word 'four'", "word 'two'", "no words"]
+    for message, cause in zip(
+        failures(dst, Alignment(textgrids=src)).values(), causes, strict=True
+    ):
+        assert cause in message
+
+
+def test_mfas_own_files_agree_with_their_texts_and_with_none_that_lacks_a_word(reference):
+    lines = (reference / "data/ljspeech/filelist.txt").read_text().splitlines()
+    texts = {Path(line.split("|")[0]).stem: line.split("|")[1] for line in lines}
+    for path in (reference / "data/alignments").iterdir():
+        labels = [e.label for e in textgrid.openTextgrid(str(path), False).getTier("words").entries]
+        words = texts[path.stem].split()
+        assert not disagreement(" ".join(words), labels, "en")
+        for n in range(len(words)):
+            assert disagreement(" ".join(words[:n] + words[n + 1 :]), labels, "en"), words[n]
 
 
 def test_speakers_files_of_one_name_do_not_mix(src, dst):
