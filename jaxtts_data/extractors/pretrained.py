@@ -4,16 +4,20 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.digest import digest, file_hasher
-from jaxtts_data.base.errors import InputError, OptionError, import_extra
+from jaxtts_data.base.errors import InputError, MissingExtraError, OptionError, import_extra
 from jaxtts_data.base.imports import silence_the_hub
 from jaxtts_data.base.wording import some_of
 
+# Before 5.3, Mimi ignores its attention window, and gives other codes after a clip's first 10 s.
+# Later releases of transformers do not run with an older torch, and do not ask pip for a newer one.
+_LEAST_VERSIONS = {"transformers": "5.3", "torch": "2.6"}
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _CONTENT = (*_WEIGHTS, "*.json", "*.txt", "*.model")
 
@@ -88,8 +92,13 @@ def find(model: str, *, types: Collection[str], wanted: str, extra: str) -> Pret
         wanted: Those types in words, such as "a Whisper model".
         extra: The extra that installs the libraries.
     """
-    for library in ("transformers", "torch"):
-        import_extra(library, extra=extra, purpose=f"Running {wanted}")
+    for library, least in _LEAST_VERSIONS.items():
+        version = import_extra(library, extra=extra, purpose=f"Running {wanted}").__version__
+        if _numbers(version) < _numbers(least):
+            raise MissingExtraError(
+                f"Running {wanted} needs {library} {least} or later, and {version} is installed. "
+                f'Run: pip install "{library}>={least}"'
+            )
     folder = Path(model)
     if folder.is_dir():
         source, revision, config = model, None, _config_in(folder)
@@ -122,17 +131,18 @@ def check_model_option(extractor: Any) -> None:
 
 @contextlib.contextmanager
 def repeatably() -> Iterator[None]:
-    """Runs torch without gradients, on one thread.
+    """Runs torch without gradients, on one thread, and in full float32.
 
     Threads split a sum in a way that depends on their number. That can change its last bits,
-    and so which code is nearest.
+    and so which code is nearest. So can cuDNN, which by default rounds a GPU's inputs to TF32.
     """
     import torch
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.inference_mode():
+        exactly = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        with torch.inference_mode(), exactly:
             yield
     finally:
         torch.set_num_threads(threads)
@@ -194,6 +204,10 @@ def _hash(folder: Path) -> str:
         with path.open("rb") as file:
             hashes[path.name] = hashlib.file_digest(file, file_hasher).hexdigest()
     return digest(hashes)[:32]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 def _first_line(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ import torch
 import transformers
 
 import jaxtts_data as jd
-from jaxtts_data.extractors import Codes
+from jaxtts_data.extractors import Codes, pretrained
+from jaxtts_data.extractors.codes import find_codec
 from jaxtts_data.extractors.presets import for_recipe
 
 from ...support import command, write
@@ -160,3 +162,17 @@ def test_the_preset_follows_another_codec(kind, rate, models, clips, dst, caplog
     jd.compute(dst, jd.extractors.Alignment(frame_rate=75), overwrite=True, workers=0)
     with pytest.raises(jd.OptionError, match="'durations' has 75"):
         jd.Batches(jd.Corpus(dst), jd.recipes.NaturalSpeech2(frame_rate=float(rate)), batch_size=1)
+
+
+@pytest.mark.parametrize(("library", "old"), [("transformers", "5.2.0"), ("torch", "2.5.1+cpu")])
+def test_an_older_library_is_refused(models, library, old, monkeypatch):
+    monkeypatch.setattr(sys.modules[library], "__version__", old)
+    with pytest.raises(jd.Error, match=f'pip install "{library}>='):
+        find_codec(str(models["mimi"]))
+
+
+def test_cudnn_is_told_not_to_round_to_tf32():
+    with pretrained.repeatably():
+        assert not torch.backends.cudnn.allow_tf32
+        assert torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.allow_tf32
