@@ -53,3 +53,15 @@ def check_types(
             raise OptionError(
                 f"{name} must be a number{'' if least else ', 0 or more'}, not {value!r}."
             )
+
+
+def speaks_for(thing: object, attribute: str, method: str) -> bool:
+    """Whether an attribute that describes a method was written for the one that `thing` has.
+
+    It was not if `__getattr__` forwards it, or if a subclass has replaced the method since.
+    """
+    for place in (thing, *type(thing).__mro__):
+        names = getattr(place, "__dict__", {})
+        if attribute in names or method in names:
+            return attribute in names
+    return False

@@ -17,6 +17,7 @@ import tokenizers
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.options import speaks_for
 
 NO_IDS = np.zeros(0, np.int32)
 
@@ -44,7 +45,7 @@ class Tokenizer(Protocol):
 
     - `fingerprint: str`. Tokens are cached on disk only if it is there. It must change whenever
       the ids could: with the vocabulary's content, the options and the cleaning rules. It must
-      not depend on a path.
+      not depend on a path. One that is borrowed from a wrapped tokenizer does not count.
     - `reserved_ids: frozenset[int]`. A record whose tokens hold one of these is excluded.
     """
 
@@ -154,6 +155,22 @@ def fingerprint_of(tokenizer: object) -> str | None:
         fingerprint = _hugging_face_fingerprint(tokenizer)
     reserved = sorted(map(int, getattr(tokenizer, "reserved_ids", ())))
     return digest(own.__qualname__, str(fingerprint), reserved) if fingerprint else None
+
+
+def has_own_fingerprint(tokenizer: object) -> bool:
+    """Whether `fingerprint_of` stands for this `encode`, and not for one that it wraps."""
+    if not getattr(tokenizer, "fingerprint", None):
+        return "encode" not in getattr(tokenizer, "__dict__", ())
+    if _library(type(tokenizer)) == "jaxtts_data":
+        return True
+    held = [getattr(tokenizer, name, None) for name in getattr(tokenizer, "__slots__", ())]
+    held += getattr(tokenizer, "__dict__", {}).values()
+    held += [item for value in held if isinstance(value, list | tuple) for item in value]
+    held += [value.__self__ for value in held if inspect.ismethod(value)]
+    inner = (other for other in held if other is not tokenizer and hasattr(other, "encode"))
+    own = tokenizer.fingerprint  # type: ignore[attr-defined]
+    is_borrowed = any(getattr(other, "fingerprint", None) == own for other in inner)
+    return speaks_for(tokenizer, "fingerprint", "encode") and not is_borrowed
 
 
 def _language_parameter(tokenizer: Any) -> str | None:

@@ -34,7 +34,13 @@ from jaxtts_data.storage.cache import (
 from jaxtts_data.text import romanisers
 from jaxtts_data.text.characters import CharacterTokenizer
 from jaxtts_data.text.dlas import DLASTokenizer
-from jaxtts_data.text.tokenizer import NO_IDS, Adapter, AnyTokenizer, fingerprint_of
+from jaxtts_data.text.tokenizer import (
+    NO_IDS,
+    Adapter,
+    AnyTokenizer,
+    fingerprint_of,
+    has_own_fingerprint,
+)
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 # Raise this whenever the values change, or a built-in tokenizer refuses other texts.
@@ -67,7 +73,8 @@ class Tokens:
             raise OptionError(f"The column {column!r} does not hold text. Name one that does.")
         self.adapter = Adapter(tokenizer)
         self.corpus = corpus
-        fingerprint, parts = fingerprint_of(tokenizer), view_of(corpus).parts
+        fingerprint = fingerprint_of(tokenizer) if has_own_fingerprint(tokenizer) else None
+        parts = view_of(corpus).parts
         self._tables = {
             folder: _Table(folder, column, self.adapter, fingerprint, parts)
             for folder in dict.fromkeys(part.folder for part in parts)
