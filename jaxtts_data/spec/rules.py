@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.wording import counted, log
 from jaxtts_data.corpus.corpus import Corpus, view_of
-from jaxtts_data.corpus.provenance import Computed, computed
+from jaxtts_data.corpus.provenance import Computed, computed, mixed_arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,9 @@ def nothing_fits(what: str, rules: Sequence[Rule]) -> str:
 
 def unusable(corpus: Corpus, arrays: Sequence[str]) -> list[Rule]:
     """The rules that follow from a recipe's reading these arrays."""
+    for name, sentence in mixed_arrays(view_of(corpus)).items():
+        if name in arrays:
+            raise InputError(sentence)
     outputs = computed(view_of(corpus))
     return [
         rule
@@ -110,8 +114,17 @@ def _lacking(corpus: Corpus, array: str) -> Rule:
 
 
 def stale(output: Computed) -> Rule:
+    """The records whose inputs have changed. A stored run keeps its values from earlier code."""
+    if count := int(output.outdated.sum()):
+        log.warning(
+            "%r of %s was made by code that has since been corrected, and may be wrong. Unless "
+            "you are resuming a run, renew it with: %s",
+            output.name,
+            counted(count, "record"),
+            output.command,
+        )
     why = f"whose {output.name!r} is stale, since what it was computed from has changed"
-    return Rule(f"stale_{output.name}", output.stale, why, f"Renew it with: {output.command}")
+    return Rule(f"stale_{output.name}", output.changed, why, f"Renew it with: {output.command}")
 
 
 def _not_computed(corpus: Corpus, output: Computed) -> list[Rule]:
