@@ -52,6 +52,8 @@ _PHONE_KEYS = ("durations", "phone_id")
 
 
 class _AudioMap(grain.transforms.Map):
+    columns_read = ()
+
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
         return {**record, "audio": self.on_spans(Spans.whole([record["audio"]])).read_row(0)}
 
@@ -60,6 +62,8 @@ class _AudioMap(grain.transforms.Map):
 
 
 class _RandomAudioMap(grain.transforms.RandomMap):
+    columns_read = ()
+
     def random_map(self, record: dict[str, Any], rng: Generator) -> dict[str, Any]:
         changed = self.on_spans(Spans.whole([record["audio"]]), _OneStream(rng))
         return {**record, "audio": changed.read_row(0)}
@@ -91,6 +95,8 @@ class MeasuringMap(grain.transforms.Map):
 
     numbers: ClassVar[int] = 1
 
+    columns_read = ()
+
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
         return self.given(record, self.measure(record))
 
@@ -111,6 +117,8 @@ class Resample(grain.transforms.Map):
     """Resamples `audio` with soxr, unless it is at `sample_rate` already."""
 
     sample_rate: int
+
+    columns_read = ()
 
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
         if record["sample_rate"] == self.sample_rate:
@@ -423,6 +431,8 @@ class MelSpectrogram(grain.transforms.Map):
     mel: Mel
     drop_last: bool = False
 
+    columns_read = ()
+
     def map(self, record: dict[str, Any]) -> dict[str, Any]:
         if record["sample_rate"] != self.mel.sample_rate:
             raise InputError(
@@ -438,6 +448,8 @@ class Tokenize(grain.transforms.Map):
     """Adds `tokens`, int32 of shape `(n,)`, from the record's `text` and `language`."""
 
     tokenizer: AnyTokenizer
+
+    columns_read = ("text", "language")
 
     def __post_init__(self) -> None:
         _ = self._adapter  # A tokenizer that cannot be used is refused here, not in a worker.

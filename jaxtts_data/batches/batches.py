@@ -12,6 +12,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.batches import sizes
+from jaxtts_data.batches.fingerprint import source_name
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
@@ -174,7 +175,8 @@ class Batches:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it is made from content alone.
-        return f"Batches({type(self._stream.plan.recipe).__name__}, {self.fingerprint})"
+        stages = self._stream.stages
+        return f"Batches({type(stages[0][1].recipe).__name__}, {source_name(stages)})"
 
     def _for_host(self, host: HostRows) -> "Batches":
         twin = copy.copy(self)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.workers import available_cores
-from jaxtts_data.batches.fingerprint import fingerprint_parts
+from jaxtts_data.batches.fingerprint import stream_parts
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import Batch, BatchMaker
 from jaxtts_data.batches.packed_maker import PackedMaker
@@ -103,7 +103,7 @@ class Stream:
 
     @cached_property
     def fingerprint_parts(self) -> dict[str, str]:
-        return fingerprint_parts(self.plan)
+        return stream_parts(self.stages)
 
     @property
     def fingerprint(self) -> str:

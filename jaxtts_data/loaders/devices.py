@@ -11,9 +11,9 @@ from jax.experimental import multihost_utils
 
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.batches import Batches, stream_of
+from jaxtts_data.batches.fingerprint import differences
 from jaxtts_data.batches.hosts import HostRows, by_rows
 from jaxtts_data.batches.maker import Batch
-from jaxtts_data.loaders.checkpoint import differences
 
 _MESSAGE_BYTES = 4096
 # Taking a batch starts the placing of another, which holds the GIL just when the training loop

@@ -88,6 +88,10 @@ class Conjoined:
                     "To do without, pass only_paired=True."
                 )
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return ("text", "language", *["similar"] * bool(self.num_conditioning_candidates))
+
     def spec(self, corpus: Corpus) -> Spec:
         speech, text = self._unpaired(corpus)
         tokens = Tokens(corpus, self.tokenizer)

@@ -16,6 +16,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, view_of
+from jaxtts_data.corpus.digests import array_digest
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.selection import field_names, is_mostly_numbers, parse_numbers
 from jaxtts_data.recipes import record_transform
@@ -30,8 +31,10 @@ from jaxtts_data.spec import (
     TorchForm,
 )
 from jaxtts_data.spec.contract import (
+    Amended,
     Wrapper,
     check_recipe,
+    columns_read,
     expandable,
     is_for_training,
     torch_form_of,
@@ -105,6 +108,13 @@ class Extended(Wrapper):
         """The recipe's own."""
         return is_for_training(self.recipe)
 
+    @property
+    def columns_read(self) -> Sequence[str] | None:
+        """Those of the recipe, the steps and `fields`. None if one of them does not say."""
+        each = [columns_read(reader) for reader in (self.recipe, *self._steps)]
+        added = [name for name, how in self._wanted.items() if not isinstance(how, Field)]
+        return None if None in each else [*added, *(name for names in each for name in names or ())]
+
     def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """The recipe's own, if it has one."""
         return expandable(self.recipe).expand(batch)
@@ -143,7 +153,11 @@ class Extended(Wrapper):
             spec = record_transform.applied(spec, self._steps, limits, name, self.transform_others)
         elif sources:
             raise OptionError(f"{min(sources)!r} is given as a Field, so a transform must make it.")
-        content = digest(self._class_names(), {key: made.content for key, made in stored.items()})
+        classes, contents = self._class_names(), {key: s.content for key, s in stored.items()}
+        content = Amended(
+            digest(classes, {key: each.now for key, each in contents.items()}),
+            digest(classes, {key: each.first for key, each in contents.items()}),
+        )
         return replace(
             spec,
             example=_with_values(AllRows.of(spec.example), stored),
@@ -190,7 +204,7 @@ class _Stored(NamedTuple):
     field: Field
     take: Callable[[Any], Array]
     exclude: list[Rule]
-    content: str
+    content: Amended
 
 
 def _stored(
@@ -239,7 +253,8 @@ def _stored(
             f"missing gives {name!r} the value {missing!r}, which is no {values.dtype}. Give it "
             "such a number, or one of its labels if they are strings."
         )
-    return _Stored(Field((), values.dtype.name), values.take, exclude, cached_digest(values))
+    content = cached_digest(values)
+    return _Stored(Field((), values.dtype.name), values.take, exclude, Amended(content, content))
 
 
 def _holds_text(column: pa.ChunkedArray) -> bool:
@@ -298,4 +313,5 @@ def _array(corpus: Corpus, name: str) -> _Stored:
         return np.stack([record[name] for record in records])
 
     exclude = [*unusable(corpus, [name]), odd]
-    return _Stored(Field(shape, stored.batch_dtype), take, exclude, view.digest([name]))
+    content = Amended(array_digest(view, name), view.digest([name]))
+    return _Stored(Field(shape, stored.batch_dtype), take, exclude, content)

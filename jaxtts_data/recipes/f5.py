@@ -54,6 +54,8 @@ class F5:
             )
         object.__setattr__(self, "frac_lengths_mask", tuple(ends.tolist()))
 
+    columns_read = ("text", "language")
+
     def spec(self, corpus: Corpus) -> Spec:
         mel, tokens = self.mel, Tokens(corpus, self.tokenizer)
         samples = corpus.lengths(sample_rate=mel.sample_rate)

@@ -91,13 +91,14 @@ class TextToSpeech:
     def _makes(self, key: str) -> bool:
         return (self.tokenizer if key == "tokens" else self.mel) is not None
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return ("speaker", "language", *["text"] * (self.tokenizer is not None))
+
     def spec(self, corpus: Corpus) -> Spec:
         return_audio = "audio" in corpus.arrays if self.return_audio is None else self.return_audio
         rate = self._rate(corpus) if return_audio or self.mel else None
         tokens = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
-        if self.arrays:
-            # Ids from two vocabularies must not mix: this raises if concatenated corpora disagree.
-            _ = corpus.metadata
         parts = [self._audio(corpus, rate, return_audio)] if rate else []
         parts += [self._array(corpus, name, timed=not rate) for name in self.arrays]
         parts += [] if tokens is None else [self._tokens(tokens)]

@@ -117,6 +117,8 @@ class Vocoder:
     def _frame_rates(self) -> Mapping[str, float | None]:
         return self.arrays if isinstance(self.arrays, Mapping) else dict.fromkeys(self.arrays)
 
+    columns_read = ()
+
     def spec(self, corpus: Corpus) -> Spec:
         rate, segment = self.sample_rate, self.segment
         samples = corpus.lengths(sample_rate=rate)

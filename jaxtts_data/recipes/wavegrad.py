@@ -91,6 +91,8 @@ class WaveGrad(_SpeedOptions):
     def _mel(self) -> Mel:
         return self.mel or self.ap.mel
 
+    columns_read = ()
+
     def spec(self, corpus: Corpus) -> Spec:
         mel = self._mel
         hop, bands, rate = mel.hop_length, mel.num_mels, mel.sample_rate

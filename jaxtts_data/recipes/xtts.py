@@ -66,6 +66,10 @@ class XTTS:
     def __post_init__(self) -> None:
         check_options(self)
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return ("text", "language", *[self.prompt] * (self.prompt != "self"))
+
     def spec(self, corpus: Corpus) -> Spec:
         tokens = Tokens(corpus, self.tokenizer)
         samples = corpus.lengths(sample_rate=self.sample_rate)

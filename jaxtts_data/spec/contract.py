@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.options import speaks_for
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.plan.schedule import FILLER
 from jaxtts_data.spec.padding import Field
@@ -31,6 +32,14 @@ class Axis:
     per_second: float | None = None
     width: int | None = None
     typical: Array | None = None
+
+
+@dataclass(frozen=True)
+class Amended:
+    """A value of `Spec.depends_on`, and the one in its place in loader states of version 1."""
+
+    now: Any
+    first: Any
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,7 +154,9 @@ def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
 class Recipe(Protocol):
     """A frozen dataclass of options. With a `train` option of False, it is for evaluation.
 
-    Its optional methods are those of `Expandable` and `HasTorchForm`.
+    Its optional methods are those of `Expandable` and `HasTorchForm`. An optional attribute,
+    `columns_read`, names the labels and fields that it reads, so that a run resumes when others
+    change. It counts only in the class that defines `spec`.
     """
 
     def spec(self, corpus: Corpus) -> Spec: ...
@@ -195,6 +206,18 @@ def check_recipe(recipe: object) -> None:
 
 def is_for_training(recipe: Recipe) -> bool:
     return bool(getattr(recipe, "train", True))
+
+
+def columns_read(reader: object) -> Sequence[str] | None:
+    """The labels and fields that a recipe or a transform says it reads. None stands for all."""
+    work = next((name for name in ("spec", "random_map", "map") if hasattr(reader, name)), None)
+    if not speaks_for(reader, "columns_read", work or "__call__"):
+        return None
+    names = reader.columns_read  # type: ignore[attr-defined]
+    is_listed = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if names is not None and not is_listed:
+        raise OptionError(f'columns_read must be such as ("text", "language"), not {names!r}.')
+    return None if names is None else tuple(names)
 
 
 def tokenizer_of(recipe: Recipe) -> Any:

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import whole
-from jaxtts_data.loaders.checkpoint import make_state, resume_step
+from jaxtts_data.batches.batches import stream_of
+from jaxtts_data.loaders.checkpoint import is_same_run, make_state, saved_step
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
 
 
@@ -55,22 +56,15 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
         self.moves_on = False
 
     def state_dict(self) -> dict[str, Any]:
-        state = make_state(self._dealer.batches, self.place.step)
+        state = make_state(self._dealer.batches, self.place.step, self._reach(self.place))
         return state | {"epoch": self.place.epoch, "merged": list(self.place.merged)}
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool) -> None:
-        try:
-            # `resume_step` checks the stream and the step. The epoch is checked below.
-            shared = {**state, "epoch": 0, "merged": ()} if isinstance(state, Mapping) else state
-            step = resume_step(self._dealer.batches, shared, allow_changes=allow_changes)
-        except OptionError as error:
-            error.add_note("With the torch loader, pass allow_changes=True to load_state_dict.")
-            raise
-        epoch, merged = state.get("epoch"), state.get("merged")
+        step, epoch, merged = saved_step(state), state.get("epoch"), state.get("merged")
         if not isinstance(epoch, int) or epoch < 0 or not isinstance(merged, list | tuple):
             raise InputError("This state has no epoch. Pass what a torch loader's state_dict gave.")
-        steps = self._dealer.steps(epoch)
-        if allow_changes and state.get("fingerprint") != self._dealer.batches.fingerprint:
+        steps, reach = self._dealer.steps(epoch), self._reach(Place(epoch, step, tuple(merged)))
+        if not is_same_run(self._dealer.batches, state, reach, allow_changes):
             step, merged = min(max(step, steps.start), steps.stop), ()
         if not steps.start <= step <= steps.stop or any(
             n not in steps or n <= step for n in merged
@@ -78,3 +72,10 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
             raise InputError(f"The loader's state is damaged: its steps are not in epoch {epoch}.")
         self.place, self._restored = Place(epoch, step, tuple(merged)), True
         self.moves_on = self._dealer.finished(self.place)
+
+    def _reach(self, place: Place) -> int:
+        """The step after the furthest that was consumed. An epoch runs all of a finite stream."""
+        batches = self._dealer.batches
+        if place.epoch and stream_of(batches).plan.schedule.epochs:
+            return len(batches)
+        return max([place.step, *(step + 1 for step in place.merged)])

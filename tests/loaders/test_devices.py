@@ -152,14 +152,17 @@ def test_a_state_saves_beside_a_model_and_through_grains_handler(batches, tmp_pa
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"records": 59}, "corpus"),
+        ({"records": 59}, "the corpus's records."),
         (
             {"recipe": xtts(tokenizer=jd.text.CharacterTokenizer("zyxwvutsrqponmlkjihgfedcba. "))},
             "tokenizer.",
         ),
-        ({"recipe": xtts(max_conditioning_length=9000)}, "recipe."),
+        (
+            {"recipe": xtts(max_conditioning_length=9000)},
+            "the recipe's option 'max_conditioning_length'.",
+        ),
         ({"max_shapes": 2}, "buckets."),
-        ({"weights": None}, "buckets, weights."),
+        ({"weights": None}, "weights."),
         ({"seed": 4}, "seed (0 to 4)."),
     ],
 )

@@ -205,6 +205,11 @@ class CodecLM:
         codebooks = self._vocabulary.count_codebooks("to_codes", in_columns)
         return self._vocabulary.layout_for(codebooks).codes(given.astype(np.int64))
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        texts = ["text"] * (self.tokenizer is not None) + [*filter(None, [self.description])]
+        return ("speaker", "language", *texts)
+
     def spec(self, corpus: Corpus) -> Spec:
         codebooks, odd = _codebooks_of(corpus, self.array, self.codebooks)
         layout, frames = self._vocabulary.layout_for(codebooks), corpus.lengths(self.array)
@@ -336,7 +341,6 @@ def _codebooks_of(corpus: Corpus, name: str, wanted: int | None) -> tuple[int, R
     """How many codebooks to use, and the records whose codes have another shape."""
     fix = "Name the codes in array=, or run: jaxtts-data compute CORPUS codes"
     array = ArrayInfo(corpus, name, fix)
-    array.warn_of_mixed_models()
     shape, odd = array.padded_shape(-1, "frames")
     if array.dtype.kind not in "iu" or len(shape) > 2:
         raise OptionError(
