@@ -77,6 +77,9 @@ class Disk(Location):
     def exists(self) -> bool:
         return self.path.exists()
 
+    def modified(self) -> float:
+        return self.path.stat().st_mtime
+
     def list(self) -> dict[str, int]:
         sizes = {}
         for path in self.path.iterdir() if self.path.is_dir() else ():
@@ -173,29 +176,44 @@ def _close_kept(descriptor: int) -> None:
     _may_stay_open.release()
 
 
-@dataclass
 class _Claim:
-    folder: Location
-    scratch: Path
+    """On some mounts a lock keeps out only this machine's writers.
+
+    A writer from another then empties `scratch`, so ours is the claim only while our mark is there.
+    """
+
+    def __init__(self, folder: Location, scratch: Path) -> None:
+        self.folder, self.scratch = folder, scratch
+        self._mark = scratch / f".claim-{uuid.uuid4().hex}"
 
     def __enter__(self) -> "_Claim":
         self._tidy()  # After a writer that was killed.
         self.scratch.mkdir(parents=True)
+        self._mark.touch()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._tidy()
-        _remove_if_empty(self.scratch.parent)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._mark.exists():
+            self._tidy()
+            _remove_if_empty(self.scratch.parent)
+        elif isinstance(error, FileNotFoundError):  # The other writer has removed our files.
+            self.confirm()
 
     def confirm(self) -> None:
-        """A lock cannot pass to another writer while we run."""
+        if not self._mark.exists():
+            raise CorpusError(
+                f"Another process is writing to {self.folder}, or has removed {self.scratch}. "
+                "Wait for it, or stop it, and run the same command again."
+            )
 
     def commit(self, name: str, content: Content) -> None:
+        self.confirm()
         (self.folder / name).write(content)
 
     def remove(self, subfolder: str, unwanted: Callable[[str], bool]) -> None:
         for path in Path(self.folder, subfolder).glob("*"):
             if unwanted(path.name) and not path.is_dir():
+                self.confirm()
                 path.unlink()
         _remove_if_empty(Path(self.folder, subfolder))
 

@@ -3,17 +3,20 @@
 The "bucket" is `datasets/OWNER/NAME`, with `@REVISION` after it if one was given.
 """
 
+import json
 import os
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
 from jaxtts_data.base.imports import silence_the_hub
 from jaxtts_data.storage import service
 from jaxtts_data.storage.service import Page, Sink, Stored, part_of, range_header
+from jaxtts_data.storage.stopwatch import incoming
 
 _SIGN_IN = "Run `hf auth login`, or set HF_TOKEN."
+_NOT_THE_HUB = "{} does not answer as the Hub. Check HF_ENDPOINT."
 
 
 class Hub(service.Service):
@@ -27,6 +30,7 @@ class Hub(service.Service):
         self._hub, self._utils = _import("huggingface_hub"), _import("huggingface_hub.utils")
         silence_the_hub()
         self._name, _, revision = bucket.removeprefix("datasets/").partition("@")
+        self._utils.validate_repo_id(self._name)
         self._revision, self._endpoint = unquote(revision) or "main", self.route()
         self._headers = self._utils.build_hf_headers() | {"Accept-Encoding": "identity"}
 
@@ -57,51 +61,53 @@ class Hub(service.Service):
             self._url(key, None), timeout=service.SILENCE_SECONDS, endpoint=self._endpoint
         )
         if about.size is None or not about.commit_hash:
-            raise CorpusError(f"{self._endpoint} does not answer as the Hub. Check HF_ENDPOINT.")
+            raise CorpusError(_NOT_THE_HUB.format(self._endpoint))
         return Stored(about.size, about.commit_hash)
 
     def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
-        """The library turns the pages, so this one holds everything."""
-        items = self._hub.HfApi(self._endpoint).list_repo_tree(
-            self._name, prefix.rstrip("/"), recursive=deep, **self._where(None)
-        )
+        """A token is a URL. The library's own listing has no timeout, and hides its pages."""
+        revision, folder = (quote(part, safe="") for part in (self._revision, prefix.rstrip("/")))
+        tree = f"{self._endpoint}/api/datasets/{self._name}/tree/{revision}/{folder}".rstrip("/")
+        url = token or f"{tree}?recursive={str(deep).lower()}&expand=false"
+        with self._get(url, {"Accept-Encoding": "gzip"}) as response:
+            if not token and response.headers.get("X-Error-Code") == "EntryNotFound":
+                return Page({}, "")
+            self._check(response)
+            body = b"".join(incoming(response.iter_bytes()))
         objects = {}
-        with suppress(self._utils.EntryNotFoundError):
-            for item in items:
-                if hasattr(item, "blob_id"):
-                    objects[item.path] = Stored(item.size, item.blob_id)
+        try:
+            for item in json.loads(body):
+                if item["type"] == "file":
+                    objects[item["path"]] = Stored(item["size"], item["oid"])
                 else:
-                    objects[f"{item.path}/"] = service.FOLDER
-        return Page(objects, "")
+                    objects[f"{item['path']}/"] = service.FOLDER
+        except (ValueError, KeyError, TypeError):
+            raise CorpusError(_NOT_THE_HUB.format(self._endpoint)) from None
+        return Page(objects, response.links.get("next", {}).get("url", ""))
 
     def download(self, key: str, version: str | None, sink: Sink) -> None:
-        with self._get(key, version, {}) as response:
+        with self._get(self._url(key, version), {}) as response:
             self._check(response)
             for chunk in response.iter_bytes(service.CHUNK_BYTES):
                 sink(chunk)
 
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
-        with self._get(key, None, {"Range": range_header(start, stop)}) as response:
+        with self._get(self._url(key, None), {"Range": range_header(start, stop)}) as response:
             if response.status_code == 416:
                 return None
             self._check(response)
             if response.status_code != 206:  # The Hub takes ranges, so this is not its answer.
                 raise service.PassingError(f"HTTP {response.status_code} to a request for a range")
-            return part_of(response.read(), response.headers.get("Content-Range"), start, stop)
-
-    def _where(self, version: str | None) -> dict[str, str]:
-        return {"repo_type": "dataset", "revision": version or self._revision}
+            body = b"".join(incoming(response.iter_bytes()))
+            return part_of(body, response.headers.get("Content-Range"), start, stop)
 
     def _url(self, key: str, version: str | None) -> str:
-        where = self._where(version)
+        where = {"repo_type": "dataset", "revision": version or self._revision}
         return str(self._hub.hf_hub_url(self._name, key, endpoint=self._endpoint, **where))
 
-    def _get(self, key: str, version: str | None, headers: dict[str, str]) -> Any:
+    def _get(self, url: str, headers: dict[str, str]) -> Any:
         return self._hub.get_session().stream(
-            "GET",
-            self._url(key, version),
-            headers=self._headers | headers,
-            timeout=service.SILENCE_SECONDS,
+            "GET", url, headers=self._headers | headers, timeout=service.SILENCE_SECONDS
         )
 
     def _check(self, response: Any) -> None:

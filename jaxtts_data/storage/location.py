@@ -38,8 +38,8 @@ class Claim(Protocol):
     """The right to change a folder, which one process has at a time.
 
     Attributes:
-        scratch: An empty folder on this machine for files that are being made. It is removed when
-            the claim ends.
+        scratch: A new folder on this machine for files that are being made. It is removed when the
+            claim ends.
     """
 
     folder: "Location"
@@ -112,6 +112,10 @@ class Location(ABC):
 
     @abstractmethod
     def exists(self) -> bool: ...
+
+    @abstractmethod
+    def modified(self) -> float | None:
+        """When a file was last written, in seconds since 1970. The Hub does not say."""
 
     @abstractmethod
     def list(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ import itertools
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ from jaxtts_data.storage.service import (
 
 _RENEW_SECONDS = 20
 _EXPIRY_SECONDS = 300
+_FRESH_SECONDS = 5
 _DELETES_AT_ONCE = 16
 
 
@@ -91,6 +93,11 @@ class ObjectStore(Location):
             return True
         return is_file or self._holds_objects()
 
+    def modified(self) -> float | None:
+        if (stored := self.object.stored()) is None:
+            raise FileNotFoundError(f"{self} does not exist.")
+        return stored.modified
+
     def _holds_objects(self) -> bool:
         with suppress(FileNotFoundError):
             return any(itertools.islice(self.object.walk(deep=False, page=1), 1))
@@ -143,7 +150,9 @@ class ObjectStore(Location):
         self.object.upload(content)
 
     def move_in(self, file: Path) -> None:
-        self.object.upload(file, keep=True)
+        # A writer that lost its claim may have a delete of the old object on its way.
+        old = self.object.stored() if self.object.writable().repeats_versions else None
+        self.object.upload(file, keep=True, unlike=old.version if old else ABSENT)
         file.unlink()
 
     @contextmanager
@@ -216,8 +225,12 @@ class _Claim:
         found = {name: stored.version for name, stored in folder.walk() if unwanted(name)}
         if found:
             self.confirm()  # If it is still ours after the listing, then so are these files.
+
+        def delete(name: str) -> None:
+            (folder / name).delete(found[name], self.lease.keep_fresh)
+
         with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
-            list(pool.map(lambda name: (folder / name).delete(found[name]), found))
+            list(pool.map(delete, found))
 
 
 class _Lease:
@@ -225,23 +238,31 @@ class _Lease:
 
     def __init__(self, path: Object, holder: str, version: str) -> None:
         self._path, self._holder, self._version = path, holder, version
-        self._lock = threading.Lock()
+        self._lock, self._renewed = threading.RLock(), 0.0
 
     def renew(self) -> None:
         """Raises a `CorpusError` if the lease has gone to another writer."""
         with self._lock:
-            content = _lease_content(self._holder)
+            # Unlike the monotonic clock, this one goes on while the machine sleeps.
+            content, began = _lease_content(self._holder), time.time()
             try:
                 self._version = self._path.upload(content, self._version)
             except ConflictError:
                 # An earlier renewal of ours may have landed, and its answer been lost.
                 stored = self._path.stored()
                 if stored is None or not _is_held_by(self._holder, self._path, stored):
-                    raise ConflictError(
+                    raise CorpusError(
                         f"Another process is writing to {self._path.parent}. "
                         "Wait for it, or stop it."
                     ) from None
                 self._version = self._path.upload(content, stored.version)
+            self._renewed = began
+
+    def keep_fresh(self) -> None:
+        """As `renew`, unless that was just done. So a process that was frozen goes no further."""
+        with self._lock:
+            if abs(time.time() - self._renewed) > _FRESH_SECONDS:
+                self.renew()
 
     def release(self) -> None:
         self.renew()  # Not every store can delete on a condition.

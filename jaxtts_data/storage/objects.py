@@ -15,6 +15,7 @@ from jaxtts_data.base.digest import file_hasher
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.storage.retries import with_retries
 from jaxtts_data.storage.service import (
+    ABSENT,
     ConflictError,
     PassingError,
     Service,
@@ -22,6 +23,7 @@ from jaxtts_data.storage.service import (
     Upload,
     WritableService,
 )
+from jaxtts_data.storage.stopwatch import Outgoing, this_thread
 
 _T = TypeVar("_T")
 
@@ -111,6 +113,7 @@ class Object:
 
             def take(chunk: bytes) -> None:
                 nonlocal size
+                this_thread.stopwatch.note_data()
                 state.update(chunk)
                 size += len(chunk)
                 if file:
@@ -136,13 +139,19 @@ class Object:
         return self._call(fetch)
 
     def upload(
-        self, content: bytes | memoryview | Path, replaces: str | None = None, *, keep: bool = False
+        self,
+        content: bytes | memoryview | Path,
+        replaces: str | None = None,
+        *,
+        keep: bool = False,
+        unlike: str = ABSENT,
     ) -> str:
         """Writes the object, whole or not at all, and returns its version.
 
         Args:
             replaces: The version that must be there, which may be `ABSENT`.
             keep: Whether caches on the way to readers may keep it.
+            unlike: See `Upload`.
 
         Raises:
             ConflictError: if another version is there.
@@ -155,8 +164,8 @@ class Object:
             md5, size = _md5(file), file.seek(0, io.SEEK_END)
 
         def send(client: WritableService) -> str:
-            with opened() as file:
-                upload = Upload(file, size, md5, replaces, None if keep else "no-store")
+            with Outgoing(opened()) as file:
+                upload = Upload(file, size, md5, replaces, None if keep else "no-store", unlike)
                 return client.upload(self.key, upload)
 
         try:
@@ -174,10 +183,19 @@ class Object:
                 raise
             return stored.version
 
-    def delete(self, version: str) -> None:
-        """Removes the object, unless it is gone, or the service sees that it was written again."""
+    def delete(self, version: str, check: Callable[[], None] = lambda: None) -> None:
+        """Removes the object, unless it is gone, or the service sees that it was written again.
+
+        Args:
+            check: Is called before each try, and raises if the object must stay.
+        """
+
+        def remove(client: WritableService) -> None:
+            check()
+            client.delete(self.key, version)
+
         with suppress(FileNotFoundError, ConflictError):
-            self._change(lambda client: client.delete(self.key, version))
+            self._change(remove)
 
     def _call(self, action: Callable[[Service], _T]) -> _T:
         return with_retries(self.service, self.bucket, str(self), action)

@@ -10,11 +10,14 @@ from typing import TypeVar, cast
 
 from jaxtts_data.base.errors import CorpusError, MissingExtraError, OptionError
 from jaxtts_data.base.wording import log
+from jaxtts_data.storage import service
 from jaxtts_data.storage.service import (
     CredentialsError,
+    NoCredentialsError,
     PassingError,
     Service,
 )
+from jaxtts_data.storage.stopwatch import this_thread
 
 _T = TypeVar("_T")
 _S = TypeVar("_S", bound=Service)
@@ -25,16 +28,19 @@ _QUIET_SECONDS = 5
 
 
 class _Clients:
+    """`served` holds the keys of those that have got a request through."""
+
     def __init__(self) -> None:
+        self.served: set[object] = set()
         self.forget_all()
 
     def forget_all(self) -> None:
         self._lock = threading.Lock()
         self._made: dict[object, Service] = {}
 
-    def get(self, kind: type[_S], bucket: str, refused: _S | None) -> _S:
+    def get(self, key: tuple[type[_S], str, object], refused: _S | None) -> _S:
         """Of the threads whose client was `refused`, the first makes a new one for them all."""
-        key = (kind, bucket, kind.settings())
+        kind, bucket, _ = key
         with self._lock:
             if self._made.get(key, refused) is refused:
                 self._made[key] = kind(bucket)
@@ -48,18 +54,21 @@ os.register_at_fork(after_in_child=_clients.forget_all)  # It must not share our
 def with_retries(kind: type[_S], bucket: str, what: str, action: Callable[[_S], _T]) -> _T:
     """Returns `action(client)`, once it gets through. `what` is the object, for messages.
 
+    It gives up after so many seconds of waiting. Time in which data moves is not waiting.
+
     Raises:
         FileNotFoundError: if there is no such object or bucket.
         CorpusError: for any other failure of the service. It is never a `DamageError`.
     """
-    patience = _patience(kind)
-    start, pause, tries, warned = time.monotonic(), _FIRST_PAUSE_SECONDS, 0, False
+    patience, key = _patience(kind), (kind, bucket, kind.settings())
+    waited, pause, tries, warned = 0.0, _FIRST_PAUSE_SECONDS, 0, False
     client = refused = None
     while True:
         tries += 1
+        this_thread.stopwatch.restart()
         try:
-            client = _clients.get(kind, bucket, refused)
-            return action(client)
+            client = _clients.get(key, refused)
+            result = action(client)
         except PassingError as error:
             fault: Exception = error
         except (MissingExtraError, OptionError):
@@ -68,21 +77,31 @@ def with_retries(kind: type[_S], bucket: str, what: str, action: Callable[[_S], 
             if (explained := kind.explain(error, what)) is None:
                 raise
             fault = explained
-        if isinstance(fault, CredentialsError) and client and not refused:
+        else:
+            _clients.served.add(key)
+            return result
+        waited += this_thread.stopwatch.waited(service.SILENCE_SECONDS)
+        if isinstance(fault, NoCredentialsError):
+            # If there were some before, then their source is down.
+            limit = patience if key in _clients.served else min(patience, fault.patience)
+            if waited >= limit and tries > 1:
+                raise fault
             refused = client  # A new client looks for credentials again.
+        elif isinstance(fault, CredentialsError) and client and not refused:
+            refused = client
             continue
-        if not isinstance(fault, PassingError):
+        elif not isinstance(fault, PassingError):
             raise fault
-        if time.monotonic() - start >= patience and tries > 1:
+        elif waited >= patience and tries > 1:
             raise CorpusError(
                 f"{kind.title} failed {tries} times in a row for {what} ({fault}). Check the "
                 "network, or wait longer by raising JAXTTS_RETRY_SECONDS."
             )
-        if not warned and time.monotonic() - start > _QUIET_SECONDS:
+        if not warned and waited > _QUIET_SECONDS:
             warned = True
             log.warning("Still trying %s, for up to %g s in all: %s", what, patience, fault)
-        time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        time.sleep(seconds := pause * random.SystemRandom().uniform(0.5, 1))
+        waited, pause = waited + seconds, min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 def _patience(kind: type[Service]) -> float:

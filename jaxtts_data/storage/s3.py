@@ -2,9 +2,12 @@
 
 import copy
 import functools
+import json
+import math
 import os
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from jaxtts_data.base.errors import CorpusError, import_extra
@@ -18,13 +21,14 @@ from jaxtts_data.storage.service import (
     part_of,
     range_header,
 )
+from jaxtts_data.storage.stopwatch import incoming
 
 # A presigned URL ends with its credentials, which boto3 renews ten minutes before they do.
 _URL_SECONDS = 300
 _MOST_URLS = 1 << 14
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE")
+_OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE", "JAXTTS_S3_REQUESTER_PAYS")
 _LARGEST_PUT_BYTES = 4 << 30
 _PASSING_CODES = {"BadDigest", "ConditionalRequestConflict", "IncompleteBody", "RequestTimeout"}
 _CREDENTIAL_CODES = {
@@ -34,6 +38,12 @@ _CREDENTIAL_CODES = {
     "SignatureDoesNotMatch",
     "TokenRefreshRequired",
 }
+# The requests that boto3 makes for credentials, and the codes by which they say "not now".
+_SIGNING_IN = ("AssumeRole", "CreateToken", "CreateOAuth2Token", "GetRoleCredentials")
+_BUSY_CODES = {"IDPCommunicationError", "RequestLimitExceeded", "Throttling", "ThrottlingException"}
+# boto3 cannot tell a machine's role that does not answer from no role at all.
+_ROLE_SECONDS = 4
+_PAY = "set JAXTTS_S3_REQUESTER_PAYS=1 to agree to pay for its requests and traffic"
 _NOT_S3 = "The answer about {} is not that of an S3 server. Check AWS_ENDPOINT_URL."
 _SIGN_IN = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run `aws sso login`; "
@@ -46,6 +56,7 @@ class S3(service.WritableService):
     title = "The S3 server"
     make_bucket = "aws s3 mb"
     may_ignore_conditions = True
+    repeats_versions = True
 
     def __init__(self, bucket: str) -> None:
         boto3 = import_extra("boto3", extra="s3", purpose="An s3:// path")
@@ -65,6 +76,8 @@ class S3(service.WritableService):
             response_checksum_validation="when_required",
         )
         session = botocore.session.Session()
+        self._payment = {"x-amz-request-payer": "requester"} if _pays() else {}
+        session.register("before-sign.s3", self._add_payment)
         region = os.environ.get("AWS_REGION") or None  # boto3 reads only AWS_DEFAULT_REGION.
         certificates = (
             session.get_config_variable("ca_bundle")
@@ -75,6 +88,10 @@ class S3(service.WritableService):
         self._connect = functools.partial(connect, "s3", verify=certificates)
         try:
             self._client = self._signer = self._connect(region, config=config)
+        except json.JSONDecodeError:
+            raise  # It is of a credential_process, and not of the settings.
+        except OSError as error:
+            raise _unusable(error, f"s3://{bucket}") from None
         except ValueError as error:
             raise CorpusError(
                 f"The S3 settings cannot be used ({error}). "
@@ -82,7 +99,16 @@ class S3(service.WritableService):
                 "name such as us-east-1."
             ) from None
         self._bucket = bucket
-        self._reads, self._signer_lock = SignedReads(certificates), threading.Lock()
+        self._reads, self._connecting = SignedReads(certificates), threading.Lock()
+        # A timeout is a setting of the client.
+        self._waiting = functools.cache(
+            lambda seconds: self._connect(
+                region,
+                config=config.merge(
+                    botocore.config.Config(connect_timeout=seconds, read_timeout=seconds)
+                ),
+            )
+        )
         # A URL is kept, since making one costs more than sending it.
         self._url = functools.lru_cache(_MOST_URLS)(
             lambda signer, key, _period: signer.generate_presigned_url(
@@ -116,13 +142,27 @@ class S3(service.WritableService):
             return CorpusError(f"{what} is not a name that S3 takes ({error}).")
         if isinstance(error, parsers.ResponseParserError):
             return CorpusError(_NOT_S3.format(what))
+        if isinstance(error, exceptions.NoCredentialsError):
+            may_have_role = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
+            return service.NoCredentialsError(
+                f"No AWS credentials were found for {what}. {_SIGN_IN}",
+                _ROLE_SECONDS if may_have_role else 0,
+            )
+        if _source_is_down(error):
+            return service.NoCredentialsError(
+                f"The source of the AWS credentials for {what} fails ({str(error).strip()}). Mend "
+                f"it, or wait longer by raising JAXTTS_RETRY_SECONDS. {_SIGN_IN}",
+                math.inf,
+            )
+        if isinstance(error, exceptions.ClientError):
+            is_sign_in = error.operation_name.startswith(_SIGNING_IN)
+            return _unusable(error, what) if is_sign_in else _refusal(error.response, what)
         # botocore has no class of its own for credentials that say when they end, and have.
         has_expired = isinstance(error, RuntimeError) and "expired" in str(error)
-        if has_expired or isinstance(error, exceptions.BotoCoreError):
-            return service.CredentialsError(
-                f"The AWS credentials or settings cannot be used for {what} ({error}). {_SIGN_IN}"
-            )
-        return _refusal(error.response, what) if isinstance(error, exceptions.ClientError) else None
+        # A file that is missing here is a token's. It must not pass for a missing object.
+        if has_expired or isinstance(error, exceptions.BotoCoreError | FileNotFoundError):
+            return _unusable(error, what)
+        return None
 
     def describe(self, key: str) -> Stored:
         # A refused HEAD does not say why, so the first byte is asked for. An empty object has none.
@@ -132,7 +172,7 @@ class S3(service.WritableService):
             answer = self._client.head_object(Bucket=self._bucket, Key=key)
             size = answer["ContentLength"]
         age = service.age(answer["LastModified"], _header(answer, "date"))
-        return Stored(size, answer["ETag"], age)
+        return Stored(size, answer["ETag"], age, answer["LastModified"].timestamp())
 
     def page(self, prefix: str, deep: bool, most: int, token: str) -> Page:
         options = _given(Delimiter=None if deep else "/", ContinuationToken=token)
@@ -155,7 +195,7 @@ class S3(service.WritableService):
 
     def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
         url = self._url(self._signer, key, time.monotonic() // _URL_SECONDS)
-        if found := self._reads.read(url, {}, start, stop):
+        if found := self._reads.read(url, self._payment, start, stop):
             return found
         if not (answer := self._get_range(key, start, stop)):
             return None
@@ -164,20 +204,33 @@ class S3(service.WritableService):
         return found
 
     def upload(self, key: str, upload: Upload) -> str:
+        with self._connecting:
+            client = self._waiting(upload.silence_seconds)
+        where = {"Bucket": self._bucket, "Key": key}
         options = _given(CacheControl=upload.cache_control)
         if upload.bytes > _LARGEST_PUT_BYTES and upload.replaces is None:
             options["ChecksumAlgorithm"] = "CRC32"
-            self._client.upload_fileobj(upload.file, self._bucket, key, options)
+            client.upload_fileobj(upload.file, self._bucket, key, options)
             return self.describe(key).version
+        body = {"Body": upload.file, "ContentMD5": upload.md5}
+        # An ETag comes from the content. For an upload in parts, it ends in "-" and their number.
+        if upload.unlike and "-" not in upload.unlike:
+            return _upload_as_one_part(client, where, options, body)
         if upload.replaces is not None:
             options |= {"IfMatch": upload.replaces} if upload.replaces else {"IfNoneMatch": "*"}
-        answer = self._client.put_object(
-            Bucket=self._bucket, Key=key, Body=upload.file, ContentMD5=upload.md5, **options
-        )
-        return str(answer["ETag"])
+        return str(client.put_object(**where, **body, **options)["ETag"])
 
     def delete(self, key: str, version: str) -> None:
-        self._client.delete_object(Bucket=self._bucket, Key=key)
+        try:
+            self._client.delete_object(Bucket=self._bucket, Key=key, IfMatch=version)
+        except self._client.exceptions.ClientError as error:
+            if _status(error.response) != 501:  # Some stores take conditions only for writes.
+                raise
+            self._client.delete_object(Bucket=self._bucket, Key=key)
+
+    def _add_payment(self, request: Any, **_: object) -> None:
+        for name, value in self._payment.items():
+            request.headers[name] = value
 
     def _get(self, key: str, **options: str) -> Any:
         answer = self._client.get_object(Bucket=self._bucket, Key=key, **options)
@@ -191,13 +244,13 @@ class S3(service.WritableService):
         try:
             return self._get(key, Range=range_header(start, stop))
         except self._client.exceptions.ClientError as error:
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+            if _status(error.response) != 416:
                 raise
             return None
 
     def _sign_for_the_buckets_region(self) -> None:
         """boto3's requests follow a bucket to another region, but its presigned URLs do not."""
-        with self._signer_lock:
+        with self._connecting:
             if self._signer is not self._client:
                 return
             try:
@@ -217,8 +270,16 @@ def _is_anonymous() -> bool:
     return os.environ.get("JAXTTS_S3_ANONYMOUS") == "1"
 
 
+def _pays() -> bool:
+    return os.environ.get("JAXTTS_S3_REQUESTER_PAYS") == "1"
+
+
 def _given(**options: str | None) -> dict[str, str]:
     return {name: value for name, value in options.items() if value}
+
+
+def _status(answer: Any) -> int:
+    return int(answer["ResponseMetadata"]["HTTPStatusCode"])
 
 
 def _header(answer: Any, name: str) -> str | None:
@@ -227,11 +288,46 @@ def _header(answer: Any, name: str) -> str | None:
 
 
 def _part(answer: Any, start: int, stop: int) -> tuple[bytes, int]:
-    return part_of(answer["Body"].read(), answer.get("ContentRange"), start, stop)
+    body = b"".join(incoming(answer["Body"].iter_chunks(service.CHUNK_BYTES)))
+    return part_of(body, answer.get("ContentRange"), start, stop)
+
+
+def _upload_as_one_part(
+    client: Any, where: dict[str, str], options: dict[str, str], body: dict[str, Any]
+) -> str:
+    where = where | {"UploadId": client.create_multipart_upload(**where, **options)["UploadId"]}
+    try:
+        tag = client.upload_part(**where, **body, PartNumber=1)["ETag"]
+        parts = {"Parts": [{"ETag": tag, "PartNumber": 1}]}
+        return str(client.complete_multipart_upload(**where, MultipartUpload=parts)["ETag"])
+    except Exception:
+        with suppress(Exception):  # The first error says more.
+            client.abort_multipart_upload(**where)
+        raise
+
+
+def _source_is_down(error: Exception) -> bool:
+    """Whether a process or a service that hands out credentials has failed, and may recover."""
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ClientError):
+        return error.operation_name.startswith(_SIGNING_IN) and (
+            _status(error.response) in service.PASSING_STATUSES
+            or error.response.get("Error", {}).get("Code") in _BUSY_CODES
+        )
+    if isinstance(error, exceptions.CredentialRetrievalError):
+        return error.kwargs["provider"] not in ("env", "Environment")
+    return isinstance(error, exceptions.MetadataRetrievalError | json.JSONDecodeError)
+
+
+def _unusable(error: Exception, what: str) -> Exception:
+    return service.CredentialsError(
+        f"The AWS credentials or settings cannot be used for {what} ({error}). {_SIGN_IN}"
+    )
 
 
 def _refusal(answer: Any, what: str) -> Exception:
-    status, details = answer["ResponseMetadata"]["HTTPStatusCode"], answer.get("Error", {})
+    status, details = _status(answer), answer.get("Error", {})
     code = details.get("Code")
     cause = f"HTTP {status}, {code}: {details.get('Message') or ''}".rstrip(".: ")
     if code in _PASSING_CODES:
@@ -243,9 +339,13 @@ def _refusal(answer: Any, what: str) -> Exception:
         )
     if code == "RequestTimeTooSkewed":
         return CorpusError(f"A request for {what} was refused ({cause}). Set this machine's clock.")
+    if status == 403 and not _pays() and "requester pays" in cause.lower():
+        return CorpusError(f"{what} is in a requester-pays bucket ({cause}). Sign in, and {_PAY}.")
     if status == 403:
+        # Amazon refuses a requester who has not agreed to pay just as it refuses a stranger.
+        payment = "" if _pays() else f"If the bucket is requester-pays, {_PAY}. "
         return service.RefusedError(
-            f"Access to {what} was refused ({cause}). Reading needs s3:GetObject and "
+            f"Access to {what} was refused ({cause}). {payment}Reading needs s3:GetObject and "
             f"s3:ListBucket, and writing also needs s3:PutObject and s3:DeleteObject. {_SIGN_IN}"
         )
     if status == 501:

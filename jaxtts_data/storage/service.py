@@ -9,13 +9,16 @@ from email.utils import parsedate_to_datetime
 from typing import IO, Any, ClassVar, NamedTuple
 
 from jaxtts_data.base.errors import CorpusError
+from jaxtts_data.storage.stopwatch import incoming
 
 ABSENT = ""
 """The version of an object that is not there."""
 
 SILENCE_SECONDS = 30
+"""How long a request may go without moving a byte. Nothing limits its whole time."""
+
 CONNECTIONS = 512
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 64 << 10
 PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 Sink = Callable[[bytes], object]
@@ -33,6 +36,18 @@ class CredentialsError(RefusedError):
     """The service does not accept the credentials. New ones may do."""
 
 
+class NoCredentialsError(CredentialsError):
+    """There are none to send, since none are set up or since their source has failed.
+
+    Attributes:
+        patience: For how many seconds to look again, in a process that has never had any.
+    """
+
+    def __init__(self, message: str, patience: float = 0) -> None:
+        super().__init__(message)
+        self.patience = patience
+
+
 class PassingError(Exception):
     """A fault that may be gone on the next try. `Object` tries again, and never raises it."""
 
@@ -44,11 +59,13 @@ class Stored:
     Attributes:
         version: Changes whenever the object's content does.
         age: Seconds since it was written, by the service's clock.
+        modified: When that was, in seconds since 1970, if the service says.
     """
 
     bytes: int
     version: str
     age: float = 0.0
+    modified: float | None = None
 
 
 FOLDER = Stored(0, ABSENT)
@@ -68,6 +85,7 @@ class Upload(NamedTuple):
         md5: In base64.
         replaces: The version that must be there, or None if any will do.
         cache_control: What caches on the way to a reader are told.
+        unlike: A version that the new one must differ from, even if the content is the same.
     """
 
     file: IO[bytes]
@@ -75,6 +93,12 @@ class Upload(NamedTuple):
     md5: str
     replaces: str | None
     cache_control: str | None
+    unlike: str
+
+    @property
+    def silence_seconds(self) -> float:
+        """A socket takes up to 4 MiB at once, and then seems silent while a slow link drains it."""
+        return SILENCE_SECONDS * (4 if self.bytes > 1 << 20 else 1)
 
 
 class Service(ABC):
@@ -129,10 +153,12 @@ class WritableService(Service):
     Attributes:
         make_bucket: The command that makes a bucket, without the bucket's URL.
         may_ignore_conditions: Whether some servers of this kind write regardless of `replaces`.
+        repeats_versions: Whether the same content gets the same version, but for `Upload.unlike`.
     """
 
     make_bucket: ClassVar[str]
     may_ignore_conditions: ClassVar[bool]
+    repeats_versions: ClassVar[bool]
 
     @abstractmethod
     def upload(self, key: str, upload: Upload) -> str:
@@ -186,15 +212,16 @@ class SignedReads:
                 f"/{target}",
                 headers={**headers, "Range": range_header(start, stop)},
                 redirect=False,
-                decode_content=False,
+                preload_content=False,
             )
+            body = b"".join(incoming(response.stream(CHUNK_BYTES, decode_content=False)))
         except self._broken as error:
             raise PassingError(str(error)) from None
         if response.status in PASSING_STATUSES:
             raise PassingError(f"HTTP {response.status}")
         if response.status != 206:
             return None
-        return part_of(response.data, response.headers.get("Content-Range"), start, stop)
+        return part_of(body, response.headers.get("Content-Range"), start, stop)
 
     def _pool(self, origin: str) -> Any:
         with self._lock:

@@ -44,10 +44,11 @@ class Request:
     kind: str
     name: str
     authorization: str | None
+    payer: str | None
 
 
 class Emulator(ThreadingHTTPServer):
-    """`fault` sees each request first. It may return an HTTP status, or one of these:
+    """`fault` sees each request first. It may return a status, one with a message, or one of these:
 
     "drop" hangs up at once, "lose" does the work and then hangs up, "cut" sends half of the
     answer, and "garble" changes an upload.
@@ -95,11 +96,13 @@ class _Handler(QuietHandler):
         name = self.about.get("name", name)
         reading = ("range" if "Range" in self.headers else "read") if "alt" in query else "stat"
         kind = _CHANGES.get(self.command, reading if name else "list")
-        request = Request(kind, name, self.headers.get("Authorization"))
+        payer = query.get("userProject") or self.headers.get("x-goog-user-project")
+        request = Request(kind, name, self.headers.get("Authorization"), payer)
         self.server.requests.append(request)
         fault = self.server.fault(request)
-        if isinstance(fault, int) or fault == "drop":
-            status, answer, headers = fault, {"error": {"message": "A fault"}}, {}
+        if isinstance(fault, int | tuple) or fault == "drop":
+            status, message = fault if isinstance(fault, tuple) else (fault, "A fault")
+            answer, headers = {"error": {"message": message}}, {}
         elif bucket != BUCKET:
             status, answer, headers = 404, {"error": {"message": "No such bucket"}}, {}
         else:

@@ -3,8 +3,9 @@
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.storage.urls import locate
 
-from ..support import command, speech, write
+from ..support import clip, command, speech, write
 from .emulator import BUCKET, Object
 
 
@@ -33,3 +34,23 @@ def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "file/cache"))
     with pytest.raises(jd.CorpusError, match="Set JAXTTS_CACHE_DIR"):
         write(f"gs://{BUCKET}/c", speech(1))
+
+
+def test_where_locks_do_not_reach_other_machines_the_later_writer_wins(tmp_path, monkeypatch):
+    """As on a mounted bucket."""
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    write(tmp_path / "c", [clip(0, 0.1)])
+
+    def overtaken():
+        yield clip(1, 0.1)
+        write(tmp_path / "c", [clip(2, 0.1)], append=True)
+
+    with pytest.raises(jd.CorpusError, match="Another process is writing"):
+        write(tmp_path / "c", overtaken(), append=True)
+    with locate(tmp_path / "c").claim("unfinished/scratch", []) as claim:
+        write(tmp_path / "c", [clip(3, 0.1)], append=True)
+        with pytest.raises(jd.CorpusError, match="Another process is writing"):
+            claim.commit("manifest.json", b"{}")
+        with pytest.raises(jd.CorpusError, match="Another process is writing"):
+            claim.remove("shards", lambda name: True)
+    assert [record["id"] for record in jd.Corpus(tmp_path / "c")] == ["clip-0", "clip-2", "clip-3"]

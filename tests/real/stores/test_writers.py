@@ -13,6 +13,8 @@ from jaxtts_data.converters import Utterance
 from jaxtts_data.storage.urls import locate
 
 from ...converters.corpora import column, contents
+from ...storage.serving import SlowLink, serving
+from ...storage.test_waiting import outlasts_cuts
 from ...support import write
 from .relay import Answer, Request, refusal
 from .seaweed import BUCKET
@@ -247,3 +249,63 @@ def test_a_shard_too_large_for_one_request_goes_up_in_parts(
         write(dst, [Utterance("large", arrays={"a": np.arange(3_000_000)})])
     assert server.contents(s3) == contents(tmp_path / "c")
     assert sum("partNumber" in target for target in targets) > 1
+
+
+def test_a_late_delete_spares_the_same_shard_of_another_writer(relay, s3, tmp_path, monkeypatch):
+    """The first writer freezes as it removes the old shard, which the second writes again."""
+    write(s3, rows("old"))
+    overtaken = []
+
+    def freeze(request):
+        if request.method == "DELETE":
+            relay.answer = Request.send
+            monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "another"))
+            monkeypatch.setattr("jaxtts_data.storage.object_store._EXPIRY_SECONDS", -10)
+            with locate(s3).claim("", []) as claim:
+                (claim.scratch / "shard").write_bytes(content)
+                shard.move_in(claim.scratch / "shard")
+            overtaken.append(request)
+        return request.send()
+
+    (name,) = (name for name in locate(f"{s3}/shards").list() if name.endswith(".arrayrecord"))
+    shard = locate(f"{s3}/shards/{name}")
+    content = shard.read_bytes()
+    for _ in range(2):  # The second time, the shard is one that went up as a part.
+        with locate(s3).claim("", []) as claim:
+            relay.answer = freeze
+            claim.remove("shards", lambda found: found == name)
+        assert jd.converters.verify(s3).ok
+        monkeypatch.setenv("JAXTTS_CACHE_DIR", str(tmp_path / "cache"))
+    assert len(overtaken) == 2
+
+
+def test_a_writer_that_wakes_without_its_claim_deletes_no_more(server, relay, s3, monkeypatch):
+    """This store takes no condition for a delete, so only the claim protects the files."""
+    monkeypatch.setattr("jaxtts_data.storage.object_store._DELETES_AT_ONCE", 1)
+    monkeypatch.setattr("jaxtts_data.storage.object_store._FRESH_SECONDS", 0)
+    for name in "abc":
+        locate(f"{s3}/shards/{name}").write(b"x")
+
+    def lose_the_claim(request):
+        if request.method == "DELETE":
+            if "If-Match" in request.headers:
+                return refusal(501, "NotImplemented")
+            lock = f"{s3}/.lock".removeprefix(f"s3://{BUCKET}/")
+            server.client.put_object(Bucket=BUCKET, Key=lock, Body=b"another")
+        return request.send()
+
+    with locate(s3).claim("", []) as claim:
+        relay.answer = lose_the_claim
+        with pytest.raises(jd.CorpusError, match="Another process is writing"):
+            claim.remove("shards", lambda name: True)
+    assert set(server.contents(s3)) == {".lock", "shards/b", "shards/c"}
+
+
+def test_a_slow_link_that_breaks(server, s3, monkeypatch):
+    with serving(SlowLink(server.port, 12_000_000)) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
+        monkeypatch.setattr("jaxtts_data.storage.service.SILENCE_SECONDS", 0.5)
+        monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
+        locate(f"{s3}/large").write(bytes(40 << 20))
+        assert locate(f"{s3}/large").read_bytes() == bytes(40 << 20)
+        outlasts_cuts(link, locate(f"{s3}/file"), monkeypatch)
