@@ -158,6 +158,19 @@ def test_what_is_not_audio(stored):
     assert stored(encoded(SAMPLES), channels=(1,)) == "missing_channel"
 
 
+def test_channels_that_cancel_are_not_stored_as_silence(stored, dst):
+    opposite = np.stack([TONE, -0.95 * TONE], axis=1)
+    for format in ("WAV", "FLAC", "MP3"):
+        assert stored(encoded(opposite, format)) == "channels_cancel"
+    np.testing.assert_allclose(stored(encoded(opposite), channels=(0,)), TONE, atol=1e-4)
+    rows = [
+        Utterance("opposite", audio=opposite, sample_rate=RATE),
+        Utterance("one side", audio=opposite * [1, 0], sample_rate=RATE),
+        Utterance("hiss", audio=opposite * 1e-4, sample_rate=RATE),
+    ]
+    assert column(write(rows, dst)[0], "id") == ["one side", "hiss"]
+
+
 def test_floats_beyond_one_are_clipped_and_counted(dst):
     corpus, summary = write([Utterance("a", audio=encoded(TONE * 3, subtype="FLOAT"))], dst)
     np.testing.assert_allclose(corpus[0]["audio"], (TONE * 3).clip(-1, 1), atol=1e-4)

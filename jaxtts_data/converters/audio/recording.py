@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,8 @@ _BLOCK_VALUES = 1 << 20
 _SPOOL_BYTES = 16 << 20
 _UNKNOWN_LENGTH = 2**62
 _EXACT_SUBTYPES = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+# In mean squares: an average that is 20 dB under its channels, and channels that are under -60 dB.
+_CANCELLED, _SILENT = 1e-2, 1e-6
 _UNRECOGNISED = 1  # libsndfile's SF_ERR_UNRECOGNISED_FORMAT.
 
 
@@ -115,7 +117,7 @@ def from_array(samples: Array, rate: int, channels: tuple[int, ...] | None) -> R
         samples = samples / 2**31
     elif samples.dtype != np.int16 and samples.dtype.kind != "f":
         raise RejectedError("not_audio", f"is {samples.dtype}. Pass int16, int32 or floats.")
-    mono = _downmix(samples if samples.ndim == 2 else samples[:, None], channels)
+    (mono,) = _Mixer(channels).mono([samples if samples.ndim == 2 else samples[:, None]])
     return Recording(_checked_rate(rate), len(mono), lambda start, stop: mono[start:stop])
 
 
@@ -206,7 +208,7 @@ def _from_sound(
 ) -> Recording:
     dtype = "int16" if sound.subtype == "PCM_16" else "float32"
     step = max(1, _BLOCK_VALUES // sound.channels)
-    known = sound.frames < _UNKNOWN_LENGTH
+    known, mixer = sound.frames < _UNKNOWN_LENGTH, _Mixer(request.channels)
 
     def blocks(count: int) -> Iterator[Array]:
         done = 0
@@ -225,7 +227,7 @@ def _from_sound(
         if start or not request.whole:
             with _decoder_errors():
                 sound.seek(start)
-        parts = [_downmix(block, request.channels) for block in blocks(stop - start)]
+        parts = list(mixer.mono(blocks(stop - start)))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     if known and sound.subtype.startswith(_EXACT_SUBTYPES):
@@ -240,13 +242,19 @@ def _spool(
     scratch = str(request.scratch) if request.scratch else None
     file = stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=scratch))  # noqa: SIM115
     rate = samples = 0
-    for rate, block in blocks:
-        samples += len(block)
-        if request.whole and not fits_a_record(samples, _checked_rate(rate)):
-            raise TooLongError(f"over {samples // rate:,} s")
-        if samples > limits.RECORDING_HOURS * 3600 * _checked_rate(rate):
-            raise RejectedError("audio_too_long", f"lasts over {limits.RECORDING_HOURS} hours.")
-        file.write(to_float(_downmix(block, request.channels)).tobytes())
+
+    def checked() -> Iterator[Array]:
+        nonlocal rate, samples
+        for rate, block in blocks:
+            samples += len(block)
+            if request.whole and not fits_a_record(samples, _checked_rate(rate)):
+                raise TooLongError(f"over {samples // rate:,} s")
+            if samples > limits.RECORDING_HOURS * 3600 * _checked_rate(rate):
+                raise RejectedError("audio_too_long", f"lasts over {limits.RECORDING_HOURS} hours.")
+            yield block
+
+    for mono in _Mixer(request.channels).mono(checked()):
+        file.write(to_float(mono).tobytes())
 
     def read(start: int, stop: int) -> Array:
         return np.frombuffer(read_at(file, 4 * start, 4 * (stop - start)), np.float32)
@@ -271,17 +279,50 @@ def _mix(tracks: Tracks, request: Request, stack: ExitStack) -> Recording:
     return Recording(first.rate, first.samples, read)
 
 
-def _downmix(block: Array, channels: tuple[int, ...] | None) -> Array:
-    count = block.shape[1]
-    if channels is not None and not (channels and all(0 <= c < count for c in channels)):
-        raise RejectedError("missing_channel", f"has {count} channels, so not {list(channels)}.")
-    chosen = channels or range(count)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if len(chosen) == 1:
-            column = block[:, chosen[0]]
-            return column if column.dtype == np.int16 else to_float(column)
-        # Column by column: NumPy is slow at a mean over a short last axis.
-        return np.asarray(sum(to_float(block[:, c]) for c in chosen) / np.float32(len(chosen)))
+class _Mixer:
+    """Averages a recording's channels, and rejects it if that would leave next to nothing."""
+
+    def __init__(self, channels: tuple[int, ...] | None) -> None:
+        self._channels, self._has_sound = channels, False
+
+    def mono(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """Once any stretch has kept its sound, none is rejected: some pieces may be stored."""
+        given, kept, length = 0.0, 0.0, 0
+        for block in blocks:
+            columns = self._columns(block)
+            if len(columns) == 1:
+                with np.errstate(over="ignore"):
+                    only = columns[0] if block.dtype == np.int16 else to_float(columns[0])
+                yield only
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                # Column by column: NumPy is slow at a mean over a short last axis.
+                columns = list(map(to_float, columns))
+                mean = np.asarray(sum(columns) / np.float32(len(columns)))
+                given += sum(map(_energy, columns)) / len(columns)
+                kept, length = kept + _energy(mean), length + len(mean)
+            yield mean
+        if not self._has_sound and given > _SILENT * length:
+            if kept < _CANCELLED * given:
+                raise RejectedError(
+                    "channels_cancel",
+                    "has channels in opposite phase, whose average is almost silent. Keep one, as "
+                    "with: ffmpeg -i IN -af 'pan=mono|c0=c0' OUT.wav",
+                )
+            self._has_sound = True
+
+    def _columns(self, block: Array) -> list[Array]:
+        count, channels = block.shape[1], self._channels
+        if channels is not None and not (channels and all(0 <= c < count for c in channels)):
+            raise RejectedError(
+                "missing_channel", f"has {count} channels, so not {list(channels)}."
+            )
+        return [block[:, c] for c in channels or range(count)]
+
+
+def _energy(samples: Array) -> float:
+    """Around the mean, since channels may have opposite offsets."""
+    return float(samples.var()) * len(samples) if len(samples) else 0.0
 
 
 def _checked_rate(rate: int) -> int:
