@@ -15,6 +15,7 @@ from jaxtts_data.base.audio import Array, to_float, to_pcm16
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, corpus_of, view_of
+from jaxtts_data.corpus.provenance import DURATIONS, frame_rate
 from jaxtts_data.corpus.view import View
 from jaxtts_data.plan.randomness import Random, at, derive
 from jaxtts_data.spec import Example, Recipe, Row, Spec
@@ -213,6 +214,14 @@ def with_room(recipe: Recipe, corpus: Corpus, spec: Spec, max_stretch: float) ->
     """The spec with the axes, and the exclusions too, that the recipe gives to stretched audio."""
     if "audio" not in spec.arrays:
         raise OptionError(f"max_stretch is for audio, which {type(recipe).__name__} does not read.")
+    for name in spec.arrays:
+        if name == DURATIONS or any(
+            frame_rate(name, how) for how in view_of(corpus).how_made(name)
+        ):
+            raise OptionError(
+                f"max_stretch changes the audio's length, and {name!r} would no longer match it. "
+                "Store the stretched audio as records of their own, and compute that for them."
+            )
     longest = recipe.spec(corpus_of(_Stretched(view_of(corpus), max_stretch)))
     axes = {
         name: replace(longest.axes[name], typical=a.lengths if a.typical is None else a.typical)

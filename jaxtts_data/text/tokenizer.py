@@ -250,13 +250,41 @@ def _hugging_face_encoder(tokenizer: Any) -> tuple[Callable[[str], Any], set[int
     """A function from a text to its ids, neither padded nor cut, and the id for "unknown"."""
     if is_pipeline(tokenizer):
         encode, unknown = _pipeline_encoder(tokenizer)
+        encode = _dropping_nothing(encode, tokenizer)
     else:
-        if backend := getattr(tokenizer, "backend_tokenizer", None):
-            _refuse_dropout(getattr(backend.model, "dropout", None))
         encode = tokenizer.encode
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        if backend and type(backend.model).__name__ == "BPE":
+            _refuse_dropout(backend.model.dropout)
+            encode = _dropping_nothing(encode, backend)
         unknown = {tokenizer.unk_token_id} - {tokenizer.bos_token_id, tokenizer.eos_token_id}
     # GPT-2 and its kin have no unknown text, and give that name to the token that ends a text.
     return encode, unknown - {None, *encode("")}
+
+
+def _dropping_nothing(encode: Callable[[str], Any], pipeline: Any) -> Callable[[str], Any]:
+    """A BPE model without an unknown token drops what it lacks. A copy with one shows where."""
+    settings = _settings(pipeline)
+    model, known = settings["model"], settings["model"].get("vocab", ())
+    if model["type"] != "BPE" or model.get("unk_token") or model.get("byte_fallback"):
+        return encode
+    if "ByteLevel" in str(settings["pre_tokenizer"]) and sum(len(t) == 1 for t in known) >= 256:
+        return encode  # It knows every byte.
+    unknown = {"<unknown character>": max(known.values(), default=0) + 1}
+    model = model | {"unk_token": min(unknown), "vocab": known | unknown}
+    copied = tokenizers.Tokenizer.from_str(
+        json.dumps(settings | {"model": model, "post_processor": None})
+    )
+    with_unknown, ids = _pipeline_encoder(copied)
+
+    def checked(text: str) -> Any:
+        if not ids.isdisjoint(with_unknown(text)):
+            raise UnsupportedTextError(
+                "The tokenizer would leave out characters that it does not know. Add them to it."
+            )
+        return encode(text)
+
+    return checked
 
 
 def _hugging_face_fingerprint(tokenizer: Any) -> str | None:

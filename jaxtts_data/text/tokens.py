@@ -44,7 +44,7 @@ from jaxtts_data.text.tokenizer import (
 from jaxtts_data.text.xtts import XTTSTokenizer
 
 # Raise this whenever the values change, or a built-in tokenizer refuses other texts.
-_VERSION = 3
+_VERSION = 4
 _PIECE_RECORDS = 65_536
 _SUMMARY = ("length", "lowest", "blank", "failed", "reserved")
 

@@ -302,3 +302,15 @@ def test_a_transform_that_breaks_the_plan_is_stopped_at_its_record(
     batches = stream(labelled, TextToSpeech(arrays=["code"]), transform=transform, **options)
     with pytest.raises(jd.InputError, match=f"'clip-.*{words}"):
         batches[0]
+
+
+def test_audio_is_not_stretched_beside_its_durations(tmp_path):
+    arrays = {"durations": np.ones(3, np.int32)}
+    clip = jd.converters.Utterance(
+        "a", audio=np.ones(99, "f4") / 9, sample_rate=8000, arrays=arrays
+    )
+    jd.converters.write([clip], tmp_path / "corpus", workers=0)
+    base = jd.recipes.TextToSpeech(arrays=["durations"])
+    recipe = Extended(base, transform=TrimSilence(), max_stretch=1)
+    with pytest.raises(jd.OptionError, match="'durations' would no longer match"):
+        jd.Batches(jd.Corpus(tmp_path / "corpus"), recipe, batch_size=1)

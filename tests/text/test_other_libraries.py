@@ -186,3 +186,13 @@ def test_an_unclear_encode_is_refused(encode):
 def test_what_is_not_ids_is_not_blamed_on_the_text(result, small):
     with pytest.raises(jd.OptionError, match="flat list of ids"):
         jd.text.Tokens(small, having(lambda text: result))
+
+
+def test_a_bpe_model_without_unknown_drops_no_character():
+    model = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]}
+    added = {"id": 3, "content": "<x>", "special": True, "normalized": False}
+    added |= dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
+    tokenize = jd.transforms.Tokenize(pipeline(model=model, added_tokens=[added])).map
+    assert tokenize({"text": "ab b<x>", "language": ""})["tokens"].tolist()[:3] == [2, 1, 3]
+    with pytest.raises(jd.text.UnsupportedTextError, match="leave out characters"):
+        tokenize({"text": "ab cb", "language": ""})
