@@ -301,11 +301,16 @@ def test_a_writer_that_wakes_without_its_claim_deletes_no_more(server, relay, s3
     assert set(server.contents(s3)) == {".lock", "shards/b", "shards/c"}
 
 
-def test_a_slow_link_that_breaks(server, s3, monkeypatch):
+def test_a_transfer_may_take_longer_than_the_timeout(server, s3, monkeypatch):
     with serving(SlowLink(server.port, 12_000_000)) as link:
         monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
-        monkeypatch.setattr("jaxtts_data.storage.service.SILENCE_SECONDS", 0.5)
+        monkeypatch.setattr("jaxtts_data.storage.service.SILENCE_SECONDS", 1)
         monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
-        locate(f"{s3}/large").write(bytes(40 << 20))
-        assert locate(f"{s3}/large").read_bytes() == bytes(40 << 20)
+        locate(f"{s3}/large").write(bytes(60 << 20))
+        assert locate(f"{s3}/large").read_bytes() == bytes(60 << 20)
+
+
+def test_time_in_which_data_moves_is_not_counted_as_waiting(server, s3, monkeypatch):
+    with serving(SlowLink(server.port, 10**9)) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
         outlasts_cuts(link, locate(f"{s3}/file"), monkeypatch)
