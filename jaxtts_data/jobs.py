@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -100,6 +100,7 @@ def run(
     An error in `work` is raised here. A task whose process dies is run again.
 
     Args:
+        tasks: Of a list, the progress bar knows the total from the start.
         work: Called as `work(input)`, or with `setup` as `work(state, input)`.
         setup: Makes that state once in each process, for example by opening a corpus.
         workers: How many processes. By default one a core, plus one. With 0, this process works.
@@ -200,6 +201,7 @@ def _in_order(
 ) -> Generator[Finished[Any, Any]]:
     waiting: deque[tuple[Task[Any], _Pending]] = deque()
     sent = done = held = 0
+    total = sum(task.count for task in tasks) if isinstance(tasks, Sequence) else None
     for task in itertools.chain(tasks, [None]):
         if task is not None:
             waiting.append((task, pool.submit(task)))
@@ -209,7 +211,7 @@ def _in_order(
             or waiting[0][1].done()
             or (held > _AHEAD_BYTES and len(waiting) > pool.size)
         ):
-            report(done, sent if task is None else None)
+            report(done, sent if task is None else total)
             oldest, pending = waiting.popleft()
             yield Finished(oldest.input, *_result(oldest, pending, pool, after_crash))
             done, held = done + oldest.count, held - oldest.held_bytes
@@ -260,7 +262,7 @@ def progress_bar(verb: str | None) -> Iterator[Report]:
             # A log file gets a plain line now and then.
             if not live and bar.get_time() > times_logged[-1] + 30:
                 times_logged.append(bar.get_time())
-                console.print(f"{verb}: {done:,} of {f'{total:,}' if total else '?'}")
+                console.print(f"{verb}: {done:,} {f'of {total:,}' if total else 'so far'}")
             bar.update(task, completed=done, total=total)
 
         times_logged = [bar.get_time()]

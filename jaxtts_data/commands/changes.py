@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.base.wording import some_of
-from jaxtts_data.converters.manifests.cells import check_cell, label
+from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.converters.manifests.cells import AS_WRITTEN, check_cell, label
 from jaxtts_data.converters.manifests.columns import (
     ROLES,
     Columns,
     Entry,
-    SameNameError,
     by_key,
     column_key,
     field_name,
@@ -38,8 +38,11 @@ from jaxtts_data.converters.manifests.text import check_readable
 from jaxtts_data.converters.source import Intake, Source
 from jaxtts_data.converters.utterance import RejectedError, Rejection
 from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.provenance import has
 from jaxtts_data.corpus.record import LABELS, RESERVED_NAMES, check_name
+from jaxtts_data.corpus.scope import all_of
 from jaxtts_data.extractors.contract import as_json
 from jaxtts_data.storage.remote_path import source_path
 
@@ -49,6 +52,8 @@ _NUMBER = re.compile(rf"({_WHOLE}([.,]\d*)?|[-+]?[.,]\d+)(e[-+]?\d+)?|[-+]?inf(i
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ']\d{3})+([.,]\d+)?")
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
+# Spreadsheets save ten digits or so, and pandas may misread the last of seventeen.
+_ROUNDING = 1e-9
 _BOOLEANS = {"true": True, "false": False}
 # What a spreadsheet saves for a number that it has taken for a date, a time or a long number.
 _REFORMATTED = re.compile(r"\d\d?-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d|[\d:]+:00 [AP]M|[\d.,]+E\+\d+")
@@ -56,91 +61,188 @@ _REFORMATTED = re.compile(r"\d\d?-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d|[\d:]+:00 [AP
 _ROW_NUMBERS = re.compile(r"(unnamed:|index_level)_\d+|")
 
 
+SAME = object()
+"""Stands for a cell that repeats what the index shows for its record."""
+
+
 @dataclass
 class Changes:
     """A table, column by column. None stands for an empty cell.
 
     Attributes:
+        positions: Each row's record.
         places: Where each row is, such as "changes.csv, line 3".
         left_out: The columns that cannot be edited, such as a duration.
     """
 
-    ids: list[str] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
 
 
-def read_changes(table: Any, base: Folder, intake: Intake) -> Changes:
+def read_changes(table: Any, base: Folder, chosen: Array, intake: Intake) -> Changes:
+    """`chosen` is True for each record that the table may name."""
     if isinstance(table, str | os.PathLike):
         path = source_path(table)
         title, (rows, is_text) = path.name, _in_file(Source(path, intake, named=True))
     else:
-        title, rows, is_text = "The table", _in_memory(table), False
+        title, rows, is_text = "The table", _in_memory(table, intake), False
     entries = []
-    try:
-        for row in rows:
-            if isinstance(row, Rejection):
-                raise InputError(f"{row.where}: {row.message}")
-            entries.append(row)
-    except SameNameError as error:
-        raise InputError(f"{error.problem}.") from None  # `edit` has no flag that settles it.
-    changes = Changes(places=[entry.where for entry in entries])
+    for row in rows:
+        if isinstance(row, Rejection):
+            raise InputError(f"{row.where}: {row.message}")
+        entries.append(row)
+    if not entries:
+        return Changes()
+    places = [entry.where for entry in entries]
     keys = dict.fromkeys(key for entry in entries for key in entry.cells)
     names = _names(keys, base)
-    changes.left_out = [key for key in keys if key not in names and not _ROW_NUMBERS.fullmatch(key)]
-    if entries and ("id" not in names.values() or len(names) < 2):
+    if "id" not in names.values() or len(names) < 2:
         raise InputError(
             f"{title} needs a column `id`, and one for each label or field to set, such as `text`. "
             f"It has {some_of(keys)}."
         )
-    fields = [key for key, name in names.items() if name not in LABELS]
-    commas = is_text and _has_decimal_commas(e.cells[key] for e in entries for key in fields)
-    for key, name in names.items():
-        cells = [entry.cells.get(key) for entry in entries]
-        if is_text:
-            cells = [cell or None for cell in cells]
-            if name not in LABELS:
-                cells = _typed(name, cells, changes.places, _type_in(base, name), commas)
-        elif _type_in(base, name) in (pa.int64(), pa.float64()):
-            # One word would turn the whole column into text.
-            for cell, place in zip(cells, changes.places, strict=True):
-                if isinstance(cell, str) and cell:
-                    raise InputError(f"{place}: {name!r} holds numbers, not the text {cell!r}.")
-        values = list(map(_value, [name] * len(cells), cells, changes.places))
-        if name == "id":
-            changes.ids = [value or "" for value in values]
-        else:
-            changes.columns[name] = values
-    for name in changes.columns:
-        _check_undamaged(name, changes, base, is_text=is_text)
+    given = {key: [entry.cells.get(key) for entry in entries] for key in names}
+    written = given.pop(next(key for key, name in names.items() if name == "id"))
+    ids = [_value("id", cell, place) or "" for cell, place in zip(written, places, strict=True)]
+    changes = Changes(_owners(base, ids, places, chosen), places)
+    changes.left_out = [key for key in keys if key not in names and not _ROW_NUMBERS.fullmatch(key)]
+    fields = (cells for key, cells in given.items() if names[key] not in LABELS)
+    commas = is_text and _has_decimal_commas(cell or "" for cells in fields for cell in cells)
+    index = _rows_of_index(base, [names[key] for key in given], changes.positions)
+    for key, cells in given.items():
+        name = names[key]
+        cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+        cells = [cell or None for cell in cells] if is_text else cells
+        stored = index.get(name, pa.nulls(len(cells)))
+        shown = stored.to_pylist()
+        if key in ("speaker_id", "language_id") and _are_own_ids(base, name, cells, shown, changes):
+            changes.left_out.append(key)
+            continue
+        same = [_repeats(cell, old, is_text) for cell, old in zip(cells, shown, strict=True)]
+        cells = [None if repeats else cell for cell, repeats in zip(cells, same, strict=True)]
+        if name not in LABELS and is_text:
+            cells = _typed(name, cells, places, stored.type, commas)
+        values = list(map(_value, [name] * len(cells), cells, places))
+        if name not in LABELS:
+            values = _of_one_kind(name, values, places, stored.type)
+        if not intake.as_written:
+            _check_undamaged(name, values, shown, places, is_text=is_text)
+        changes.columns[name] = [SAME if s else v for v, s in zip(values, same, strict=True)]
     return changes
 
 
-def _check_undamaged(name: str, changes: Changes, base: Folder, *, is_text: bool) -> None:
+def _owners(base: Folder, given: list[str], places: list[str], chosen: Array) -> list[int]:
+    ids = base.index.column("id").cast(pa.large_string()).combine_chunks()
+    spellings = (pa.array(form, ids.type) for form in (given, list(map(clean_id, given))))
+    found: list[Any] = pc.coalesce(*(pc.index_in(form, ids) for form in spellings)).to_pylist()
+    if unknown := [row for row, place in enumerate(found) if place is None or not chosen[place]]:
+        where = f"{base.location}" if chosen.all() else f"This selection of {base.location}"
+        raise InputError(
+            f"{where} has no record for {counted(len(unknown), 'row')} of {len(found):,}: "
+            f"{some_of([given[row] for row in unknown])}. The first is at "
+            f"{places[unknown[0]]}. Its ids look like {ids[chosen.argmax()].as_py()!r}."
+        )
+    return found
+
+
+def _rows_of_index(base: Folder, names: list[str], positions: list[int]) -> dict[str, Any]:
+    """Those of the columns that exist, with a cell for each position. Text may pass 2 GB."""
+    table = base.index.table(names)
+    wanted, back = np.unique(positions, return_inverse=True)
+    keep = np.zeros(len(table), bool)
+    keep[wanted] = True
+    return dict(zip(table.column_names, table.filter(keep).take(back).columns, strict=True))
+
+
+def _are_own_ids(
+    base: Folder, label: str, cells: list[Any], names: list[str], changes: Changes
+) -> bool:
+    """Whether a column such as speaker_id is the index's own. Conversion would take it for names.
+
+    Raises:
+        InputError: if its numbers could be either.
+    """
+    own = view_of(all_of(base)).ids(label)[changes.positions].tolist()
+    texts = list(map(_value, [label] * len(cells), cells, changes.places))
+    filled = [row for row, text in enumerate(texts) if text]
+    numbers = [row for row in filled if re.fullmatch(r"\d+(\.0)?", texts[row])]
+    if numbers == filled and all(float(texts[row]) == own[row] for row in filled):
+        return True
+    are_first_names = label == "speaker" and numbers == filled and not has(base, label).any()
+    if not are_first_names and (new := [row for row in numbers if texts[row] != names[row]]):
+        raise InputError(
+            f"{changes.places[new[0]]}: the {label}_id {texts[new[0]]} could be a name, or one of "
+            f"the numbers that the index gives to {label}s. Put names in a column `{label}`."
+        )
+    return False
+
+
+def _repeats(cell: Any, shown: Any, is_text: bool) -> bool:
+    """Whether a cell is what the index shows, or what a CSV file or pandas makes of that."""
+    if shown is None or not isinstance(cell, str | int | float):
+        return False
+    if isinstance(shown, str):
+        return bool(cell == shown or (is_text and cell == shown.strip()))
+    if is_text and isinstance(cell, str):
+        text = _plain(cell)
+        is_number = _NUMBER.fullmatch(text) and not ("," in text and _THOUSANDS.fullmatch(text))
+        number = int if re.fullmatch(_WHOLE, text) else float
+        cell = number(text.replace(",", ".")) if is_number else _BOOLEANS.get(text, text)
+    if _kind(cell) != _kind(shown):
+        return False
+    if isinstance(shown, float) and isinstance(cell, float) and not shown.is_integer():
+        return math.isclose(cell, shown, rel_tol=_ROUNDING) and abs(cell - shown) < 1e-6
+    # A column of integers with gaps becomes one of floats in pandas.
+    return bool(cell == (float(shown) if isinstance(cell, float) else shown))
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true or false"
+    return "numbers" if isinstance(value, int | float) else "text"
+
+
+def _of_one_kind(name: str, values: list[Any], places: list[str], stored: pa.DataType) -> list[Any]:
+    """One word would turn a whole column of numbers into text, and one 3.0 integers into floats."""
+    kinds = {row: _kind(value) for row, value in enumerate(values) if value not in (None, "")}
+    kind = {pa.bool_(): "true or false", pa.string(): "text"}.get(stored, "numbers")
+    if stored == pa.null():
+        kind = next((each for each in kinds.values() if each != "text"), "text")
+    if kind != "text" and (wrong := [row for row in kinds if kinds[row] != kind]):
+        raise InputError(
+            f"{places[wrong[0]]}: {name!r} holds {kind}, not {values[wrong[0]]!r:.80}. Write null "
+            "or None for a gap, or give the column one type."
+        )
+    if stored == pa.int64():
+        return [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    return values
+
+
+def _check_undamaged(
+    name: str, values: list[Any], shown: list[Any], places: list[str], *, is_text: bool
+) -> None:
     """Refuses a new value that a spreadsheet or an encoding has damaged."""
-    cells, stored = changes.columns[name], [None] * len(changes.ids)
-    if _type_in(base, name) == pa.string() and any(isinstance(cell, str) for cell in cells):
-        ids = base.index.column("id").cast(pa.large_string())
-        positions = pc.index_in(pa.array(map(clean_id, changes.ids), pa.large_string()), ids)
-        stored = base.index.column(name).cast(pa.large_string()).take(positions).to_pylist()
-    for new, old, place in zip(cells, stored, changes.places, strict=True):
+    for new, old, place in zip(values, shown, places, strict=True):
         if not isinstance(new, str) or new == old:
             continue
         try:
             check_cell(name, new)
         except RejectedError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(f"{place}: {error} {AS_WRITTEN}") from None
+        if not (old and isinstance(old, str)):
+            continue
         # "caf?" could be a question, but not in place of "café".
-        if old and "?" in new and (lost := _lost_words(old, new)):
+        if "?" in new and (lost := _lost_words(old, new)):
             raise InputError(
                 f"{place}: the {name} has {some_of(lost)} with question marks for letters, which "
-                "the table's encoding has lost. Save the original again as UTF-8."
+                f"the table's encoding has lost. Save the original again as UTF-8. {AS_WRITTEN}"
             )
-        if old and is_text and _is_reformatted(old, new):
+        if is_text and _is_reformatted(old, new):
             raise InputError(
                 f"{place}: the {name} {new[:80]!r} is what a spreadsheet makes of the stored "
-                f"{old[:80]!r}. Open the column as text or, if you mean it, use JSON Lines."
+                f"{old[:80]!r}. Open the column as text. {AS_WRITTEN}"
             )
 
 
@@ -180,7 +282,7 @@ def _in_file(source: Source) -> tuple[Iterable[Entry | Rejection], bool]:
     return table.rows(), True
 
 
-def _in_memory(table: Any) -> Iterator[Entry]:
+def _in_memory(table: Any, intake: Intake) -> Iterator[Entry]:
     if isinstance(table, Mapping):
         try:
             lists = list(map(_as_list, table.values()))
@@ -200,7 +302,7 @@ def _in_memory(table: Any) -> Iterator[Entry]:
                 f"The {type(table).__name__} cannot be read as a table ({error}). Pass a file's "
                 "path, a pyarrow or pandas table, a dict of columns or a list of dicts."
             ) from None
-    source = Source(Path())
+    source = Source(Path(), intake)
     for number, row in enumerate(rows):
         cells = {str(name): cell for name, cell in row.items()}
         yield Entry(by_key(cells, source, "The table"), Path(), f"row {number}")
@@ -228,10 +330,6 @@ def _names(keys: Collection[str], base: Folder) -> dict[str, str]:
             if names[key] in base.manifest.arrays:
                 raise InputError(f"{key!r} is an array. Rename the column, or use `attach`.")
     return names
-
-
-def _type_in(base: Folder, name: str) -> pa.DataType:
-    return base.index.schema.field(name).type if name in base.index.names else pa.null()
 
 
 def _value(name: str, cell: Any, place: str) -> Any:

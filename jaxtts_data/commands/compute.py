@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.code import code_digest
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.options import whole
@@ -149,7 +150,9 @@ def compute(
         backlog = Backlog(base, extraction, how, scope.chosen(base), overwrite)
         run = _Run(claim, base, extraction, how, backlog, device)
         if backlog.pending.any():
-            run.extract(pool, progress)
+            run.extract(
+                code_digest([extractor, extraction.extract, extraction.load]), pool, progress
+            )
         if extraction.shared:
             run.share(pool)
         run.commit()
@@ -192,13 +195,14 @@ class _Run:
         if backlog.replaced.any():
             self._remove_earlier()
 
-    def extract(self, pool: dict[str, Any], progress: bool) -> None:
+    def extract(self, code: str, pool: dict[str, Any], progress: bool) -> None:
+        """`code` is a hash of the extractor's code, or empty for one of ours."""
         claim, extraction = self._claim, self._extraction
         inputs = self._backlog.input_hashes()
         place = (claim.folder, claim.folder.route(), claim.scratch)
         first_error = ""
         with jobs.run(
-            self._tasks(inputs),
+            list(self._tasks(inputs, code)),
             Worker.work,
             setup=functools.partial(Worker, *place, extraction, self._device),
             progress=f"Computing {self._how['extractor']}" if progress else None,
@@ -258,7 +262,7 @@ class _Run:
         is_new = self._backlog.replaced.any() or not self._earlier
         return is_new and self.counts["raised"] == self.counts["tried"]
 
-    def _tasks(self, inputs: Array) -> Iterator[jobs.Task[Share]]:
+    def _tasks(self, inputs: Array, code: str) -> Iterator[jobs.Task[Share]]:
         view = view_of(all_of(self._base))
         positions = np.flatnonzero(self._backlog.pending)
         seconds = view.column("duration").to_numpy()[positions]
@@ -267,7 +271,9 @@ class _Run:
         numbers = (ends - weights) // np.clip(ends[-1] / _TASKS, *_TASK_SECONDS)
         seconds *= "audio" in self._extraction.reads
         ids = view.id_hashes()
-        how = digest(method(self._how), self._how["writes"], self._metadata, self._device)
+        # Not all that the user's code relies on can be seen, so --overwrite trusts no plain run.
+        mine = code and [code, self._backlog.overwrite]
+        how = digest(method(self._how), self._how["writes"], self._metadata, self._device, mine)
         groups = np.split(np.arange(len(positions)), np.flatnonzero(np.diff(numbers)) + 1)
         for number, group in enumerate(groups):
             stem, own = f"computed-{number:05d}", positions[group]

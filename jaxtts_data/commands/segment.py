@@ -21,16 +21,17 @@ from jaxtts_data.converters.pipeline.rewrite import (
     Rewriting,
     codec_of,
     fields_of,
+    is_segment,
 )
 from jaxtts_data.converters.pipeline.run import run_conversion
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 from jaxtts_data.corpus.corpus import Corpus, view_of
-from jaxtts_data.corpus.provenance import labelled_by
 from jaxtts_data.corpus.record import Codec, piece_id
 from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import RECORDING
+from jaxtts_data.corpus.staleness import of_the_whole
 from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.disk import Disk, StrPath
 from jaxtts_data.storage.urls import locate
@@ -112,11 +113,10 @@ class _Cutter:
         stretches = find_utterances(heard, self.least, self.most, pause)
         if not stretches:
             raise RejectedError("no_speech", "The model hears no speech in it.")
-        computed = source.locate(position)[0].manifest.computed
-        of_the_whole = {*computed, labelled_by("text")}
-        fields = {k: v for k, v in fields_of(source, position).items() if k not in of_the_whole}
+        whole = of_the_whole(source.locate(position)[0])
+        fields = {k: v for k, v in fields_of(source, position).items() if k not in whole}
         # If this is an utterance itself, the times go on counting in its own recording.
-        is_utterance = RECORDING in fields and isinstance(fields.get("start"), float)
+        is_utterance = is_segment(fields)
         recording, offset = (
             (fields[RECORDING], fields["start"]) if is_utterance else (outline.id, 0)
         )

@@ -1,13 +1,12 @@
-"""How each computed array or field was made, and how a change to its inputs makes it stale.
+"""Which records have a computed array or field, and which of those `staleness` has marked.
 
 The manifest's `computed` has an entry for each, which `extractors.contract.describe` writes. In the
 index it has three private columns. All are null for a record that the extractor has not worked on,
 or whose value was given in another way.
 """
 
-import json
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest64
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder
@@ -25,9 +23,6 @@ from jaxtts_data.corpus.view import View
 
 PHONES, DURATIONS = "phone_id", "durations"
 """These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
-
-NO_INPUTS = 0
-"""Stands for the inputs of a stale field that was removed. No record's inputs match it."""
 
 
 def frame_rate(name: str, how: How) -> float | None:
@@ -67,7 +62,7 @@ def labelled_by(label: str) -> str:
 
 def is_set(table: pa.Table, column: str) -> Array:
     """True where a cell is neither null, nor false, nor empty. The column need not exist."""
-    if column not in table.column_names:
+    if table.schema.get_field_index(column) < 0:
         return np.zeros(len(table), bool)
     cells = table[column]
     if column.endswith(".stale"):
@@ -109,42 +104,6 @@ def mixed_arrays(view: View) -> dict[str, str]:
                 "of them, with --overwrite."
             )
     return mixed
-
-
-def input_columns(reads: Sequence[str]) -> list[str]:
-    """The columns that `input_hashes` needs, if they exist."""
-    return [column for name in reads for column in (name, columns.hash_column(name))]
-
-
-def input_hashes(table: pa.Table, reads: Sequence[str]) -> Array:
-    """A uint64 for each record of the table, over the arrays, labels and fields in `reads`."""
-    present = [name for name in input_columns(sorted(reads)) if name in table.column_names]
-    rows = table.select(present).to_pylist() if present else [{}] * len(table)
-    known = ({k: _as_text(v) for k, v in row.items() if v is not None} for row in rows)
-    return np.fromiter(map(digest64, known), np.uint64, len(table))
-
-
-def _as_text(cell: Any) -> str:
-    """The same for a value whether its column holds integers, floats or text."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    return cell if isinstance(cell, str) else json.dumps(cell)
-
-
-def find_stale(table: pa.Table, computed: Mapping[str, Any]) -> dict[str, Array]:
-    """For each output, the records whose inputs have changed or are stale themselves."""
-    reads: dict[str, Collection[str]] = {}
-    stale, worked_on = {}, {}
-    for name, how in computed.items():
-        if inputs_column(name) in table.column_names:
-            reads[name], worked_on[name] = how["reads"], is_set(table, inputs_column(name))
-            then = table[inputs_column(name)].fill_null(0).to_numpy()
-            stale[name] = worked_on[name] & (then != input_hashes(table, how["reads"]))
-    for _ in stale:  # No chain is longer than this.
-        for name in stale:
-            for source in stale.keys() & set(reads[name]):
-                stale[name] |= stale[source] & worked_on[name]
-    return stale
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.corpus import columns, provenance
+from jaxtts_data.corpus import columns, provenance, staleness
 from jaxtts_data.corpus.columns import stored_label_hash
 from jaxtts_data.corpus.commit import switch, write_index, write_shared
 from jaxtts_data.corpus.folder import Folder
@@ -44,6 +44,7 @@ class Revision:
         self.attached = {name: list(files) for name, files in base.manifest.attached.items()}
         self._cells = defaultdict[str, _Patch](_Patch)
         self._values = defaultdict[str, _Patch](_Patch)
+        self._vouched: dict[str, Array] = {}
 
     def attach(self, name: str, new: NewShard, owners: Array) -> None:
         """Gives records an array, from a shard that an `AttachedWriter` wrote.
@@ -96,6 +97,10 @@ class Revision:
         """Notes that what these records have under this name is not an extractor's work."""
         self._clear(positions, provenance.schema(name).names)
 
+    def vouch(self, name: str, among: Array) -> None:
+        """Notes that an extractor's work on the records of a mask outlasts these changes."""
+        self._vouched[name] = among
+
     def commit(self) -> None:
         """Makes the changes, and marks the computed values that they leave stale."""
         for patch in (*self._cells.values(), *self._values.values()):
@@ -143,23 +148,23 @@ class Revision:
     def _sections(self, schema: pa.Schema) -> Iterator[pa.Table]:
         start = 0
         for section in self._base.index.sections():
-            old = section
-            touched, changes = np.zeros(len(old), bool), defaultdict[int, dict[str, Any]](dict)
+            count, old = len(section), _by_name(section)
+            touched, changes = np.zeros(count, bool), defaultdict[int, dict[str, Any]](dict)
             for name, patch in (self._cells | self._values).items():
-                places, _ = patch.within(start, len(old))
+                places, _ = patch.within(start, count)
                 touched[places] = True
-                if name in old.column_names:  # First, since the column's type may change.
-                    old = _put(old, places, pa.table({name: pa.nulls(len(places))}))
-            table = columns.conform(old, schema)
-            for name, patch in self._cells.items():
-                places, cells = patch.within(start, len(old))
-                table = _put(table, places, pa.table({name: cells}))
+                if name in old:  # First, since the column's type may change.
+                    old[name] = _with_cells(old[name], places, pa.nulls(len(places)))
+            new = _by_name(columns.conform(pa.table(old), schema))
+            for name in self._cells.keys() & new.keys():
+                new[name] = _with_cells(new[name], *self._cells[name].within(start, count))
             for name, patch in self._values.items():
-                places, cells = patch.within(start, len(old))
+                places, cells = patch.within(start, count)
                 for place, text in zip(places.tolist(), cells.to_pylist(), strict=True):
                     changes[place][name] = text and json.loads(text)
+            table = pa.table(new)
             table = self._edited(table, changes, section, start)
-            table, removals = self._with_staleness(table, np.flatnonzero(touched))
+            table, removals = self._judged(table, np.flatnonzero(touched), start)
             yield self._edited(table, removals, section, start)
             start += len(table)
 
@@ -182,22 +187,18 @@ class Revision:
             rows.append({name: new.get(name) for name in names} | hidden)
         return _put(table, places, columns.to_table(rows))
 
-    def _with_staleness(self, table: pa.Table, places: Array) -> tuple[pa.Table, _Changes]:
-        """Marks stale values, and lists stale fields to remove: no recipe says which it uses."""
+    def _judged(self, table: pa.Table, places: Array, start: int) -> tuple[pa.Table, _Changes]:
+        """A section with stale values marked, and the changes that remove its stale fields."""
         if not (len(places) and self.computed):
             return table, {}
         touched, removed = table.take(places), defaultdict[int, dict[str, Any]](dict)
-        for name, stale in provenance.find_stale(touched, self.computed).items():
-            inputs = provenance.inputs_column(name)
-            flags = pa.array(stale, mask=~provenance.is_set(touched, inputs))
-            table = _put(table, places, pa.table({provenance.stale_column(name): flags}))
-            gone = places[stale & provenance.is_set(touched, name)]
-            hashes = np.full(len(gone), provenance.NO_INPUTS, np.uint64)
-            table = _put(table, gone, pa.table({inputs: hashes}))
-            for place in gone.tolist():
-                label = {name: "", provenance.labelled_by(name): None}
-                removed[place] |= label if name in LABELS else {name: None}
-        return table, removed
+        vouched = {name: among[start + places] for name, among in self._vouched.items()}
+        cells, stale = staleness.judge(touched, self.computed, vouched)
+        for name in stale.keys() & set(touched.column_names):
+            present = np.array(touched[name].is_valid())
+            for place in places[stale[name] & present].tolist():
+                removed[place] |= staleness.removal(name)
+        return _put(table, places, pa.table(cells)), removed
 
 
 class _Patch:
@@ -224,17 +225,23 @@ class _Patch:
 
 def _put(table: pa.Table, places: Array, cells: pa.Table) -> pa.Table:
     """The table with other cells at some places, in those of its columns that `cells` has."""
+    changed = _by_name(table)
+    for name in changed.keys() & set(cells.column_names):
+        changed[name] = _with_cells(changed[name], places, cells[name])
+    return pa.table(changed)
+
+
+def _with_cells(column: pa.ChunkedArray, places: Array, cells: Any) -> pa.ChunkedArray:
     if not len(places):
-        return table
-    chosen = np.arange(len(table))
-    chosen[places] = len(table) + np.arange(len(places))
-    schema = pa.schema([column for column in table.schema if column.name in cells.column_names])
-    for column, new in zip(schema, columns.conform(cells, schema).columns, strict=True):
-        both = pa.chunked_array([*table[column.name].chunks, *new.chunks], column.type)
-        table = table.set_column(
-            table.schema.get_field_index(column.name), column, both.take(chosen)
-        )
-    return table
+        return column
+    chosen = np.arange(len(column))
+    chosen[places] = len(column) + np.arange(len(places))
+    new = columns.conform(pa.table({"": cells}), pa.schema({"": column.type}))[0]
+    return pa.chunked_array([*column.chunks, *new.chunks], column.type).take(chosen)
+
+
+def _by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def values_of(folder: Folder, positions: Array) -> Iterator[dict[str, Any]]:
@@ -256,7 +263,8 @@ def _values_in_section(
     The index changes the types of some fields. Its hash shows when, and the record is then read.
     """
     names = [*columns.labels_and_fields(section.schema), columns.LABEL_HASH, columns.EDITS]
-    rows = section.select([name for name in names if name in section.column_names]).take(places)
+    present = set(section.column_names)
+    rows = section.select([name for name in names if name in present]).take(places)
 
     def values(item: tuple[int, dict[str, Any]]) -> dict[str, Any]:
         place, cells = item

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import counted, some_of
-from jaxtts_data.corpus import columns, provenance
+from jaxtts_data.corpus import columns, provenance, staleness
 from jaxtts_data.corpus.folder import Folder, joined
 from jaxtts_data.corpus.methods import difference, supersedes
 from jaxtts_data.corpus.provenance import flags, has
@@ -57,10 +58,10 @@ class Backlog:
         """A hash of each pending record's inputs, and 0 for the others."""
         index, reads = self._base.index, self._extraction.reads
         hashes, start = np.zeros(len(self.pending), np.uint64), 0
-        names = [name for name in provenance.input_columns(reads) if name in index.names]
+        names = [name for name in staleness.input_columns(reads) if name in index.names]
         for section in index.sections(list({columns.ID_HASH, *names})):
             places = np.flatnonzero(self.pending[start : start + len(section)])
-            hashes[start + places] = provenance.input_hashes(section.take(places), reads)
+            hashes[start + places] = staleness.input_hashes(section.take(places), reads)
             start += len(section)
         return hashes
 
@@ -152,6 +153,14 @@ class Backlog:
                 replaced |= tried
         return replaced
 
+    def _marked(self, label: str) -> Array:
+        """The records whose label is marked as the work of the model that computed it last."""
+        earlier, mark = self._base.manifest.computed.get(label), provenance.labelled_by(label)
+        if not earlier or mark not in self._base.index.names:
+            return np.zeros(len(self._base), bool)
+        marks = self._base.index.column(mark).cast("string").fill_null("")
+        return np.array(pc.equal(marks, earlier["model"] or earlier["extractor"]))
+
     def _choose(self) -> None:
         base, extraction = self._base, self._extraction
         only = np.ones(len(base), bool) if extraction.only is None else np.array(extraction.only)
@@ -159,7 +168,7 @@ class Backlog:
         for name in (*extraction.arrays, *extraction.fields):
             tried = flags(base, provenance.inputs_column(name))
             if name in LABELS:  # Its extractor passes over records that have one: its own too.
-                only |= tried
+                only |= tried | (self._marked(name) & self.overwrite)
             if not self.overwrite:
                 given[name] = has(base, name) & ~tried
                 pending |= flags(base, provenance.stale_column(name)) | ~(tried | given[name])

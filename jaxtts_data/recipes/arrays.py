@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import PCM_SCALE, Array
 from jaxtts_data.base.errors import OptionError
-from jaxtts_data.base.wording import log, some_of
+from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import frame_rate
 from jaxtts_data.spec import Rule
@@ -73,17 +73,6 @@ class ArrayInfo:
                 odd |= corpus.lengths(name, axis=place) != size
         sizes = ", ".join(str(size) if isinstance(size, int) else "n" for size in shape)
         return tuple(shape), Rule(f"{name}_shape", odd, f"whose {name!r} is not of shape ({sizes})")
-
-    def warn_of_mixed_models(self) -> None:
-        """Logs it if joined corpora have it from several models, whose codes or vectors do not mix.
-
-        It is no error, as one model can have two names.
-        """
-        if len(models := sorted({how["model"] for how in self._made if how.get("model")})) > 1:
-            log.warning(
-                f"The joined corpora have {self._name!r} from different models: {some_of(models)}. "
-                "Unless those have the same weights, compute it with one of them, and --overwrite."
-            )
 
 
 def pcm_dtype(corpus: Corpus, sample_rate: int) -> str | None:

@@ -10,7 +10,7 @@ from jaxtts_data.converters import Utterance
 
 from ..support import CHARACTERS, command, write
 from .conftest import clips
-from .extractors import Given
+from .extractors import Given, Heard, Letters
 
 CHANGES = {
     "id": ["c1", "c3"],
@@ -188,3 +188,77 @@ def test_a_forgotten_language_costs_no_transcript(dst):
 
 def test_a_misspelt_column_is_shown_as_new(path):
     assert "New columns: 'txet'." in str(jd.edit(path, {"id": ["c1"], "txet": ["Hello"]}))
+
+
+@pytest.fixture
+def voices(dst):
+    source = clips(["one", "two", "three"], language="en")
+    write(dst, [c.replace(speaker=s) for c, s in zip(source, ["ann", "bob", "ann"], strict=True)])
+    return dst
+
+
+def test_the_indexs_own_ids_are_not_taken_for_labels(voices, tmp_path):
+    frame = jd.Corpus(voices).index.select(["id", "speaker_id", "language_id"]).to_pandas()
+    frame.assign(mos=4.5).to_csv(tmp_path / "a.csv")
+    done = jd.edit(voices, tmp_path / "a.csv")
+    assert (done.changed, done.left_out) == ({"mos": 3}, ("speaker_id", "language_id"))
+    for column, cells in (("speaker_id", [1, 1, 0]), ("speaker_id", "0x0"), ("language_id", "111")):
+        with pytest.raises(jd.InputError, match=f"{column} [01] could be a name"):
+            jd.edit(voices, frame.assign(**{column: list(cells)}))
+    assert jd.edit(voices, {"id": ["c0"], "speaker_id": ["p225"]}).corpus[0]["speaker"] == "p225"
+
+
+def through_csv(index, folder):
+    index.to_pandas().to_csv(folder / "a.csv", index=False, float_format="%.12g")
+    return folder / "a.csv"
+
+
+@pytest.mark.parametrize("way", [lambda index, _: index, lambda i, _: i.to_pandas(), through_csv])
+def test_passing_the_index_back_changes_nothing(dst, tmp_path, way):
+    fields = {
+        "mixed": [3, "three", True, [3]],
+        "gaps": [1, None, 2**60 + 1, 4],
+        "score": [1, 1 / 3, None, 2**60 + 1],
+        "note": ["", " a ", "n/a", "#REF!"],
+        "flag": [True, None, False, True],
+    }
+    source = clips([" one ", "two", "caf?", ""])
+    for n, each in enumerate(source):
+        source[n] = each.replace(fields={k: v[n] for k, v in fields.items() if v[n] is not None})
+    index = write(dst, source).index
+    if way is through_csv:  # Twelve digits cannot hold these.
+        index = index.slice(0, 2)
+    assert jd.edit(dst, way(index, tmp_path)).changed == {}
+    assert jd.edit(dst, {"id": ["c0"], "mixed": ["4"], "gaps": [7.0]}).records == 1
+    assert repr([jd.Corpus(dst)[0][name] for name in ("mixed", "gaps")]) == "[4, 7]"
+
+
+@pytest.mark.parametrize("cells", [[4.5, "n/a"], ["?", 4], [True, "no"], [1, True], [1.5, [2]]])
+def test_one_word_does_not_turn_a_new_column_into_text(path, tmp_path, cells):
+    lines = (json.dumps({"id": f"c{n}", "score": cell}) for n, cell in enumerate(cells))
+    with pytest.raises(jd.InputError, match=r"line [12]: 'score' holds"):
+        jd.edit(path, saved(tmp_path / "a.jsonl", "\n".join(lines)))
+
+
+@pytest.mark.parametrize("names", [None, ["id", "text", "words"], ["id", "words"]])
+def test_an_old_copy_revives_no_computed_value(path, names):
+    index = jd.compute(path, Letters(), workers=0).corpus.index
+    sheet = index.select(names or index.column_names).to_pylist()
+    if "text" in sheet[0]:
+        sheet[0]["text"] = "new"
+    jd.edit(path, {"id": ["c0"], "text": ["new"]})
+    for _ in range(2):
+        assert jd.edit(path, sheet).computed == {"words": 1}
+        assert jd.compute(path, Letters(), workers=0).corpus[0]["words"] == [["new", 0.5]]
+    assert jd.edit(path, {"id": ["c0"], "words": [["mine"]]}).corpus[0]["words"] == ["mine"]
+
+
+def test_an_old_copy_neither_marks_a_correction_nor_brings_back_a_replaced_transcript(dst):
+    write(dst, clips(["", ""]))
+    sheet = jd.compute(dst, Heard(), workers=0).corpus.index.to_pylist()
+    sheet[0]["text"] = "mine"
+    for _ in range(2):
+        assert "text_labelled_by" not in jd.edit(dst, sheet).corpus[0]
+    jd.compute(dst, Heard("better"), workers=0, overwrite=True)
+    with pytest.raises(jd.InputError, match="that ear gave 'c1'"):
+        jd.edit(dst, sheet)

@@ -6,7 +6,7 @@ A task lists positions in the source, and its worker reads those records itself.
 import dataclasses
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,12 +28,13 @@ from jaxtts_data.converters.pipeline.summary import Totals
 from jaxtts_data.converters.pipeline.tasks import ShardTask
 from jaxtts_data.converters.pipeline.worker import TaskRecords
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
-from jaxtts_data.corpus import columns, provenance
+from jaxtts_data.corpus import columns, provenance, staleness
 from jaxtts_data.corpus.commit import Beside, commit
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, merge
 from jaxtts_data.corpus.methods import EARLIER_AUDIO, method
-from jaxtts_data.corpus.record import LABELS, Codec
+from jaxtts_data.corpus.record import LABELS, Codec, Record
+from jaxtts_data.corpus.selection import RECORDING
 from jaxtts_data.corpus.shard_writer import AttachedWriter, Encoded, NewShard, ShardWriter
 from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.location import Claim
@@ -41,7 +42,7 @@ from jaxtts_data.storage.location import Claim
 POSITION = "position"
 """A task's utterances are outlines: a record's labels, and its position in this one field."""
 
-_AUDIO_HASH = columns.hash_column("audio")
+_AUDIO = (columns.hash_column("audio"), "sample_rate")
 
 
 @dataclass(frozen=True)
@@ -98,23 +99,53 @@ class Rewriting:
         attached = {name for part in parts for name in part.folder.manifest.attached}
         own = ShardWriter(task.folder, task.items.parent, task.stem)
         others = AttachedWriter(task.folder, task.items.parent, f"{task.stem}-attached")
-        positions, owners = [], defaultdict[str, list[int]](list)
+        positions, pieces = [], []
+        owners, seconds = defaultdict[str, list[int]](list), defaultdict[int, float](float)
         with closing(TaskRecords(task, self.expand)) as made:
             for outline, record in made:
-                positions.append(outline.fields[POSITION])
+                position = outline.fields[POSITION]
+                positions.append(position)
+                pieces.append(record.id != outline.id)
+                if record.id == outline.id:
+                    record = self._without_stale(record, position)
+                elif not self.cuts:
+                    record, seconds[position] = self._as_piece(record, position, seconds[position])
                 arrays = dict(record.arrays)
                 for name in attached.intersection(arrays):
                     others.add(record.id, name, arrays.pop(name))
-                    owners[name].append(positions[-1])
+                    owners[name].append(position)
                 record = dataclasses.replace(record, arrays=arrays)
                 own.add(Encoded.of_record(record, task.settings.codec))
         if not positions:
             return made.result([])
         more = {"positions": positions, "attached": others.finish(), "owners": dict(owners)}
-        return made.result([own.finish().to_json() | more])
+        return made.result([own.finish().to_json() | more | {"pieces": pieces}])
 
     def commit(self, to: Destination, totals: Totals) -> None:
         self._kept(to.base).commit(to.claim, totals)
+
+    def _without_stale(self, record: Record, position: int) -> Record:
+        """A whole record without the fields that resampling has made stale."""
+        folder, there = self.source.locate(position)
+        if not folder.manifest.computed or record.sample_rate == folder.index.cell(
+            "sample_rate", there
+        ):
+            return record
+        values: dict[str, Any] = {**record.labels, **record.fields}
+        for name in staleness.lost_by_resampling(folder, there):
+            values = columns.edited(values, staleness.removal(name))
+        labels = {label: values.pop(label) for label in LABELS}
+        return dataclasses.replace(record, **labels, fields=values)
+
+    def _as_piece(self, record: Record, position: int, start: float) -> tuple[Record, float]:
+        """A piece that starts at this second of its record, and the second at which it ends."""
+        assert record.audio is not None
+        end = start + len(record.audio) / record.sample_rate
+        whole = staleness.of_the_whole(self.source.locate(position)[0])
+        fields = {name: value for name, value in record.fields.items() if name not in whole}
+        if is_segment(fields):
+            fields |= {"start": fields["start"] + start, "end": fields["start"] + end}
+        return dataclasses.replace(record, fields=fields), end
 
     def _kept(self, base: Folder | None) -> "_Kept":
         return _Kept(None if self.cuts else self.source, base)
@@ -166,6 +197,11 @@ def fields_of(source: View, position: int) -> dict[str, Any]:
     return {name: value for name, value in record.items() if name not in (*LABELS, "sample_rate")}
 
 
+def is_segment(fields: Mapping[str, Any]) -> bool:
+    """Whether a record's fields say where it lies in a recording, as those of `segment` do."""
+    return RECORDING in fields and isinstance(fields.get("start"), float)
+
+
 def _stored_sizes(source: View) -> Array:
     """About how many bytes each record holds, going by its arrays' first and last axes."""
     sizes = np.zeros(len(source), np.int64)
@@ -197,8 +233,8 @@ class _Kept:
 
     @cached_property
     def _earlier(self) -> pa.Table:
-        """The source's provenance, and the hashes of its audio."""
-        wanted = [_AUDIO_HASH, *(c for n in self._computed for c in provenance.schema(n).names)]
+        """The source's provenance, and the hashes and rates of its audio."""
+        wanted = [*_AUDIO, *(c for n in self._computed for c in provenance.schema(n).names)]
         present = [name for name in wanted if any(name in f.index.names for f in self._sources)]
         return pa.table({name: self._source.column(name) for name in present if self._source})
 
@@ -215,7 +251,8 @@ class _Kept:
                 cells = cells.take(pc.index_in(pa.array(positions), pa.array(owners[name])))
                 for column in cells.column_names:
                     section = section.append_column(column, cells[column])
-            return self._with_provenance(section, positions)
+            wholes = pa.array(np.array(positions), mask=np.array(written[number]["pieces"]))
+            return self._with_provenance(section, wholes)
 
         beside = Beside(
             shards=[new for each in shards for new in each.values()],
@@ -234,24 +271,28 @@ class _Kept:
             beside=beside,
         )
 
-    def _with_provenance(self, section: pa.Table, positions: list[int]) -> pa.Table:
-        """Values that were up to date stay so. If their audio changed, the manifest says that."""
+    def _with_provenance(self, section: pa.Table, positions: pa.Array) -> pa.Table:
+        """A piece's position is null. If a value outlasts new audio, the manifest says that."""
         if not (self._computed and self._earlier.num_columns):
             return section
         earlier = self._earlier.take(positions)
-        cells = {name: earlier[name] for name in earlier.column_names if name != _AUDIO_HASH}
-        changed = np.zeros(len(section), bool)
-        if _AUDIO_HASH in section.column_names:
-            changed = np.array(
-                pc.not_equal(section[_AUDIO_HASH], earlier[_AUDIO_HASH]).fill_null(False)
-            )
-        for name, how in self._computed.items():
-            inputs, stale = provenance.inputs_column(name), provenance.stale_column(name)
-            moved = (
-                changed & provenance.is_set(earlier, inputs) & ~provenance.is_set(earlier, stale)
-            )
-            if "audio" in how["reads"] and moved.any():
-                hashes = provenance.input_hashes(section, how["reads"])
-                cells[inputs] = pc.if_else(moved, hashes, cells[inputs])
-                how[EARLIER_AUDIO] = True
-        return pa.table(dict(zip(section.column_names, section.columns, strict=True)) | cells)
+
+        def differs(column: str) -> Array:
+            if column not in section.column_names or column not in earlier.column_names:
+                return np.zeros(len(section), bool)
+            return np.array(pc.not_equal(section[column], earlier[column]).fill_null(False))
+
+        changed, resampled = map(differs, _AUDIO)
+        cells = dict(zip(section.column_names, section.columns, strict=True))
+        cells |= {name: earlier[name] for name in earlier.column_names if name not in _AUDIO}
+        if changed.any():
+            vouched = {}
+            for name, how in self._computed.items():
+                holds = staleness.survives_resampling(name, how) | ~resampled
+                vouched[name] = changed & holds & ("audio" in how["reads"])
+                if (
+                    vouched[name] & provenance.is_set(earlier, provenance.inputs_column(name))
+                ).any():
+                    how[EARLIER_AUDIO] = True
+            cells |= staleness.judge(pa.table(cells), self._computed, vouched)[0]
+        return pa.table(cells)

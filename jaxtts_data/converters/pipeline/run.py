@@ -104,7 +104,8 @@ def run_conversion(
     job = digest(origin.job, dataclasses.asdict(settings), run.append)
     try:
         with claim_destination(folder, job, run) as destination:
-            tasks = cut_tasks(origin.admit(settings, destination.base), destination.claim, settings)
+            admitted = origin.admit(settings, destination.base)
+            tasks = cut_tasks(admitted, destination.claim, settings, run.overwrite)
             totals = _run_tasks(origin, tasks, destination.claim, run, verb)
             if destination.already_committed and not (run.overwrite or run.append):
                 destination.check_is_the_same(totals.shards)

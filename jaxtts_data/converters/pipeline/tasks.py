@@ -1,8 +1,9 @@
 """Cutting a stream of items into tasks, each of which becomes about one shard.
 
 A task's items wait in a file, so any process that sees that file can run the task, any number of
-times. Its key is a hash of the items, of their files' sizes and times, and of the settings. A run
-that was interrupted thus keeps a task's shards only if none of those has changed.
+times. Its key is a hash of the items, of their files' sizes and times, of the code that prepares
+them, and of the settings. A run that was interrupted thus keeps a task's shards only if none of
+those has changed.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ import cloudpickle
 import numpy as np
 
 from jaxtts_data import jobs
+from jaxtts_data.base.code import code_digest
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.pipeline.admission import Admitted
@@ -61,7 +63,7 @@ class ShardTask:
 
 
 def cut_tasks(
-    entries: Iterable[Admitted], claim: Claim, settings: Settings
+    entries: Iterable[Admitted], claim: Claim, settings: Settings, overwrite: bool
 ) -> Iterator[jobs.Task[ShardTask]]:
     """Writes each task's items to disk as they arrive, and yields the task when it is full."""
     for number, group in itertools.groupby(_numbered(entries), key=lambda pair: pair[0]):
@@ -74,11 +76,19 @@ def cut_tasks(
                 file.write(data)
                 state.update(data)
                 state.update(repr([entry.stamps for entry in batch]).encode())
+                state.update(_own_code(batch, overwrite))
                 count += len(batch)
                 decodes = decodes or any(_decodes(entry.item) for entry in batch)
                 fetches = fetches or any(_fetches(entry.item) for entry in batch)
         task = ShardTask(claim.folder, stem, items, settings, decodes, fetches)
         yield jobs.Task(task, count, items.stat().st_size, f"{stem}-{state.hexdigest()[:24]}")
+
+
+def _own_code(batch: list[Admitted], overwrite: bool) -> bytes:
+    """A pickle may only name a function. What else it relies on is unknown, hence `overwrite`."""
+    functions = (entry.item.prepare for entry in batch if isinstance(entry.item, Utterance))
+    code = code_digest(filter(None, functions))
+    return f"{code} {overwrite}".encode() if code else b""
 
 
 def _numbered(entries: Iterable[Admitted]) -> Iterator[tuple[int, Admitted]]:
