@@ -177,6 +177,12 @@ def test_floats_beyond_one_are_clipped_and_counted(dst):
     assert summary.notes == {"clipped": 1, "rounded_to_16_bits": 1}
 
 
+def test_floats_that_clipping_would_ruin_are_rejected(tmp_path):
+    rows = [Utterance(f"{gain}", audio=encoded(TONE * gain, subtype="FLOAT")) for gain in (1, 8)]
+    assert write(rows, tmp_path / "a")[1].rejected == {"audio_out_of_range": 1}
+    assert not write(rows, tmp_path / "b", codec="float32")[1].rejected
+
+
 def test_mixed_rates_are_kept_or_resampled(tmp_path):
     rows = [Utterance(str(rate), audio=encoded(SAMPLES, rate=rate)) for rate in (8000, 44100)]
     assert column(write(rows, tmp_path / "own")[0], "sample_rate") == [8000, 44100]

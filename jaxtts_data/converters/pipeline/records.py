@@ -46,6 +46,8 @@ from jaxtts_data.corpus.record import Record, piece_id
 _OVERRUN_SECONDS = 0.5
 # Louder than this is not a hot signal, but integers that were saved as floats.
 _LARGEST_PEAK = 16.0
+# Lossy decoders overshoot 1.0 by less. Clipping a louder signal would ruin it.
+_LARGEST_CLIPPED = 2.0
 _OPEN_RECORDINGS = 16
 
 
@@ -89,7 +91,7 @@ class RecordMaker:
             if not fits_a_record(longest := -(-(stop - start) // count), recording.rate):
                 raise TooLongError(f"{longest // recording.rate:,} s")
             for part in in_parts(recording.read, start, stop) if count > 1 else ():
-                _peak(part)
+                self._peak(part)
             for number, span in enumerate(spans):
                 id = piece_id(utterance.id, number) if count > 1 else utterance.id
                 length = span[1] - span[0]
@@ -127,7 +129,7 @@ class RecordMaker:
         return "Cut it into pieces, for example with: --piece-seconds 3600"
 
     def _finished(self, samples: Array, rate: int, new_rate: int) -> Array:
-        self._note_peak(_peak(samples))
+        self._note_peak(self._peak(samples))
         samples = resample(samples, rate, new_rate)
         if not len(samples):
             raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
@@ -142,7 +144,7 @@ class RecordMaker:
 
         def checked() -> Iterator[Array]:
             for part in in_parts(recording.read, *span):
-                peaks.append(_peak(part))
+                peaks.append(self._peak(part))
                 yield part
 
         with tempfile.TemporaryFile(dir=self._scratch) as file:
@@ -161,6 +163,15 @@ class RecordMaker:
 
     def _as_stored(self, samples: Array) -> Array:
         return to_float(samples) if self._settings.codec == "float32" else to_pcm16(samples)
+
+    def _peak(self, samples: Array) -> float:
+        if (peak := _peak(samples)) > _LARGEST_CLIPPED and self._settings.codec != "float32":
+            raise RejectedError(
+                "audio_out_of_range",
+                f"holds floats up to {peak:g}, which 16 bits would clip at 1. Scale them to "
+                "[-1, 1], or pass --codec float32.",
+            )
+        return peak
 
     def _note_peak(self, peak: float) -> None:
         if peak > 1 and self._settings.codec != "float32":
