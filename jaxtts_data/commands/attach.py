@@ -28,7 +28,7 @@ from jaxtts_data.corpus.commit import (
 )
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.provenance import flags, has
+from jaxtts_data.corpus.provenance import flags, has, stale_column
 from jaxtts_data.corpus.record import check_name
 from jaxtts_data.corpus.revision import Revision
 from jaxtts_data.corpus.scope import Scope
@@ -116,7 +116,7 @@ def attach(
         _check_name(base, name, chosen, overwrite=overwrite, append=append)
         if not append:
             revision.withdraw(name, chosen)
-        had = has(base, name) & chosen & append
+        had = has(base, name) & ~flags(base, stale_column(name)) & chosen & append
         items = _admit(base, name, _pairs(arrays), chosen, had, reject)
         attached = 0
         try:

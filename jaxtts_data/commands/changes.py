@@ -52,7 +52,7 @@ _NUMBER = re.compile(rf"({_WHOLE}([.,]\d*)?|[-+]?[.,]\d+)(e[-+]?\d+)?|[-+]?inf(i
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ']\d{3})+([.,]\d+)?")
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
-# Spreadsheets save ten digits or so, and pandas may misread the last of seventeen.
+# Spreadsheets save fewer digits than a float has, and pandas may misread the last.
 _ROUNDING = 1e-9
 _BOOLEANS = {"true": True, "false": False}
 # What a spreadsheet saves for a number that it has taken for a date, a time or a long number.
@@ -316,7 +316,10 @@ def _as_list(cells: Any) -> list[Any]:
 
 def _names(keys: Collection[str], base: Folder) -> dict[str, str]:
     """The label or field for each key: one that the corpus has, or else as conversion names it."""
-    editable = columns.labels_and_fields(base.index.schema)
+    # A field that is stale in every record has no column, but an old copy still has it.
+    entries = base.manifest.computed.items()
+    computed = (n for n, how in entries if n not in base.manifest.arrays and "shared" not in how)
+    editable = [*computed, *columns.labels_and_fields(base.index.schema)]
     fields = {column_key(name): name for name in editable if name not in LABELS}
     fixed = {column_key(name) for name in base.index.names if "." in name} | RESERVED_NAMES
     roles = Columns().roles(key for key in keys if key not in fields)

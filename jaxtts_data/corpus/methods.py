@@ -76,12 +76,16 @@ def difference(earlier: How, now: How, *, then: str = "now") -> str:
 
 
 def mismatch(name: str, manifests: Sequence[Manifest], relies_on: Sequence[str]) -> str:
-    """Why the array of this name means different things in these corpora. Empty if it does not.
+    """Why the output of this name means different things in these corpora. Empty if it does not.
 
     Args:
         relies_on: Keys of the metadata that give it its meaning, even if it was not computed.
     """
     entries = [manifest.computed[name] for manifest in manifests if name in manifest.computed]
+    if name != "character_error_rate":  # The only field of `quality` that its model decides.
+        entries = [
+            how for how in entries if not (is_built_in(how) and how["extractor"] == "quality")
+        ]
     distinct = {repr(how): how for how in entries}.values()
     for one, other in itertools.combinations(distinct, 2):
         if differs := difference(_meaning(one, other), _meaning(other, one), then="another has"):

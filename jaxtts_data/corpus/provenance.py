@@ -24,6 +24,8 @@ from jaxtts_data.corpus.view import View
 PHONES, DURATIONS = "phone_id", "durations"
 """These arrays have an entry for each phone. Any other that has a frame rate has one a frame."""
 
+_RELIES_ON = {PHONES: ["phone_vocabulary"], "code": ["frame_rate"]}
+
 
 def frame_rate(name: str, how: How) -> float | None:
     """An array's frames a second, by its entry, which may be {}.
@@ -92,18 +94,20 @@ def without_stale(folder: Folder, position: int, record: dict[str, Any]) -> dict
     return {name: value for name, value in record.items() if name not in gone}
 
 
-def mixed_arrays(view: View) -> dict[str, str]:
-    """For each array that means different things in a view's folders, a sentence that says so."""
+def why_mixed(view: View, name: str) -> str:
+    """Says so if an array or field means different things in a view's folders. Else it is empty."""
     manifests = {p.folder.location: p.folder.manifest for p in view.parts if len(p)}.values()
-    mixed = {}
-    for name in view.arrays:
-        having = [manifest for manifest in manifests if name in manifest.arrays]
-        if why := mismatch(name, having, ["phone_vocabulary"] * (name == PHONES)):
-            mixed[name] = (
-                f"The joined corpora cannot share {name!r}: {why}. Compute it in one way in all "
-                "of them, with --overwrite."
-            )
-    return mixed
+    having = [each for each in manifests if name in each.arrays or name in each.computed]
+    why = mismatch(name, having, _RELIES_ON.get(name, ()))
+    return why and (
+        f"The joined corpora cannot share {name!r}: {why}. Compute it in one way in all of them, "
+        "with --overwrite."
+    )
+
+
+def mixed_arrays(view: View) -> dict[str, str]:
+    """`why_mixed`, for each array that is."""
+    return {name: why for name in view.arrays if (why := why_mixed(view, name))}
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.digests import array_digest
-from jaxtts_data.corpus.provenance import computed
+from jaxtts_data.corpus.provenance import computed, why_mixed
 from jaxtts_data.corpus.selection import field_names, is_mostly_numbers, parse_numbers
 from jaxtts_data.recipes import record_transform
 from jaxtts_data.recipes.arrays import ArrayInfo
@@ -295,6 +295,12 @@ def _ids(column: pa.ChunkedArray, name: str, labels: Sequence[str | int]) -> Arr
 
 def _stale(corpus: Corpus, name: str) -> list[Rule]:
     output = computed(view_of(corpus)).get(name)
+    if (
+        output
+        and name in field_names(view_of(corpus))
+        and (why := why_mixed(view_of(corpus), name))
+    ):
+        raise OptionError(why)
     return [stale(output)] if output else []
 
 

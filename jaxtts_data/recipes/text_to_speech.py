@@ -99,6 +99,9 @@ class TextToSpeech:
         return_audio = "audio" in corpus.arrays if self.return_audio is None else self.return_audio
         rate = self._rate(corpus) if return_audio or self.mel else None
         tokens = None if self.tokenizer is None else Tokens(corpus, self.tokenizer)
+        if not set(self.arrays) <= corpus.computed.keys():
+            # Your own array may rely on any metadata. This raises if joined corpora disagree.
+            _ = corpus.metadata
         parts = [self._audio(corpus, rate, return_audio)] if rate else []
         parts += [self._array(corpus, name, timed=not rate) for name in self.arrays]
         parts += [] if tokens is None else [self._tokens(tokens)]

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data import jobs
+from jaxtts_data.corpus import methods
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.recipes import Axis, Field, Spec
@@ -277,3 +279,70 @@ def test_wrong_usage_is_explained(path, arguments, message):
     result = command("compute", path, *arguments)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_a_later_revision_renews_its_own_values_alone(path):
+    def counting(revision):
+        def extract(model, records):
+            return [{"n": revision}] * len(records)
+
+        return Given({"reads": ["text"], "fields": ["n"], "extract": extract, "revision": revision})
+
+    compute(path, counting(1))
+    jd.edit(path, {"id": ["c0"], "n": [7]})
+    with pytest.raises(jd.CorpusError, match="outside this selection"):
+        jd.compute(jd.Corpus(path).select(ids="c1"), counting(2), workers=0)
+    assert compute(path, counting(2)).corpus.column("n").to_pylist() == [7, 2, 2, 2]
+    with pytest.raises(jd.CorpusError, match=r"by revision 2 of its extractor \(now 1\)"):
+        compute(path, counting(1))
+
+
+def test_a_corrected_built_in_extractor_leaves_stale_values_that_a_run_still_reads(
+    path, monkeypatch, caplog
+):
+    recipe = jd.recipes.TextToSpeech(arrays={"pitch": -1})
+    before = jd.Batches(compute(path, jd.extractors.Pitch()).corpus, recipe, batch_size=2)
+    monkeypatch.setitem(methods.REVISIONS, "pitch", 9)
+    corpus = jd.Corpus(path)
+    assert corpus.computed["pitch"].stale.all()
+    assert jd.Batches(corpus, recipe, batch_size=2).fingerprint == before.fingerprint
+    assert corpus.computed["pitch"].command in caplog.text
+    done = compute(path, jd.extractors.Pitch())
+    assert (done.computed, done.stale) == (4, {})
+
+
+def test_a_vocabulary_may_grow_but_not_change(path):
+    def with_ids(**ids):
+        parts = {"reads": [], "arrays": ["a"], "extract": lambda _, rs: [{"a": [0]}] * len(rs)}
+        return Given(parts | {"metadata": {"ids": ids}})
+
+    compute(path, with_ids(a=0))
+    write(path, clips(["five"], 4), append=True)
+    with pytest.raises(jd.CorpusError, match=r"'a' is 0 \(now 1\)"):
+        compute(path, with_ids(a=1))
+    assert compute(path, with_ids(b=1)).corpus.metadata == {"ids": {"a": 0, "b": 1}}
+
+
+@pytest.mark.parametrize(
+    ("parts", "workers"), [({}, 8), ({"load": str}, 1), ({"load": str, "cpu_only": True}, 8)]
+)
+def test_only_a_model_on_a_gpu_gets_a_single_worker(path, monkeypatch, parts, workers):
+    asked, run = [], jobs.run
+
+    def noting(*arguments, workers, **options):
+        asked.append(workers)
+        return run(*arguments, workers=0, **options)
+
+    monkeypatch.setattr(jobs, "run", noting)
+    monkeypatch.setattr("jaxtts_data.commands.compute.available_cores", lambda: 8)
+    parts = parts | {"reads": [], "fields": ["n"], "extract": lambda _, rs: [{"n": 1}] * len(rs)}
+    jd.compute(path, Given(parts), device="cuda")
+    assert asked == [workers]
+
+
+def test_a_stale_array_is_in_no_record_and_can_be_attached_anew(path):
+    compute(path, Letters())
+    corpus = jd.edit(path, {"id": ["c1"], "text": ["new"]}).corpus
+    assert ["letters" in record for record in corpus] == [True, False, True, True]
+    done = jd.converters.attach(path, "letters", {"c1": np.array([55])}, append=True)
+    assert letters(done.corpus[1]) == "7"

@@ -10,6 +10,7 @@ from jaxtts_data.extractors import Extraction
 
 from ..support import clip, write, xtts
 from .conftest import clips
+from .extractors import Given
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ def test_an_array_that_was_made_in_two_ways_is_not_given(tmp_path, caplog, other
     assert not any("code" in record for record in both)
     assert caplog.text.count(cause) == 1
     assert "code" in both.select(positions=[0, 1])[0]
+    with pytest.raises(jd.InputError, match="cannot share 'code'"):
+        jd.Batches(both, jd.recipes.TextToSpeech(arrays={"code": -1}), batch_size=2)
+    assert jd.Batches(both, jd.recipes.TextToSpeech(), batch_size=2).report().eligible == 4
 
 
 def test_vocabularies_that_agree_are_joined(tmp_path):
@@ -78,3 +82,14 @@ def test_a_clip_that_comes_twice_is_never_its_own_prompt(tmp_path):
         assert (names[others] == names[own])[others >= 0].all()
     report = jd.Batches(both, xtts(prompt="speaker"), batch_size=2).report()
     assert len(report.ids("own_prompt")) == 3
+
+
+def test_a_score_by_two_models_is_not_batched(tmp_path):
+    def scored(model):
+        parts = {"reads": [], "fields": ["mos"], "extract": lambda _, rs: [{"mos": 1}] * len(rs)}
+        write(tmp_path / model, clips(["one"]))
+        return jd.compute(tmp_path / model, Given(parts | {"model": model}), workers=0).corpus
+
+    recipe = jd.recipes.Extended(jd.recipes.TextToSpeech(), fields=["mos"])
+    with pytest.raises(jd.OptionError, match="cannot share 'mos'"):
+        jd.Batches(jd.Corpus.concat([scored("a"), scored("b")]), recipe, batch_size=2)

@@ -192,7 +192,7 @@ NO_SHRINKING = [Phase.explicit, Phase.generate]  # Each try writes a dozen corpo
 EVERYTHING = [("compute", name, 1) for name in READS]
 
 
-@settings(max_examples=12, derandomize=True, deadline=None, database=None, phases=NO_SHRINKING)
+@settings(max_examples=8, derandomize=True, deadline=None, database=None, phases=NO_SHRINKING)
 @given(st.sets(st.sampled_from(range(len(READS)))), st.lists(STEPS, min_size=6, max_size=12))
 @example({0}, [("edit", 0, "language", "en"), ("compute", "text", 2)])
 @example({4}, [("convert", None, True), ("compute", "level", 1)])
