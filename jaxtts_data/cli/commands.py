@@ -330,6 +330,24 @@ def upgrade(corpus: Corpus, workers: Workers = None) -> None:
         print(jd.converters.upgrade(corpus, workers=workers, progress=True))
 
 
+def history(corpus: Corpus, as_json: Json = False) -> None:
+    """List a corpus's versions: when and how each was made, and what it takes to keep."""
+    found = jd.converters.history(corpus)
+    print(json.dumps(dataclasses.asdict(found), indent=2, default=str) if as_json else found)
+
+
+def restore(
+    corpus: Corpus, version: Annotated[int, Argument(help="One that `history` lists.")]
+) -> None:
+    """Undo changes, with a new version that equals an earlier one."""
+    print(jd.converters.restore(corpus, version))
+
+
+def prune(corpus: Corpus, keep: Annotated[int, _flag("How many versions to keep.", "N")]) -> None:
+    """Delete all but a corpus's newest versions, for good."""
+    print(jd.converters.prune(corpus, keep=keep))
+
+
 def plan(
     corpora: Annotated[list[Path], Argument(help="A corpus's folder or URL. Several are joined.")],
     *,
@@ -411,6 +429,9 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     compute,
     segment,
     edit,
+    history,
+    restore,
+    prune,
     upgrade,
     plan,
     preview,

@@ -112,7 +112,7 @@ def attach(
 
     with claim_corpus(scope.location) as claim:
         base = Folder(claim.folder)
-        revision, chosen = Revision(claim, base), scope.chosen(base)
+        revision, chosen = Revision(claim, base, f"attach {name}"), scope.chosen(base)
         _check_name(base, name, chosen, overwrite=overwrite, append=append)
         if not append:
             revision.withdraw(name, chosen)

@@ -191,7 +191,7 @@ class _Run:
         self._claim, self._base, self._backlog, self._device = claim, base, backlog, device
         self._extraction = dataclasses.replace(extraction, only=None, metadata={})
         self._earlier = base.manifest.computed.get(how["writes"][0], {})
-        self._revision = Revision(claim, base)
+        self._revision = Revision(claim, base, f"compute {how['extractor']}")
         if backlog.replaced.any():
             self._remove_earlier()
 

@@ -133,7 +133,7 @@ def edit(
             raise InputError(f"{error} Nothing was changed.") from None
         named = {name: _given_to(base, table, name) for name in table.columns if name in LABELS}
         revision, changed = (
-            Revision(claim, base),
+            Revision(claim, base, "edit"),
             defaultdict[str, Array](lambda: np.zeros(len(base), bool)),
         )
 

@@ -75,7 +75,7 @@ def segment(
     work = f"{cutter} {Disk(model_file()).measure().checksum}"
     origin = Rewriting(view_of(corpus), work, cutter.utterances, cuts=True)
     check_is_apart(origin.inputs, dst)
-    summary = run_conversion(origin, locate(dst), settings, run, "Segmenting")
+    summary = run_conversion(origin, locate(dst), settings, run, "segment")
     return replace(summary, format="corpus", inputs=origin.inputs)
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data import jobs
-from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.corpus.commit import (
     claim_corpus,
+    put_in_place,
     receipts,
-    switch,
+    stopped_work,
 )
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
@@ -21,6 +21,8 @@ from jaxtts_data.corpus.scope import Scope
 from jaxtts_data.corpus.shard_writer import with_table
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location
+
+_KEY = "table-"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Upgrade:
 
     def __str__(self) -> str:
         if not self.shards:
-            return one_line(f"{self.path} is in format {VERSION} already. Nothing was changed.")
+            return one_line(f"{self.path} has all its tables already. Nothing was changed.")
         done = counted(self.shards, "shard")
         return one_line(f"{self.path} is now in format {VERSION}: {done} got a table.")
 
@@ -50,30 +52,26 @@ def upgrade(
 
     It reads and checks all of those shards. It also makes again any table that is lost or damaged.
 
-    Batches and fingerprints stay the same, and a run may go on reading meanwhile. If this fails or
-    is stopped, the corpus stays as it was, and the same call carries on.
+    Batches, fingerprints and the version stay the same, and a run may go on reading meanwhile. If
+    this fails or is stopped, the corpus stays as it was, and the same call carries on.
 
     Args:
         corpus: A corpus's folder or URL, or a `Corpus` of all its records.
         workers: How many processes. By default one a core, or none for a small corpus.
     """
     scope = Scope(corpus, "upgrade")
+    scope.refuse_selection()
     location, manifest = scope.location, Manifest.read(scope.location)
-    if not scope.is_whole(manifest):
-        raise OptionError(
-            f"upgrade changes all of {location}, and this corpus has only some of its records. "
-            "Pass the folder."
-        )
     lacking = {shard for shard in manifest.all_shards if not _has_sound_table(location, shard)}
     if not lacking and not (location / UNFINISHED).exists():
         return Upgrade(location.for_users(), scope.reopened(), 0)
     with claim_corpus(location) as claim:
-        folder = Folder(claim.folder)
+        folder, of_others = Folder(claim.folder), stopped_work(claim.folder, but=_KEY)
         manifest = folder.manifest
         files = [shard for shard in manifest.all_shards if shard in lacking]
         size = sum(file.bytes for file in files)
         with jobs.run(
-            (jobs.Task(file, file.records, key=f"table-{file.checksum[:24]}") for file in files),
+            (jobs.Task(file, file.records, key=f"{_KEY}{file.checksum[:24]}") for file in files),
             _add_table,
             setup=lambda: folder,
             workers=jobs.workers_for(size) if workers is None else whole("workers", workers, 0),
@@ -86,9 +84,10 @@ def upgrade(
             return [dataclasses.replace(s, table=tables.get(s, s.table)) for s in shards]
 
         attached = {name: upgraded(shards) for name, shards in manifest.attached.items()}
-        switch(
+        put_in_place(
             claim,
             dataclasses.replace(manifest, shards=upgraded(manifest.shards), attached=attached),
+            of_others,
         )
     return Upgrade(location.for_users(), scope.reopened(), len(files))
 

@@ -24,6 +24,8 @@ from jaxtts_data.corpus.shard import RecordDamageError
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location, overlapped
 
+_ONLY_EARLIER = " Only earlier versions need it, and `jaxtts-data prune` gives those up."
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -58,7 +60,9 @@ class Verification:
 
 
 def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
-    """Checks every file and every record. Damage is in the result, and is not raised.
+    """Checks the files of every version, and every record of the newest.
+
+    Damage is in the result, and is not raised.
 
     Args:
         corpus: A corpus's folder or URL, or a `Corpus`. Of a selection, only its records are read,
@@ -73,9 +77,9 @@ def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
         manifest = Manifest.read(location)
     except DamageError as error:
         return Verification(location.for_users(), 1, 0, (str(error).removesuffix(RESTORE).strip(),))
-    files = manifest.files
+    files = manifest.files_of_all_versions
     if not scope.is_whole(manifest):
-        files = list(filter(None, [manifest.index, manifest.rejected, manifest.shared]))
+        files = manifest.small_files
     with jobs.run(
         map(jobs.Task, files),
         functools.partial(_file_fault, location.absolute()),
@@ -83,10 +87,15 @@ def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
         progress="Checking files" if progress else None,
     ) as finished:
         faults = {file.path: fault for file, fault, _ in finished}
-    problems = [f"{name} {fault}." for name, fault in faults.items() if fault]
+    newest = {file.path for file in manifest.files}
+    problems = [
+        f"{name} {fault}.{'' if name in newest else _ONLY_EARLIER}"
+        for name, fault in faults.items()
+        if fault
+    ]
     damaged: list[_Damage] = []
     records = manifest.index.records
-    if not faults[manifest.index.path]:
+    if not any(faults[file.path] for file in (manifest.index, *manifest.names.values())):
         folder = Folder(location)
         problems += _manifest_faults(folder)
         chosen = scope.chosen(folder)

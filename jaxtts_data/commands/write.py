@@ -60,4 +60,5 @@ def write(
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     extras = Extras(dict(metadata or {}), dict(shared or {}))
     extras.check()
-    return run_conversion(Utterances(utterances, extras, "write"), locate(dst), settings, run)
+    origin = Utterances(utterances, extras, "write")
+    return run_conversion(origin, locate(dst), settings, run, "write")

@@ -6,10 +6,17 @@ from jaxtts_data.commands.demo import Demo as Demo
 from jaxtts_data.commands.demo import demo as demo
 from jaxtts_data.commands.export import Export as Export
 from jaxtts_data.commands.export import export as export
+from jaxtts_data.commands.history import History as History
+from jaxtts_data.commands.history import Version as Version
+from jaxtts_data.commands.history import history as history
 from jaxtts_data.commands.inspect import Inspection as Inspection
 from jaxtts_data.commands.inspect import inspect as inspect
 from jaxtts_data.commands.preview.page import Preview as Preview
 from jaxtts_data.commands.preview.page import preview as preview
+from jaxtts_data.commands.prune import Pruning as Pruning
+from jaxtts_data.commands.prune import prune as prune
+from jaxtts_data.commands.restore import Restoration as Restoration
+from jaxtts_data.commands.restore import restore as restore
 from jaxtts_data.commands.segment import segment as segment
 from jaxtts_data.commands.synthesize import synthesize as synthesize
 from jaxtts_data.commands.upgrade import Upgrade as Upgrade

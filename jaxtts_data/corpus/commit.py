@@ -1,35 +1,40 @@
 """Changing a corpus in such a way that it is whole at every moment.
 
 A writer claims the folder, adds files under names that nothing uses yet, and then calls `switch`.
-Converting, appending and revising all end this way, on a disk and in an object store alike.
+Converting, appending, revising and restoring all end this way, on a disk and in an object store.
 """
 
+import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, InputError
-from jaxtts_data.corpus import columns, record
+from jaxtts_data.corpus import arrivals, columns, differences, names, record
 from jaxtts_data.corpus.folder import Folder, merge
+from jaxtts_data.corpus.index import Index, index_writer
 from jaxtts_data.corpus.manifest import (
     INDEX,
     MANIFEST,
     REJECTED,
     SHARDS,
     UNFINISHED,
+    Change,
     File,
     Manifest,
     is_ours,
     readable_manifest,
+    with_tables,
 )
 from jaxtts_data.corpus.shard_writer import NewShard, widen
+from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.disk import Disk
 from jaxtts_data.storage.location import Claim, Location
 
@@ -63,26 +68,108 @@ def _refuse_interrupted_conversion(folder: Location) -> None:
         )
 
 
-def switch(claim: Claim, manifest: Manifest) -> None:
-    """Makes `manifest` the folder's own, and then removes what it does not name.
+def switch(
+    claim: Claim,
+    manifest: Manifest,
+    command: str,
+    base: Folder | None,
+    *,
+    source: View | None = None,
+    keep: Set[str] = frozenset(),
+) -> None:
+    """Makes `manifest` the folder's next version. Its `history` and `names` are worked out here.
+
+    Args:
+        command: What `history` will say made this version.
+        base: The newest version, which is kept. Without it, all that was there is replaced.
+        source: The corpus that the new records were copied from, whose ids they keep.
+        keep: For `put_in_place`.
+    """
+    index = Index(manifest.index.read(claim.folder))
+    manifest = _with_names(claim, manifest, index, base, source)
+    if base is None:
+        history = [_first_change(claim.folder, manifest, command)]
+    else:
+        kept, changed = _keep(claim, base, manifest, index)
+        change = Change(kept.version + 1, command, changed, int(time.time()))
+        history = [*base.manifest.history[:-1], kept, change]
+    put_in_place(claim, dataclasses.replace(manifest, history=history), keep)
+
+
+def _with_names(
+    claim: Claim, manifest: Manifest, index: Index, base: Folder | None, source: View | None
+) -> Manifest:
+    files, counts = {}, {}
+    for label in names.LABELS:
+        known = base.names.ever(label) if base else names.NONE
+        least = manifest.name_counts.get(label, len(known))
+        if source is not None and names.starts_with(given := source.names(label), known):
+            known, least = given, len(given)
+        present = index.distinct(label).values
+        ever, needed = names.extended(known, present)
+        counts[label] = max(least, needed)
+        if not ever.equals(present):
+            names.write(ever, claim.scratch / f"{label}s.parquet")
+            files[label] = _move_in(claim, f"{label}s.parquet", len(ever))
+    return dataclasses.replace(manifest, names=files, name_counts=counts)
+
+
+def _first_change(folder: Location, manifest: Manifest, command: str) -> Change:
+    """Numbers go on after an overwrite, so that none of them ever stands for other records."""
+    if (old := readable_manifest(folder)) is None:
+        return Change(1, command, manifest.index.records)
+    if not old.with_fixed_names().difference_from(manifest.with_fixed_names()):
+        return old.history[-1]  # As when a run was stopped after its commit, and is run again.
+    return Change(old.version + 1, command, manifest.index.records, int(time.time()))
+
+
+def _keep(claim: Claim, base: Folder, later: Manifest, index: Index) -> tuple[Change, int]:
+    """Stores how to get `base` back from a later version. Also counts the records that changed."""
+    later, name = later.with_fixed_names(), "difference.parquet"
+    counts = {label: len(base.names.of(label)) for label in names.LABELS}
+    old = dataclasses.replace(base.manifest.with_fixed_names(), name_counts=counts)
+    if old.rejected != later.rejected:
+        (claim.scratch / REJECTED).write_bytes(base.manifest.rejected.read(claim.folder))
+        old = dataclasses.replace(old, rejected=_move_in(claim, REJECTED, old.rejected.records))
+    rows, changed = differences.write(base.index, index, claim.scratch / name)
+    kept = dataclasses.replace(
+        old.history[-1],
+        time=time_of(old, claim.folder),
+        manifest=old.difference_from(later),
+        index=_move_in(claim, name, rows),
+    )
+    return kept, changed
+
+
+def time_of(manifest: Manifest, folder: Location) -> int | None:
+    """When a version was made. One that does not say is as old as its manifest."""
+    seconds = manifest.history[-1].time or (folder / MANIFEST).modified()
+    return None if seconds is None else int(seconds)
+
+
+def put_in_place(claim: Claim, manifest: Manifest, keep: Set[str] = frozenset()) -> None:
+    """Makes `manifest` the folder's own, and then removes what none of its versions names.
 
     The old manifest may still need `index.parquet` and `rejected.jsonl`, so they cannot simply be
     replaced. The new manifest first names copies in `shards/`. Once it is in place the two files
     are replaced, and it is written again to name them.
+
+    Args:
+        keep: Other files to leave, such as the `stopped_work`.
     """
     _check_shards_are_there(claim, manifest)
     claim.commit(MANIFEST, manifest.encode())
-    settle(claim, manifest)
+    settle(claim, manifest, keep)
 
 
-def settle(claim: Claim, manifest: Manifest) -> None:
-    """The rest of a `switch`, once `manifest` is the folder's own."""
+def settle(claim: Claim, manifest: Manifest, keep: Set[str] = frozenset()) -> None:
+    """The rest of `put_in_place`, once `manifest` is the folder's own."""
     for file, name in ((manifest.index, INDEX), (manifest.rejected, REJECTED)):
         if file.path != name:
             claim.commit(name, file.read(claim.folder))
     manifest = manifest.with_fixed_names()
     claim.commit(MANIFEST, manifest.encode())
-    _discard_all_but(claim, {file.path for file in manifest.files})
+    _discard_all_but(claim, manifest, keep)
 
 
 def _check_shards_are_there(claim: Claim, manifest: Manifest) -> None:
@@ -123,12 +210,29 @@ def has_receipts(folder: Location) -> bool:
     return any(name.endswith(".receipt") for name in (folder / UNFINISHED).list())
 
 
-def abandon(claim: Claim) -> None:
-    """Removes unfinished work. The shards of a corpus that is there stay, even if it is damaged."""
-    if manifest := readable_manifest(claim.folder):
-        _discard_all_but(claim, {file.path for file in manifest.files})
-    elif not holds_corpus(claim.folder):
-        _discard_all_but(claim, set())
+def stopped_work(folder: Location, *, but: str = "/") -> set[str]:
+    """The paths of the receipts that a stopped run left, and of the files that they name.
+
+    Args:
+        but: Leaves out the receipts whose keys start with this.
+    """
+    paths = set()
+    for name in (folder / UNFINISHED).list():
+        if name.endswith(".receipt") and not name.startswith(but):
+            with suppress(ValueError):
+                files = list(_files_in(json.loads((folder / UNFINISHED / name).read_bytes())))
+                paths |= {f"{UNFINISHED}/{name}", *(file.path for file in with_tables(files))}
+    return paths
+
+
+def abandon(claim: Claim, keep: Set[str] = frozenset()) -> None:
+    """Removes unfinished work. The shards of a corpus that is there stay, even if it is damaged.
+
+    Args:
+        keep: Files to leave, such as the `stopped_work` that was there before this claim.
+    """
+    if (manifest := readable_manifest(claim.folder)) or not holds_corpus(claim.folder):
+        _discard_all_but(claim, manifest, keep)
 
 
 def holds_corpus(folder: Location) -> bool:
@@ -136,9 +240,11 @@ def holds_corpus(folder: Location) -> bool:
     return (folder / MANIFEST).exists() or (folder / INDEX).exists()
 
 
-def _discard_all_but(claim: Claim, kept: set[str]) -> None:
+def _discard_all_but(claim: Claim, manifest: Manifest | None, keep: Set[str]) -> None:
+    kept = {*keep, *(file.path for file in (manifest.files_of_all_versions if manifest else ()))}
+    # Receipts go before their shards, so that no other writer adopts one that is about to go.
+    claim.remove(UNFINISHED, lambda name: name != JOB and f"{UNFINISHED}/{name}" not in kept)
     claim.remove(SHARDS, lambda name: is_ours(name) and f"{SHARDS}/{name}" not in kept)
-    claim.remove(UNFINISHED, lambda name: name != JOB)
     claim.remove(UNFINISHED, lambda name: name == JOB)
 
 
@@ -168,18 +274,21 @@ def commit(
     metadata: Mapping[str, Any] | None = None,
     base: Folder | None = None,
     beside: Beside | None = None,
+    source: View | None = None,
+    command: str = "convert",
 ) -> None:
     """Makes the folder the corpus of these shards, after the records of `base` if that is given.
 
     A corpus that is already there stays whole until the new manifest replaces its own. The caller
-    makes sure that ids are unique, and that there is at least one record.
+    makes sure that ids are unique, and that there is at least one record. `source` and `command`
+    are for `switch`.
     """
     claim.confirm()
     if beside is None:
         attached, computed = (base.manifest.attached, base.manifest.computed) if base else ({}, {})
         beside = Beside((), (), lambda _, section: section, attached, computed)
     arrays = dict(base.manifest.arrays) if base else {}
-    schemas = [*beside.schemas, *([base.index.schema] if base else [])]
+    schemas = [*beside.schemas, *([base.index.schema, arrivals.OF_RECORDS] if base else [])]
     for new in (*shards, *beside.shards):
         widen(arrays, new.arrays)
         schemas.append(new.open_index(claim.folder).schema_arrow)
@@ -189,8 +298,10 @@ def commit(
 
     def sections() -> Iterator[pa.Table]:
         yield from base.index.sections() if base else ()
+        arrival = arrivals.next_after(base) if base else None
         for number, new in enumerate(shards):
-            yield beside.complete(number, new.open_index(claim.folder).read())
+            section = beside.complete(number, new.open_index(claim.folder).read())
+            yield section if arrival is None else arrivals.appended(section, arrival)
 
     def rejections() -> Iterator[Mapping[str, Any]]:
         yield from base.rejected() if base else ()
@@ -206,15 +317,15 @@ def commit(
         shared=write_shared(claim, shared),
         metadata=merge("metadata", [base.manifest.metadata if base else {}, metadata or {}]),
         computed=beside.computed,
+        name_counts=base.manifest.name_counts if base else {},
     )
-    switch(claim, manifest)
+    switch(claim, manifest, command, base, source=source)
 
 
 def write_index(claim: Claim, schema: pa.Schema, sections: Iterable[pa.Table]) -> dict[str, Any]:
     """Writes the next index, a section at a time. Returns the manifest's entries about it."""
     fingerprint, count = hashlib.sha256(), 0
-    options = {"compression": "zstd", "use_dictionary": ["speaker", "language", "split"]}
-    with pq.ParquetWriter(claim.scratch / INDEX, schema, **options) as writer:
+    with index_writer(claim.scratch / INDEX, schema) as writer:
         for table in sections:
             writer.write_table(columns.conform(table, schema))
             fingerprint.update(columns.content_hashes(table).tobytes())

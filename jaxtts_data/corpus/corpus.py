@@ -16,13 +16,11 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import styled
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, log
-from jaxtts_data.corpus import selection
+from jaxtts_data.corpus import names, selection, splits
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.overview import corpus_html
 from jaxtts_data.corpus.provenance import Computed, computed, mixed_arrays, without_stale
-from jaxtts_data.corpus.selection import group_hashes
 from jaxtts_data.corpus.view import Part, View
-from jaxtts_data.plan.randomness import derive, mix
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.urls import locate
 
@@ -32,12 +30,14 @@ Names = str | Iterable[str]
 class Corpus:
     """The records of a converted dataset, or some of them. `corpus[i]` is one record, as a dict.
 
-    It is a Grain data source. It is immutable, can be shared by threads, and pickles as its path.
+    It is a Grain data source. It is immutable, can be shared by threads, and pickles as its path
+    and version. So it stays as it is, in workers too, while its folder is edited or appended to.
     `select` and `split` give views, which are corpora that copy nothing. A view keeps the records'
     order, and the speaker and language ids.
 
     Args:
         path: The folder that `jaxtts-data convert` wrote, or its URL in an object store.
+        version: The corpus as it was: one that `jaxtts-data history` lists. By default the newest.
         cache_bytes: For an object store, how much of the local disk may hold copies of shards.
         reads_at_once: How many records of a batch to read at the same time. By default 1 on a disk
             and 64 in an object store, unless its cache serves every read. Raise it for a network
@@ -45,12 +45,19 @@ class Corpus:
     """
 
     def __init__(
-        self, path: StrPath, *, cache_bytes: int = 0, reads_at_once: int | None = None
+        self,
+        path: StrPath,
+        *,
+        version: int | None = None,
+        cache_bytes: int = 0,
+        reads_at_once: int | None = None,
     ) -> None:
+        if version is not None:
+            version = whole("version", version)
         whole("cache_bytes", cache_bytes, 0)
         if reads_at_once is not None:
             whole("reads_at_once", reads_at_once)
-        self._view = View([Part("0", Folder(locate(path), cache_bytes, reads_at_once))])
+        self._view = View([Part("0", Folder(locate(path), cache_bytes, reads_at_once, version))])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return corpus_of, (self._view,)
@@ -113,6 +120,14 @@ class Corpus:
     def _repr_html_(self) -> str:
         return styled(corpus_html(self._view))
 
+    @property
+    def version(self) -> int | tuple[int, ...]:
+        """A whole number, which every change raises. A `concat` of folders has one for each."""
+        folders = (part.folder for part in self._view.parts)
+        opened = dict.fromkeys((folder.location, folder.manifest.version) for folder in folders)
+        versions = tuple(version for _, version in opened)
+        return versions if len(versions) > 1 else versions[0]
+
     @cached_property
     def index(self) -> pa.Table:
         """A table of every record's labels, fields and lengths. For one column, use `column`."""
@@ -136,12 +151,12 @@ class Corpus:
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        """Speakers' names by id. A view lists its parent's too."""
+        """Speakers' names by id. It has a view's parent's too, and those that were edited away."""
         return self._view.speakers
 
     @property
     def languages(self) -> tuple[str, ...]:
-        """Languages by id. A view lists its parent's too."""
+        """Languages by id. It has a view's parent's too, and those that were edited away."""
         return self._view.languages
 
     @property
@@ -232,49 +247,49 @@ class Corpus:
     ) -> tuple["Corpus", "Corpus"]:
         """Holds out `n` records, or that share of them. Returns `(the rest, those held out)`.
 
-        The choice depends on `seed` and the records' ids, not on their order. It changes
-        when records are added: docs/selecting.md says how to keep it.
+        The choice depends on `seed` and the records' ids, not on their order. No record changes
+        sides when others are appended: a share holds out that share of each append, and a count
+        holds out nothing more.
 
         Args:
             by: "speaker", "recording", or any column. Records that share it stay together, and
-                `n` counts those groups instead of records.
+                `n` counts those groups instead of records. A group keeps its first side.
         """
-        hashes = self._view.id_hashes() if by is None else group_hashes(self._view, by)
-        ranks = mix(hashes ^ np.uint64(derive(seed, "split")))
-        groups = np.arange(len(self))
-        if by is not None:
-            ranks, groups = np.unique(ranks, return_inverse=True)
-        count = int(n * len(ranks)) if isinstance(n, float) and 0 < n < 1 else n
-        if not isinstance(count, int | np.integer) or not 0 < count < len(ranks):
-            advice = f"Pass a count from 1 to {len(ranks) - 1}, or a share that comes to one."
-            raise OptionError(
-                f"Cannot hold out {n!r} of {counted(len(ranks), by or 'record')}: both sides need "
-                f"at least one. {advice if len(ranks) > 1 else 'There are too few to split.'}"
-            )
-        held_out = np.zeros(len(ranks), bool)
-        held_out[np.argsort(ranks, kind="stable")[:count]] = True
-        return self.select(~held_out[groups]), self.select(held_out[groups])
+        held_out = splits.held_out(self._view, n, seed, by)
+        return self.select(~held_out), self.select(held_out)
 
     @staticmethod
-    def concat(corpora: Sequence["Corpus"] | Mapping[str, "Corpus"]) -> "Corpus":
+    def concat(
+        corpora: Sequence["Corpus"] | Mapping[str, "Corpus"], *, ids_of: "Corpus | None" = None
+    ) -> "Corpus":
         """A view of several corpora, one after another. Speakers and languages merge by name.
 
         `Weights(by="corpus")` knows them by the mapping's keys, or else as "0", "1" and so on.
         An array that they computed in different ways is in no record, and recipes refuse it.
+
+        Args:
+            ids_of: Speakers and languages keep the ids that they have there, as in an earlier
+                `concat`. By default the first corpus keeps its own, and the others' come after.
         """
         if isinstance(corpora, Corpus):
             raise OptionError("concat takes a list or a dict of corpora, as in concat([a, b]).")
         named = corpora.items() if isinstance(corpora, Mapping) else enumerate(corpora)
-        parts = []
+        parts: list[Part] = []
+        known = None
         for name, corpus in named:
             if not isinstance(corpus, Corpus):
                 raise OptionError(f"concat takes corpora, not {corpus!r}. Open it with Corpus().")
+            known = known if parts else view_of(corpus).known
             parts += [
                 Part(str(name), part.folder, part.positions) for part in view_of(corpus).parts
             ]
         if not parts:
             raise OptionError("concat needs at least one corpus.")
-        return corpus_of(View(parts))
+        if isinstance(ids_of, Corpus):
+            known = {label: view_of(ids_of).names(label) for label in names.LABELS}
+        elif ids_of is not None:
+            raise OptionError(f"ids_of takes a corpus, not {ids_of!r}. Open it with Corpus().")
+        return corpus_of(View(parts, known))
 
     def _check_durations_are_known(self, among: Array) -> None:
         """Codes without audio take time too, but the index gives them a duration of 0."""

@@ -1,10 +1,10 @@
-"""One corpus folder, opened: its manifest, its index, and its records by position."""
+"""One version of a corpus folder, opened: its manifest, its index, and its records by position."""
 
 import bisect
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,15 @@ import numpy as np
 from jaxtts_data.base import audio
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, DamageError, InputError, OptionError
-from jaxtts_data.corpus import columns
+from jaxtts_data.corpus import columns, differences
 from jaxtts_data.corpus.index import Index, Listing
-from jaxtts_data.corpus.manifest import File, Manifest
+from jaxtts_data.corpus.manifest import File, Manifest, ReplacedError
+from jaxtts_data.corpus.names import Names
 from jaxtts_data.corpus.record import unpack
 from jaxtts_data.corpus.shard import Shard, StoredArray
 from jaxtts_data.corpus.shard_cache import ShardCache
-from jaxtts_data.storage.location import Location
+from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
+from jaxtts_data.storage.location import Content, Location, overlapped
 
 # A smaller index is copied into memory, where not even writing over its file can change it.
 _LARGE_INDEX_BYTES = 16 << 20
@@ -50,17 +52,21 @@ class Folder:
     """
 
     def __init__(
-        self, location: Location, cache_bytes: int = 0, reads_at_once: int | None = None
+        self,
+        location: Location,
+        cache_bytes: int = 0,
+        reads_at_once: int | None = None,
+        version: int | None = None,
     ) -> None:
         if cache_bytes and not location.worth_caching:
             raise OptionError(
                 f"cache_bytes is for a corpus in an object store. Leave it out for {location}."
             )
-        self.manifest = Manifest.read(location)
+        newest = Manifest.read(location)
         self.location = location.absolute()
         self._cache_bytes, self._chosen_reads_at_once = cache_bytes, reads_at_once
         # Held from now on, so that it stays the same if the corpus is appended to or replaced.
-        self.index = self._open_index()
+        self.manifest, self.index, self.names = _open(self.location, newest, version)
         is_cached = cache_bytes or location.limits_requests
         self._cache = ShardCache(self.location, cache_bytes or math.inf) if is_cached else None
         self._records = self._series(self.manifest.shards, None)
@@ -82,37 +88,42 @@ class Folder:
         is_local = self._cache is not None and self._cache.is_warm
         return 1 if is_local and not self._chosen_reads_at_once else self.reads_at_once
 
-    def _open_index(self) -> Index:
-        while True:
-            try:
-                content = self.manifest.index.read(self.location)
-                return Index(content if len(content) > _LARGE_INDEX_BYTES else bytes(content))
-            except DamageError:
-                # A writer may have committed since the manifest was read.
-                known, self.manifest = self.manifest, Manifest.read(self.location)
-                if self.manifest == known:
-                    raise
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that decides the index's columns, and the ids of names."""
+        stored = [file.checksum for file in self.manifest.names.values()]
+        return quick_hash(self.index.checksum, stored, self.manifest.name_counts)
 
     def __len__(self) -> int:
         return self.manifest.index.records
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.location, self._cache_bytes, self._chosen_reads_at_once)
-        return _reopen, (self.manifest.fingerprint, *arguments)
+        return _reopen, (self.manifest.fingerprint, *arguments, self.manifest.version)
 
     def rejected(self) -> Iterator[dict[str, Any]]:
-        try:
-            lines = bytes(self.manifest.rejected.read(self.location)).split(b"\n")
-        except DamageError:
-            if Manifest.read(self.location) == self.manifest:
-                raise
-            raise _changed(self.location) from None
+        lines = self._read_file(lambda manifest: manifest.rejected).split(b"\n")
         return (json.loads(line) for line in lines if line)
 
     @cached_property
     def shared(self) -> dict[str, Array]:
-        file = self.manifest.shared
-        return {} if file is None else unpack(bytes(file.read(self.location)))[0]
+        if self.manifest.shared is None:
+            return {}
+        return unpack(self._read_file(lambda manifest: manifest.shared))[0]
+
+    def _read_file(self, of: Callable[[Manifest], Any]) -> bytes:
+        """A later version may have moved the file, or pruned it."""
+        file = of(self.manifest)
+        while True:
+            try:
+                return bytes(file.read(self.location))
+            except DamageError:
+                now = Manifest.read(self.location).at(self.manifest.version, self.location)
+                if now.fingerprint != self.manifest.fingerprint:
+                    raise _replaced(self.location) from None
+                if of(now) == file:
+                    raise
+                file = of(now)
 
     def read(self, position: int, arrays: Collection[str] | None = None) -> dict[str, Any]:
         """A record's labels and fields, and all of its arrays or the named ones, read-only.
@@ -183,15 +194,43 @@ class Folder:
         return [*columns.labels_and_fields(self.index.schema), "sample_rate"]
 
 
+def _open(folder: Location, newest: Manifest, version: int | None) -> tuple[Manifest, Index, Names]:
+    while True:
+        manifest = newest.at(version or newest.version, folder)
+        try:
+            content = newest.index.read(folder)
+            index = Index(content if len(content) > _LARGE_INDEX_BYTES else bytes(content))
+            names = Names(folder, newest, index, manifest.name_counts)
+            if manifest is not newest:
+                index = Index(_earlier_index(folder, manifest, newest, index))
+            return manifest, index, names
+        except DamageError:
+            # A writer may have committed since the manifest was read.
+            known, newest = newest, Manifest.read(folder)
+            if newest == known:
+                raise
+
+
+def _earlier_index(folder: Location, wanted: Manifest, newest: Manifest, index: Index) -> Content:
+    def make() -> Values:
+        files = [c.index for c in newest.history if c.index and c.version >= wanted.version]
+        contents = overlapped(lambda file: file.read(folder), files, folder.reads_at_once)
+        sizes = [shard.records for shard in wanted.shards]
+        return {"of": differences.rebuild(index, list(contents), sizes)}
+
+    values = cached_if_large("earlier", wanted.index.records, lambda: [wanted.index.checksum], make)
+    return memoryview(values["of"])
+
+
 def _reopen(fingerprint: str, location: Location, *options: Any) -> Folder:
     folder = Folder(location, *options)
     if folder.manifest.fingerprint != fingerprint:
-        raise _changed(location)
+        raise _replaced(location)
     return folder
 
 
-def _changed(location: Location) -> CorpusError:
-    return CorpusError(f"{location} has changed since it was opened. Open it again with Corpus().")
+def _replaced(location: Location) -> CorpusError:
+    return ReplacedError(f"{location} was replaced since it was opened. Open it again.")
 
 
 def joined(values: Sequence[Any]) -> Any:

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +43,7 @@ class Index:
         self._metadata = pq.read_metadata(pa.BufferReader(self._bytes))
         self.schema: pa.Schema = self._open().schema_arrow
         self.names = frozenset(self.schema.names)
+        self._of_thread = threading.local()
         self._kept: dict[str, pa.ChunkedArray] = {}
         self._distinct: dict[str, Distinct] = {}
 
@@ -53,7 +56,7 @@ class Index:
 
     def table(self, names: Iterable[str]) -> pa.Table:
         """Those of the named columns that exist. Even with none, it has a row for each record."""
-        return self._open().read([name for name in names if name in self.names])
+        return self._file.read([name for name in names if name in self.names])
 
     def cell(self, name: str, position: int) -> Any:
         """A Python value, or None where the record has none. The column is then kept."""
@@ -80,7 +83,7 @@ class Index:
         return [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
 
     def section(self, number: int, names: list[str] | None = None) -> pa.Table:
-        return self._open().read_row_group(number, names)
+        return self._file.read_row_group(number, names)
 
     def sections(self, names: list[str] | None = None) -> Iterator[pa.Table]:
         """All of the index, without holding it in memory."""
@@ -115,8 +118,14 @@ class Index:
     def _cached(self, kind: str, column: str, make: Callable[[], Values]) -> Values:
         return cached_if_large(kind, self._metadata.num_rows, lambda: [self.checksum, column], make)
 
+    @property
+    def _file(self) -> pq.ParquetFile:
+        """Threads cannot share one, and opening it takes a time that grows with the columns."""
+        if not hasattr(self._of_thread, "file"):
+            self._of_thread.file = self._open()
+        return self._of_thread.file
+
     def _open(self, **options: Any) -> pq.ParquetFile:
-        # One for each use, since threads cannot share a ParquetFile.
         return pq.ParquetFile(pa.BufferReader(self._bytes), metadata=self._metadata, **options)
 
 
@@ -170,6 +179,12 @@ class Listing:
         owners = np.full(numbers.max() + 1, -1)
         owners[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
         return owners
+
+
+def index_writer(file: Path | pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    """Each table that it is given becomes a section."""
+    labels = ["speaker", "language", "split"]
+    return pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=labels)
 
 
 def in_few_chunks(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,10 +1,14 @@
-"""manifest.json: the one file whose presence makes a folder a corpus."""
+"""manifest.json: the one file whose presence makes a folder a corpus.
+
+It describes the newest version whole, and each earlier one by how it differs from the next.
+"""
 
 import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,7 @@ from jaxtts_data.base.errors import CorpusError, DamageError
 from jaxtts_data.storage.location import Content, Location, Measure
 
 FORMAT = "jaxtts_data corpus"
-VERSION = 2
+VERSION = 3
 
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
@@ -26,7 +30,7 @@ REMAKE_TABLE = "If its shard is sound, `jaxtts-data upgrade CORPUS` makes a tabl
 
 
 class ReplacedError(CorpusError):
-    """A corpus was overwritten since it was opened."""
+    """The version of a corpus that was asked for was pruned or overwritten."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,42 @@ class File:
 
 
 @dataclass(frozen=True)
+class Change:
+    """How one version came about, and once it is no longer the newest, how to get it back.
+
+    Attributes:
+        changed: How many records it added, changed or took away.
+        time: In seconds since 1970. A conversion stores none, so that its bytes never vary.
+        manifest: As JSON values, those entries of its manifest that differ from the next version's.
+        index: The cells in which its index does: see `differences`.
+    """
+
+    version: int
+    command: str
+    changed: int
+    time: int | None = None
+    manifest: dict[str, Any] = field(default_factory=dict)
+    index: File | None = None
+
+    @staticmethod
+    def from_json(values: Mapping[str, Any]) -> "Change":
+        return Change(**{**values, "index": _file(values.get("index"))})
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value not in (None, {})}
+
+    @property
+    def files(self) -> list[File]:
+        """What this version needs in `shards/` beyond what the next one does."""
+        lists = [self.manifest.get("shards", [0]), *self.manifest.get("attached", {}).values()]
+        shards = _files(shard for _, *own in lists for shard in own)
+        others = map(_file, (self.manifest.get("rejected"), self.manifest.get("shared")))
+        return list(filter(None, [self.index, *with_tables(shards), *others]))
+
+
+@dataclass(frozen=True)
 class Manifest:
-    """What a corpus holds.
+    """What one version of a corpus holds.
 
     Attributes:
         fingerprint: A hash of the records' contents, in order.
@@ -83,7 +121,8 @@ class Manifest:
         shared: A safetensors file of arrays that belong to the corpus and not to one record.
         metadata: JSON values that belong to the corpus, such as a phone vocabulary.
         computed: For each array or field that an extractor made, JSON values that say how.
-        version: The format that it was read in. It is always written in the newest.
+        names, name_counts: For "speaker" and "language", which name has which id: see `names`.
+        history: The versions that are kept, from the oldest up to this one.
     """
 
     fingerprint: str
@@ -94,8 +133,14 @@ class Manifest:
     attached: dict[str, list[File]]
     shared: File | None
     metadata: dict[str, Any]
-    computed: dict[str, Any]
-    version: int = VERSION
+    computed: dict[str, Any] = field(default_factory=dict)
+    names: dict[str, File] = field(default_factory=dict)
+    name_counts: dict[str, int] = field(default_factory=dict)
+    history: list[Change] = field(default_factory=list)
+
+    @property
+    def version(self) -> int:
+        return self.history[-1].version
 
     @property
     def all_shards(self) -> list[File]:
@@ -103,10 +148,54 @@ class Manifest:
 
     @property
     def files(self) -> list[File]:
-        tables = (shard.table for shard in self.all_shards)
-        return list(
-            filter(None, [self.index, self.rejected, *self.all_shards, *tables, self.shared])
+        """Those of this version. An earlier version's `index` and `names` are no longer stored."""
+        return [*self.small_files, *with_tables(self.all_shards)]
+
+    @property
+    def small_files(self) -> list[File]:
+        return list(filter(None, [self.index, self.rejected, self.shared, *self.names.values()]))
+
+    @property
+    def files_of_all_versions(self) -> list[File]:
+        earlier = (file for change in self.history for file in change.files)
+        return list({file.path: file for file in (*self.files, *earlier)}.values())
+
+    def versions(self) -> Iterator["Manifest"]:
+        """This manifest, and then that of each earlier version."""
+        manifest = self
+        yield manifest
+        for number in reversed(range(len(self.history) - 1)):
+            entries = dict(self.history[number].manifest)
+            shards = _joined(manifest.shards, entries.pop("shards", [len(manifest.shards)]))
+            attached = manifest.attached
+            if (lists := entries.pop("attached", None)) is not None:
+                attached = {n: _joined(attached.get(n, []), own) for n, own in lists.items()}
+            entries = _parsed(entries) | {"history": self.history[: number + 1]}
+            manifest = dataclasses.replace(manifest, **entries, shards=shards, attached=attached)
+            yield manifest
+
+    def at(self, version: int, folder: Location) -> "Manifest":
+        """The manifest of one of the versions. `folder` is for the error."""
+        first, last = self.history[0].version, self.version
+        if first <= version <= last:
+            return next(manifest for manifest in self.versions() if manifest.version == version)
+        kept = f"It has only version {last}" if first == last else f"It has {first} to {last}"
+        if version > last:
+            raise CorpusError(f"{folder} has no version {version}. {kept}.")
+        raise ReplacedError(
+            f"{folder} no longer has version {version}, which was pruned or overwritten. {kept}. "
+            "Open one that is there, or a copy of the corpus from before."
         )
+
+    def difference_from(self, later: "Manifest") -> dict[str, Any]:
+        """`Change.manifest`. A list of shards starts with how many of the later list come first."""
+        entries = {n: v for n, v in vars(self).items() if n != "history" and v != vars(later)[n]}
+        if "shards" in entries:
+            entries["shards"] = _shortened(self.shards, later.shards)
+        if "attached" in entries:
+            lists = self.attached.items()
+            entries["attached"] = {n: _shortened(s, later.attached.get(n, [])) for n, s in lists}
+        return _as_json(entries)
 
     def with_fixed_names(self) -> "Manifest":
         """This manifest, naming `index.parquet` and `rejected.jsonl`: see `commit.switch`."""
@@ -117,8 +206,7 @@ class Manifest:
         )
 
     def encode(self) -> bytes:
-        content = {"format": FORMAT, "version": VERSION, **vars(self)} | {"version": VERSION}
-        content = json.loads(json.dumps(content, default=File.to_json))
+        content = _as_json({"format": FORMAT, "version": VERSION, **vars(self)})
         content["checksum"] = digest(content)
         return (json.dumps(content, indent=1) + "\n").encode()
 
@@ -145,21 +233,48 @@ class Manifest:
             )
         if checksum != digest({"format": FORMAT, "version": version, **content}):
             raise DamageError(f"{path} was changed or damaged: its checksum is wrong. {RESTORE}")
-        return Manifest(
-            fingerprint=content["fingerprint"],
-            index=File.from_json(content["index"]),
-            rejected=File.from_json(content["rejected"]),
-            shards=list(map(File.from_json, content["shards"])),
-            arrays=content["arrays"],
-            attached={
-                name: list(map(File.from_json, shards))
-                for name, shards in content["attached"].items()
-            },
-            shared=content["shared"] and File.from_json(content["shared"]),
-            metadata=content["metadata"],
-            computed=content.get("computed", {}),
-            version=version,
-        )
+        # Formats 1 and 2 have one version. Format 1 also lists what its index says of names.
+        content.setdefault("history", [vars(Change(1, "", content["index"]["records"]))])
+        return Manifest(**_parsed(content))
+
+
+def _parsed(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Entries of manifest.json as the fields of a `Manifest`."""
+    parsers: dict[str, Callable[[Any], Any]] = {
+        **{field.name: lambda value: value for field in dataclasses.fields(Manifest)},
+        **dict.fromkeys(("index", "rejected", "shared"), _file),
+        "shards": _files,
+        "attached": lambda lists: {name: _files(shards) for name, shards in lists.items()},
+        "names": lambda files: {label: _file(file) for label, file in files.items()},
+        "history": lambda changes: list(map(Change.from_json, changes)),
+    }
+    return {name: parsers[name](value) for name, value in entries.items() if name in parsers}
+
+
+def _as_json(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(entries, default=lambda value: value.to_json())))
+
+
+def _file(values: Mapping[str, Any] | None) -> File | None:
+    return File.from_json(values) if values else None
+
+
+def _files(values: Iterable[Mapping[str, Any]]) -> list[File]:
+    return list(map(File.from_json, values))
+
+
+def with_tables(shards: list[File]) -> list[File]:
+    return [*shards, *(shard.table for shard in shards if shard.table)]
+
+
+def _shortened(shards: list[File], later: list[File]) -> list[int | File]:
+    pairs = zip(shards, later, strict=False)
+    common = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    return [common, *shards[common:]]
+
+
+def _joined(later: list[File], shortened: list[Any]) -> list[File]:
+    return later[: shortened[0]] + _files(shortened[1:])
 
 
 def readable_manifest(folder: Location) -> Manifest | None:
@@ -184,7 +299,9 @@ def why_missing(folder: Location, shard: File) -> CorpusError:
         named = json.dumps(shard.path).encode() in (folder / MANIFEST).read_bytes()
     except OSError:
         return CorpusError("the corpus is no longer there")
-    return DamageError("the file is missing") if named else ReplacedError("the corpus was replaced")
+    if named:
+        return DamageError("the file is missing")
+    return ReplacedError("this version was pruned, or the corpus was replaced")
 
 
 def _why_no_manifest(folder: Location) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.corpus import columns, provenance, staleness
+from jaxtts_data.corpus import arrivals, columns, provenance, staleness
 from jaxtts_data.corpus.columns import stored_label_hash
 from jaxtts_data.corpus.commit import switch, write_index, write_shared
 from jaxtts_data.corpus.folder import Folder
@@ -30,14 +30,17 @@ _Changes = dict[int, dict[str, Any]]
 class Revision:
     """Changes that are gathered, and then committed together. Until then the corpus is as it was.
 
+    Args:
+        command: What `history` will say made the new version.
+
     Attributes:
         computed, metadata: What the manifest will hold. Change them in place.
         attached: Each attached array's shards, as they will be.
         shared: The corpus's shared arrays, if they are to change.
     """
 
-    def __init__(self, claim: Claim, base: Folder) -> None:
-        self._claim, self._base = claim, base
+    def __init__(self, claim: Claim, base: Folder, command: str) -> None:
+        self._claim, self._base, self._command = claim, base, command
         self.computed, self.metadata = dict(base.manifest.computed), dict(base.manifest.metadata)
         self.shared: dict[str, Array] | None = None
         self._dtypes = dict(base.manifest.arrays)
@@ -111,14 +114,16 @@ class Revision:
             shared = write_shared(self._claim, self.shared)
         manifest = dataclasses.replace(
             self._base.manifest,
-            **write_index(self._claim, schema, self._sections(schema)),
+            **write_index(
+                self._claim, *arrivals.revised(self._base, schema, self._sections(schema))
+            ),
             arrays={name: self._dtypes[name] for name in sorted(arrays)},
             attached={name: files for name, files in self.attached.items() if name in arrays},
             shared=shared,
             metadata=self.metadata,
             computed=self.computed,
         )
-        switch(self._claim, manifest)
+        switch(self._claim, manifest, self._command, self._base)
 
     def _set_cells(self, positions: Array, cells: pa.Table) -> None:
         for column in cells.schema:

@@ -35,6 +35,7 @@ class Scope:
 
     def __init__(self, corpus: Corpus | StrPath, command: str) -> None:
         _check_type(corpus)
+        self._command = command
         self._view: View | None = None
         if not isinstance(corpus, Corpus):
             self.location = locate(corpus)
@@ -51,6 +52,13 @@ class Scope:
     def is_whole(self, manifest: Manifest) -> bool:
         return self._view is None or len(self._view) == manifest.index.records
 
+    def refuse_selection(self) -> None:
+        if self._view is not None and self._view.parts[0].positions is not None:
+            raise OptionError(
+                f"{self._command} changes all of {self.location}, and this corpus has only some of "
+                "its records. Pass the folder."
+            )
+
     def chosen(self, folder: Folder) -> Array:
         """True for each of the folder's records that is to be worked on."""
         if self._view is None:
@@ -58,17 +66,21 @@ class Scope:
         chosen = np.isin(folder.index.column(columns.ID_HASH).to_numpy(), self._view.id_hashes())
         if gone := len(self._view) - int(chosen.sum()):
             raise CorpusError(
-                f"{self.location} was replaced since it was opened, and no longer has "
+                f"{self.location} was replaced or restored since it was opened, and no longer has "
                 f"{counted(gone, 'record')} of this corpus. Open it again with Corpus()."
             )
         return chosen
 
-    def reopened(self) -> Corpus:
-        """The same records as they are now, to be read with the same options."""
+    def folder(self) -> Folder:
+        """The newest version, to be read with the same options."""
         if self._view is None:
-            return Corpus(self.location)
-        folder = self._view.parts[0].folder.reopened()
-        return all_of(folder).select(self.chosen(folder))
+            return Folder(self.location)
+        return self._view.parts[0].folder.reopened()
+
+    def reopened(self) -> Corpus:
+        """The same records as they are now."""
+        folder = self.folder()
+        return all_of(folder) if self._view is None else all_of(folder).select(self.chosen(folder))
 
 
 def _check_type(corpus: object) -> None:

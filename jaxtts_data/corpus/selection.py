@@ -15,15 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import digest64
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, some_of
+from jaxtts_data.corpus.arrivals import as_text
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.view import View
 
 RECORDING = "recording"
 """The field in which `segment` keeps the id of an utterance's recording."""
+
+RECORDING_COLUMNS = (RECORDING, "recording_id")
 
 _PIECE_NUMBERS = r"(#\d{4,})+$"
 _POSITION = "_position"
@@ -191,8 +193,8 @@ def _plain(values: Any) -> Any:
     return [_plain(value) for value in values] if is_several else values
 
 
-def group_hashes(view: View, by: str) -> Array:
-    """A uint64 for each record, which depends on the name of its group alone."""
+def group_names(view: View, by: str) -> pa.ChunkedArray:
+    """The name of each record's group, for `Corpus.split`."""
     names = _recordings(view) if by == RECORDING else _as_text(view, by)
     if names.null_count:
         first = view.cell("id", pc.index(names.is_null(), True).as_py())
@@ -200,15 +202,13 @@ def group_hashes(view: View, by: str) -> Array:
             f"Cannot split by {by}: it is missing in {counted(names.null_count, 'record')}, such "
             f"as {first!r}. Set it with `jaxtts-data edit`, or select the other records first."
         )
-    distinct = names.unique()
-    hashes = np.array([digest64(name) for name in distinct.to_pylist()], np.uint64)
-    return np.asarray(hashes[pc.index_in(names, distinct).to_numpy()])
+    return names
 
 
 def _recordings(view: View) -> pa.ChunkedArray:
     """Each record's recording: the one that it names, or else its id without a piece's number."""
     ids = view.column("id")
-    named = [_as_text(view, name) for name in (RECORDING, "recording_id") if name in view.columns]
+    named = [_as_text(view, name) for name in RECORDING_COLUMNS if name in view.columns]
     if not named and not pc.any(pc.match_substring_regex(ids, _PIECE_NUMBERS)).as_py():
         raise OptionError(
             "Cannot split by recording: no record says which one it was cut from. Add a column "
@@ -222,8 +222,7 @@ def _as_text(view: View, column: str) -> pa.ChunkedArray:
     cells = view.column(column)
     if pa.types.is_nested(cells.type):
         raise OptionError(f"Cannot split by {column}, which holds lists. Name a label or a field.")
-    cells = cells.cast(pa.string())
-    return pc.if_else(pc.equal(cells, ""), None, cells)
+    return as_text(cells)
 
 
 def totals_by(view: View, column: str) -> pa.Table:

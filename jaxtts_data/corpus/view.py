@@ -19,6 +19,7 @@ from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder, merge
 from jaxtts_data.corpus.index import in_few_chunks
+from jaxtts_data.corpus.names import starts_with
 from jaxtts_data.corpus.shard import StoredArray
 from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
 
@@ -65,10 +66,11 @@ class View:
 
     Attributes:
         starts: The position of each part's first record, and then the number of records.
+        known: For "speaker" and "language", names that have their ids before any part's do.
     """
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.parts = tuple(parts)
+    def __init__(self, parts: Sequence[Part], known: dict[str, pa.Array] | None = None) -> None:
+        self.parts, self.known = tuple(parts), known or {}
         self.starts = [0, *itertools.accumulate(len(part) for part in parts)]
         self.reads_at_once = max(part.folder.reads_at_once for part in parts)
 
@@ -79,7 +81,7 @@ class View:
         return max(part.folder.reads_at_once_now() for part in self.parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.parts,)
+        return View, (self.parts, self.known)
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -142,11 +144,11 @@ class View:
             kept = np.flatnonzero(keep[start : start + len(part)])
             positions = kept if part.positions is None else part.positions[kept]
             parts.append(Part(part.name, part.folder, positions))
-        return View(parts)
+        return View(parts, self.known)
 
     def whole(self) -> "View":
         """All the records of the folders that this is a view of."""
-        return View([Part(part.name, part.folder) for part in self.parts])
+        return View([Part(part.name, part.folder) for part in self.parts], self.known)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -154,6 +156,9 @@ class View:
         stored = [name for name in self._schema.names if not name.startswith("_")]
         after = stored.index("num_samples") + 1
         return (*stored[:after], *_DERIVED, *stored[after:])
+
+    def stores(self, column: str) -> bool:
+        return column in self._schema.names
 
     def column(self, name: str) -> pa.ChunkedArray:
         if not isinstance(name, str) or name not in self._names:
@@ -188,7 +193,9 @@ class View:
         """Each record's place among the `names` of "speaker" or "language"."""
         first = self.parts[0]
         if len(self.parts) == 1 and first.positions is None:
-            return first.folder.index.distinct(label).numbers
+            own = first.folder.index.distinct(label)
+            if starts_with(self.names(label), own.values):
+                return own.numbers
 
         def make() -> Values:
             return {"of": np.concatenate([self._ids(part, label) for part in self.parts])}
@@ -281,7 +288,8 @@ class View:
     @cached_property
     def _key(self) -> str:
         """A hash of which records of which indexes these are."""
-        return quick_hash(*(v for p in self.parts for v in (p.folder.index.checksum, p.positions)))
+        parts = (value for part in self.parts for value in (part.folder.key, part.positions))
+        return quick_hash(*parts, *(names.to_pylist() for names in self.known.values()))
 
     def _read(self, name: str) -> pa.ChunkedArray:
         if name == "duration":
@@ -305,13 +313,12 @@ class View:
 
     def names(self, label: str) -> pa.Array:
         """The speakers or the languages of all the folders, in the order of their ids."""
-        lists = [part.folder.index.distinct(label).values for part in self.parts]
+        lists = [self.known[label]] if self.known else []
+        lists += [part.folder.names.of(label) for part in self.parts]
         return lists[0] if len(lists) == 1 else pa.chunked_array(lists).unique()
 
     def _ids(self, part: Part, label: str) -> Array:
-        """A part's speaker or language ids. The first folder's own ids are also the view's."""
+        """A part's speaker or language ids."""
         own = part.folder.index.distinct(label)
-        ids: Array = part.take(own.numbers)
-        if part.folder is self.parts[0].folder:
-            return ids
-        return np.asarray(pc.index_in(own.values, self.names(label)).to_numpy()[ids])
+        ids = pc.index_in(own.values, self.names(label)).to_numpy()
+        return np.asarray(ids[part.take(own.numbers)])

@@ -24,8 +24,8 @@ def old(tmp_path):
 def test_it_changes_no_shard_record_batch_or_fingerprint(old):
     shards, running = contents(old / "shards"), stream(old.parent, batch_size=2)
     expected = [running[step] for step in range(4)]
-    assert "is now in format 2: 4 shards got a table" in command("upgrade", old).stdout
-    assert json.loads((old / "manifest.json").read_text())["version"] == 2
+    assert "is now in format 3: 4 shards got a table" in command("upgrade", old).stdout
+    assert json.loads((old / "manifest.json").read_text())["version"] == 3
     assert shards.items() < contents(old / "shards").items()
     assert verify(old).ok
     for one, other in zip(jd.Corpus(old), jd.Corpus(V1 / "corpus"), strict=True):

@@ -34,7 +34,8 @@ def test_a_sound_corpus(corpus):
 def test_verify_names_each_damaged_file(harm, corpus):
     write([Utterance("z", text="x"), Utterance("")], corpus, append=True)
     attach(corpus, "codes", {"a": [1, 2]})
-    for name, data in contents(corpus).items():
+    for name in (name for name, data in contents(corpus).items() if data):
+        data = (corpus / name).read_bytes()
         flipped = data[:-20] + bytes([data[-20] ^ 1]) + data[-19:]
         put(corpus / name, flipped if harm == "flip" else data[: len(data) // 2])
         if harm == "remove":

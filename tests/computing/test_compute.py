@@ -116,6 +116,7 @@ def test_other_options_and_others_values_need_overwrite(path):
     before = set(path.glob("shards/computed*"))
     compute(path, Letters(offset=1), overwrite=True)
     assert letters(jd.Corpus(path)[0]) == "pof"
+    jd.converters.prune(path, keep=1)
     assert len(set(path.glob("shards/computed*"))) == len(before)
     jd.converters.attach(path, "doubled", {"c0": np.zeros(1)})
     with pytest.raises(jd.CorpusError, match="was not computed here"):

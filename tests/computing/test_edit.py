@@ -60,6 +60,7 @@ def test_an_edited_corpus_is_what_converting_the_edited_source_gives(dst, tmp_pa
     assert repr(corpus) == repr(converted)
     assert corpus.index.equals(converted.index)
     assert jd.converters.verify(dst).problems == ()
+    jd.converters.prune(dst, keep=1)
     assert shards == {file: file.read_bytes() for file in dst.glob("shards/*")}
 
 
@@ -153,7 +154,7 @@ def test_a_forgotten_language_is_one_command(dst, tmp_path):
     assert "1 record kept another language" in command("edit", dst, "--language", "English").stdout
     assert repr(jd.Corpus(dst)) == repr(write(tmp_path / "again", source, language="en"))
     command("edit", dst, "--language", "pt_br", "--overwrite")
-    assert jd.Corpus(dst).languages == ("pt-BR",)
+    assert set(jd.Corpus(dst).column("language").to_pylist()) == {"pt-BR"}
 
 
 def test_the_quotes_of_excels_tab_separated_text_do_not_become_text(path, tmp_path):

@@ -2,12 +2,14 @@
 
 import shutil
 import sys
+from unittest import mock
 
 import cloudpickle
 import pytest
 
 import jaxtts_data as jd
 
+from ..converters.corpora import timeless
 from ..converters.test_cluster import shared_cluster  # noqa: F401
 from ..storage.conftest import gcs  # noqa: F401
 from ..support import write
@@ -24,31 +26,17 @@ def expected(path, **options):
 
 def files(folder):
     names = [*folder.glob("shards/*"), folder / "index.parquet", folder / "manifest.json"]
-    return {file.name: file.read_bytes() for file in names}
+    return timeless({file.name: file.read_bytes() for file in names})
 
 
 def test_a_stop_within_the_commit_is_finished_by_the_next_run(path, monkeypatch):
     wanted = expected(path)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "jaxtts_data.corpus.manifest.Manifest.with_fixed_names", stop_at_second_call()
-        )
+        patch.setattr("jaxtts_data.corpus.commit.settle", mock.Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             jd.compute(path, Letters(), workers=0)
     assert jd.compute(path, Letters(), workers=0).computed == 0
     assert files(path) == wanted
-
-
-def stop_at_second_call():
-    calls = []
-
-    def with_fixed_names(manifest):
-        if calls:
-            raise KeyboardInterrupt
-        calls.append(manifest)
-        return manifest
-
-    return with_fixed_names
 
 
 def test_a_dask_cluster_gives_the_same_bytes(dst, shared_cluster):  # noqa: F811

@@ -116,7 +116,17 @@ def assert_holds(corpus, clips):
 
 def contents(folder):
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    return timeless({path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
+
+
+def timeless(files):
+    """Files by name. Manifests that say when their versions were made lose that."""
+    return {
+        name: re.sub(rb'"time": \d+|"checksum": "\w+"', b"", content)
+        if name.endswith("manifest.json") and b'"time": ' in content
+        else content
+        for name, content in files.items()
+    }
 
 
 def command_after(statement):

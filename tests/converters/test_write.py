@@ -153,7 +153,8 @@ def test_a_corpus_is_replaced_only_on_request_and_only_when_complete(tmp_path, d
 
     write(rows(), dst, overwrite=True)
     write(texts(*map(str, range(210))), tmp_path / "fresh")
-    assert contents(dst) == contents(tmp_path / "fresh")
+    unnumbered = {"manifest.json": b""}  # Its version goes on from the one that was replaced.
+    assert contents(dst) | unnumbered == contents(tmp_path / "fresh") | unnumbered
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json", "shards/mine.tar", "unfinished/a"])

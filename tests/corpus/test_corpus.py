@@ -166,7 +166,7 @@ def test_a_corpus_pickles_small(labels):
 def test_a_pickle_notices_a_replaced_corpus(own_folder):
     pickled = pickle.dumps(jd.Corpus(own_folder))
     write(own_folder, [clip(0)], overwrite=True)
-    with pytest.raises(jd.CorpusError, match="has changed since it was opened"):
+    with pytest.raises(jd.CorpusError, match="pruned or overwritten"):
         pickle.loads(pickled)
 
 

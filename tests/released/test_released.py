@@ -66,6 +66,7 @@ def write_fixtures(folder):
     (folder / "state.json").write_text(json.dumps(state, indent=1) + "\n")
     (folder / "next.json").write_text(json.dumps(summary(batches[1234])) + "\n")
     write_revised(folder / "revised")
+    write_versions(folder / "versions")
 
 
 def write_revised(corpus):
@@ -84,6 +85,39 @@ def write_revised(corpus):
         corpus, Given({"reads": ["text"], "arrays": ["letters"], "extract": extract}), workers=0
     )
     jd.edit(corpus, {"id": ["clip-801"], "text": ["Edited."], "mos": [4.5]})
+
+
+def write_versions(corpus):
+    """From format 3 on: each kind of change, and in a file what each version then was."""
+    changes = [
+        lambda: jd.converters.write(map(utterance, range(6)), corpus, shared={"a": np.ones(1)}),
+        lambda: jd.converters.attach(corpus, "voice", {"clip-0": np.zeros(2)}),
+        lambda: jd.converters.attach(corpus, "voice", {"clip-1": np.ones(3)}, overwrite=True),
+        lambda: jd.edit(corpus, [{"id": "clip-0", "speaker": "new", "mos": 4}]),
+        lambda: jd.converters.write(map(utterance, [6, 7, 8, 9, 9]), corpus, append=True),
+        lambda: jd.converters.restore(corpus, 2),
+        lambda: jd.edit(corpus, [{"id": f"clip-{n}", "speaker": f"s{n}"} for n in (0, 2, 4, 5)]),
+    ]
+    seen = []
+    for change in changes:
+        change()
+        seen.append(description(jd.Corpus(corpus)))
+    jd.converters.prune(corpus, keep=6)
+    corpus.with_suffix(".json").write_text(json.dumps(seen[1:]) + "\n")
+
+
+def description(corpus):
+    def held_out(n, **options):
+        return [corpus.split(n, seed=s, **options)[1].column("id").to_pylist() for s in range(3)]
+
+    return {
+        "version": corpus.version,
+        "index": corpus.index.select(["id", "speaker", "speaker_id", "language_id"]).to_pydict(),
+        "records": [[r.get("mos"), r.get("voice", np.zeros(0)).tolist()] for r in corpus],
+        "speakers": list(corpus.speakers),
+        "rejected": [entry["id"] for entry in corpus.rejected()],
+        "held out": [held_out(2), held_out(0.4), held_out(0.5, by="speaker")],
+    }
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -124,6 +158,14 @@ def test_long_recordings_edits_and_provenance_open_whole(path):
     )
     assert corpus.computed["letters"].stale.tolist() == [False, True]
     assert not jd.converters.verify(path).problems
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_every_version_opens_with_its_ids_and_its_splits(folder):
+    expected = json.loads((folder / "versions.json").read_text())
+    versions = (jd.Corpus(folder / "versions", version=number) for number in range(2, 8))
+    assert list(map(description, versions)) == expected
+    assert not jd.converters.verify(folder / "versions").problems
 
 
 def test_the_corpus_can_still_be_appended_to(folder, tmp_path):

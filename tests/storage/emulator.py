@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..converters.corpora import timeless
 from .serving import QuietHandler
 
 BUCKET = "my-bucket"
@@ -73,7 +74,7 @@ class Emulator(ThreadingHTTPServer):
 
     def contents(self, prefix):
         found = ((name.partition("/"), stored) for name, stored in self.objects.copy().items())
-        return {name: stored.data for (top, _, name), stored in found if top == prefix}
+        return timeless({name: stored.data for (top, _, name), stored in found if top == prefix})
 
     def seen(self, kind, ending=""):
         return [r.name for r in self.requests if r.kind == kind and r.name.endswith(ending)]

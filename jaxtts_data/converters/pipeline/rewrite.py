@@ -28,7 +28,7 @@ from jaxtts_data.converters.pipeline.summary import Totals
 from jaxtts_data.converters.pipeline.tasks import ShardTask
 from jaxtts_data.converters.pipeline.worker import TaskRecords
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
-from jaxtts_data.corpus import columns, provenance, staleness
+from jaxtts_data.corpus import arrivals, columns, provenance, staleness
 from jaxtts_data.corpus.commit import Beside, commit
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, merge
@@ -121,8 +121,8 @@ class Rewriting:
         more = {"positions": positions, "attached": others.finish(), "owners": dict(owners)}
         return made.result([own.finish().to_json() | more | {"pieces": pieces}])
 
-    def commit(self, to: Destination, totals: Totals) -> None:
-        self._kept(to.base).commit(to.claim, totals)
+    def commit(self, to: Destination, totals: Totals, command: str) -> None:
+        self._kept(to.base).commit(to.claim, totals, self.source, command)
 
     def _without_stale(self, record: Record, position: int) -> Record:
         """A whole record without the fields that resampling has made stale."""
@@ -238,8 +238,9 @@ class _Kept:
         present = [name for name in wanted if any(name in f.index.names for f in self._sources)]
         return pa.table({name: self._source.column(name) for name in present if self._source})
 
-    def commit(self, claim: Claim, totals: Totals) -> None:
+    def commit(self, claim: Claim, totals: Totals, source: View, command: str) -> None:
         base, written = self._base, totals.written
+        came = {name: source.column(name) for name in arrivals.COLUMNS if source.stores(name)}
         attached = {n: list(files) for n, files in base.manifest.attached.items()} if base else {}
         shards = [{n: NewShard.from_json(s) for n, s in w["attached"].items()} for w in written]
         rows = {columns.row_column(name): pa.int64() for each in shards for name in each}
@@ -251,12 +252,14 @@ class _Kept:
                 cells = cells.take(pc.index_in(pa.array(positions), pa.array(owners[name])))
                 for column in cells.column_names:
                     section = section.append_column(column, cells[column])
+            for column, cells in came.items():
+                section = section.append_column(column, cells.take(positions))
             wholes = pa.array(np.array(positions), mask=np.array(written[number]["pieces"]))
             return self._with_provenance(section, wholes)
 
         beside = Beside(
             shards=[new for each in shards for new in each.values()],
-            schemas=[self._earlier.schema, pa.schema(rows)],
+            schemas=[self._earlier.schema, pa.schema(rows), pa.table(came).schema],
             complete=complete,
             attached=attached,
             computed=self._computed,
@@ -269,6 +272,8 @@ class _Kept:
             metadata=self._metadata,
             base=base,
             beside=beside,
+            source=source,
+            command=command,
         )
 
     def _with_provenance(self, section: pa.Table, positions: pa.Array) -> pa.Table:

@@ -58,8 +58,8 @@ class Origin(Protocol):
     def admit(self, settings: Settings, base: Folder | None) -> Iterable[Admitted]:
         """The source's items, checked against the corpus that is appended to, if any."""
 
-    def commit(self, to: Destination, totals: Totals) -> None:
-        """Makes the new shards the corpus."""
+    def commit(self, to: Destination, totals: Totals, command: str) -> None:
+        """Makes the new shards the corpus. `command` is for its history."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Utterances:
     def admit(self, settings: Settings, base: Folder | None) -> Iterable[Admitted]:
         return admit(self.items, settings, base)
 
-    def commit(self, to: Destination, totals: Totals) -> None:
+    def commit(self, to: Destination, totals: Totals, command: str) -> None:
         self.extras.check()
         folder, shards = to.claim.folder, totals.shards
         sections = (name for name in (folder / UNFINISHED).list() if name.endswith(".parquet"))
@@ -93,14 +93,17 @@ class Utterances:
             shared=self.extras.shared,
             metadata=self.extras.metadata,
             base=to.base,
+            command=command,
         )
         totals.notes["reference_not_stored"] += _dangling_references(Folder(folder))
 
 
 def run_conversion(
-    origin: Origin, folder: Location, settings: Settings, run: Run, verb: str = "Converting"
+    origin: Origin, folder: Location, settings: Settings, run: Run, command: str = "convert"
 ) -> Summary:
-    """After an interruption, the same call keeps the finished shards. `verb` labels progress."""
+    """After an interruption, the same call keeps the finished shards."""
+    verb = "Segmenting" if command == "segment" else "Converting"
+    command += " --append" * run.append + " --overwrite" * run.overwrite
     job = digest(origin.job, dataclasses.asdict(settings), run.append)
     try:
         with claim_destination(folder, job, run) as destination:
@@ -109,7 +112,7 @@ def run_conversion(
             totals = _run_tasks(origin, tasks, destination.claim, run, verb)
             if destination.already_committed and not (run.overwrite or run.append):
                 destination.check_is_the_same(totals.shards)
-            return _finish(origin, folder, destination, totals)
+            return _finish(origin, folder, destination, totals, command)
     except MemoryError as error:
         raise CorpusError(
             f"The conversion into {folder} ran out of memory. Allow 1 GB for each process, or pass "
@@ -148,7 +151,9 @@ def _run_tasks(
     return totals
 
 
-def _finish(origin: Origin, folder: Location, destination: Destination, totals: Totals) -> Summary:
+def _finish(
+    origin: Origin, folder: Location, destination: Destination, totals: Totals, command: str
+) -> Summary:
     totals.notes += origin.notes
     if not totals.written:
         if destination.already_committed and destination.base:
@@ -156,7 +161,7 @@ def _finish(origin: Origin, folder: Location, destination: Destination, totals: 
             return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
         abandon(destination.claim)
         raise InputError(_nothing_usable(totals))
-    origin.commit(destination, totals)
+    origin.commit(destination, totals, command)
     return Summary(
         folder.for_users(),
         records=sum(new.shard.records for new in totals.shards),

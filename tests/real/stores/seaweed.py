@@ -19,6 +19,8 @@ import botocore.config
 import botocore.exceptions
 import botocore.session
 
+from ...converters.corpora import timeless
+
 BUCKET = "my-bucket"
 WRITER = {"AWS_ACCESS_KEY_ID": "writer", "AWS_SECRET_ACCESS_KEY": "the-writers-secret"}
 READER = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "the-readers-secret"}
@@ -114,7 +116,7 @@ class Server:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
         keys = [item["Key"] for page in pages for item in page.get("Contents", ())]
         answers = ((key, self.client.get_object(Bucket=BUCKET, Key=key)) for key in keys)
-        return {key.removeprefix(prefix): answer["Body"].read() for key, answer in answers}
+        return timeless({key.removeprefix(prefix): each["Body"].read() for key, each in answers})
 
     def put_folder(self, folder, url):
         for path in folder.rglob("*"):
