@@ -23,6 +23,7 @@ nav:
       - sources.md
       - segmenting.md
       - computing.md
+      - phones.md
       - editing.md
       - selecting.md
       - preview.md

@@ -4,6 +4,7 @@ from .codes import Codes as Codes
 from .contract import Extraction as Extraction
 from .contract import Extractor as Extractor
 from .contract import Failure as Failure
+from .phonemizer import Phonemizer as Phonemizer
 from .phones import Phones as Phones
 from .pitch import Pitch as Pitch
 from .quality import Quality as Quality

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import phone_ids, sphinx
+from jaxtts_data.extractors import lexicon, phone_ids, sphinx
 from jaxtts_data.extractors.contract import Extraction, Failure, Record
-from jaxtts_data.extractors.english import Lexicon, dictionary_package, read_dictionary
+from jaxtts_data.extractors.readers import Reader
 from jaxtts_data.extractors.textgrids import TextGrids
 from jaxtts_data.extractors.times import Timing, count_frames, in_frames
 
@@ -42,19 +43,29 @@ class Alignment:
         vocab_file: The ids to use, in place of Amphion's. It has lines such as "7 AH0", or is a
             .json file that maps each phone to its id.
         frames_of: A stored array, such as code, whose number of frames to match exactly.
+        lexicon: For the built-in aligner, a pronunciation dictionary in ARPAbet, as MFA and CMUdict
+            write them. Its words come first.
     """
 
     frame_rate: float = 75.0
     textgrids: str | Path | None = None
     vocab_file: str | Path | None = None
     frames_of: str | None = None
+    lexicon: str | Path | None = None
 
     def __post_init__(self) -> None:
         check_types(self)
         positive("frame_rate", self.frame_rate)
+        if self.textgrids and self.lexicon:
+            raise OptionError(
+                "TextGrids bring their own phones. Give the lexicon to their aligner."
+            )
 
     def extraction(self, corpus: Corpus) -> Extraction:
-        aligner = _from_textgrids(self.textgrids, corpus) if self.textgrids else _built_in(corpus)
+        if self.textgrids:
+            aligner = _from_textgrids(self.textgrids, corpus)
+        else:
+            aligner = _built_in(self.lexicon, corpus)
         model, ids = aligner.model, phone_ids.numbered(aligner.phones)
         if self.vocab_file:
             ids = phone_ids.read(self.vocab_file)
@@ -67,6 +78,7 @@ class Alignment:
             extract=lambda align, records: [self._aligned(one, align, ids) for one in records],
             model=model,
             metadata={phone_ids.METADATA_KEY: ids},
+            cpu_only=True,
         )
 
     def _aligned(self, record: Record, align: Align, ids: Mapping[str, int]) -> Record | Failure:
@@ -82,15 +94,18 @@ class Alignment:
         return {"phone_id": phone_id, "durations": durations, "words": words}
 
 
-def _built_in(corpus: Corpus) -> _Aligner:
+def _built_in(lexicon_file: str | Path | None, corpus: Corpus) -> _Aligner:
     sphinx.pocketsphinx()
-    dictionary = dictionary_package("alignment").version
+    words = lexicon.read(lexicon_file)
+    reader = Reader(words, ipa=False)
+    reader.check_lexicon(["en"])
     phone_ids.languages(corpus)
+    version = importlib.metadata.version("pocketsphinx")
     return _Aligner(
-        model=f"pocketsphinx {importlib.metadata.version('pocketsphinx')}, cmudict {dictionary}",
+        model=f"pocketsphinx {version}, {reader.model('alignment')}",
         reads=["audio", "text", "language"],
         phones=PHONES,
-        load=lambda device: partial(sphinx.align, lexicon=Lexicon(read_dictionary("alignment"))),
+        load=lambda device: partial(sphinx.align, lexicon=words.arpabet),
     )
 
 
@@ -103,7 +118,7 @@ def _from_textgrids(folder: str | Path, corpus: Corpus) -> _Aligner:
     known = earlier if tuple(earlier[: len(PHONES)]) == PHONES else PHONES
     return _Aligner(
         model=f"TextGrids {survey.digest}",
-        reads=["audio", "speaker", "text"],
+        reads=["audio", "speaker", "text", "language"],
         phones=[*known, *survey.phones],
         load=lambda device: TextGrids(path, speakers).align,
     )

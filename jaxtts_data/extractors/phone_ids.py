@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtts_data.amphion import PHONES
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.wording import some_of
@@ -18,6 +19,7 @@ from jaxtts_data.storage.disk import StrPath
 
 METADATA_KEY = "phone_vocabulary"
 NO_LANGUAGE = Failure("no_language", "It has no language. Set one with `jaxtts-data edit`.")
+NO_WORDS = Failure("no_words", "The text has no word to say.")
 _ID_DTYPE = np.int16
 
 
@@ -45,7 +47,7 @@ def read(file: StrPath) -> dict[str, int]:
 
 def encode(phones: Iterable[str], ids: Mapping[str, int]) -> Array | Failure:
     """The ids of phones. Where a vocabulary has ARPAbet without stress, "AH0" is its "AH"."""
-    names = [phone if phone in ids else phone.rstrip("012") or phone for phone in phones]
+    names = [p.rstrip("012") if p in PHONES and p not in ids else p for p in phones]
     if unknown := dict.fromkeys(name for name in names if name not in ids):
         return Failure(
             "unknown_phone", f"The vocabulary lacks {some_of(unknown)}. Add that to vocab_file."
@@ -55,7 +57,7 @@ def encode(phones: Iterable[str], ids: Mapping[str, int]) -> Array | Failure:
 
 def languages(corpus: Corpus) -> list[str]:
     """The corpus's languages. Guessing one would give wrong phones, so it must have some."""
-    if found := [language for language in corpus.languages if language]:
+    if found := list(filter(None, corpus.column("language").unique().to_pylist())):
         return found
     raise OptionError(
         "Phones depend on the language, and no record has one. "

@@ -5,9 +5,12 @@ from typing import Any
 
 from jaxtts_data.base.audio import resample, to_pcm16
 from jaxtts_data.base.errors import import_extra
+from jaxtts_data.extractors.arpabet import pronunciations
+from jaxtts_data.extractors.clauses import MARKS
 from jaxtts_data.extractors.contract import Failure, Record
-from jaxtts_data.extractors.english import MARKS, Lexicon, spoken
-from jaxtts_data.extractors.phone_ids import NO_LANGUAGE, is_english
+from jaxtts_data.extractors.english import spoken
+from jaxtts_data.extractors.lexicon import Entries
+from jaxtts_data.extractors.phone_ids import NO_LANGUAGE, NO_WORDS, is_english
 from jaxtts_data.extractors.times import Interval, Timing, seconds
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
@@ -29,7 +32,7 @@ def pocketsphinx() -> ModuleType:
     return import_extra("pocketsphinx", extra="alignment", purpose="Computing alignment")
 
 
-def align(record: Record, lexicon: Lexicon) -> Timing | Failure:
+def align(record: Record, lexicon: Entries) -> Timing | Failure:
     """Where the dictionary has several ways to say a word, the audio decides between them."""
     if not record["language"]:
         return NO_LANGUAGE
@@ -44,21 +47,22 @@ def align(record: Record, lexicon: Lexicon) -> Timing | Failure:
             "too_long", f"It lasts over {_MOST_SECONDS} s. Cut it with `jaxtts-data segment`."
         )
     try:
-        words = [token for token in spoken(record["text"]) if token not in MARKS]
+        words = [token for token in spoken(record["text"], lexicon) if token not in MARKS]
+        ways = {word: pronunciations(word, lexicon) for word in words}
     except UnsupportedTextError as error:
         return Failure("unsupported_text", str(error))
     if not words:
-        return Failure("no_words", "The text has no word to say.")
+        return NO_WORDS
     # A decoder adapts to what it has heard, so each clip gets a new one.
     decoder = pocketsphinx().Decoder(
         lm=None, dict=None, bestpath=False, beam=_BEAM, wbeam=_BEAM, pbeam=_BEAM, loglevel="FATAL"
     )
-    stressed = _add_words(decoder, words, lexicon)
+    stressed = _add_words(decoder, ways)
     audio = to_pcm16(resample(record["audio"], record["sample_rate"], _MODEL_RATE)).tobytes()
     if not audio:
         return _mismatch()
     try:
-        decoder.set_align_text(" ".join(words))
+        decoder.set_align_text(" ".join(f"w{list(ways).index(word)}" for word in words))
         _listen(decoder, audio)  # This pass finds the words, and the next one their phones.
         decoder.set_alignment()
         _listen(decoder, audio)
@@ -77,24 +81,25 @@ def align(record: Record, lexicon: Lexicon) -> Timing | Failure:
         margin_of_all += margin
         if word.name in stressed:  # The others are silence and noise.
             margin_of_words += margin
-            timing.words.append(interval(word.name.partition("(")[0].rstrip("."), word))
-            timing.phones.extend(map(interval, stressed[word.name], word))
+            written, phones = stressed[word.name]
+            timing.words.append(interval(written.replace(".'", "'").rstrip("."), word))
+            timing.phones.extend(map(interval, phones, word))
     # Speech that the text lacks scores badly as silence. Real silence must not hide bad words.
     fits = min(margin_of_all, margin_of_words) >= 0
     return timing if fits and len(timing.words) == len(words) else _mismatch()
 
 
-def _add_words(decoder: Any, words: list[str], lexicon: Lexicon) -> dict[str, list[str]]:
-    """Teaches the decoder words, without stress. Returns their phones by names such as "the(2)"."""
+def _add_words(decoder: Any, words: Entries) -> dict[str, tuple[str, list[str]]]:
+    """Teaches the decoder words, without stress. Returns them by its names, such as "w0(2)"."""
     stressed = {}
-    for word in dict.fromkeys(words):
+    for place, word in enumerate(words):
         ways: dict[str, list[str]] = {}
-        for phones in lexicon.pronunciations(word):
+        for phones in words[word]:
             ways.setdefault(" ".join(phone.rstrip("012") for phone in phones), phones)
         for number, (plain, phones) in enumerate(ways.items(), 1):
-            name = word if number == 1 else f"{word}({number})"
+            name = f"w{place}" if number == 1 else f"w{place}({number})"
             decoder.add_word(name, plain, update=False)
-            stressed[name] = phones
+            stressed[name] = word, phones
     return stressed
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
-from jaxtts_data.extractors import Alignment
+from jaxtts_data.amphion import PHONES
+from jaxtts_data.extractors import Alignment, Phonemizer
 from jaxtts_data.extractors.times import Interval, in_frames
 
 from ..support import clip, write
@@ -40,6 +41,34 @@ def test_the_built_in_aligner_finds_words_and_refuses_other_text(reference, dst)
     assert first["words"][0][1] == pytest.approx(1, abs=0.05)
     assert first["durations"].sum() == np.ceil(len(audio) / rate * 75)
     assert last["words"] == first["words"]
+
+
+def test_the_aligner_takes_a_lexicon_and_passes_over_tags(reference, dst, tmp_path):
+    audio, rate = soundfile.read(reference / "data/ljspeech/wavs/LJ001-0008.wav", dtype="int16")
+    (lexicon := tmp_path / "a.dict").write_text("has HH AE1 Z\nbeen B IH1 N\nn(v)r N EH1 V ER0")
+    text = "[S1] Has n(v)r <sigh> been surpassed."
+    write(dst, [clip(0, audio=audio, sample_rate=rate, text=text, language="en")])
+    assert failures(dst, Alignment(lexicon=lexicon)) == {}
+    corpus = jd.Corpus(dst)
+    assert [word for word, _, _ in corpus[0]["words"]] == ["has", "n(v)r", "been", "surpassed"]
+    reader = Phonemizer(corpus)
+    assert reader.phones(text) == [p for p in phones(corpus).split() if p not in ("sil", "sp")]
+    assert reader.phones("No, no.") == ["N", "OW1", "sp", "N", "OW1"]
+    with pytest.raises(jd.OptionError, match="NaturalSpeech2's"):
+        jd.Batches(corpus, jd.recipes.CapSpeech(), batch_size=1)
+
+
+def test_new_text_gets_the_phones_of_textgrids_from_their_dictionary(dst, src):
+    mfa(src / "clip-0.TextGrid")
+    (lexicon := src / "a.dict").write_text("no N OW1")
+    write(dst, [clip(0, 1, text="")])
+    failures(dst, Alignment(textgrids=src))
+    with pytest.raises(jd.OptionError, match="aligner's dictionary"):
+        Phonemizer(jd.Corpus(dst))
+    reader = Phonemizer(jd.Corpus(dst), lexicon=lexicon)
+    assert reader.encode("No, no.") == [PHONES.index(p) for p in ("N", "OW1", "sp", "N", "OW1")]
+    with pytest.raises(jd.text.UnsupportedTextError, match="'yes'"):
+        reader.encode("yes")
 
 
 def test_a_long_recording_is_not_searched(dst):

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import pickle
 import re
 import shutil
 
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
-from jaxtts_data.extractors import Phones
-from jaxtts_data.extractors.english import MARKS, spoken
+from jaxtts_data.extractors import Phonemizer, Phones
+from jaxtts_data.extractors.clauses import MARKS
+from jaxtts_data.extractors.english import spoken
+from jaxtts_data.text import UnsupportedTextError
 
 from ..support import clip, python, write
 from .results import computed, failures, phones
@@ -25,7 +28,27 @@ AS_SAID = {
     "five degrees",
     "No. 007": "number zero zero seven",
     "“Café’s” well-known (NAÏVE) — so; what?!…": "cafe's well known naive, so, what?",
-    "the U.S. and xkcd": "the you ess and ex kay see dee",
+    "the U.S. and the US, but us": "the you ess and the you ess, but us",
+    "$2.5M, 30€ or a $5 bill": "two point five million dollars, thirty euros or a five dollar bill",
+    "6 ft. tall, 1 km, 20°C": "six feet tall, one kilometer, twenty degrees celsius",
+    "1/2 or 2¾, 10-20": "one half or two and three quarters, ten to twenty",
+    "A plan A, and NOT AI": "a plan ay, and not ay eye",
+    "THE DOG GAVE US A BONE": "the dog gave us a bone",
+    "Henry VIII, in chapter IV": "henry the eighth, in chapter four",
+    "On Baker St. near St. Paul's": "on baker street near saint paul's",
+    "Jan. 5 at 7pm": "january fifth at seven pee em",
+    "[S1] So <laugh> we (sighs) left<|end|>": "so we left",
+}
+UNSURE = {
+    "en": "24/7|3/4/2021|5m|a 3-2 win|¥5|555-1234|the IT men|x@y.org|I ❤ it|Rocky II|psst|[he] did",
+    "de": "am 3. Mai|Dr. Weber|z.B. so|1 Tag|im Jahr 1984|5 km|die USA|Dvořák|$5|1/2",
+    "ru": "2 книги|мой iPhone|қазақ",
+    "ar": "النماذج",
+    "ko": "學校에 갔다|3개",
+    "zh": "用iPhone|10:30|电话10086",
+    "th": "สวัสดี",
+    "uk": "Привіт",
+    "he": "שלום",
 }
 
 
@@ -59,11 +82,11 @@ def test_digits_symbols_and_abbreviations_are_said_as_a_reader_would(dst):
 
 
 @settings(max_examples=300)
-@given(st.text("0123456789$£.,:-'% asthd²٣é", max_size=20) | st.text())
+@given(st.text("0123456789$£.,:-'%/½& asthdAIM²٣é", max_size=20) | st.text())
 def test_any_text_gives_words_and_marks_or_is_refused(text):
     with contextlib.suppress(jd.text.UnsupportedTextError):
-        for token in spoken(text):
-            assert token in MARKS or re.fullmatch(r"[a-z']+|[a-z]\.", token)
+        for token in spoken(text, {}):
+            assert token in MARKS or re.fullmatch(r"[a-z']+|[a-z]\.('s)?", token)
 
 
 def test_words_that_the_dictionary_lacks_are_said_by_analogy(dst):
@@ -80,14 +103,151 @@ def test_words_that_the_dictionary_lacks_are_said_by_analogy(dst):
 
 @pytest.mark.usefixtures("espeak")
 def test_text_that_cannot_be_said_fails_alone(dst):
-    said = [("...", "en"), ("Привет", "en"), ("9" * 40, "en"), ("x", "--help"), ("日本", "ja")]
+    said = [("...", "en"), ("Привет", "en"), ("9" * 40, "en"), ("x", "--help"), ("α", "fr")]
     said += [("who knows", ""), ("fine", "en-GB")]
     write(dst, [clip(n, 0.1, text=text, language=code) for n, (text, code) in enumerate(said)])
     failed = failures(dst, Phones())
-    causes = ["no_words", "'п'", "too long", "no voice", "kanji", "no_language"]
+    causes = ["no_words", "'привет'", "'999", "no voice", "'α'", "no_language"]
     for message, cause in zip(failed.values(), causes, strict=True):
         assert cause in message
     assert phones(jd.Corpus(dst), -1) == "F AY1 N"
+
+
+@pytest.mark.usefixtures("espeak")
+def test_text_without_a_sure_reading_fails(dst):
+    said = [(text, code) for code, texts in UNSURE.items() for text in texts.split("|")]
+    write(dst, [clip(n, 0.1, text=text, language=code) for n, (text, code) in enumerate(said)])
+    failed = failures(dst, Phones())
+    assert [case for n, case in enumerate(said) if f"clip-{n}" not in failed] == []
+    assert all(message.startswith("unsupported_text") for message in failed.values())
+
+
+@pytest.fixture(scope="module")
+def in_ipa(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ipa")
+    texts(folder, "好", language="zh")
+    reader = Phonemizer(computed(folder, Phones(word_separator=" ")))
+    return lambda text, language: "".join(reader.phones(text, language))
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "wanted"),
+    [
+        ("zh", "书，树。妈？骂！", "ʂu1 , ʂu4 . ma1 ? ma4 !"),
+        ("zh-TW", "銀行<laugh>很長", "in2xaŋ2 xən3 ʈʂʰaŋ2"),
+        ("zh", "2个，第2", "ljaŋ3kɤ4 , ti4ɚ4"),
+        ("yue", "詩史試", "siː˥ siː˧˥ siː˧"),
+        ("ko", "국물?", "kuŋmuɭ ?"),
+        ("ja", "私は一人。", "wataɕi wa hi̥toɾi ."),
+        ("de", "[S1] Ja. Kurz durch!", "jˈɑː . kˈʊɐts dˈʊɐc\u0327 !"),
+        ("vi", "má, ma", "mˈaː3 , mˈaː1"),
+        ("hi", "बड़ा।", "bˈʌɽaː ."),
+        ("es-MX", "¿Cinco?", "sˈinko ?"),
+    ],
+)
+@pytest.mark.usefixtures("espeak")
+def test_each_language_keeps_its_own_sounds(in_ipa, language, text, wanted):
+    if language == "ja":
+        pytest.importorskip("pyopenjtalk")
+    assert in_ipa(text, language) == wanted
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("ur", "یہ کتاب ہے۔ وہ قلم ہے؟"),
+        ("el", "Καλά. Τι κάνεις;"),
+        ("hy", "Լավ եմ։ Ինչպե՞ս ես։"),
+        ("am", "ሰላም ነው። እንዴት ነህ፧"),
+        ("fr", "C’est l’eau. « Les amis ? »"),
+    ],
+)
+@pytest.mark.usefixtures("espeak")
+def test_each_script_keeps_its_marks_and_no_word_holds_one(in_ipa, language, text):
+    said = in_ipa(text, language)
+    assert [word for word in said.split() if re.search(r"[!-/:-@]", word)] == [".", "?"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ";;; CMUdict\nTOMATO  T AH0 M AA1 T OW2\nTOMATO(1)  T EY1\n24/7  AO1 L # always\n",
+        "<unk>\tspn\ntomato\t0.1\t0.2\t1.0\t1.0\tT EY1\r\ntomato\t0.9\tT AH0 M AA1 T OW2\n"
+        "24/7\tAO1 L",
+    ],
+)
+def test_a_lexicon_comes_first_and_is_known_by_its_content(dst, tmp_path, content):
+    (file := tmp_path / "a.dict").write_text(content, "utf-16")
+    texts(dst, "Tomato's (24/7).")
+    assert phones(computed(dst, Phones(lexicon=file))) == "T AH0 M AA1 T OW2 Z AO1 L ."
+    moved = file.rename(tmp_path / "b.dict")
+    assert jd.compute(dst, Phones(lexicon=moved), workers=0).computed == 0
+    moved.write_text("tomato T OW1")
+    with pytest.raises(jd.CorpusError, match="--overwrite"):
+        computed(dst, Phones(lexicon=moved))
+    with pytest.raises(jd.CorpusError, match="lexicon"):
+        Phonemizer(jd.Corpus(dst), lexicon=moved)
+
+
+@pytest.mark.usefixtures("espeak")
+def test_a_lexicon_mends_any_language(dst, tmp_path):
+    (file := tmp_path / "a.dict").write_text("Dr.\td ɔ k t ɐ\nมา\tm aː ˧\n行\thang2\n", "utf-8")
+    said = {"de": "Dr. Ja", "th": "มามา", "zh": "一行。"}
+    write(dst, [clip(n, 0.1, text=said[code], language=code) for n, code in enumerate(said)])
+    corpus = computed(dst, Phones(lexicon=file, word_separator="_"))
+    found = [phones(corpus, n).replace(" ", "") for n in range(3)]
+    assert found == ["dɔktɐ_jˈɑː", "maː˧_maː˧", "i1_xaŋ2_."]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a AH0\nb", "line 2 has no phones"),
+        ("a AH3 B", "line 1 is neither.*'AH3'"),
+        ("a,AH0 B", "separator"),
+        ("new york\tN UW1", "several words"),
+        ("# none", "no pronunciations"),
+        ("a ə", "is in IPA"),
+    ],
+)
+def test_an_unusable_lexicon_is_refused(dst, tmp_path, content, cause):
+    (tmp_path / "a.dict").write_text(content, "utf-8")
+    with pytest.raises(jd.Error, match=cause):
+        Phones(lexicon=tmp_path / "a.dict").extraction(texts(dst, "a"))
+
+
+def test_new_text_gets_the_ids_that_the_corpus_holds(dst):
+    texts(dst, said := "Maintz paid $5, <B_start> twice!")
+    with pytest.raises(jd.OptionError, match="not made by"):
+        Phonemizer(jd.Corpus(dst))
+    corpus = computed(dst, Phones(word_separator="<BLK>"))
+    reader = pickle.loads(pickle.dumps(Phonemizer(corpus)))
+    assert reader.encode(said) == corpus[0]["phone_id"].tolist()
+    assert reader.guessed(said) == ["maintz"]
+    for text in ("24/7", "?"):
+        with pytest.raises(UnsupportedTextError):
+            reader.encode(text)
+
+
+@pytest.mark.usefixtures("espeak")
+def test_two_versions_of_espeak_are_never_mixed(dst, monkeypatch):
+    texts(dst, "ja", language="de")
+    corpus = computed(dst, Phones())
+    texts(dst, "nein", language="de", start=1, append=True)
+    monkeypatch.setattr("jaxtts_data.extractors.espeak.version", lambda: "another")
+    with pytest.raises(jd.CorpusError, match="espeak_version"):
+        computed(dst, Phones())
+    with pytest.raises(jd.CorpusError, match="espeak_version"):
+        Phonemizer(corpus).encode("nein")
+    texts(other := dst.with_name("other"), "doch", language="de", start=2)
+    with pytest.raises(jd.Error, match="espeak_version"):
+        Phonemizer(jd.Corpus.concat([corpus, computed(other, Phones())]))
+
+
+def test_naturalspeech2_refuses_phones_that_were_not_aligned(dst):
+    texts(dst, "Hello")
+    with pytest.raises(jd.OptionError, match="those of `compute phones`"):
+        jd.Batches(computed(dst, Phones()), jd.recipes.NaturalSpeech2(), batch_size=1)
 
 
 def test_a_corpus_without_a_language_is_not_taken_for_english(dst):
@@ -101,19 +261,19 @@ def test_other_languages_are_ipa_and_an_append_changes_no_id(dst):
     texts(dst, "Hello")
     before = computed(dst, Phones(word_separator="_"))
     ids, hello = before.metadata["phone_vocabulary"], phones(before)
-    texts(dst, "Ja, 3 Tage!", "--help [[a]]", language="de-AT", start=1, append=True)
+    texts(dst, "Ja, 3 Tage!", "--help", language="de-AT", start=1, append=True)
     assert jd.compute(dst, Phones(word_separator="_"), workers=0).computed == 2
     after = jd.Corpus(dst)
     assert after.metadata["phone_vocabulary"].items() > ids.items()
     assert phones(after, 0) == hello
     assert phones(after, 1).replace(" ", "") == "jˈɑː_,_dɾˈaɪ_tˈɑːɡə_!"
-    assert phones(after, 2).replace(" ", "") == "hˈɛlp_ˈɑː"
+    assert phones(after, 2).replace(" ", "") == "hˈɛlp"
 
 
 @pytest.mark.usefixtures("espeak")
 def test_the_default_vocabulary_has_the_phones_of_many_languages(dst):
     said = {"fr": "Un week-end à Lyon.", "ru": "Съешь ещё этих булок.", "zh": "你好，是日语。"}
-    said |= {"hi": "नमस्ते दुनिया।", "ar": "صباح الخير", "vi": "xin chào", "ja": "すしです"}
+    said |= {"hi": "नमस्ते दुनिया।", "ar": "صباح الخير", "vi": "xin chào", "yue": "你好"}
     said |= {"pt-BR": "Não, irmã.", "ko": "안녕하세요", "pl": "Zażółć gęślą jaźń", "en": "roses"}
     write(dst, [clip(n, 0.1, text=said[code], language=code) for n, code in enumerate(said)])
     assert failures(dst, Phones(ipa=True)) == {}

@@ -3,6 +3,7 @@
 Run with -s to see the figures that docs/computing.md gives.
 """
 
+import functools
 import random
 import shutil
 
@@ -13,8 +14,8 @@ from praatio import textgrid
 
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
-from jaxtts_data.extractors import Alignment, Phones, Pitch
-from jaxtts_data.extractors.english import Lexicon, read_dictionary
+from jaxtts_data.extractors import Alignment, Phones, Pitch, arpabet
+from jaxtts_data.extractors.arpabet import dictionary, pronunciations
 
 from ...extractors.results import computed, failures
 from ...support import write
@@ -107,14 +108,16 @@ def test_every_transcript_has_phones(plain, dst):
     assert jd.Corpus(dst).lengths("phone_id").min() > 10
 
 
-def test_most_words_that_are_taken_out_of_the_dictionary_are_guessed_right():
+def test_most_words_that_are_taken_out_of_the_dictionary_are_guessed_right(monkeypatch):
     def unstressed(phones):
         return [phone.rstrip("012") for phone in phones]
 
-    words = read_dictionary("phones")
+    words = dict(dictionary())
     hidden = random.Random(0).sample(sorted(filter(str.isalpha, words)), 200)
     known = {word: [unstressed(way.split()) for way in words.pop(word)] for word in hidden}
-    lexicon = Lexicon(words)
-    right = np.mean([unstressed(lexicon.pronunciations(word)[0]) in known[word] for word in hidden])
+    monkeypatch.setattr("jaxtts_data.extractors.arpabet.dictionary", lambda: words)
+    analogy = functools.cache(arpabet._analogy.__wrapped__)  # noqa: SLF001
+    monkeypatch.setattr(arpabet, "_analogy", analogy)
+    right = np.mean([unstressed(pronunciations(word, {})[0]) in known[word] for word in hidden])
     print(f"{right:.1%} of {len(hidden)} words")
     assert right > 0.6

@@ -1,0 +1,208 @@
+"""English numbers in words, with their money, units, times and dates.
+
+Only forms that have one reading are rewritten. Any other keeps its digits, and is then refused.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from jaxtts_data.text.spelling import expand_numbers, in_words
+
+# Each entry is a unit's spellings, its name, and its plural if that is not the name and an "s".
+_UNIT_TABLE = """
+km kms=kilometer; cm=centimeter; mm=millimeter; nm=nanometer; mi=mile; yd yds=yard; ft=foot=feet;
+kg kgs=kilogram; mg=milligram; lb lbs=pound; oz=ounce; ml mL=milliliter; gal=gallon;
+tsp=teaspoon; tbsp=tablespoon; hr hrs=hour; min mins=minute; sec secs=second; ms=millisecond;
+yr yrs=year; mph=mile per hour=miles per hour; m/s=meter per second=meters per second;
+km/h kph=kilometer per hour=kilometers per hour; Hz=hertz=hertz; kHz=kilohertz=kilohertz;
+MHz=megahertz=megahertz; GHz=gigahertz=gigahertz; kB KB=kilobyte; MB=megabyte; GB=gigabyte;
+TB=terabyte; kW=kilowatt; MW=megawatt; kWh=kilowatt hour; dB=decibel; kcal=kilocalorie;
+m²=square meter; km²=square kilometer; cm²=square centimeter; m³=cubic meter;
+°C ℃=degree celsius=degrees celsius; °F ℉=degree fahrenheit=degrees fahrenheit; °=degree;
+%=percent=percent; ¢=cent; m=meter; g=gram; in.=inch=inches
+"""
+_UNITS = {
+    spelling: (name, plural[0] if plural else f"{name}s")
+    for spellings, name, *plural in (entry.split("=") for entry in _UNIT_TABLE.split(";"))
+    for spelling in spellings.split()
+}
+_CURRENCIES = {
+    "$": ("dollar", "dollars", "cent", "cents"),
+    "€": ("euro", "euros", "cent", "cents"),
+    "£": ("pound", "pounds", "penny", "pence"),
+    "₹": ("rupee", "rupees"),
+}
+_SCALES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion"}
+_MONTHS = "January February March April May June July August September October November December"
+_MONTH_OF = {name[:size]: name for name in _MONTHS.split() for size in (9, 3)}
+_MONTH_OF["Sept"] = "September"
+_PARTS = {2: "half", 4: "quarter"}
+
+# A number is whole: no letter touches it, and no mark joins it to another.
+_START = r"(?<![\w$€£₹])(?!(?<=\d[-–.,:/'])\d)"
+_END = r"(?![\w$€£₹²³])(?![-–.,:/']\d)"
+_INTEGER = r"(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)"
+_NUMBER = rf"(?:{_INTEGER}(?:\.\d+)?|(?<!\.)\.\d+)"
+_FRACTION = r"(?:\d+ )?[1-9]\d?[/⁄](?:[2-68]|10|16|32|100)"
+_AMOUNT = rf"(?P<amount>{_FRACTION}|{_NUMBER}(?:[-–]{_NUMBER})?)"
+_SCALE = r"(?P<scale>(?i:k|mn?|bn?| bn| ?(?:thousand|[mb]illion|trillion)))?"
+_SIGN = "(?P<sign>[$€£₹])"
+_UNIT = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
+_MONTH = rf"(?P<month>{'|'.join(_MONTH_OF)})"
+_DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?"
+_BEFORE_A_YEAR = re.compile(rf"(?i)\b(?:in|the|since|until|by|year|{'|'.join(_MONTH_OF)}) $|, $")
+_COUNTED = re.compile(
+    r" (?:people|men|women|children|feet|(?!was|has|this|its)[a-z]{2,}[^\Wsu]s)\b"
+)
+
+
+def in_full(text: str) -> str:
+    """Words come out in lower case. A letter that is said by name follows an underscore."""
+    if not re.search(r"\d", text):
+        return text
+    text = re.sub(r"(?:\bN[oO]\. ?|#)(?=\d)", "number ", text)
+    text = re.sub(r"(?<=\d) [-–] ?(?=\d)", "-", text)
+    text = re.sub(r"(?:(?<![^\s(])(?<!\d )-|−)(?=[$€£₹]?\.?\d)", "minus ", text)
+    for pattern, say in _FORMS:
+        text = pattern.sub(partial(_said, say), text)
+    return text
+
+
+def _said(say: Callable[[re.Match[str]], str], match: re.Match[str]) -> str:
+    return " ".join(say(match).split()) or match[0]
+
+
+def _cardinal(digits: str) -> str:
+    whole, point, decimals = digits.replace(",", "").partition(".")
+    words = in_words(whole, "en").replace(",", "").replace(" and ", " ") if whole else ""
+    return f"{words} point {_one_by_one(decimals)}" if point else words
+
+
+def _one_by_one(digits: str) -> str:
+    return " ".join(in_words(digit, "en") for digit in digits)
+
+
+def _ordinal(digits: str) -> str:
+    words = in_words(digits.replace(",", ""), "en", to="ordinal")
+    return words.replace(",", "").replace(" and ", " ")
+
+
+def _amount(written: str) -> str:
+    """A number, a rising range or a proper fraction. Empty if it is none of them."""
+    if fraction := re.fullmatch(r"(?:(\d+) )?(\d+)[/⁄](\d+)", written):
+        whole, above, below = fraction[1], int(fraction[2]), int(fraction[3])
+        part = _PARTS.get(below) or _ordinal(str(below)).removeprefix("one ")
+        count = "a" if whole and above == 1 and below != 8 else _cardinal(str(above))
+        words = f"{count} {part}{'s' * (above > 1)}"
+        return "" if above >= below else f"{_cardinal(whole)} and {words}" if whole else words
+    ends = re.split("[-–]", written)
+    values = [float(end.replace(",", "")) for end in ends]
+    return " to ".join(map(_cardinal, ends)) if values == sorted(set(values)) else ""
+
+
+def _is_singular(match: re.Match[str]) -> bool:
+    """As in "$1", and before a noun: "a $5 bill", "the 6-ft pole"."""
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    is_adjective = re.search(r"(?i)\ban? $", before) and re.match(r"[ -]\w", after)
+    return match["amount"] == "1" or bool(is_adjective)
+
+
+def _money(match: re.Match[str]) -> str:
+    one, several, *coins = _CURRENCIES[match["sign"]]
+    amount, scale = match["amount"], (match["scale"] or "").strip().lower()
+    name = one if _is_singular(match) and not (scale and amount == "1") else several
+    if (parts := re.fullmatch(r"([\d,]*)\.(\d\d)", amount)) and coins and not scale:
+        units, cents = parts[1] or "0", int(parts[2])
+        said = f"{_cardinal(units)} {one if units == '1' else name}"
+        small = f"{_cardinal(str(cents))} {coins[cents > 1]}"
+        return said if not cents else small if units == "0" else f"{said} {small}"
+    if re.fullmatch(r"[1-9]\d*\.\d{3}", amount) and not scale:
+        return ""  # Much of the world writes a thousand so.
+    return (words := _amount(amount)) and f"{words} {_SCALES.get(scale, scale)} {name}"
+
+
+def _measure(match: re.Match[str]) -> str:
+    unit, amount, after = match["unit"], match["amount"], match.string[match.end() :]
+    # "5m" may be five million, and "born in 1980 in." has no inches.
+    if (unit == "m" and not match["gap"]) or (unit == "in." and not re.match(" [a-z]|,", after)):
+        return ""
+    one, several = _UNITS[unit]
+    is_part = re.fullmatch(r"\d+[/⁄]\d+", amount)
+    name = one if _is_singular(match) or match["gap"] == "-" or is_part else several
+    return (words := _amount(amount)) and f"{words} {name}"
+
+
+def _height(match: re.Match[str]) -> str:
+    return f"{_cardinal(match[1])} foot {_cardinal(match[2])}"
+
+
+def _time(match: re.Match[str]) -> str:
+    hour, minute, half = int(match["hour"]), int(match["minute"] or 0), match["half"]
+    if (hour > 12 and (half or not minute)) or not hour or not (half or match["minute"]):
+        return ""
+    minutes = (
+        f"{'oh ' * (minute < 10)}{_cardinal(str(minute))}" if minute else "o'clock" * (not half)
+    )
+    return f"{_cardinal(str(hour))} {minutes} {f'_{half.lower()} _m' if half else ''}"
+
+
+def _month_first(match: re.Match[str]) -> str:
+    return f"{_MONTH_OF[match['month']].lower()} {_ordinal(match['day'])}"
+
+
+def _day_first(match: re.Match[str]) -> str:
+    return f"the {_ordinal(match['day'])} of {_MONTH_OF[match['month']].lower()}"
+
+
+def _decade(match: re.Match[str]) -> str:
+    return re.sub("y$", "ie", expand_numbers(match[1])) + "s"
+
+
+def _years(match: re.Match[str]) -> str:
+    first, last = match[1], match[2]
+    is_later = int(last) > int(first[-len(last) :]) and not last.startswith("0")
+    return f"{expand_numbers(first)} to {expand_numbers(last)}" if is_later else ""
+
+
+def _alone(match: re.Match[str]) -> str:
+    written, before, after = match[0], match.string[: match.start()], match.string[match.end() :]
+    if re.fullmatch(r"1[1-9]\d\d|20\d\d", written):
+        may_count = _COUNTED.match(after) and not _BEFORE_A_YEAR.search(before)
+        return "" if may_count and not written.endswith("00") else expand_numbers(written)
+    is_telephone = re.fullmatch(r"\d{3}-\d{4}|911|\d{4,}(?!000)\d{3}", written)
+    is_date = "/" in written and re.search(r"(?i)\b(?:on|since|until) $", before)
+    is_inches = after.startswith('"') and match.string.count('"') % 2
+    has_odd_unit = re.match(r" (?:[b-zB-HJ-Z](?![\w'-]|\.\w)|in\.)", after)
+    is_unsure = is_telephone or is_date or is_inches or has_odd_unit or before.endswith("no. ")
+    return "" if is_unsure else _amount(written)
+
+
+def _code(match: re.Match[str]) -> str:
+    """As in MP3, B2B and 4K."""
+    parts = re.findall(r"\d+|\D", match[0])
+    return " ".join(_cardinal(part) if part.isdigit() else f"_{part.lower()}" for part in parts)
+
+
+_FORMS = [
+    (re.compile(f"{_START}(?:{pattern}){_END}"), say)
+    for pattern, say in (
+        (f"{_SIGN} ?{_AMOUNT}{_SCALE}", _money),
+        (f"{_AMOUNT}{_SCALE} ?{_SIGN}", _money),
+        (rf"{_AMOUNT}(?P<gap>[ -]?)(?P<unit>{_UNIT})(?:\.(?= [a-z\d]|,))?(?!/)", _measure),
+        (r"([1-8])' ?(1[01]|\d)(?:\"|'')?", _height),
+        (
+            r"(?P<hour>2[0-3]|[01]?\d)(?::(?P<minute>[0-5]\d))?"
+            r"(?: ?(?P<half>[apAP])(?:[mM]|\.[mM](?:\.(?= [a-z\d]|,))?))?",
+            _time,
+        ),
+        (rf"{_MONTH}(?:(?<!\w{{5}})(?<!May)\.)? {_DAY}", _month_first),
+        (rf"(?:[Tt]he )?{_DAY} {_MONTH}(?:\.(?= \d))?", _day_first),
+        (rf"({_INTEGER})(?i:st|nd|rd|th)", lambda match: _ordinal(match[1])),
+        (r"([1-9]0|1\d\d0|20\d0)'?s", _decade),
+        (r"(1[1-9]\d\d|20\d\d)[-–](\d\d|\d{4})", _years),
+        (r"[A-Z]{1,3}[1-9]\d?[A-Z]?|[1-9]\d?[DGK]", _code),
+        (r"0\d+", lambda match: _one_by_one(match[0])),
+        (_AMOUNT, _alone),
+    )
+]

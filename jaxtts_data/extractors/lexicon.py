@@ -1,0 +1,148 @@
+"""A user's pronunciation dictionary, as the Montreal Forced Aligner and CMUdict write them."""
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxtts_data.amphion import PHONES
+from jaxtts_data.base.digest import digest
+from jaxtts_data.base.errors import InputError
+from jaxtts_data.converters.manifests import text
+from jaxtts_data.converters.source import Source
+from jaxtts_data.extractors.clauses import unreadable
+from jaxtts_data.storage.disk import StrPath
+
+ARPABET = PHONES[: PHONES.index("sp")]
+
+Entries = dict[str, list[list[str]]]
+"""Each word's pronunciations, with the usual one first, under the word's `key`."""
+
+STAND_IN = "[\U000f0000-\U000ffffd]"
+"""Matches a private character that holds the place of a word which the lexicon has."""
+
+_FIRST_STAND_IN, _LONGEST_ENTRY = 0xF0000, 24
+_TOKEN = re.compile(r"""(?<!\S)(["'(]*)([^\s.,;:!?"'()]\S*?)(\.?)(["').,;:!?]*)(?!\S)""")
+_COMMENT = re.compile(r"^\s*(?:;;;|#(?:#|\s|$)).*|\s#(?:\s.*)?$")
+_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_PROBABILITY = re.compile(r"\d+(?:[.,]\d+)?(?:e-\d+)?", re.IGNORECASE)
+_NO_SPEECH = ("spn", "nsn", "sil", "sp")
+_HEADER = re.compile(r"words?\s+(?:phones|phonemes|pronunciations?)", re.IGNORECASE)
+_FORM = "a word and its phones, as in 'tomato T AH0 M EY1 T OW2' or 'Haus h aʊ s'"
+
+
+class Lexicon(NamedTuple):
+    """The entries in ARPAbet serve English. The others serve whatever is in IPA."""
+
+    arpabet: Entries
+    ipa: Entries
+
+    @property
+    def digest(self) -> str:
+        return digest(sorted(self.arpabet.items()), sorted(self.ipa.items()))[:16]
+
+
+def key(word: str) -> str:
+    return unicodedata.normalize("NFC", word.lower()).replace("’", "'").replace("i\u0307", "i")
+
+
+def set_aside(
+    text: str, entries: Entries, *, unless: re.Pattern[str] | None = None, spaced: bool = True
+) -> tuple[str, dict[str, str]]:
+    """Puts a `STAND_IN` for each word that has an entry. Also returns each one's key.
+
+    Args:
+        unless: Words that stay.
+        spaced: False for a script without spaces, in which the longest entry is taken.
+    """
+    if odd := re.search(STAND_IN, text):
+        raise unreadable(odd[0])
+    keys: dict[str, str] = {}
+
+    def stand_in(word: str) -> str:
+        keys[character := chr(_FIRST_STAND_IN + len(keys))] = key(word)
+        return character
+
+    def in_token(token: re.Match[str]) -> str:
+        before, word, stop, after = token.groups()
+        rest = text[token.end() :]
+        # "Dr." keeps its stop as part of the word, but not the "in." that ends a sentence.
+        if (
+            key(word + stop) in entries
+            and stop
+            and (key(word) not in entries or rest[:2].islower())
+        ):
+            return before + stand_in(word + stop) + stop * (not rest) + after
+        if key(word) in entries and not (unless and unless.fullmatch(word)):
+            return before + stand_in(word) + stop + after
+        return token[0]
+
+    if not entries:
+        return text, keys
+    if spaced:
+        return _TOKEN.sub(in_token, text), keys
+    units, pieces = re.findall(r"[A-Za-z\d]+|.", text), []
+    while units:
+        sizes = range(min(len(units), _LONGEST_ENTRY), 0, -1)
+        size = next((size for size in sizes if key("".join(units[:size])) in entries), 0)
+        pieces.append(stand_in("".join(units[:size])) if size else units[0])
+        del units[: size or 1]
+    return "".join(pieces), keys
+
+
+def read(file: StrPath | None) -> Lexicon:
+    """Raises `InputError` at a line that is not an entry, and names the line."""
+    lexicon = Lexicon({}, {})
+    if file is None:
+        return lexicon
+    path = Path(file).expanduser().absolute()
+    source, entries = Source(path), []
+    for number, line in text.lines(path, source):
+        line = _COMMENT.sub("", line).strip()
+        if line and not _HEADER.fullmatch(line):
+            try:
+                entries.append(_entry(line))
+            except ValueError as error:
+                raise InputError(
+                    f"{path}, line {number} {error}: {line[:60]!r}. A line has {_FORM}."
+                ) from None
+    for word, _, phones in sorted(entries, key=lambda entry: -entry[1]):
+        is_mark = not word.strip(".,;:!?-\"'()")
+        if not is_mark and " ".join(phones).lower() not in _NO_SPEECH:
+            ways = (lexicon.arpabet if phones[0] in ARPABET else lexicon.ipa).setdefault(word, [])
+            ways += [phones] * (phones not in ways)
+    if not any(lexicon):
+        raise InputError(f"{path} has no pronunciations. Give each line {_FORM}.")
+    return lexicon
+
+
+def _entry(line: str) -> tuple[str, float, list[str]]:
+    """The word, how likely this way of saying it is, and the phones."""
+    if "\t" in line and len(line.partition("\t")[0].split()) > 1:
+        raise ValueError("has several words before its tab")
+    word, *phones = line.split()
+    if re.search(r'.[,;|]|^".*"$', word):
+        raise ValueError("has quotes or a separator other than spaces and tabs")
+    # MFA may put up to four numbers before the phones. The first is the probability.
+    numbers = []
+    while phones and _PROBABILITY.fullmatch(phones[0]):
+        numbers.append(float(phones.pop(0).replace(",", ".")))
+    if not phones:
+        raise ValueError("has no phones")
+    return key(_VARIANT.sub("", word)), numbers[0] if numbers else 1.0, _phones(word, phones)
+
+
+def _phones(word: str, phones: list[str]) -> list[str]:
+    capitals = [phone.upper() for phone in phones]
+    has_stress = word.isascii() and any(phone[-1] in "012" for phone in phones)
+    if set(capitals) <= set(ARPABET) and (capitals == phones or has_stress):
+        return capitals
+    if len(phones) == 1 and phones[0].lower() in _NO_SPEECH:
+        return phones
+    # IPA is often written between slashes, with stops between syllables.
+    ipa = unicodedata.normalize("NFD", re.sub(r"[/\[\].]", "", " ".join(phones))).split()
+    odd = [phone for phone in ipa if re.search(r"[!-/:-`{-~]", phone)]
+    if odd or not ipa:
+        phone = next((phone for phone in odd if phone not in ARPABET), (odd or phones)[0])
+        raise ValueError(f"is neither all ARPAbet nor all IPA, at {phone!r}")
+    return ipa
