@@ -4,20 +4,23 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
+from jaxtts_data.base.wording import log
 from jaxtts_data.batches import sizes
+from jaxtts_data.batches.consumption import Consumed, consumed
 from jaxtts_data.batches.fingerprint import source_name
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
-from jaxtts_data.batches.report import Report, make_report
+from jaxtts_data.batches.report import Report, make_report, with_stages
 from jaxtts_data.batches.sizes import BucketEntry, Budget, Sizing
+from jaxtts_data.batches.stage import Stage
 from jaxtts_data.batches.stream import Stream
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.weights import Weights
@@ -103,10 +106,11 @@ class Batches:
         budget = Budget.of(seconds=batch_seconds, tokens=batch_tokens, frames=batch_frames)
         sizing = Sizing(batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments)
         seed = whole("seed", seed, -math.inf)
-        self._stream = Stream(
-            Options(corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact)
+        options = Options(
+            corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact
         )
-        warn_of_exclusions(self._stream.plan)
+        self._stream = Stream([stage := Stage.of(options)], HostRows())
+        warn_of_exclusions(stage.plan)
 
     def __len__(self) -> int:
         """The number of steps: `sys.maxsize` for an endless stream."""
@@ -123,40 +127,90 @@ class Batches:
         """The `record_id` that the plan gives a step, without reading anything."""
         return self._stream.step(step).record_ids
 
+    def records(self, step: int) -> list[dict[str, Any] | None]:
+        """The record behind each of a step's `record_ids`, with its text and audio, in any stage.
+
+        Filler gets None.
+        """
+        return self._stream.stage_at(step).plan.corpus.records(self.record_ids(step))
+
+    def consumed(self, step: int, by: str | None = "language") -> Consumed:
+        """What all hosts have had before a step, by the plan. It costs the same at any step.
+
+        For each group it gives "rows"; their total on each of the recipe's axes, such as "tokens";
+        "hours"; and "passes", which is how often its records have come on average.
+
+        Args:
+            by: A column, "corpus" for the parts of `Corpus.concat`, or None for one group, "all".
+        """
+        if whole("step", step, 0) > len(self):
+            raise OptionError(f"step={step} is past the last of {len(self):,} steps.")
+        return consumed([(self._stream, int(step), 1)], by)
+
+    def then(self, later: "Batches", *, at: int, epoch: int = 0) -> "Batches":
+        """These batches before step `at`, and from there on `later`'s records, recipe and sizes.
+
+        Records are matched by id. Those that are new, or that the pass under way had not reached,
+        come before any repeat: with weights, in each group. `later`'s `epochs` count the passes
+        that were made before `at`, or after an endless stream the one under way. A loader's state
+        from step `at` or earlier resumes on the result.
+
+        Args:
+            epoch: For the torch loader, which runs a finite stream once an epoch: the one that
+                `at` is in. Its state has both numbers.
+        """
+        if not isinstance(later, Batches):
+            raise OptionError(f"then takes Batches(corpus, recipe, ...), not {later!r}.")
+        stream, theirs = self._stream, stream_of(later)
+        if theirs.host not in (HostRows(), stream.host):
+            raise OptionError("Call then on the whole Batches, and shard the result.")
+        at, epoch = whole("at", at, 0), whole("epoch", epoch, 0)
+        # If `later` has stages too, they keep their steps.
+        begun = theirs.begun(epoch, at + 1)
+        stream = stream.then(begun[-1], at, epoch)
+        for stage in theirs.stages[len(begun) :]:
+            stream = stream.then(stage, stage.start, stage.epoch)
+        if (last := stream.stages[-1]).stop == last.start and not last.epoch:
+            log.warning(
+                "No step follows at=%d, since epochs=%d counts the passes before it too. Raise "
+                "epochs to go on, unless the torch loader is to run these batches again.",
+                *(last.start, last.options.epochs),
+            )
+        return self._with(stream)
+
     @property
     def shapes(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
-        """Every shape that a batch can have, one for each bucket."""
-        shapes = []
-        for bucket in range(len(self._stream.plan.buckets)):
-            rows = len(self._stream.host.rows(self._stream.plan.rows(bucket)))
-            leaves = self._stream.maker.leaves(bucket).items()
-            shapes.append({k: jax.ShapeDtypeStruct((rows, *row), t) for k, (row, t) in leaves})
-        return shapes
+        """Every shape that a batch can have, one for each of `buckets`."""
+        return [shape for _, shape in self._stream.shapes()]
 
     @property
     def buckets(self) -> list[dict[str, int]]:
-        """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes."""
-        return self._stream.plan.sizes()
+        """Each bucket's global rows and widths. Pass them on to give evaluation the same shapes.
+
+        A later stage adds those that no earlier one has.
+        """
+        return [sizes for sizes, _ in self._stream.shapes()]
 
     def save_buckets(self, path: StrPath) -> None:
         """Writes `buckets` as JSON, to edit and to pass back as `buckets=path`."""
         sizes.save(path, self.buckets)
 
     def report(self, compare_shapes: Iterable[int] = ()) -> Report:
-        """The buckets, padding and exclusions of the whole stream.
+        """The buckets, padding and exclusions of the whole stream, or of its last stage.
 
         Args:
             compare_shapes: Values of `max_shapes` whose padding the report should give too. For
                 a packed stream they show what the same records would pad without packing.
         """
-        options, sizing = self._stream.options, self._stream.options.sizing
-        rows = sizing.batch_size if sizing.budget else self.buckets[-1]["rows"]
+        last = self._stream.stages[-1]
+        options, sizing = last.options, last.options.sizing
+        rows = sizing.batch_size if sizing.budget else last.plan.sizes()[-1]["rows"]
         curve = {}
         for shapes in compare_shapes:
             other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes)
-            plan = make_plan(dataclasses.replace(options, sizing=other), self._stream.plan.spec)
+            plan = make_plan(dataclasses.replace(options, sizing=other), last.plan.spec)
             curve[len(plan.buckets)] = make_report(plan, {}).padding
-        return make_report(self._stream.plan, curve)
+        return with_stages(make_report(last.plan, curve), self._stream)
 
     @property
     def fingerprint(self) -> str:
@@ -167,20 +221,20 @@ class Batches:
         """One host's rows of every step. The `count` shards, joined in order, are the batch."""
         if whole("index", index, 0) >= whole("count", count):
             raise OptionError(f"index={index} must be less than count={count}.")
-        return self._for_host(HostRows(count, (index,)))
+        return self._with(self._stream.for_host(HostRows(count, (index,))))
 
     def shard_like(self, sharding: jax.sharding.NamedSharding) -> "Batches":
         """The rows that this process's devices hold when `sharding` splits the batch axis."""
-        return self._for_host(HostRows.like(sharding))
+        return self._with(self._stream.for_host(HostRows.like(sharding)))
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it is made from content alone.
         stages = self._stream.stages
-        return f"Batches({type(stages[0][1].recipe).__name__}, {source_name(stages)})"
+        return f"Batches({type(stages[0].plan.recipe).__name__}, {source_name(stages)})"
 
-    def _for_host(self, host: HostRows) -> "Batches":
+    def _with(self, stream: Stream) -> "Batches":
         twin = copy.copy(self)
-        twin._stream = self._stream.for_host(host)  # noqa: SLF001
+        twin._stream = stream  # noqa: SLF001
         return twin
 
 

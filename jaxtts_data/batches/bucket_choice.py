@@ -58,8 +58,8 @@ def place(
         bucket_of=values["bucket of"],
         groups=None if mass is None else Groups(group_of, mass),
         group_names=weighting.names if weighting else values["group names"],
-        decks=[Deck(b.rows, **_part(values, f"deck {n}")) for n, b in enumerate(buckets)],
-        templates=Templates(**made) if (made := _part(values, "templates")) else None,
+        decks=[Deck(b.rows, **part_of(values, f"deck {n}")) for n, b in enumerate(buckets)],
+        templates=Templates(**made) if (made := part_of(values, "templates")) else None,
         longest=values["longest"],
     )
 
@@ -169,6 +169,7 @@ def _group_values(groups: Groups | None, names: list[str]) -> Values:
     }
 
 
-def _part(values: Values, name: str) -> dict[str, Any]:
+def part_of(values: Values, name: str) -> dict[str, Any]:
+    """The values whose keys begin with a name and a colon, by the rest of their keys."""
     prefix = f"{name}: "
     return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.planner import Plan
+from jaxtts_data.batches.stage import Stage
 from jaxtts_data.corpus.columns import ID_HASH, common_schema, labels_and_fields
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.digests import array_digest, column_digest
@@ -66,11 +67,11 @@ def _work_out_parts(plan: Plan) -> Parts:
     return _numbers(plan) | {name: digest(value)[:16] for name, value in hashes.items()}
 
 
-def stream_parts(stages: Sequence[tuple[int, Plan]]) -> Parts:
+def stream_parts(stages: Sequence[Stage]) -> Parts:
     """The first stage's parts, and one more for each stage after it."""
-    (_, first), *later = stages
-    more = {f"stage at step {at}": digest(fingerprint_parts(plan))[:16] for at, plan in later}
-    return fingerprint_parts(first) | more
+    first, *later = stages
+    more = {f"stage at {s.place}": digest(fingerprint_parts(s.plan))[:16] for s in later}
+    return fingerprint_parts(first.plan) | more
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
@@ -151,12 +152,12 @@ def first_parts(plan: Plan) -> Parts:
     return _numbers(plan) | {name: value[:16] for name, value in hashes.items()}
 
 
-def source_name(stages: Sequence[tuple[int, Plan]]) -> str:
+def source_name(stages: Sequence[Stage]) -> str:
     """The hash in the `repr` of `Batches`, which the states of Grain's own loaders hold.
 
     So it is that of version 1, wherever that version left nothing out.
     """
-    plan = stages[0][1]
+    plan = stages[0].plan
     left_out = (
         name in (*_numbers(plan), "corpus", "recipe", "buckets", "weights", "packing")
         or (isinstance(value, str) and not re.fullmatch(r".{,16}|[0-9a-f]+", value))

@@ -1,7 +1,7 @@
 """What is known of a stream before training: its buckets, padding and exclusions."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import Html, bar, columns, join, note, styled, table, text, tiles, titled
 from jaxtts_data.base.wording import as_lines, counted, some_of, text_table
 from jaxtts_data.batches.planner import TOO_LONG, Plan, explain, explained
+from jaxtts_data.batches.stream import Stream
 from jaxtts_data.batches.weighting import example_seconds
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.plan.buckets import outliers
@@ -22,6 +23,7 @@ from jaxtts_data.spec import Axis, Rule
 COMPARED_SHAPES = (1, 2, 4, 8, 16, 32)
 _MOST_IDS = 5
 _MOST_GROUPS = 20
+_PASSES = "Passes for one of the largest group"
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +41,11 @@ class Report:
         counted: How many other records a reason applies to, such as being truncated.
         shares: The share of the examples that each of the largest weight groups gets.
         hour_shares: Their shares of the hours of audio, if every record's duration is known.
+        passes: How many passes groups make while the one with the most records makes one. Those
+            that make the most are listed.
+        stages: If `then` made the stream, each stage's `step`, `epoch`, `recipe` and `records`, and
+            how many records were `added` and `dropped` there, and were `owed`. `steps` and
+            `filler_rows` are then those of all stages, and the rest is about the last one.
         examples_per_row: The mean number of examples in a row. It is 1 unless rows are packed.
         outliers: For each axis, the ids of the few records that are far longer than the rest.
         notes: What else deserves a look.
@@ -63,6 +70,8 @@ class Report:
     main_axis: Axis = field(compare=False)
     hour_shares: dict[str, float] = field(default_factory=dict)
     examples_per_row: float = 1
+    passes: dict[str, float] = field(default_factory=dict)
+    stages: list[dict[str, Any]] = field(default_factory=list)
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
@@ -84,7 +93,9 @@ class Report:
             length += f" with {counted(self.filler_rows, 'filler row')}"
         if self.examples_per_row > 1:
             length += f", packed {self.examples_per_row:.1f} to a row"
+        stages = text_table(_stage_table(self)).splitlines() if self.stages else []
         lines = [
+            *([*stages, "", "The last stage:"] if stages else []),
             f"{self.recipe}: {self.eligible:,} of {counted(self.records, 'record')}, "
             f"{counted(len(self.buckets), 'shape')}, {length}",
             "",
@@ -105,6 +116,9 @@ class Report:
         for unit, shares in (("rows", self.shares), ("hours", self.hour_shares)):
             listed = ", ".join(f"{name or '(unknown)'} {x:.1%}" for name, x in shares.items())
             lines += [f"Shares of the {unit}: {listed}"] if shares else []
+        if self.passes:
+            listed = ", ".join(f"{name or '(unknown)'} {x:,.2f}" for name, x in self.passes.items())
+            lines += [f"{_PASSES}: {listed}"]
         if self.notes:
             lines += ["", *self.notes]
         return as_lines(lines)
@@ -117,13 +131,14 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
     schedule, corpus = plan.schedule, plan.corpus
     members = np.flatnonzero(plan.bucket_of >= 0)
     bucket_of = plan.bucket_of[members]
-    mass, shares, hour_shares = np.ones(len(members)), {}, {}
+    mass, shares, hour_shares, passes = np.ones(len(members)), {}, {}, {}
     if plan.groups:
         group_of = plan.groups.of_record[members]
         mass = plan.groups.record_mass[group_of].astype(float)
         totals = np.bincount(group_of, mass) / mass.sum()
         largest = np.argsort(-totals, kind="stable")[:_MOST_GROUPS]
         shares = {plan.group_names[g]: float(totals[g]) for g in largest if totals[g]}
+        passes = _passes(plan.groups.record_mass, group_of, plan.group_names)
         if (seconds := example_seconds(corpus, plan.spec)[members]).all():
             hours = np.bincount(group_of, mass * seconds) / (mass * seconds).sum()
             hour_shares = {plan.group_names[g]: float(hours[g]) for g in largest if totals[g]}
@@ -177,6 +192,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         counted={reason: int(rule.mask.sum()) for reason, rule in others.items()},
         shares=shares,
         hour_shares=hour_shares,
+        passes=passes,
         examples_per_row=len(members) / dealt,
         outliers=far,
         notes=notes,
@@ -189,6 +205,39 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         },
         main_axis=Axis(np.asarray(main.lengths)[members], per_second=main.per_second),
     )
+
+
+def _passes(record_mass: Array, group_of: Array, names: Sequence[str]) -> dict[str, float]:
+    sizes = np.bincount(group_of)
+    largest, present = int(sizes.argmax()), np.flatnonzero(sizes)
+    most = present[np.argsort(-record_mass[present], kind="stable")[: _MOST_GROUPS - 1]]
+    return {names[g]: float(record_mass[g] / record_mass[largest]) for g in (*most, largest)}
+
+
+def with_stages(report: Report, stream: Stream) -> Report:
+    """The report of a stream's last plan, with what its stages add."""
+    if len(stream.stages) == 1:
+        return report
+    stages, filler = [], 0
+    for stage in stream.stages:
+        records = int(np.count_nonzero(stage.plan.bucket_of >= 0))
+        counts = stage.past.counts if stage.past else {"added": records, "dropped": 0}
+        place = {"step": stage.start, "epoch": stage.epoch}
+        about = {"recipe": type(stage.plan.recipe).__name__, "records": records}
+        stages.append(place | about | counts | {"owed": counts.get("owed", records)})
+    for stage, steps in stream.spans:
+        if not stage.endless:
+            rows, dealt = stage.schedule.rows_before(len(steps)), stage.schedule.dealt_before
+            filler += (rows - sum(dealt(len(steps)))) * stage.plan.spec.examples_per_record
+    length = None if stream.endless else len(stream)
+    return dataclasses.replace(report, stages=stages, steps=length, filler_rows=filler)
+
+
+def _stage_table(report: Report) -> list[list[str]]:
+    has_epochs = report.stages[-1]["epoch"] > 0
+    keys = [*["epoch"] * has_epochs, "step", "recipe", "records", "added", "dropped", "owed"]
+    cells = [[s[k] if k == "recipe" else f"{s[k]:,}" for k in keys] for s in report.stages]
+    return [["from step" if key == "step" else key for key in keys], *cells]
 
 
 def _by_reason(rules: Iterable[Rule]) -> dict[str, Rule]:
@@ -321,6 +370,10 @@ def report_html(report: Report) -> Html:
         plots.append(titled(title, curves))
     header, *rows = _bucket_table(report)
     parts = [tiles(figures), columns(*plots)]
+    if report.stages:
+        keys, *stages = ([*map(text, row)] for row in _stage_table(report))
+        parts.insert(0, titled("Stages", table(keys, stages, range(len(keys)))))
+        parts.insert(1, note("The rest of this report is about the last stage."))
     parts.append(titled("Buckets", table(header, rows, range(len(header)))))
     for title, counts in (("Excluded", report.excluded), ("Also counted", report.counted)):
         if counts:
@@ -329,6 +382,8 @@ def report_html(report: Report) -> Html:
     for unit, shares in (("rows", report.shares), ("hours", report.hour_shares)):
         if bars := [(text(k or "(none)"), f"{x:.1%}", bar(x)) for k, x in shares.items()]:
             parts.append(titled(f"Shares of the {unit}", table(("group", "share", ""), bars, [1])))
+    if passes := [(text(k or "(none)"), f"{x:,.2f}") for k, x in report.passes.items()]:
+        parts.append(titled(_PASSES, table(("group", "passes"), passes, [1])))
     return join([*parts, *map(note, report.notes)])
 
 

@@ -3,29 +3,27 @@
 `Batches` is its public face. The loaders, the torch adapter and the preview use this class.
 """
 
-import dataclasses
+import bisect
 import operator
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
+import jax
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.workers import available_cores
 from jaxtts_data.batches.fingerprint import stream_parts
 from jaxtts_data.batches.hosts import HostRows
-from jaxtts_data.batches.maker import Batch, BatchMaker
-from jaxtts_data.batches.packed_maker import PackedMaker
-from jaxtts_data.batches.planner import Options, Plan, make_plan
+from jaxtts_data.batches.maker import Batch
+from jaxtts_data.batches.planner import Options
 from jaxtts_data.batches.slots import Slots
-from jaxtts_data.plan.randomness import at, derive
-from jaxtts_data.plan.schedule import Schedule
-from jaxtts_data.plan.templates import SEGMENTS, PackedOrder
+from jaxtts_data.batches.stage import Stage
 
 _MOST_THREADS = 8
+
+Shape = dict[str, jax.ShapeDtypeStruct]
 
 
 class Stream:
@@ -34,72 +32,77 @@ class Stream:
     A large corpus's plan is then found in the cache: see `bucket_choice`.
 
     Attributes:
+        stages: In order. A plain stream has one. Those of later epochs are reached by `rerun`.
+        spans: Each stage that gives the stream's own steps, with those steps.
         host: Which rows of each step this process loads.
     """
 
-    def __init__(self, options: Options, host: HostRows | None = None) -> None:
-        self.options, self.host = options, host or HostRows()
-        self.plan = make_plan(options)
-        # Arrow keeps what reading the index took, which for a large corpus is hundreds of MB.
-        pa.default_memory_pool().release_unused()
-        self._packed_order = _packed_order(self.plan)
-        self.maker = (
-            PackedMaker(self.plan, options.mask_damage)
-            if self._packed_order
-            else BatchMaker(self.plan, options.mask_damage, options.compact)
-        )
-        self._key = derive(options.seed, "examples")
-        self._earlier_examples = 0
+    def __init__(self, stages: Sequence[Stage], host: HostRows) -> None:
+        self.stages = tuple(stages)
+        self.host = host.checked([size["rows"] for s in stages for size in s.plan.sizes()])
+        own = [stage for stage in stages if stage.epoch == stages[0].epoch]
+        self._starts = [stage.start for stage in own]
+        steps = map(range, self._starts, [*self._starts[1:], own[-1].stop])
+        self.spans = list(zip(own, steps, strict=True))
 
     def __len__(self) -> int:
-        return self.plan.schedule.steps
+        return self.spans[-1][1].stop
 
     @property
-    def stages(self) -> list[tuple[int, Plan]]:
-        """Each stage's first step and its plan. A plain stream has one stage, from step 0."""
-        return [(0, self.plan)]
+    def endless(self) -> bool:
+        return self.spans[-1][0].endless
+
+    def stage_at(self, number: int) -> Stage:
+        return self.stages[bisect.bisect(self._starts, self._from_start(number)) - 1]
 
     def step(self, number: int, rows: Sequence[int] | None = None) -> Slots:
         """What a step holds, without reading anything: this host's rows, or any given ones."""
-        plan, number = self.plan, self._from_start(operator.index(number))
-        bucket, earlier_batches = plan.schedule.locate(number)
-        rows = self.host.rows(plan.rows(bucket)) if rows is None else list(rows)
-        if self._packed_order:
-            counts, records, numbers = self._packed_order.rows(earlier_batches, rows)
-            places = np.arange(plan.buckets[0].widths[SEGMENTS]) < counts[:, None]
-            rows = np.repeat(rows, counts).tolist()
-        else:
-            repeats, places = plan.spec.examples_per_record, None
-            records = plan.schedule.records(bucket, earlier_batches, (n // repeats for n in rows))
-            first = plan.schedule.rows_before(number) * repeats
-            numbers = [first + row for row in rows]
-        if not plan.train:
-            keys = np.zeros(len(rows), np.uint64)
-            return Slots(bucket, records, rows, [None] * len(rows), keys, places)
-        numbers = [self._earlier_examples + number for number in numbers]
-        keys = at(self._key, np.array([number % 2**64 for number in numbers], np.uint64))
-        return Slots(bucket, records, rows, [*numbers], keys, places)
+        return self.stage_at(number).slots(self._from_start(number), self.host, rows)
 
     def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
-        return self.maker.make(self.step(number, rows))
+        return self.stage_at(number).maker.make(self.step(number, rows))
+
+    def shapes(self) -> list[tuple[dict[str, int], Shape]]:
+        """Each bucket's sizes and this host's arrays, but for those that an earlier stage has."""
+        found: list[tuple[dict[str, int], Shape]] = []
+        for stage in self.stages:
+            earlier = [shape for _, shape in found]
+            for bucket, sizes in enumerate(stage.plan.sizes()):
+                rows, leaves = len(self.host.rows(sizes["rows"])), stage.maker.leaves(bucket)
+                shape = {k: jax.ShapeDtypeStruct((rows, *row), t) for k, (row, t) in leaves.items()}
+                found += [(sizes, shape)] * (shape not in earlier)
+        return found
 
     def for_host(self, host: HostRows) -> "Stream":
         """The same stream, loading only some of the rows that this one loads."""
-        return self._copy_with(
-            host=self.host.then(host).checked([b["rows"] for b in self.plan.sizes()])
-        )
+        return Stream(self.stages, self.host.then(host))
 
-    def rerun(self, number: int) -> "Stream":
-        """A later run of a finite stream, for this process: reshuffled, and with new draws."""
-        plan, schedule = self.plan, self.plan.schedule
-        reshuffled = Schedule(schedule.decks, schedule.epochs, derive(plan.seed, f"run {number}"))
-        a_run = schedule.rows_before(schedule.steps) * plan.spec.examples_per_record
-        if plan.templates:
-            a_run = (schedule.epochs or 0) * len(plan.templates.members)
-        plan = dataclasses.replace(plan, schedule=reshuffled)
-        return self._copy_with(
-            plan=plan, _packed_order=_packed_order(plan), _earlier_examples=number * a_run
-        )
+    def then(self, later: Stage, step: int, epoch: int) -> "Stream":
+        """This stream up to a step of an epoch, and from there on the plan of `later`."""
+        # Where a stream is endless, its steps count on from one epoch to the next.
+        epoch = min([epoch, *(stage.epoch for stage in self.stages if stage.endless)])
+        begun = Stream(self.begun(epoch, step), self.host)
+        run = begun.rerun(epoch)
+        if step > len(run):
+            raise OptionError(
+                f"at={step} is past the end of these batches, which have {len(run):,} steps. Pass "
+                f"at={len(run)} to go on where they end. For a later epoch of the torch loader, "
+                "pass epoch= too, and count at= within it."
+            )
+        return Stream([*begun.stages, later.after(run.stages[-1], step)], self.host)
+
+    def begun(self, epoch: int, step: int) -> list[Stage]:
+        """The first stage, and the others that start before a step of an epoch."""
+        first, *others = self.stages
+        return [first, *(stage for stage in others if (stage.epoch, stage.start) < (epoch, step))]
+
+    def rerun(self, epoch: int) -> "Stream":
+        """An epoch of a finite stream, for this process. After 0 it has a new order and draws."""
+        last = [stage for stage in self.stages if stage.epoch <= epoch][-1]
+        stages = [last if last.epoch == epoch else last.rerun(epoch)]
+        while past := stages[0].past:
+            stages.insert(0, past.earlier)
+        return Stream(stages, self.host)
 
     @cached_property
     def fingerprint_parts(self) -> dict[str, str]:
@@ -112,32 +115,26 @@ class Stream:
     @property
     def useful_threads(self) -> int:
         """Threads help only while copies release the GIL, which those of small arrays do not."""
-        copies = "audio" in self.plan.spec.arrays or self.maker.has_large_arrays
+        copies = any("audio" in s.plan.spec.arrays or s.maker.has_large_arrays for s in self.stages)
         return min(_MOST_THREADS, available_cores()) if copies else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _plan_again, (self.options, self.host, self.fingerprint)
-
-    def _copy_with(self, **attributes: Any) -> "Stream":
-        twin = object.__new__(Stream)
-        vars(twin).update(vars(self), **attributes)
-        return twin
+        stages = [(stage.options, stage.start, stage.epoch) for stage in self.stages]
+        return _plan_again, (stages, self.host, self.fingerprint)
 
     def _from_start(self, number: int) -> int:
         """As for a list, a negative step counts from the end, if there is one."""
-        least = 0 if self.options.epochs is None else -len(self)
+        number, least = operator.index(number), 0 if self.endless else -len(self)
         if not least <= number < len(self):
-            length = "an endless stream" if least == 0 else f"a stream of {len(self):,} steps"
+            length = "an endless stream" if self.endless else f"a stream of {len(self):,} steps"
             raise IndexError(f"There is no step {number} in {length}.")
         return number % len(self)
 
 
-def _packed_order(plan: Plan) -> PackedOrder | None:
-    return PackedOrder(plan.templates, plan.schedule) if plan.templates else None
-
-
-def _plan_again(options: Options, host: HostRows, fingerprint: str) -> Stream:
-    stream = Stream(options, host)
+def _plan_again(stages: list[tuple[Options, int, int]], host: HostRows, fingerprint: str) -> Stream:
+    stream = Stream([Stage.of(stages[0][0])], host)
+    for options, step, epoch in stages[1:]:
+        stream = stream.then(Stage.of(options), step, epoch)
     if stream.fingerprint != fingerprint:
         raise OptionError(
             "The recipe gives other batches in this process than in the one that made it. "

@@ -33,7 +33,7 @@ class Weighting(NamedTuple):
 
     @staticmethod
     def of(weights: Weights, corpus: Corpus, spec: Spec) -> "Weighting":
-        group_of, names = _groups(corpus, weights.by)
+        group_of, names = groups_by(corpus, weights.by)
         if weights.shares:
             shares = defaultdict[str, float](float)
             for name, share in weights.shares.items():
@@ -92,13 +92,14 @@ class _Names(Sequence[str]):
         return self._names[int(number)].as_py()
 
 
-def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
+def groups_by(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
+    """Each record's group, and the groups' names."""
     view = view_of(corpus)
     if by == "corpus":
         if len(view.parts) == 1 and by in view.columns:
             log.warning(
-                'Weights by "corpus" go by the parts of Corpus.concat, and there is only one. To '
-                "weigh by the column of that name, copy it to another name with `edit`."
+                'Groups by "corpus" go by the parts of Corpus.concat, and there is only one. To '
+                "go by the column of that name, copy it to another name with `edit`."
             )
         names = list(dict.fromkeys(part.name for part in view.parts))
         ids = [names.index(part.name) for part in view.parts]
@@ -107,13 +108,13 @@ def _groups(corpus: Corpus, by: str) -> tuple[Array, Sequence[str]]:
         return view.ids(by), _Names(view.names(by))
     if by not in view.columns:
         raise OptionError(
-            f'Weights go by "corpus" or by a column, and there is no column {by!r}. '
+            f'Groups go by "corpus" or by a column, and there is no column {by!r}. '
             f"The corpus has {some_of(view.columns, 20)}."
         )
 
     def numbered() -> Values:
         if pa.types.is_nested((column := view.column(by)).type):
-            raise OptionError(f"Weights need one value for each record, but {by!r} holds lists.")
+            raise OptionError(f"Groups need one value for each record, but {by!r} holds lists.")
         labels = column.cast(pa.large_string()).fill_null("")
         names = labels.unique()
         return {"of": pc.index_in(labels, names).to_numpy(), "names": pa.chunked_array([names])}

@@ -8,24 +8,30 @@ from jaxtts_data.base.wording import log
 from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.fingerprint import differences, fingerprint_parts, first_parts
 from jaxtts_data.batches.planner import Plan
+from jaxtts_data.batches.stage import place_name
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.spec.contract import columns_read
 
 _FORMAT = "jaxtts_data loader"
 _VERSION = 2
 
+Reach = tuple[int, int]
+"""The epoch as a `Stage` counts it, and in it the step after the furthest that was consumed."""
 
-def make_state(batches: Batches, step: int, reach: int | None = None) -> dict[str, Any]:
+
+def make_state(batches: Batches, step: int, reach: Reach | None = None) -> dict[str, Any]:
     """The state after `step` batches were consumed, as JSON values. Every host's is the same.
 
     It leaves out the stages that have not begun, so those can still change.
-
-    Args:
-        reach: The step after the furthest that was consumed, if that is not `step`.
     """
     stages = [
-        {"at": at, "corpus_versions": _versions(plan), "parts": fingerprint_parts(plan)}
-        for at, plan in _begun(batches, reach or step)
+        {
+            "at": stage.start,
+            "epoch": stage.epoch,
+            "corpus_versions": _versions(stage.plan),
+            "parts": fingerprint_parts(stage.plan),
+        }
+        for stage in stream_of(batches).begun(*reach or (0, step))
     ]
     return {
         "format": _FORMAT,
@@ -48,9 +54,9 @@ def resume_step(batches: Batches, state: Any, *, allow_changes: bool = False) ->
             Records then repeat or are missed, which `Batches.then` avoids.
     """
     step = saved_step(state)
-    if stream_of(batches).plan.schedule.epochs and (state.get("epoch") or state.get("merged")):
+    if state.get("merged") or (state.get("epoch") and not stream_of(batches).endless):
         raise InputError("This state is a torch loader's, in an epoch that only it can resume.")
-    is_same_run(batches, state, step, allow_changes)
+    is_same_run(batches, state, (0, step), allow_changes)
     return step
 
 
@@ -67,6 +73,7 @@ def saved_step(state: Any) -> int:
     is_whole = isinstance(stages, list | tuple) and all(
         isinstance(stage, Mapping)
         and isinstance(stage.get("at"), int)
+        and isinstance(stage.get("epoch"), int)
         and isinstance(stage.get("parts"), Mapping)
         for stage in stages
     )
@@ -75,18 +82,20 @@ def saved_step(state: Any) -> int:
     return step
 
 
-def is_same_run(batches: Batches, state: Mapping[str, Any], reach: int, allow: bool) -> bool:
+def is_same_run(batches: Batches, state: Mapping[str, Any], reach: Reach, allow: bool) -> bool:
     """Whether the steps before `reach` are the saved run's. If not, it raises or logs."""
-    saved, begun = _saved_stages(state), _begun(batches, reach)
-    steps = [[stage["at"] for stage in saved], [at for at, _ in begun]]
+    saved, begun = _saved_stages(state), stream_of(batches).begun(*reach)
+    old = ", ".join(place_name(stage["epoch"], stage["at"]) for stage in saved)
+    new = ", ".join(stage.place for stage in begun)
     changes = advice = ""
-    if steps[0] != steps[1]:
-        changes = f"the steps at which its stages began ({steps[0]} to {steps[1]})"
-        advice = f"Keep the stages that have run, and begin a new one at step {reach} or later."
-    for stage, (at, plan) in zip(saved, begun, strict=False):
-        if not changes and (changes := _changes(stage["parts"], plan, state["version"])):
-            advice = _advice(stage, plan, changes, reach)
-            changes += f", in the stage from step {at}" * (len(stream_of(batches).stages) > 1)
+    if old != new:
+        changes = f"where its stages began (it was {old}, and is {new})"
+        earliest = place_name(*reach)
+        advice = f"Keep the stages that have run, and begin a new one at {earliest} or later."
+    for stored, stage in zip(saved, begun, strict=False):
+        if not changes and (changes := _changes(stored["parts"], stage.plan, state["version"])):
+            advice = _advice(stored, stage.plan, changes, reach)
+            changes += f", in the stage from {stage.place}" * (len(stream_of(batches).stages) > 1)
     if changes and not allow:
         raise OptionError(
             f"The loader's state is of another stream. What changed: {changes}. {advice}"
@@ -96,13 +105,9 @@ def is_same_run(batches: Batches, state: Mapping[str, Any], reach: int, allow: b
     return not changes
 
 
-def _begun(batches: Batches, reach: int) -> list[tuple[int, Plan]]:
-    return [(at, plan) for at, plan in stream_of(batches).stages if at < max(1, reach)]
-
-
 def _saved_stages(state: Mapping[str, Any]) -> Any:
     if state["version"] == 1:
-        return [{"at": 0, "parts": state.get("parts")}]
+        return [{"at": 0, "epoch": 0, "parts": state.get("parts")}]
     return state.get("stages")
 
 
@@ -124,7 +129,7 @@ def _changes(saved: Mapping[str, str], plan: Plan, version: int) -> str:
     return differences(saved, fingerprint_parts(plan))
 
 
-def _advice(stage: Mapping[str, Any], plan: Plan, changes: str, step: int) -> str:
+def _advice(stage: Mapping[str, Any], plan: Plan, changes: str, reach: Reach) -> str:
     """The two ways on: as the run was, or with a new stage."""
     then = stage.get("corpus_versions")
     undo = "undo that"
@@ -133,9 +138,10 @@ def _advice(stage: Mapping[str, Any], plan: Plan, changes: str, step: int) -> st
     elif then and list(then) != _versions(plan):
         opened = " and ".join(f"Corpus(path, version={number})" for number in then)
         undo = f"open the corpus as it was, with {opened}, and undo any other change"
+    place = f"at={reach[1]}" + f", epoch={reach[0]}" * (reach[0] > 0)
     advice = (
         f"To resume exactly, {undo}. To go on with the change, call those batches `first`, and "
-        f"resume first.then(later, at={step}): docs/guides/changing.md shows how."
+        f"resume first.then(later, {place}): docs/guides/changing.md shows how."
     )
     if "column " in changes and columns_read(plan.recipe) is None:
         advice += (

@@ -124,8 +124,9 @@ def fit_rows(
     limit = _limit(memory_bytes)
     stream, shards = stream_of(batches), 1 if sharding is None else HostRows.like(sharding).count
     host = stream.host if sharding is None else HostRows()
-    repeats = stream.plan.spec.examples_per_record
-    multiple = math.lcm(stream.options.sizing.batch_multiple, repeats, shards, host.count)
+    repeats = (stage.plan.spec.examples_per_record for stage in stream.stages)
+    given = (stage.options.sizing.batch_multiple for stage in stream.stages)
+    multiple = math.lcm(*given, *repeats, shards, host.count)
     placed = None if sharding is None else by_rows(sharding)
 
     @functools.cache
@@ -197,12 +198,12 @@ def _progress_console(wanted: bool) -> Console:
     return Console(stderr=True, quiet=not wanted or jax.process_index() > 0, highlight=False)
 
 
-def _signature(batch: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
+def _signature(batch: Any) -> tuple[tuple[str, tuple[tuple[int, ...], Any]], ...]:
     if not isinstance(batch, Mapping):
         raise OptionError(
             f"The step's last argument must be the batch, not {type(batch).__name__}."
         )
-    return tuple(sorted((key, leaf.shape) for key, leaf in batch.items()))
+    return tuple(sorted((key, (leaf.shape, leaf.dtype)) for key, leaf in batch.items()))
 
 
 def _limit(memory_bytes: float | None) -> float:

@@ -43,6 +43,11 @@ def loader(
         raise OptionError(f"loader takes Batches(corpus, recipe, ...), not {batches!r}.")
     if whole("start_step", start_step, 0) > len(batches):
         raise OptionError(f"start_step={start_step} is past the last of {len(batches):,} steps.")
+    if (last := stream_of(batches).stages[-1]).epoch:
+        raise OptionError(
+            f"This loader runs the batches once, so it would never reach the stage at "
+            f"{last.place}. Leave epoch= out of then: it is for the torch loader."
+        )
     workers = whole("workers", workers, 0)
     if threads is None:
         threads = max(1, stream_of(batches).useful_threads // max(1, workers))
@@ -59,7 +64,7 @@ def _check_hosts(batches: Batches, step: int) -> None:
         {
             **stream_of(batches).fingerprint_parts,
             "step": str(step),
-            "compact": str(stream_of(batches).options.compact),
+            "compact": str([stage.options.compact for stage in stream_of(batches).stages]),
         }
     )
 

@@ -16,6 +16,8 @@ from jaxtts_data.base.digest import digest64
 
 _Bits = TypeVar("_Bits", int, npt.NDArray[Any])
 _MASK = 2**64 - 1
+# The arrays for so many positions stay in the processor's cache.
+_PIECE = 8192
 
 GOLDEN = 0x9E3779B97F4A7C15
 """The golden ratio's fraction of 2**64. Its multiples spread evenly between 0 and 2**64."""
@@ -43,6 +45,24 @@ def derive(seed: int, purpose: str) -> int:
 _derive = functools.lru_cache(maxsize=256)(digest64)
 
 
+def golden_below(start: int, count: int, limits: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """For each uint64 limit, how many of `start + n * GOLDEN` lie below it, for n up to `count`.
+
+    The sums wrap around at 2**64. Each run of them is the first run moved on, so one sorted run
+    serves for all, and the work goes with the square root of `count`.
+    """
+    below, done = np.zeros(len(limits), np.int64), 0
+    while done < count:
+        length = min(count - done, math.isqrt(count * max(len(limits), 1000)))
+        run = np.sort(np.arange(length, dtype=np.uint64) * np.uint64(GOLDEN))
+        while done + length <= count:
+            zero = np.uint64(-(start + done * GOLDEN) & _MASK)
+            ends = limits + zero
+            below += run.searchsorted(ends) - run.searchsorted(zero) + length * (ends < zero)
+            done += length
+    return below
+
+
 def permute(key: int, size: int, position: int) -> int:
     """The element at `position` in the key's permutation of `range(size)`, in constant time.
 
@@ -67,10 +87,21 @@ def permute_each(
     keys: npt.NDArray[Any], size: int, positions: npt.NDArray[Any]
 ) -> npt.NDArray[Any]:
     """`permute` for each pair of a key and a position, both uint64."""
+    if len(keys) > _PIECE:
+        pieces = (slice(start, start + _PIECE) for start in range(0, len(keys), _PIECE))
+        return np.concatenate([permute_each(keys[n], size, positions[n]) for n in pieces])
     elements = _feistel(keys, size, positions)
     while len(outside := np.flatnonzero(elements >= size)):
         elements[outside] = _feistel(keys[outside], size, elements[outside])
     return elements
+
+
+def shuffled(key: int, values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """The values in the order of the key's permutation."""
+    if not len(values):
+        return values
+    places = np.arange(len(values), dtype=np.uint64)
+    return values[permute_each(np.full_like(places, key), len(values), places).astype(np.int64)]
 
 
 def _feistel(key: int | _Bits, size: int, position: _Bits) -> _Bits:

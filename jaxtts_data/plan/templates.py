@@ -9,6 +9,7 @@ Without weights, draw number n is the nth longest record. With weights, the reco
 on a line, each as long as its mass, and the draws are evenly spaced points on that line.
 """
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ import numpy as np
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.plan.buckets import Lengths
-from jaxtts_data.plan.randomness import GOLDEN, at, derive
+from jaxtts_data.plan.randomness import GOLDEN, at, derive, golden_below
 from jaxtts_data.plan.schedule import Schedule
 
 SEGMENTS = "segments"
@@ -238,35 +239,81 @@ class PackedOrder:
 
     Args:
         schedule: It has one deck, whose members are the rows of a pass and not records.
+        leads: Templates that make one pass each before the others begin. Those passes have the
+            numbers below 0, and the deck's lead gives their rows.
     """
 
-    def __init__(self, templates: Templates, schedule: Schedule) -> None:
-        self._templates, self._schedule = templates, schedule
+    def __init__(
+        self, templates: Templates, schedule: Schedule, leads: Sequence[Templates] = ()
+    ) -> None:
+        self._templates, self._schedule, self._leads = templates, schedule, leads
         self._rows_a_pass, self._rows_a_batch = templates.rows, schedule.decks[0].rows
+        self._lead_rows = [0, *itertools.accumulate(lead.rows for lead in leads)]
+        self._lead_draws = [0, *itertools.accumulate(len(lead.members) for lead in leads)]
         self._key = derive(schedule.seed, "packing")
         self._cached_swaps: dict[int, dict[int, int]] = {}
 
     def rows(self, batch: int, rows: Sequence[int]) -> tuple[Array, list[int], list[int]]:
         """How many examples each row holds, and each one's record and number in the stream."""
-        epochs, draws_a_pass = self._schedule.epochs, len(self._templates.members)
+        epochs = self._schedule.epochs
         counts: list[Array] = [np.zeros(0, np.int64)]
         records, numbers = [], []
         in_stream = (batch * self._rows_a_batch + row for row in rows)
-        for pass_, some in itertools.groupby(in_stream, lambda row: row // self._rows_a_pass):
+        for pass_, some in itertools.groupby(in_stream, self._pass_of):
             if epochs is not None and pass_ >= epochs:
                 counts.append(np.zeros(len(list(some)), np.int64))
                 continue
-            sizes, draws = self._draws(list(some))
+            sizes, draws = self._draws(pass_, list(some))
             counts.append(sizes)
-            numbers += [pass_ * draws_a_pass + draw for draw in draws.tolist()]
-            if swaps := self._swaps(pass_):
-                draws = np.array([swaps.get(draw, draw) for draw in draws.tolist()])
-            records += self._records(pass_, draws).tolist()
+            first = self._first_draw(pass_)
+            numbers += [first + draw for draw in draws.tolist()]
+            records += self._records(pass_, self._swapped(pass_, draws)).tolist()
         return np.concatenate(counts), records, numbers
 
-    def _draws(self, rows: Sequence[int]) -> tuple[Array, Array]:
+    def numbers_before(self, step: int) -> int:
+        """An example's number from which on no earlier step has used any."""
+        (rows,) = self._schedule.dealt_before(step)
+        return self._first_draw(self._pass_of(rows - 1) + 1) if rows else 0
+
+    def turns_before(self, step: int, records: int) -> Array:
+        """How often each of all the `records` has come."""
+        (rows,) = self._schedule.dealt_before(step)
+        pass_ = self._pass_of(rows)
+        draws = self._draws(pass_, range(self._first_row(pass_), rows))[1]
+        reached = [self._records(pass_, self._swapped(pass_, draws))]
+        reached += [lead.members for lead in self._leads[: len(self._leads) + pass_]]
+        turns = np.bincount(np.concatenate(reached), minlength=records)
+        turns[self._templates.members] += self._turns_in(max(0, pass_))
+        return turns
+
+    def _turns_in(self, passes: int) -> Array | int:
+        """How often each of the templates' members comes in the first passes."""
+        if (mass_ends := self._templates.mass_ends) is None:
+            return passes
+        # Up to a record's end, a pass has a point in every whole spacing, and one more if its shift
+        # is less than the rest.
+        step = _spacing(mass_ends)
+        whole, rest = np.divmod(np.minimum(mass_ends, step * len(mass_ends)), step)
+        below = golden_below(at(self._key, 0), passes, _in_64_bits(rest, step))
+        return np.asarray(np.diff(whole * passes + below, prepend=0))
+
+    def _pass_of(self, row: int) -> int:
+        if row >= self._lead_rows[-1]:
+            return (row - self._lead_rows[-1]) // self._rows_a_pass
+        return bisect.bisect(self._lead_rows, row) - len(self._lead_rows)
+
+    def _first_row(self, pass_: int) -> int:
+        return self._lead_rows[min(pass_, 0) - 1] + max(pass_, 0) * self._rows_a_pass
+
+    def _first_draw(self, pass_: int) -> int:
+        return self._lead_draws[min(pass_, 0) - 1] + max(pass_, 0) * len(self._templates.members)
+
+    def _made(self, pass_: int) -> Templates:
+        return self._templates if pass_ >= 0 else self._leads[pass_]
+
+    def _draws(self, pass_: int, rows: Sequence[int]) -> tuple[Array, Array]:
         """How many draws each of these rows of the stream makes, and the draws."""
-        made = self._templates
+        made = self._made(pass_)
         template, use = np.divmod(np.array(self._schedule.dealt(0, rows), np.int64), made.uses)
         sizes = made.starts[template + 1] - made.starts[template]
         row = np.arange(len(sizes)).repeat(sizes)
@@ -277,7 +324,7 @@ class PackedOrder:
 
     def _records(self, pass_: int, draws: Array) -> Array:
         """In each pass every stratum is rotated by a hashed amount, and then every pool is."""
-        made, key = self._templates, at(self._key, pass_ + 1)
+        made, key = self._made(pass_), at(self._key, pass_ + 1)
 
         def rotated(draws: Array, start: Array, stop: Array, salt: int) -> Array:
             by = (at(key, (2 * start + salt).astype(np.uint64)) >> 2).astype(np.int64)
@@ -285,7 +332,7 @@ class PackedOrder:
 
         start = draws - draws % made.uses
         draws = rotated(draws, start, np.minimum(start + made.uses, len(made.members)), 0)
-        draws = rotated(draws, *self._pool(draws), 1)
+        draws = rotated(draws, *_pool(made, draws), 1)
         if made.mass_ends is None:
             return np.asarray(made.members[draws])
         # The points shift from pass to pass, so evenly that every record gets its exact share.
@@ -294,36 +341,52 @@ class PackedOrder:
         places = np.searchsorted(made.mass_ends, draws * step + shift, "right")
         return np.asarray(made.members[places])
 
-    def _pool(self, draws: Array) -> tuple[Array, Array]:
-        pools = self._templates.pools
-        after = np.searchsorted(pools, draws, "right")
-        return pools[after - 1], pools[after]
-
-    def _swaps(self, pass_: int) -> dict[int, int]:
+    def _swapped(self, pass_: int, draws: Array) -> Array:
         if (swaps := self._cached_swaps.get(pass_)) is None:
             if len(self._cached_swaps) >= _MOST_CACHED:
                 self._cached_swaps.clear()
             swaps = self._cached_swaps[pass_] = self._find_swaps(pass_)
-        return swaps
+        if not swaps:
+            return draws
+        return np.array([swaps.get(draw, draw) for draw in draws.tolist()], np.int64)
 
     def _find_swaps(self, pass_: int) -> dict[int, int]:
         """Draws that change places, so that a batch across two passes holds no record twice.
 
         The draws in the last batch of a pass never do, so no pass depends on the one before.
         """
-        size, batch = self._rows_a_pass, self._rows_a_batch
-        start, stop = pass_ * size, (pass_ + 1) * size
-        if not start % batch or size < 2 * batch:
+        start, stop, batch = self._first_row(pass_), self._first_row(pass_ + 1), self._rows_a_batch
+        if not start % batch or stop - start < 2 * batch:
             return {}
-        just_drawn = self._records(pass_ - 1, self._draws(range(start - start % batch, start))[1])
-        opening = self._draws(range(start, start + -start % batch))[1]
-        fixed = {*opening.tolist(), *self._draws(range(stop - stop % batch, stop))[1].tolist()}
+        earlier = itertools.groupby(range(start - start % batch, start), self._pass_of)
+        just_drawn = np.concatenate(
+            [self._records(n, self._draws(n, list(rows))[1]) for n, rows in earlier]
+        )
+        opening = self._draws(pass_, range(start, start + -start % batch))[1]
+        closing = self._draws(pass_, range(stop - stop % batch, stop))[1]
+        fixed = {*opening.tolist(), *closing.tolist()}
         clashing = opening[np.isin(self._records(pass_, opening), just_drawn)]
         swaps: dict[int, int] = {}
-        for draw, first, end in zip(clashing.tolist(), *self._pool(clashing), strict=True):
+        pools = _pool(self._made(pass_), clashing)
+        for draw, first, end in zip(clashing.tolist(), *pools, strict=True):
             near = first + (draw - first + np.arange(min(_MOST_TRIED, end - first))) % (end - first)
             free = near[np.isin(self._records(pass_, near), just_drawn, invert=True)].tolist()
             if (other := next((n for n in free if n not in fixed), None)) is not None:
                 swaps |= {draw: other, other: draw}
                 fixed.add(other)
         return swaps
+
+
+def _pool(made: Templates, draws: Array) -> tuple[Array, Array]:
+    """Where the pool of each draw starts and ends."""
+    after = np.searchsorted(made.pools, draws, "right")
+    return made.pools[after - 1], made.pools[after]
+
+
+def _in_64_bits(parts: Array, whole: int) -> Array:
+    """`parts / whole * 2**64`, rounded up, by long division. `whole` is 2**60 at most."""
+    bits, rest = np.zeros(len(parts), np.uint64), parts.astype(np.uint64)
+    for _ in range(16):
+        digit, rest = np.divmod(rest << 4, whole)
+        bits = bits << 4 | digit
+    return np.asarray(bits + (rest > 0))

@@ -12,6 +12,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.base.workers import Workers
 from jaxtts_data.batches.batches import Batches, stream_of
+from jaxtts_data.batches.consumption import Consumed, consumed
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.loaders.prefetch import Prefetching
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
@@ -63,7 +64,7 @@ def loader(
             "These batches are sharded, and the loader deals rows to ranks itself. Pass the whole "
             "Batches, with rank= and world_size= if they are not those of torch.distributed."
         )
-    if stream_of(batches).options.compact:
+    if any(stage.options.compact for stage in stream_of(batches).stages):
         raise OptionError("Compact batches are expanded by JAX. Leave compact=True out for torch.")
     if (rank is None) != (world_size is None):
         raise OptionError("Pass both rank and world_size, or neither.")
@@ -123,10 +124,11 @@ class Loader(torch.utils.data.DataLoader[Any]):
         self._made_in = (dealer.rank, dealer.world_size) if follows_group else None
         self._threads, self._device = threads, device
         self._current: Callable[[], LoaderIterator | None] = lambda: None
-        self._schedulers, self._trains = SchedulerCheck(), stream_of(dealer.batches).plan.train
+        self._dealer, self._schedulers = dealer, SchedulerCheck()
+        self._trains = any(stage.plan.train for stage in stream_of(dealer.batches).stages)
 
     def __len__(self) -> int:
-        """The steps that each rank takes in a whole epoch."""
+        """The steps that each rank takes in the whole of `epoch`."""
         self._schedulers.note_length_read()
         return len(self._progress)
 
@@ -157,6 +159,33 @@ class Loader(torch.utils.data.DataLoader[Any]):
         After `load_state_dict`, choosing the saved epoch does not go back to its start.
         """
         self._progress.set_epoch(epoch)
+
+    def records(self, step: int, *, epoch: int = 0) -> list[dict[str, Any] | None]:
+        """The record behind each `record_id` of one of this rank's batches. Filler gets None.
+
+        Args:
+            step: The batch's number in the epoch, from 0. In an endless stream it may go on past
+                the epoch's end.
+        """
+        dealer = self._dealer
+        group = dealer.group(whole("epoch", epoch, 0), whole("step", step, 0))
+        stream = dealer.stream(epoch)
+        ids = [stream.step(number, rows).record_ids for number, rows in dealer.share(group)]
+        return dealer.stage(group).plan.corpus.records(np.concatenate(ids))
+
+    def consumed(self, step: int, by: str | None = "language", *, epoch: int = 0) -> Consumed:
+        """What all ranks have had before a step of an epoch, the earlier epochs included.
+
+        See `Batches.consumed`. `step` counts as for `records`.
+        """
+        dealer, place = self._dealer, self._dealer.start(whole("epoch", epoch, 0))
+        if whole("step", step, 0):
+            place = dealer.group(epoch, step - 1).after
+        stream = dealer.stream(epoch)
+        runs = [*dealer.runs_before(epoch), (stream, place.step, 1)]
+        for merged in place.merged:
+            runs += [(stream, merged + 1, 1), (stream, merged, -1)]
+        return consumed(runs, by)
 
     def state_dict(self) -> dict[str, Any]:
         """How far training has got, as JSON values. Every rank's is the same."""

@@ -10,6 +10,7 @@ from jaxtts_data.base.options import whole
 from jaxtts_data.batches.batches import stream_of
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.packed_axes import packed_fields
+from jaxtts_data.batches.planner import Plan
 from jaxtts_data.spec import Spec, TorchForm, strings_at
 from jaxtts_data.spec.contract import torch_form_of
 from jaxtts_data.torch.epochs import Dealer, StepGroup
@@ -23,23 +24,15 @@ class RankBatches:
 
     def __init__(self, dealer: Dealer, set_to_none: str | None) -> None:
         self._dealer, self._set_to_none = dealer, set_to_none
-        self._plan = plan = stream_of(dealer.batches).plan
-        self._name = type(plan.recipe).__name__
-        self._form = form = torch_form_of(plan.recipe, plan.corpus)
-        if not isinstance(form, TorchForm):
-            raise OptionError(f"{self._name}.torch_form must return a TorchForm, not {form!r}.")
-        if set_to_none is not None and not form.key_set_to_none:
-            raise OptionError(
-                f"set_to_none must be left out with {self._name}. It is for the XTTS recipe alone, "
-                "and for one of your own whose torch form has key_set_to_none."
-            )
-        self._none_key = form.key_set_to_none(set_to_none) if form.key_set_to_none else None
+        plans = [stage.plan for stage in stream_of(dealer.batches).stages]
+        self._forms = {plan: _checked_form(plan, set_to_none) for plan in plans}
+        self._last = plans[-1]
 
     def __call__(self, group: StepGroup) -> Any:
-        dealer, form = self._dealer, self._form
-        stream = dealer.stream(group.after.epoch)
+        dealer, plan = self._dealer, self._dealer.stage(group).plan
+        stream, (form, none_key) = dealer.stream(group.after.epoch), self._forms[plan]
         parts = [stream.batch(step, rows) for step, rows in dealer.share(group)]
-        spec, packed = self._plan.spec, self._plan.templates is not None
+        spec, packed = plan.spec, plan.templates is not None
         if dealer.static:
             arrays = parts[0]
         else:
@@ -53,27 +46,45 @@ class RankBatches:
         if form.extras:
             batch.update(form.extras(arrays))
         for key, column in form.strings.items():
-            batch[key] = strings_at(self._plan.corpus, column, arrays["record_id"])
-        if self._none_key:
-            batch[self._none_key] = None
+            batch[key] = strings_at(plan.corpus, column, arrays["record_id"])
+        if none_key:
+            batch[none_key] = None
         if form.as_tuple and not (dealer.static or packed):
             if missing := [key for key in form.as_tuple if key not in batch]:
                 raise OptionError(
-                    f"{self._name}'s as_tuple names {missing}, but its batches have {list(batch)}."
+                    f"{_name(plan)}'s as_tuple names {missing}, but its batches have {list(batch)}."
                 )
             return tuple(batch[key] for key in form.as_tuple)
         return batch
 
     def test_samples(self, count: int) -> Iterable[Iterable[np.ndarray]]:
-        if not self._form.test_samples:
+        form, _ = self._forms[self._last]
+        if not form.test_samples:
             raise OptionError(
-                f"load_test_samples is WaveGrad's, but the recipe is {self._name}, whose torch "
-                "form has no test_samples. Index the Corpus for whole records."
+                f"load_test_samples is WaveGrad's, but the recipe is {_name(self._last)}, whose "
+                "torch form has no test_samples. Index the Corpus for whole records."
             )
-        return self._form.test_samples(whole("num_samples", count, 0))
+        return form.test_samples(whole("num_samples", count, 0))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RankBatches, (self._dealer, self._set_to_none)
+
+
+def _name(plan: Plan) -> str:
+    return type(plan.recipe).__name__
+
+
+def _checked_form(plan: Plan, set_to_none: str | None) -> tuple[TorchForm, str | None]:
+    """The form of a stage's batches, and the key that is None in them."""
+    form = torch_form_of(plan.recipe, plan.corpus)
+    if not isinstance(form, TorchForm):
+        raise OptionError(f"{_name(plan)}.torch_form must return a TorchForm, not {form!r}.")
+    if set_to_none is not None and not form.key_set_to_none:
+        raise OptionError(
+            f"set_to_none must be left out with {_name(plan)}. It is for the XTTS recipe alone, "
+            "and for one of your own whose torch form has key_set_to_none."
+        )
+    return form, form.key_set_to_none(set_to_none) if form.key_set_to_none else None
 
 
 def _without_empty_rows(parts: Sequence[Batch]) -> Batch:

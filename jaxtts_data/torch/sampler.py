@@ -7,8 +7,7 @@ import torch
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import whole
-from jaxtts_data.batches.batches import stream_of
-from jaxtts_data.loaders.checkpoint import is_same_run, make_state, saved_step
+from jaxtts_data.loaders.checkpoint import Reach, is_same_run, make_state, saved_step
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
 
 
@@ -20,12 +19,12 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
     """
 
     def __init__(self, dealer: Dealer) -> None:
-        self._dealer, self._length = dealer, dealer.count()
+        self._dealer = dealer
         self.place = dealer.start(0)
         self.moves_on = self._restored = False
 
     def __len__(self) -> int:
-        return self._length
+        return self._dealer.count(self.epoch)
 
     def __iter__(self) -> Iterator[StepGroup]:
         return iter(self.rest())
@@ -73,9 +72,6 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
         self.place, self._restored = Place(epoch, step, tuple(merged)), True
         self.moves_on = self._dealer.finished(self.place)
 
-    def _reach(self, place: Place) -> int:
-        """The step after the furthest that was consumed. An epoch runs all of a finite stream."""
-        batches = self._dealer.batches
-        if place.epoch and stream_of(batches).plan.schedule.epochs:
-            return len(batches)
-        return max([place.step, *(step + 1 for step in place.merged)])
+    def _reach(self, place: Place) -> Reach:
+        furthest = max([place.step, *(step + 1 for step in place.merged)])
+        return self._dealer.run(place.epoch), furthest

@@ -109,7 +109,7 @@ def preview(
         from jaxtts_data.batches.report import COMPARED_SHAPES
         from jaxtts_data.commands.preview.step import rows_html
 
-        corpus, shown = stream_of(source).plan.corpus, rows_html(source, step, rows)
+        corpus, shown = stream_of(source).stages[-1].plan.corpus, rows_html(source, step, rows)
         parts = {"report": report_html(source.report(COMPARED_SHAPES)), "rows": shown}
     else:
         raise OptionError(f"preview takes a Corpus, its folder, or Batches, not {source!r}.")

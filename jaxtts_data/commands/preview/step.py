@@ -41,7 +41,7 @@ class _Clip(NamedTuple):
 def rows_html(batches: Batches, step: int, most: int) -> Html:
     if step >= len(batches):
         raise OptionError(f"There is no step {step}: the stream's last is {len(batches) - 1}.")
-    plan = stream_of(batches).plan
+    plan = stream_of(batches).stage_at(step).plan
     slots = stream_of(batches).step(step)
     sizes = plan.buckets[slots.bucket].widths
     widths = ", ".join(f"{width:,} {axis}" for axis, width in sizes.items())
