@@ -14,6 +14,7 @@ nav:
       - guides/codec-lm.md
       - guides/vocoder.md
       - guides/cleaning.md
+      - guides/changing.md
       - guides/pod.md
       - guides/moving.md
   - troubleshooting.md

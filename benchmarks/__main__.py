@@ -28,6 +28,7 @@ _BENCHMARKS = (
     "conversion",
     "computing",
     "scale",
+    "changes",
     "packing",
     "training",  # These two are last, since they start JAX, after which torch must not fork.
 )

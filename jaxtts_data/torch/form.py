@@ -114,6 +114,7 @@ def _boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
         "cu_seq_lens_k": starts,
         "max_length_q": longest,
         "max_length_k": longest,
+        "use_cache": False,  # With a cache, `transformers` lets a row's examples see one another.
     }
 
 

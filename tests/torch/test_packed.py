@@ -42,6 +42,7 @@ def test_the_boundaries_are_those_of_the_examples(labels):
     assert batch["cu_seq_lens_q"].dtype == torch.int32
     assert batch["cu_seq_lens_q"].tolist() == [0, *np.cumsum(lengths)]
     assert batch["max_length_q"] == batch["max_length_k"] == max(lengths)
+    assert batch["use_cache"] is False
     assert_equal(batch["cu_seq_lens_k"], batch["cu_seq_lens_q"])
     assert_equal(batch["position_ids"], batch["frames_positions"])
 
