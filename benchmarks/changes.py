@@ -57,17 +57,20 @@ def _repeats(corpus: jd.Corpus, sizes: dict[str, Any]) -> dict[str, float]:
         at += 1
     doubled = sizes | {"batch_size": 2 * sizes["batch_size"]}
     shares = {}
-    for change, kept, options in (
-        ("One clip dropped", old[1:], sizes),
-        ("1,000 records appended", np.arange(17_000), sizes),
-        ("The batch doubled", old, doubled),
+    for change, kept, beside, options in (
+        ("One clip dropped", old[1:], [], sizes),
+        ("1,000 records appended", np.arange(17_000), [], sizes),
+        ("The batch doubled", old, [], doubled),
+        ("A new mix", old[:13_000], [old[13_000:]], sizes | {"weights": "corpus"}),
     ):
-        batches = first.then(_batches(corpus.select(positions=kept), options), at=at)
+        # The small group of a mix is meant to repeat, so only the large one counts.
+        later = jd.Corpus.concat([corpus.select(positions=some) for some in (kept, *beside)])
+        batches = first.then(_batches(later, options), at=at)
         owed, step, repeats = set(kept.tolist()) - seen, at, 0
         count = len(owed)
         while owed:
             ids = batches.record_ids(step)
-            records = set(kept[ids[ids >= 0]].tolist())
+            records = set(kept[ids[(ids >= 0) & (ids < len(kept))]].tolist())
             repeats += len(records - owed) if owed - records else 0
             owed, step = owed - records, step + 1
         shares[change] = repeats / (count + repeats)

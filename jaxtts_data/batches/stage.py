@@ -173,7 +173,7 @@ class Stage:
     def key(self) -> str:
         """A hash of all that decides which records it gives."""
         earlier = self.past and self.past.earlier.key
-        return quick_hash(earlier, self.start, self.schedule.seed, self._plan_key)
+        return quick_hash(earlier, self.epoch, self.start, self.schedule.seed, self._plan_key)
 
     @cached_property
     def _plan_key(self) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 import os
 import pickle
 import shutil
@@ -117,6 +118,24 @@ def test_a_restart_and_a_worker_neither_read_columns_nor_plan(speech_folder):
             assert_same(pickle.loads(sent)[5], batches[5])
 
 
+def test_changes_of_stage_that_differ_in_any_one_thing_each_get_their_own_lead(corpus):
+    def plain(count=60, **options):
+        return jd.Batches(first(corpus, count), Lengths(FRAMES[:count]), batch_size=4, **options)
+
+    def all_records():
+        others = [{}, {"seed": 1}, {"epochs": 2}, {"pack": 150}, {"weights": "language"}]
+        streams = [plain(50), *(plain(**options) for options in others)]
+        for one, other, at in itertools.product(streams, streams, (2, 3)):
+            batches = one.then(other, at=at).then(streams[1], at=5)
+            yield [batches.record_ids(step).tolist() for step in (3, 4, 5, 9)]
+
+    expected = list(all_records())
+    with as_large():
+        assert list(all_records()) == expected
+        with mock.patch("jaxtts_data.batches.stage.match", side_effect=AssertionError):
+            assert list(all_records()) == expected
+
+
 def test_a_corpus_that_is_replaced_gets_nothing_of_the_old_ones(tmp_path):
     with as_large():
         for seconds, speaker in ((1, "ann"), (2, "bob")):
@@ -134,7 +153,7 @@ def test_damage_to_every_file_of_the_cache_gives_the_right_batches(speech_folder
         evaluation(speech_folder)
         sound = {path: path.read_bytes() for path in files(cache)}
         kinds = {path.parent.name for path in sound}
-        assert kinds == set(KINDS.split())
+        assert kinds == {*KINDS.split(), "column digest"}
         for share in np.linspace(0, 0.999, 5):
             for path, content in sound.items():
                 data, place = bytearray(content), int(share * len(content))

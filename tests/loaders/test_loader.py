@@ -86,8 +86,8 @@ def test_a_state_of_another_stream_or_format_is_refused(batches, corpus):
     other = iter(jd.loader(jd.Batches(corpus, xtts(), batch_size=4, epochs=1, seed=1)))
     with pytest.raises(jd.OptionError, match=r"What changed: seed \(0 to 1\)\."):
         other.set_state(state)
-    with pytest.raises(jd.InputError, match=r"format 2.*Upgrade"):
-        other.set_state(json.dumps(json.loads(state) | {"version": 2}).encode())
+    with pytest.raises(jd.InputError, match=r"format 3.*Upgrade"):
+        other.set_state(json.dumps(json.loads(state) | {"version": 3}).encode())
     with pytest.raises(jd.InputError, match="not the state"):
         other.set_state(b"{}")
 

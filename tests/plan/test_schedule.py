@@ -158,6 +158,7 @@ def test_plans_are_pinned(labels):
         "finite": drawn(finite).tolist(),
         "split": first(labels, 100).split(3, seed=1)[1].index["id"].to_pylist(),
         "fingerprint": weighted.fingerprint,
+        "name": repr(weighted),
     }
     assert found == {
         "endless": [[479, 111, 552, 675], [183, 526, 771, 588], [53, 359, 592, 65]],
@@ -166,7 +167,8 @@ def test_plans_are_pinned(labels):
         "weighted": [798, 577, 430],
         "finite": [6, 9, 7, 8, 2, 5, 4, 1, 3, -1, -1, -1, 0, -1, -1, -1],
         "split": ["r6", "r20", "r81"],
-        "fingerprint": "cf1743aa5a82925d51deae66f3cfb070",
+        "fingerprint": "f785639216845deaba8bb891d47962e4",
+        "name": "Batches(Lengths, cf1743aa5a82925d51deae66f3cfb070)",
     }
 
 
@@ -181,10 +183,12 @@ def test_packed_plans_are_pinned(labels):
         "draws": small[5]["frames"][0, ::300].tolist(),
         "buckets": large.buckets,
         "fingerprint": weighted.fingerprint,
+        "name": repr(weighted),
     }
     assert found == {
         "rows": [[50, 4, -1, -1, -1], [4870, 10955, 2889, -1], [3914, 2174, 366, -1, -1]],
         "draws": [57, 57, 85, 40],
         "buckets": [{"rows": 1, "frames": 1024, "tokens": 344, "segments": 4}],
-        "fingerprint": "8fc24c9b33266cda61b635d53c155cb3",
+        "fingerprint": "2dc2e66b9cace214c1e226f46ca3d1a1",
+        "name": "Batches(Lengths, 8fc24c9b33266cda61b635d53c155cb3)",
     }
