@@ -189,7 +189,7 @@ def _inputs(plan: Plan) -> Iterator[Any]:
     yield from (PLAN_VERSION, plan.seed, plan.schedule.epochs, plan.bucket_of)
     yield [(bucket.rows, bucket.widths) for bucket in plan.buckets]
     for part in view_of(plan.corpus).parts:
-        yield from (part.name, part.folder.index.checksum, part.positions)
+        yield from (part.name, part.folder.key, part.positions)
     if plan.groups:
         yield from (plan.groups.of_record, plan.groups.record_mass)
     if plan.templates:
