@@ -10,8 +10,8 @@ from jaxtts_data.base.audio import Array, clipped_share, resample
 from jaxtts_data.base.errors import OptionError, import_extra
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import pretrained, transcript
-from jaxtts_data.extractors.contract import Extraction, Failure, Record
+from jaxtts_data.extractors import listener, pretrained, whisper
+from jaxtts_data.extractors.contract import Extraction, Record
 
 _FIELDS = (
     "loudness_lufs",
@@ -46,11 +46,11 @@ class Quality:
     """
 
     asr: bool = False
-    model: str = transcript.DEFAULT_MODEL
+    model: str = whisper.DEFAULT_MODEL
 
     def __post_init__(self) -> None:
         check_types(self)
-        if self.model != transcript.DEFAULT_MODEL and not self.asr:
+        if self.model != whisper.DEFAULT_MODEL and not self.asr:
             raise OptionError("model is used only to check the text. Pass --asr too, or asr=True.")
         pretrained.check_model_option(self)
 
@@ -59,18 +59,18 @@ class Quality:
             import_extra(library, extra="quality", purpose="Measuring quality")
         if not self.asr:
             return Extraction(reads=["audio", "text"], fields=_FIELDS, extract=_extract)
-        model = transcript.find(self.model, extra="transcript")
+        model = listener.find(self.model)
         return Extraction(
             reads=["audio", "text", "language"],
             fields=[*_FIELDS, "character_error_rate"],
-            load=lambda device: transcript.Whisper(model, device),
+            load=lambda device: listener.Listener(model, device),
             extract=_extract,
             model=model.identity,
             batch_records=4,
         )
 
 
-def _extract(listener: transcript.Whisper | None, records: list[Record]) -> list[Record]:
+def _extract(loaded: listener.Listener | None, records: list[Record]) -> list[Record]:
     results = []
     for record in records:
         audio, rate, text = record["audio"], record["sample_rate"], record.get("text")
@@ -83,8 +83,8 @@ def _extract(listener: transcript.Whisper | None, records: list[Record]) -> list
             "bandwidth_hz": _bandwidth(audio, rate),
             "characters_per_second": len(text) * rate / len(audio) if text else None,
         }
-        if listener:
-            fields["character_error_rate"] = _character_error_rate(listener, record)
+        if loaded:
+            fields["character_error_rate"] = _character_error_rate(loaded, record)
         results.append(fields)
     return results
 
@@ -126,19 +126,20 @@ def _power(decibels: float) -> float:
     return math.pow(10, decibels / 10)
 
 
-def _character_error_rate(listener: transcript.Whisper, record: Record) -> float | None:
-    """None if there is no text to check, or Whisper does not know the language."""
+def _character_error_rate(loaded: listener.Listener, record: Record) -> float | None:
+    """None if there is no text to check, or Whisper cannot write down all of the speech."""
     from rapidfuzz.distance import Levenshtein
 
     language = record.get("language") or ""
-    written = _letters_and_digits(listener.spelled_alike(record.get("text") or "", language))
+    written = _letters_and_digits(loaded.whisper.spelled_alike(record.get("text") or "", language))
     if not written:
         return None
-    audio = resample(record["audio"], record["sample_rate"], transcript.SAMPLE_RATE)
-    heard = listener.transcribe(audio, language)
-    if isinstance(heard, Failure):
-        return 1.0 if heard.reason == "no_speech" else None
-    spoken = _letters_and_digits(listener.spelled_alike(heard, language))
+    audio = resample(record["audio"], record["sample_rate"], whisper.SAMPLE_RATE)
+    heard = loaded.hear(audio, language)
+    reason = heard.doubt and heard.doubt.reason
+    if heard.is_partial or reason in ("unsupported_language", "other_script"):
+        return None
+    spoken = _letters_and_digits(loaded.whisper.spelled_alike(heard.text, language))
     return Levenshtein.distance(written, spoken) / len(written)
 
 

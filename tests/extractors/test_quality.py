@@ -5,7 +5,8 @@ import pytest
 import soxr
 
 import jaxtts_data as jd
-from jaxtts_data.extractors import Quality, transcript
+from jaxtts_data.extractors import Quality
+from jaxtts_data.extractors.listener import repeats_itself
 
 from ..support import clip, command, write
 
@@ -98,8 +99,19 @@ def test_a_missing_library_gets_its_install_command(arguments, library, extra, d
     assert f'".[{extra}]"' in result.stderr
 
 
-def test_a_loop_is_told_from_long_text():
-    prose = " ".join((jd.Corpus.__doc__ + jd.Batches.__doc__).split())
-    assert not transcript.repeats_itself(prose * 3)
-    assert not transcript.repeats_itself("No, no, no, no.")
-    assert transcript.repeats_itself(prose + " and the one" * 40)
+@pytest.mark.parametrize(
+    "text",
+    [
+        " ".join((jd.Corpus.__doc__ + jd.Batches.__doc__).split()),
+        "தமிழ்நாட்டின் தலைநகரான சென்னையில் நேற்று மாலை பெய்த கனமழையால் பல்வேறு பகுதிகளில் "
+        "போக்குவரத்து பாதிக்கப்பட்டதாகவும் பள்ளிகளுக்கு விடுமுறை அறிவிக்கப்பட்டதாகவும் தெரிவித்தனர்.",
+        "საქართველოს დედაქალაქში გუშინ საღამოს ძლიერი წვიმის გამო რამდენიმე ქუჩაზე მოძრაობა "
+        "შეფერხდა და სკოლებში სწავლა ორი დღით შეჩერდა, განაცხადეს ქალაქის მერიაში.",
+        "谢谢大家，谢谢大家。",
+        "No, no, no, no. Never again, never again, never again!",
+    ],
+    ids=["long", "tamil", "georgian", "chinese", "emphasis"],
+)
+def test_a_loop_is_told_from_speech_in_any_script(text):
+    assert not repeats_itself(text)
+    assert repeats_itself(text + text[-12:] * 6)

@@ -17,6 +17,8 @@ FRAME_SECONDS = _FRAME / _RATE
 # The model hears about a minute at a time, after two seconds of what came before. So memory does
 # not grow with a recording, and what the model makes of one place cannot spoil the hours after it.
 _WINDOW_FRAMES, _LEAD_FRAMES = 2048, 64
+# It misses quiet speech, so it hears a window that peaks below this at this level.
+_LEAST_PEAK = 0.25
 _MODEL = "data/silero_vad_16k_sequence.onnx"
 
 # Speech needs one frame above the first of these, and lasts while frames are above the second.
@@ -43,17 +45,19 @@ def sample_at(frame: int, rate: int) -> int:
     return frame * _FRAME * rate // _RATE
 
 
-def model_file() -> Path:
+def model_file(extra: str = "segment") -> Path:
     """The model inside `silero_vad`. Importing that would load torch and take away its threads."""
     package = importlib.util.find_spec("silero_vad")
     if package and package.origin and (file := Path(package.origin).parent / _MODEL).exists():
         return file
-    raise missing_extra("silero-vad 6.3 or later", extra="segment", purpose="Segmenting")
+    raise missing_extra("silero-vad 6.3 or later", extra=extra, purpose="Finding speech")
 
 
 def _hear(samples: Array, frames: int) -> Array:
     """The model takes each frame together with the last samples of the one before it."""
-    padded = np.pad(samples, (_CONTEXT, _FRAME))
+    peak = np.abs(samples).max(initial=0)
+    gain = _LEAST_PEAK / peak if 0 < peak < _LEAST_PEAK else 1
+    padded = np.pad(samples * gain, (_CONTEXT, _FRAME))
     rows = np.lib.stride_tricks.sliding_window_view(padded, _CONTEXT + _FRAME)[::_FRAME][:frames]
     state = np.zeros((1, 1, 128), np.float32)
     inputs = {"input": np.ascontiguousarray(rows), "h": state, "c": state}
@@ -85,7 +89,7 @@ def find_utterances(probabilities: Array, least: int, most: int, pause: int) -> 
         pause: A pause this long ends an utterance.
     """
     is_speech = np.zeros(len(probabilities), bool)
-    for start, end in _runs(probabilities >= _GOES_ON):
+    for start, end in runs(probabilities >= _GOES_ON):
         is_speech[start:end] = probabilities[start:end].max() >= _STARTS
     stretches = _joined(_between_pauses(is_speech, pause), least, most)
     return [
@@ -95,7 +99,7 @@ def find_utterances(probabilities: Array, least: int, most: int, pause: int) -> 
     ]
 
 
-def _runs(flags: Array) -> list[list[int]]:
+def runs(flags: Array) -> list[list[int]]:
     """The start and the end of each run of True."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return list(edges.reshape(-1, 2).tolist())
@@ -103,7 +107,7 @@ def _runs(flags: Array) -> list[list[int]]:
 
 def _between_pauses(is_speech: Array, pause: int) -> list[Stretch]:
     spoken: list[list[int]] = []
-    for start, end in _runs(is_speech):
+    for start, end in runs(is_speech):
         if spoken and start - spoken[-1][1] < pause:
             spoken[-1][1] = end
         else:
@@ -142,7 +146,7 @@ def _divided(
     start, end, _ = stretch
     while end - start > most:
         first, last = start + least, min(start + most, end - least)
-        if pauses := _runs(~is_speech[first : last + 1]):
+        if pauses := runs(~is_speech[first : last + 1]):
             begins, ends = (first + n for n in max(pauses, key=lambda run: run[1] - run[0]))
             middle = (begins + ends) // 2
             yield Stretch(start, min(begins + _MARGIN, middle))

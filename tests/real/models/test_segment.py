@@ -67,6 +67,15 @@ def test_the_clips_come_back_with_whispers_text(clips, book, dst):
     assert "text of 4 records is model-labelled" in str(jd.converters.inspect(few))
 
 
+def test_a_quiet_recording_loses_no_speech(joined, tmp_path):
+    seconds = []
+    for gain in (1, 0.001):
+        quiet = Utterance("a", audio=joined[: 40 * RATE] * gain, sample_rate=RATE)
+        segment(write(tmp_path / f"{gain}", [quiet]), tmp_path / f"cut {gain}", workers=0)
+        seconds.append(jd.Corpus(tmp_path / f"cut {gain}").column("duration").to_pylist())
+    assert seconds[1] == pytest.approx(seconds[0], abs=0.15)
+
+
 def test_lengths_are_kept_and_times_count_in_the_first_recording(book, tmp_path):
     segment(book, tmp_path / "long")
     summary = segment(tmp_path / "long", tmp_path / "short", min_seconds=2.5, max_seconds=6)

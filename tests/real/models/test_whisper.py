@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.extractors import Quality, Transcript
+from jaxtts_data.extractors.pretrained import Pretrained
 
 from ...support import command, write
 from . import small
@@ -38,12 +41,55 @@ def test_only_records_without_text_get_it(clips, dst):
         assert reason in result.stdout + result.stderr
 
 
-def test_whisper_is_told_the_records_language(clips, dst):
-    write(dst, [clips[7].replace(id=code, text="", language=code) for code in ("en", "ru")])
-    jd.compute(dst, Transcript(model=small.WHISPER), workers=0)
-    english, russian = jd.Corpus(dst).column("text").to_pylist()
-    assert english
-    assert russian != english
+def results(folder, records):
+    """Each record's text, or the reason for which it has none."""
+    write(folder, [record.replace(text="") for record in records])
+    done = jd.compute(folder, Transcript(model=small.WHISPER), workers=0)
+    reasons = {failure["id"]: failure["reason"] for failure in done.failures}
+    return {record["id"]: record["text"] or reasons[record["id"]] for record in done.corpus}
+
+
+def melody(rate):
+    """Low notes with overtones and vibrato, which the VAD alone takes for speech."""
+    time = np.arange(rate // 2) / rate
+    phases = [2 * np.pi * hz * time + np.sin(35 * time) for hz in (131, 147, 165, 196, 165, 131)]
+    notes = [sum(np.sin(k * phase) / k for k in range(1, 14)) for phase in phases]
+    return (np.concatenate(notes) * 3000).astype(np.int16)
+
+
+def test_only_speech_gets_text_however_quiet_or_far_apart(clips, dst):
+    short, rate = clips[1], clips[1].sample_rate
+    hum = (600 * np.sin(2 * np.pi * 50 * np.arange(5 * rate) / rate)).astype(np.int16)
+    sounds = {
+        "hum": hum,
+        "music": melody(rate),
+        "quiet": short.audio // 300,
+        "apart": np.concatenate([short.audio, hum, clips[7].audio, *[hum] * 6]),
+    }
+    found = results(dst, [short.replace(id=name, audio=audio) for name, audio in sounds.items()])
+    assert found["hum"] == found["music"] == "no_speech"
+    assert "comparatively modern" in found["quiet"]
+    words = re.findall(r"\w+", found["apart"].lower())
+    assert " ".join(words[2:]) == "comparatively modern has never been surpassed"
+
+
+def test_a_wrong_language_gets_no_translation(clips, dst):
+    records = [clips[7].replace(id=code, language=code) for code in ("de", "ru")]
+    assert results(dst, records) == {"de": "other_language", "ru": "other_language"}
+
+
+@pytest.mark.parametrize(("tokens", "end"), [(28, "exhibition"), (6, "incomplete_text")])
+def test_text_is_never_cut_off_at_the_limit_on_tokens(clips, dst, monkeypatch, tokens, end):
+    def limited(*arguments):
+        network = load(*arguments)
+        network.generation_config.max_length = tokens
+        return network
+
+    load = Pretrained.network
+    monkeypatch.setattr(Pretrained, "network", limited)
+    (text,) = results(dst, clips[:1]).values()
+    assert text.lower().rstrip(".").endswith(end)
+    assert text == end or "differs from most" in text
 
 
 def test_the_error_rate_finds_a_wrong_text_and_forgives_spelling(clips, dst):
