@@ -28,7 +28,7 @@ _EXTRAS = {
     "examples": ("flax", "optax", "orbax"),
     "quality": ("pyloudnorm", "rapidfuzz"),
     "torch": ("torch",),
-    "transcript": ("torch", "transformers"),
+    "transcript": ("onnxruntime", "silero_vad", "torch", "transformers"),
 }
 # Packages that a runtime may have imported already, and that cannot be imported twice.
 _COMPILED = ("numpy", "pyarrow", "scipy")

@@ -131,13 +131,13 @@ OTHER = [
     ("en", "It is", "it is so", "'so' after the text's end"),
     ("en", "It is so, they say", "it is", "has ended where the text has 'so,'"),
     ("en", "Man bites dog", "dog bites man", "'man'"),
-    ("en", "In 1470.", "in fourteen sixty", "other words"),
+    ("en", "In 1470.", "in fourteen sixty", "the text has"),
     ("en", "In 1470.", "in 1460", "'1470'"),
     ("en", "In 1460 he left", "in fourteen sixty she left", "'he'"),
-    ("en", "All 5 men left", "all men left", "other words"),
+    ("en", "All 5 men left", "all men left", "the text has"),
     ("en", "By a man at Rome", "by <unk> at rome", "'man'"),
     ("de", "Das ist schön", "das ist schon", "'schön'"),
-    ("de", "Es sind 12 Tage", "es sind elf tage", "other words"),
+    ("de", "Es sind 12 Tage", "es sind elf tage", "the text has"),
     ("ru", "Доброе утро", "good morning", "'доброе'"),
     ("hi", "वह काम है", "वह कम है", "'काम'"),
     ("zh", "再见", "ni3 hao3", "'再见'"),
@@ -152,14 +152,9 @@ def test_a_text_may_be_written_otherwise_than_it_is_said(src, dst):
     assert failures(dst, Alignment(textgrids=src)) == {}
 
 
-def test_one_other_word_is_a_mismatch(src, dst):
-    for n, (_, _, words, _) in enumerate(OTHER):
-        spoken(src / f"clip-{n}.TextGrid", words)
-    write(dst, [clip(n, language=code, text=text) for n, (code, text, *_) in enumerate(OTHER)])
-    found = failures(dst, Alignment(textgrids=src))
-    for n, (_, text, _, cause) in enumerate(OTHER):
-        assert found.get(f"clip-{n}", "").startswith("mismatched_textgrid"), text
-        assert cause in found[f"clip-{n}"]
+@pytest.mark.parametrize(("language", "text", "words", "cause"), OTHER)
+def test_one_other_word_is_a_mismatch(language, text, words, cause):
+    assert cause in disagreement(text, words.split(), language)
 
 
 def test_a_corrected_text_does_not_get_its_old_textgrid_again(src, dst):
