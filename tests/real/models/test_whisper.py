@@ -89,7 +89,7 @@ def test_text_is_never_cut_off_at_the_limit_on_tokens(clips, dst, monkeypatch, t
     monkeypatch.setattr(Pretrained, "network", limited)
     (text,) = results(dst, clips[:1]).values()
     assert text.lower().rstrip(".").endswith(end)
-    assert text == end or "differs from most" in text
+    assert text == end or re.match(r"Printing, .* concerned\W+\w+ from most", text)
 
 
 def test_the_error_rate_finds_a_wrong_text_and_forgives_spelling(clips, dst):
