@@ -29,6 +29,7 @@ _BENCHMARKS = (
     "computing",
     "scale",
     "changes",
+    "versions",
     "packing",
     "training",  # These two are last, since they start JAX, after which torch must not fork.
 )

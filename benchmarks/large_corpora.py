@@ -44,7 +44,7 @@ def large_corpus(scratch: Path, records: int, *, index_only: bool = False) -> Pa
         index = write_index(claim, section.schema, (_section(section, n) for n in copies))
         shards = [copy(shard, number) for number in copies]
         shutil.copyfile(source / REJECTED, folder / REJECTED)
-        manifest = dataclasses.replace(model.manifest, **index, shards=shards)
+        manifest = dataclasses.replace(model.manifest, **index, shards=shards, name_counts={})
         claim.commit(MANIFEST, manifest.encode())
     return folder
 

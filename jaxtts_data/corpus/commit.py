@@ -116,8 +116,8 @@ def _with_names(
 
 def _first_change(folder: Location, manifest: Manifest, command: str) -> Change:
     """Numbers go on after an overwrite, so that none of them ever stands for other records."""
-    if (old := readable_manifest(folder)) is None:
-        return Change(1, command, manifest.index.records)
+    if (old := readable_manifest(folder)) is None:  # Then flags such as --append did nothing.
+        return Change(1, command.split()[0], manifest.index.records)
     if not old.with_fixed_names().difference_from(manifest.with_fixed_names()):
         return old.history[-1]  # As when a run was stopped after its commit, and is run again.
     return Change(old.version + 1, command, manifest.index.records, int(time.time()))

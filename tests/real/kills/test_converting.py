@@ -28,24 +28,24 @@ from ...converters.corpora import (
 )
 from ...support import python
 
-# Runs the command on copies 1, 2, ... of a folder, and kills it in copy n just before it renames a
-# file for the n-th time. The first run that survives is the last, and its number is printed.
-DIE_AT_EACH_RENAME = """
+# Runs the command on copies 1, 2, ... of a folder, and kills it in copy n just before the n-th of
+# some audit events. The first run that survives is the last, and its number is printed.
+DIE_AT_EACH = """
 import itertools, os, shutil, signal, sys
 from jaxtts_data.cli import main
 # Imported once, and not in every child. pyarrow imports pandas, where it can, at its first array.
-from jaxtts_data.converters import attach, convert, upgrade
+from jaxtts_data.converters import attach, convert, prune, restore, upgrade
 import pyarrow
 pyarrow.array([0])
 
-before = sys.argv.pop(1)
+events, before = sys.argv.pop(1).split(), sys.argv.pop(1)
 for last in itertools.count(1):
     if os.path.exists(before):
         shutil.copytree(before, str(last))
     if not (child := os.fork()):
-        renames = itertools.count(1)
+        steps = itertools.count(1)
         def hook(event, _):
-            if event == "os.rename" and next(renames) == last:
+            if event in events and next(steps) == last:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(hook)
         sys.argv = [str(last) if word == "COPY" else word for word in sys.argv]
@@ -56,10 +56,10 @@ for last in itertools.count(1):
 """
 
 
-def killed_at_each_rename(before, *arguments):
+def killed_at_each(events, before, *arguments):
     """The copies of `before` that the killed runs left. "COPY" stands for them in the command."""
     # With -B, Python itself renames no bytecode into place.
-    result = python("-B", "-c", DIE_AT_EACH_RENAME, before, *arguments, cwd=before.parent)
+    result = python("-B", "-c", DIE_AT_EACH, events, before, *arguments, cwd=before.parent)
     assert result.returncode == 0, result.stderr
     return [before.parent / str(n) for n in range(1, int(result.stdout.split()[-1]))]
 
@@ -136,7 +136,7 @@ def test_a_kill_at_each_step_of_the_commit(mode, src, tmp_path):
         write([Utterance("old", text="Old")], before)
         shutil.copytree(before, tmp_path / "clean")
     clean = convert(src, tmp_path / "clean", **options)[0]
-    copies = killed_at_each_rename(before, "convert", src, "COPY", "--workers", 0, mode)
+    copies = killed_at_each("os.rename", before, "convert", src, "COPY", "--workers", 0, mode)
     # At the least: the job's file, a shard, its receipt, the index and the manifest.
     assert len(copies) >= 5
     for dst in copies:
@@ -156,7 +156,7 @@ def test_a_kill_at_each_step_of_attaching(mode, src, tmp_path):
         jd.converters.attach(before, "codes", {"a": np.ones(2)})
     clean = shutil.copytree(before, tmp_path / "clean")
     jd.converters.attach(clean, "codes", src, **options)
-    copies = killed_at_each_rename(before, "attach", "COPY", "codes", src, mode)
+    copies = killed_at_each("os.rename", before, "attach", "COPY", "codes", src, mode)
     # At the least: a shard, its receipt, the index and the manifest.
     assert len(copies) >= 4
     for dst in copies:
@@ -170,7 +170,7 @@ def test_a_kill_at_each_step_of_attaching(mode, src, tmp_path):
 def test_a_kill_at_each_step_of_upgrading(tmp_path):
     before, clean = (shutil.copytree(V1 / "corpus", tmp_path / name) for name in ("old", "clean"))
     jd.converters.upgrade(clean)
-    copies = killed_at_each_rename(before, "upgrade", "COPY")
+    copies = killed_at_each("os.rename", before, "upgrade", "COPY")
     assert len(copies) >= 8
     for dst in copies:
         assert jd.converters.verify(dst).ok

@@ -29,6 +29,9 @@ def test_from_a_download_to_an_export(server, s3, tmp_path):
         yield run("edit", corpus, f"{top}/changes.csv")
         yield run("attach", corpus, "codes", f"{top}/codes")
         yield run("compute", corpus, "tests.computing.extractors:Letters", "--workers", 1)
+        yield run("restore", corpus, 2)
+        yield run("restore", corpus, 4)
+        yield run("prune", corpus, "--keep", 2)
         yield run("verify", corpus)
         yield run("export", corpus, f"{top}/exported")
         yield run("convert", f"{top}/exported", f"{top}/again", "--workers", 0)
@@ -43,7 +46,7 @@ def test_upgrade(server, s3, tmp_path):
     server.put_folder(V1 / "corpus", s3)
     for name, content in contents(V1 / "corpus").items():
         put(tmp_path / "old" / name, content)
-    assert f"{s3} is now in format 2" in run("upgrade", s3, "--workers", 2)
+    assert f"{s3} is now in format 3" in run("upgrade", s3, "--workers", 2)
     run("upgrade", tmp_path / "old")
     assert server.contents(s3) == contents(tmp_path / "old")
 
