@@ -26,6 +26,7 @@ nav:
       - computing.md
       - phones.md
       - editing.md
+      - versions.md
       - selecting.md
       - preview.md
       - cloud.md
