@@ -315,13 +315,14 @@ def edit(
     print(jd.edit(corpus, changes, overwrite=overwrite, **options))
 
 
+_OF_A_TABLE = ("encoding", "separator", "quoting", "skip_column", "as_written")
+
+
 def _flags_of_a_table(arguments: Sequence[str]) -> MoreFlags:
     from jaxtts_data.converters.options import describe
     from jaxtts_data.converters.source import Intake
 
-    return MoreFlags(
-        {name: describe(Intake)[name] for name in ("encoding", "separator", "quoting")}
-    )
+    return MoreFlags({name: describe(Intake)[name] for name in _OF_A_TABLE})
 
 
 def upgrade(corpus: Corpus, workers: Workers = None) -> None:

@@ -21,11 +21,7 @@ from jaxtts_data.converters.manifests.paths import clean_id, walk
 from jaxtts_data.converters.pipeline.downloads import AT_ONCE, fetched_whole
 from jaxtts_data.converters.utterance import RejectedError, Rejection
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.commit import (
-    abandon,
-    claim_corpus,
-    receipts,
-)
+from jaxtts_data.corpus.commit import claim_corpus, receipts
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.provenance import flags, has, stale_column
@@ -133,7 +129,7 @@ def attach(
                 )
             revision.commit()
         except Error:
-            abandon(claim)
+            revision.abandon()
             raise
         return Attachment(
             path=scope.location.for_users(),

@@ -15,8 +15,10 @@ import pyarrow as pa
 from jaxtts_data.base.audio import Array
 from jaxtts_data.corpus import arrivals, columns, provenance, staleness
 from jaxtts_data.corpus.columns import stored_label_hash
-from jaxtts_data.corpus.commit import switch, write_index, write_shared
+from jaxtts_data.corpus.commit import abandon, stopped_work, switch, write_index, write_shared
 from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.index import Index
+from jaxtts_data.corpus.manifest import Manifest
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.shard_writer import NewShard, widen
 from jaxtts_data.storage.location import Claim, overlapped
@@ -48,6 +50,7 @@ class Revision:
         self._cells = defaultdict[str, _Patch](_Patch)
         self._values = defaultdict[str, _Patch](_Patch)
         self._vouched: dict[str, Array] = {}
+        self._stopped = stopped_work(claim.folder)
 
     def attach(self, name: str, new: NewShard, owners: Array) -> None:
         """Gives records an array, from a shard that an `AttachedWriter` wrote.
@@ -105,7 +108,7 @@ class Revision:
         self._vouched[name] = among
 
     def commit(self) -> None:
-        """Makes the changes, and marks the computed values that they leave stale."""
+        """Makes the changes, if they are any, and marks the values that they leave stale."""
         for patch in (*self._cells.values(), *self._values.values()):
             patch.sort()
         schema, shared = self._schema(), self._base.manifest.shared
@@ -123,7 +126,22 @@ class Revision:
             metadata=self.metadata,
             computed=self.computed,
         )
-        switch(self._claim, manifest, self._command, self._base)
+        if self._is_as_it_was(manifest):
+            self.abandon()
+        else:
+            switch(self._claim, manifest, self._command, self._base)
+
+    def abandon(self) -> None:
+        """Removes what was written for this revision. What a stopped run had finished stays."""
+        abandon(self._claim, self._stopped)
+
+    def _is_as_it_was(self, manifest: Manifest) -> bool:
+        base = self._base
+        if dataclasses.replace(manifest, index=base.manifest.index) != base.manifest:
+            return False
+        notes = [column for name in self.computed for column in provenance.schema(name).names]
+        index = Index(manifest.index.read(self._claim.folder))
+        return bool(index.table(notes).equals(base.index.table(notes)))
 
     def _set_cells(self, positions: Array, cells: pa.Table) -> None:
         for column in cells.schema:

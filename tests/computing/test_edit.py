@@ -263,3 +263,11 @@ def test_an_old_copy_neither_marks_a_correction_nor_brings_back_a_replaced_trans
     jd.compute(dst, Heard("better"), workers=0, overwrite=True)
     with pytest.raises(jd.InputError, match="that ear gave 'c1'"):
         jd.edit(dst, sheet)
+
+
+def test_a_table_takes_the_flags_of_conversion(path, tmp_path):
+    file = saved(tmp_path / "a.csv", "id,text,Text\nc0,na?ve,other\n")
+    assert "--skip-column Text" in command("edit", path, file).stderr
+    assert "--as-written" in command("edit", path, file, "--skip-column", "Text").stderr
+    command("edit", path, file, "--skip-column", "Text", "--as-written")
+    assert jd.Corpus(path)[0]["text"] == "na?ve"

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import some_of
@@ -14,7 +14,6 @@ from jaxtts_data.corpus.commit import (
     SCRATCH,
     abandon,
     claim_folder,
-    has_receipts,
     holds_corpus,
 )
 from jaxtts_data.corpus.folder import Folder
@@ -48,11 +47,26 @@ class Destination:
     Attributes:
         base: The corpus to append to.
         already_committed: This same conversion was stopped after its commit, as it tidied up.
+        found: The paths of the files that were in `shards/` and `unfinished/`.
+        earlier_job: The file of a conversion that was stopped.
     """
 
     claim: Claim
     base: Folder | None
     already_committed: bool
+    found: frozenset[str]
+    earlier_job: bytes | None
+
+    def give_up(self) -> None:
+        """Removes this run's work, and leaves that of a stopped run as it was."""
+        is_stopped = any(path.endswith(".receipt") for path in self.found)
+        abandon(self.claim, self.found if is_stopped else frozenset())
+        if is_stopped and self.earlier_job:
+            (self.claim.folder / UNFINISHED / JOB).write(self.earlier_job)
+
+    def has_made_shards(self) -> bool:
+        new = _files_in(self.claim.folder) - self.found
+        return all(any(p.endswith(end) for p in new) for end in (".receipt", ".arrayrecord"))
 
     def check_is_the_same(self, shards: list[NewShard]) -> None:
         """A run may finish tidying up after its own commit. It may not replace any other corpus."""
@@ -67,14 +81,22 @@ def claim_destination(folder: Location, job: str, run: Run) -> Iterator[Destinat
     _check_is_ours(folder)
     with claim_folder(folder) as claim:
         _check_is_ours(folder)  # Again, since an export may have started there meanwhile.
-        already_committed = _note_job(folder, job, run)
+        found, file = _files_in(folder), f"{UNFINISHED}/{JOB}"
+        earlier = (folder / file).read_bytes() if file in found else None
+        destination = Destination(claim, None, _note_job(folder, job, run, earlier), found, earlier)
         try:
-            yield Destination(claim, _base(folder, run), already_committed)
+            yield replace(destination, base=_base(folder, run))
         except BaseException:
-            with suppress(CorpusError):  # The first error says more.
-                if not has_receipts(folder):
-                    abandon(claim)
+            with suppress(CorpusError, OSError):  # The first error says more.
+                if not destination.has_made_shards():
+                    destination.give_up()
             raise
+
+
+def _files_in(folder: Location) -> frozenset[str]:
+    return frozenset(
+        f"{sub}/{name}" for sub in (SHARDS, UNFINISHED) for name in (folder / sub).list()
+    )
 
 
 def check_destination(folder: Location, run: Run) -> Folder | None:
@@ -96,7 +118,7 @@ def _base(folder: Location, run: Run) -> Folder | None:
     return Folder(folder) if run.append and holds_corpus(folder) else None
 
 
-def _note_job(folder: Location, job: str, run: Run) -> bool:
+def _note_job(folder: Location, job: str, run: Run, found: bytes | None) -> bool:
     """Writes the job's file, or refuses a corpus that is in the way. Returns `already_committed`.
 
     The file holds the fingerprint of the corpus that the job found. If the same job finds its own
@@ -105,8 +127,8 @@ def _note_job(folder: Location, job: str, run: Run) -> bool:
     manifest, file = readable_manifest(folder), folder / UNFINISHED / JOB
     state = {"job": job, "before": manifest.fingerprint if manifest else None}
     try:
-        earlier = dict(json.loads(file.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+        earlier = dict(json.loads(found or b"{}"))
+    except (ValueError, TypeError):
         earlier = {}
     already_committed = manifest is not None and earlier.get("job") == job and earlier != state
     if not already_committed:

@@ -30,7 +30,7 @@ from jaxtts_data.converters.pipeline.worker import (
     write_utterances,
 )
 from jaxtts_data.converters.utterance import Extras, Item
-from jaxtts_data.corpus.commit import abandon, commit, receipts, settle
+from jaxtts_data.corpus.commit import commit, receipts, settle
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import UNFINISHED, Manifest
 from jaxtts_data.storage.location import Claim, Location
@@ -159,7 +159,7 @@ def _finish(
         if destination.already_committed and destination.base:
             settle(destination.claim, Manifest.read(folder))
             return Summary(folder.for_users(), 0, 0.0, 0, notes={"appended_by_interrupted_run": 1})
-        abandon(destination.claim)
+        destination.give_up()
         raise InputError(_nothing_usable(totals))
     origin.commit(destination, totals, command)
     return Summary(
