@@ -32,7 +32,7 @@ _UNLIKELY, _LIKELY, _SURE = 0.35, 0.5, 0.9
 _NO_SPEECH, _LOG_PROBABILITY = 0.6, -1.0
 _NO_SPEECH_IF_UNSURE = 0.35  # Where the VAD, too, is sure of less than a second.
 # Speech fills about 15 bytes of UTF-8 a second, and more in most scripts other than Latin.
-_LEAST_BYTES_A_SECOND = 4
+_LEAST_BYTES_A_SECOND, _FEW_BYTES_A_SECOND, _MORE = 4, 12, 1.3
 # How many times likelier than the given language another must be to be tried, and to be certain.
 _SUSPECT, _CERTAIN = 2, 100
 # A loop says the same three times or more, and the repeats have at least this many letters.
@@ -107,8 +107,12 @@ class Listener:
             heard = Heard("", _incomplete("It goes on for over 30 s without a pause to cut it at."))
         else:
             heard = self._window(audio, code, speech)
-        if heard.is_partial and (cut := _pause(audio, speech)):
-            return self._parts(audio, [(0, cut), (cut, frames)], code)
+        is_sparse = not heard.doubt and _size(heard.text) < _FEW_BYTES_A_SECOND * _seconds(speech)
+        if (heard.is_partial or is_sparse) and (cut := _pause(audio, speech)):
+            halves = self._parts(audio, [(0, cut), (cut, frames)], code)
+            # Whisper may have skipped a phrase. If the speaker is just slow, the halves add little.
+            has_more = not halves.doubt and _size(halves.text) > _MORE * _size(heard.text)
+            return halves if heard.is_partial or has_more else heard
         return heard
 
     def _parts(self, audio: Array, spans: list[tuple[int, int]], code: str) -> Heard:
@@ -123,7 +127,7 @@ class Listener:
         return Heard(text, doubt)
 
     def _window(self, audio: Array, code: str, speech: Array) -> Heard:
-        window, seconds = self.whisper.encode(audio), np.sum(speech > _SURE) * pauses.FRAME_SECONDS
+        window, seconds = self.whisper.encode(audio), _seconds(speech)
         likeliest = max(window.languages, key=window.languages.__getitem__)
         is_speech = _is_speech(window, seconds, len(audio) / SAMPLE_RATE)
         reading = self.whisper.read(window, code or likeliest) if is_speech else None
@@ -175,13 +179,13 @@ def _doubt_of_text(reading: Reading, code: str, seconds: float) -> Failure | Non
     # Counted in bytes, a Latin name does not outweigh the Chinese around it.
     letters, scripts = list(filter(str.isalpha, text)), _SCRIPTS.get(code, ("LATIN",))
     own = [letter for letter in letters if _script(letter) in scripts]
-    if 2 * len("".join(own).encode()) < len("".join(letters).encode()):
+    if 2 * sum(map(_size, own)) < sum(map(_size, letters)):
         return Failure(
             "other_script",
             f"Whisper wrote {text[:80]!r}, which is not in the script of {code!r}. "
             "A larger --model may do better.",
         )
-    if len(text.encode()) < _LEAST_BYTES_A_SECOND * (seconds - 1):
+    if _size(text) < _LEAST_BYTES_A_SECOND * (seconds - 1):
         return _incomplete(f"Whisper wrote only {text[:80]!r} for {seconds:.0f} s of speech.")
     return None
 
@@ -239,6 +243,15 @@ def _share(window: Window, code: str) -> float:
     """How likely a language is, together with those that are like it."""
     alike = next((codes for codes in _ALIKE if code in codes), {code})
     return sum(window.languages.get(each, 0) for each in alike)
+
+
+def _seconds(speech: Array) -> float:
+    """The time for which the VAD is sure of speech."""
+    return float(np.sum(speech > _SURE)) * pauses.FRAME_SECONDS
+
+
+def _size(text: str) -> int:
+    return len(text.encode())
 
 
 def _script(letter: str) -> str:

@@ -73,7 +73,7 @@ def test_a_quiet_recording_loses_no_speech(joined, tmp_path):
         quiet = Utterance("a", audio=joined[: 40 * RATE] * gain, sample_rate=RATE)
         segment(write(tmp_path / f"{gain}", [quiet]), tmp_path / f"cut {gain}", workers=0)
         seconds.append(jd.Corpus(tmp_path / f"cut {gain}").column("duration").to_pylist())
-    assert seconds[1] == pytest.approx(seconds[0], abs=0.15)
+    assert seconds[1] == pytest.approx(seconds[0], abs=0.2)  # A margin at one end.
 
 
 def test_lengths_are_kept_and_times_count_in_the_first_recording(book, tmp_path):
