@@ -2,7 +2,7 @@
 
 One that no longer holds is stale, and so is all that was made from it. A stale field or label is
 removed. A stale array stays in its shard, marked, and is given to nobody. Every command that
-changes or copies records ends in `judge`.
+changes what a value was made from ends in `judge`.
 
 Two changes leave a value as it is, and their commands vouch for it: see `survives_resampling` and
 `survives_edit`. A piece of a record is a new record, and has none of `of_the_whole`.

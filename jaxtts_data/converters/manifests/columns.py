@@ -56,16 +56,18 @@ class Entry:
 
 
 class SameNameError(InputError):
-    """Two columns differ at most in letter case and punctuation. `problem` names no flag."""
+    """Two columns differ at most in letter case and punctuation."""
 
     def __init__(self, where: str, first: str, second: str) -> None:
         super().__init__(where, first, second)
-        self.problem = f"{where} has the columns {first!r} and {second!r}. Rename one"
 
     def __str__(self) -> str:
-        _, first, second = self.args
+        where, first, second = self.args
         odd = first if second == column_key(second) else second
-        return f"{self.problem}, or leave one out, as in --skip-column {shlex.quote(odd)}."
+        return (
+            f"{where} has the columns {first!r} and {second!r}. Rename one, or leave one out, as "
+            f"in --skip-column {shlex.quote(odd)}."
+        )
 
 
 @functools.lru_cache(maxsize=4096)
