@@ -91,6 +91,12 @@ def is_listed(word: str, lexicon: Mapping[str, list[list[str]]]) -> bool:
     return bool(stem := _stem(word, lexicon)) and is_listed(stem, lexicon)
 
 
+def spells(phones: Sequence[str], letters: str) -> bool:
+    """Whether the phones are the names of these letters, stress aside."""
+    names = [phone for letter in letters for phone in dictionary()[f"{letter}."][0].split()]
+    return _unstressed(tuple(phones)) == _unstressed(tuple(names))
+
+
 def _stem(word: str, lexicon: Mapping[str, list[list[str]]]) -> str:
     if word.endswith("'s"):
         return word[:-2]

@@ -33,14 +33,17 @@ _EVENT = (
     r"(?:laugh|chuckl|giggl|sigh|cough|sniff|groan|gasp|yawn|sneez|inhal|exhal|breath|whisper|sob"
     r"|scream|mumbl|whistl|burp|clap|hum|sing|cry|cri|grunt|snort|beep|paus|nois|smack)"
     r"(?:e|e?s|[bmp]?ing|ter|le|les|ling)?|applause|music|silence|inaudible|unintelligible"
-    r"|crosstalk|clears? throat|lipsmack|unk|spn"
+    r"|crosstalk|clears? throat|lipsmack|unk|spn|lacht|lachen|rires?|risas?|risos|risate|смех"
+    r"|笑|笑声|笑聲|掌声|掌聲|拍手|웃음"
 )
 _SPEAKER = r"(?:s|spk|speaker)[ _]?\d+"
 _TAG = re.compile(
     rf"(?!{SOUND_MARK.pattern})<[|/]?[^\W\d][^<>]{{0,80}}>|<\|[^<>]*\|>"
     rf"|[\[{{(*] ?(?i:{_EVENT}|{_SPEAKER}) ?[\]}})*]:?|\[[a-zA-Z]+_\w+\]"
+    rf"|(?:^|(?<=[.!?] ))(?i:{_SPEAKER}):"
 )
-_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
+_BRACKETED = re.compile(rf"\[[^\[\]]*\]|\{{[^{{}}]*\}}|&#?\w+;|\((?:\w+ )?(?i:{_EVENT})(?: \w+)?\)")
+_CONTEXT = 40
 
 
 def unreadable(word: str, why: str = "has no sure reading") -> UnsupportedTextError:
@@ -61,8 +64,7 @@ def plain(text: str, language: str) -> str:
         text = text.replace(";", "?").replace("·", ",")
     if language == "hy":
         text = _armenian(text)
-    text = _FINAL.sub(r"\1 ", text).translate(_PLAIN)
-    text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
+    text = in_ascii(_FINAL.sub(r"\1 ", text))
     text = _TAG.sub(" ", " ".join(text.split()))
     if found := _BRACKETED.search(text):
         raise UnsupportedTextError(
@@ -70,6 +72,11 @@ def plain(text: str, language: str) -> str:
             "angle brackets, as in <laugh>, and words without brackets."
         )
     return " ".join(text.split())
+
+
+def in_ascii(text: str) -> str:
+    """With its punctuation, digits and wide letters in ASCII."""
+    return re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text.translate(_PLAIN))
 
 
 def _armenian(text: str) -> str:
@@ -80,6 +87,12 @@ def _armenian(text: str) -> str:
         return re.sub("[՞՜]", "", sentence[1]) + mark
 
     return re.sub(r"([^։:]+)(։|:(?!\d)|$)", moved, text).replace("․", ",")
+
+
+def around(match: re.Match[str]) -> tuple[str, str]:
+    """The few words before a match, and those after it."""
+    start, end = match.span()
+    return match.string[max(start - _CONTEXT, 0) : start], match.string[end : end + _CONTEXT]
 
 
 def mark_of(punctuation: str) -> str:

@@ -19,6 +19,7 @@ def _table(entries: str) -> dict[str, list[str]]:
 
 
 _HAN = "〇\u3400-\u9fff\U00020000-\U000323af"
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _INITIALS = _table(
     """b p; p pʰ; m m; f f; d t; t tʰ; n n; l l; g k; k kʰ; h x; j tɕ; q tɕʰ; x ɕ; zh ʈʂ; ch ʈʂʰ;
     sh ʂ; r ʐ; z ts; c tsʰ; s s"""
@@ -81,16 +82,18 @@ def _only(letters: str, clause: str, language: str) -> str:
 def _han_numbers(clause: str) -> str:
     """Writes out years, percentages and counts. A long number with no unit may be a code."""
 
+    clause = _THOUSANDS.sub("", clause)
+
     def said(match: re.Match[str]) -> str:
         number, percent, after = match[1], match[2], clause[match.end() :].lstrip()[:1] or " "
         if after == "年" and re.fullmatch(r"[12]\d{3}", number):
             return chinese.one_by_one(number)
         is_rank = clause[: match.start()].endswith("第") or after in "月日号號楼樓"
-        is_count = after in chinese.MEASURE_WORDS + "人元岁歲次個倍万萬亿億多米公斤小种種份"
+        is_count = after in chinese.MEASURE_WORDS + "人元岁歲次個倍万萬亿億多米公斤小种種份点點"
         is_sure = (
             percent or is_rank or is_count or "." in number or (number != "2" and len(number) < 3)
         )
-        if not is_sure or re.match(r"0\d|\d{9}", number):
+        if not is_sure or re.match(r"0\d|\d{9}|[6-9][1-9]年", number + after):
             return match[0]
         words = "两" if number == "2" and not (percent or is_rank) else chinese.quantity(number)
         return "百分之" * bool(percent) + words
@@ -146,7 +149,7 @@ def _cantonese(clause: str) -> list[list[str]]:
 
 def _japanese(clause: str) -> list[list[str]]:
     clause = re.sub("[ｦ-ﾟ]+", lambda kana: unicodedata.normalize("NFKC", kana[0]), clause)
-    clause = re.sub(r"(?<=\d),(?=\d{3}\b|\d{3}\D)", "", clause)
+    clause = _THOUSANDS.sub("", clause)
     clause = _only(rf"{_HAN}々ぁ-ゖゝゞァ-ヺー-ヾ\d.%円", clause, "Japanese").replace(" ", "")
     pyopenjtalk = import_extra("pyopenjtalk", extra="phones-ja", purpose="Japanese phones")
     with warnings.catch_warnings():

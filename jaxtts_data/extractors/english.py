@@ -3,11 +3,12 @@
 import re
 import unicodedata
 
-from jaxtts_data.extractors.arpabet import dictionary, is_listed
+from jaxtts_data.extractors.arpabet import dictionary, is_listed, spells
 from jaxtts_data.extractors.clauses import (
     MARKS,
     PUNCTUATION,
     SOUND_MARK,
+    around,
     mark_of,
     plain,
     unreadable,
@@ -36,7 +37,7 @@ _ABBREVIATIONS = _table(
     capt captain; mt mount; vs versus; etc etc; ltd limited; inc incorporated; esq esquire;
     approx approximately; dept department; blvd boulevard; rd road; corp corporation;
     govt government; feb february; aug august; sept september; oct october;
-    nov november; dec december"""
+    nov november; tues tuesday; thurs thursday; fri friday; dec december"""
 )
 # These are titles before a name.
 _TITLES = _table(
@@ -46,9 +47,10 @@ _TITLES = _table(
 )
 # These follow a name.
 _SUFFIXES = _table("st street; dr drive; ave avenue; co company")
+_BEFORE_A_SAINT = re.compile(r"\b(?:In|At|To|Of|On|The|From|Near|And|But|When|Then) $")
 _BEFORE_NUMBERS = _table(
     """p page; pp pages; vol volume; ch chapter; fig figure; jan january; mar march; apr april;
-    jun june; jul july"""
+    c circa; ca circa; mon monday; jun june; jul july"""
 )
 _LABEL = _one_of(
     """chapter part book volume act scene section article war phase stage type class grade level
@@ -60,6 +62,7 @@ _MONARCH = _one_of(
 )
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _ROMAN = ["X" * tens + units for tens in range(4) for units in _ROMAN_UNITS]
+_ANY_ROMAN = re.compile("M{0,2}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})")
 # The dictionary has these capitals as words, which they are only in small letters.
 _SPELLED = re.compile(_one_of("US AI UN EU LA ID IP IQ OS PA MA ER AD ETA IRA DOJ ROI"))
 _EITHER_WAY = re.compile(_one_of("IT WHO"))
@@ -71,6 +74,7 @@ _SHORT_WORD = re.compile(
         way why wow yes yet you ram gif pin"""
     )
 )
+_LONGEST_WORD = 60
 _WORD = r"(?<![\w'])[A-Za-z]+(?:'[A-Za-z]+)*(?!\w)"
 # The dictionary's other entries without a vowel are guesses at abbreviations, such as "st".
 _VOWELLESS = ("hm", "hmm", "hmmm", "mm", "sh", "shh", "nth", "tv", "tvs", "phd", "phds", "dvd")
@@ -106,6 +110,7 @@ def _tokens(text: str, lexicon: Entries) -> list[str]:
     text = in_full(_unaccented(text.replace("_", " ")))
     text = _capitals(_roman_numerals(_abbreviations(text, lexicon)), lexicon)
     text = re.sub(r"\b(and|his|he|him)/(or|her|she)\b", r"\1 \2", text)
+    text = text.replace(" 'n' ", " and ")
     text = re.sub(r"(?<!\S)@(?!\S)", "at", text)
     text = "".join(f" {_SYMBOLS[sign]} " if sign in _SYMBOLS else sign for sign in text)
     tokens = []
@@ -131,7 +136,8 @@ def _checked(word: str, lexicon: Entries) -> str:
     stem = word.removesuffix("'s")
     if re.fullmatch("[b-hj-np-z]", stem):
         return f"{stem}.{word[1:]}"
-    if re.search("[aeiouy]", word) or stem in lexicon or stem in _VOWELLESS:
+    is_word = re.search("[aeiouy]", word) and len(word) <= _LONGEST_WORD
+    if is_word or stem in lexicon or stem in _VOWELLESS:
         return word
     raise unreadable(word)
 
@@ -143,7 +149,7 @@ def _unaccented(text: str) -> str:
 
 
 def _spelled_out(match: re.Match[str]) -> str:
-    follows_a_digit = match.string[: match.start()][-1:].isdigit()
+    follows_a_digit = around(match)[0][-1:].isdigit()
     return " " * follows_a_digit + unicodedata.normalize("NFKC", match[0])
 
 
@@ -158,7 +164,7 @@ def _joined_initials(match: re.Match[str]) -> str:
 def _ends_a_sentence(match: re.Match[str]) -> bool:
     """Whether the stop of an abbreviation, which `match` ends in, is also a sentence's."""
     opening = _one_of("The A An He She It We They I You This That Then But And There In So")
-    return bool(re.match(rf"[\"')]*(?:$| \"?{opening}\b)", match.string[match.end() :]))
+    return bool(re.match(rf"[\"')]*(?:$| \"?{opening}\b)", around(match)[1]))
 
 
 def _abbreviations(text: str, lexicon: Entries) -> str:
@@ -169,9 +175,12 @@ def _abbreviations(text: str, lexicon: Entries) -> str:
 
     def short(match: re.Match[str]) -> str:
         written, stop = match.groups()
-        word, before, after = written.lower(), text[: match.start()], text[match.end() :]
-        before_name = re.match(" ?[A-Z]" if is_cased else r" \w", after)
+        word, before, after = written.lower(), *around(match)
+        before_name = bool(re.match(" ?[A-Z]" if is_cased else r" \w", after))
         after_name = is_cased and re.search(r"(?:[^.!?\"] [A-Z]\w*|&|\w(?:st|nd|rd|th)) $", before)
+        if word == "st" and not (before_name and _BEFORE_A_SAINT.search(before)):
+            after_name = after_name or (is_cased and re.search(r"[A-Z]\w* $", before))
+        before_name = before_name and not (stop and _ends_a_sentence(match) and word in _SUFFIXES)
         is_written_as_one = written.istitle() or word == "dr" or (stop and written.isupper())
         is_title = before_name and is_written_as_one and not (after_name and word in _SUFFIXES)
         is_initials = is_cased and written.isupper() and not stop
@@ -194,23 +203,24 @@ def _abbreviations(text: str, lexicon: Entries) -> str:
         return f"{word if word in lexicon else full}{'.' if ends else ' ' * bool(stop)}"
 
     def initial(match: re.Match[str]) -> str:
-        is_label = re.search(rf"(?i)\b(?:{_LABEL}|an) $", text[: match.start()])
+        is_label = re.search(rf"(?i)\b(?:{_LABEL}|an) $", around(match)[0])
         return match[0] if is_label or _ends_a_sentence(match) else f"_{match[1].lower()} "
 
     text = re.sub(r"\b([A-Z]{1,2})&([A-Z]{1,2})\b", _joined_initials, text)
     text = re.sub(r"\bPh\.? ?D\b(?:\.(?= [a-z]|,))?", "_p _h _d", text)
     text = re.sub(r"(?<![\w.])(?:[A-Za-z]\.)+[A-Za-z](?:\.|\b)", dotted, text)
+    text = re.sub(r"(?<![\w.'])[A-HJ-Z]\.(?: [A-Z]\.)+", dotted, text)
     text = re.sub(r"(?<![\w'])([A-Za-z]+)(?![\w'])(\.?)", short, text)
     if is_cased:
         text = re.sub(r"(?<![\w'])([A-HJ-Z])\.(?= [A-Z])", initial, text)
-    if address := re.search(r"\S*[A-Za-z]\.[a-z]{2}\S*", text):
+    if address := re.search(r"(?<!\S)\S*[A-Za-z]\.[a-z]{2}\S*", text):
         raise unreadable(address[0])
     return text
 
 
 def _roman_numerals(text: str) -> str:
     def said(match: re.Match[str]) -> str:
-        numeral, before, after = match[0].upper(), text[: match.start()], text[match.end() :]
+        numeral, before, after = match[0].upper(), *around(match)
         if numeral not in _ROMAN:
             return match[0]
         value = str(_ROMAN.index(numeral))
@@ -235,7 +245,7 @@ def _capitals(text: str, lexicon: Entries) -> str:
     """Lower case, in which initials and the letter A are marked."""
 
     def said(match: re.Match[str]) -> str:
-        word, before, after = match[0], text[: match.start()], text[match.end() :]
+        word, before, after = match[0], *around(match)
         if word in ("A", "a"):
             return "_a" if _is_the_letter(word, before, after) else "a"
         if word.islower() or word.istitle() or word[1:].islower() or len(word) == 1:
@@ -253,7 +263,7 @@ def _capitals(text: str, lexicon: Entries) -> str:
             return " ".join(_initials(p, lexicon) if p.isupper() else p.lower() for p in parts)
         raise unreadable(word)
 
-    text = re.sub(r"(?<![\w'])[A-Z][A-Z']*(?:[ ,-]+[A-Z][A-Z']*(?!\w))+", _shouted, text)
+    text = re.sub(r"(?<![\w'])[A-Z][A-Z']*(?:[ -]+[A-Z][A-Z']*(?!\w))+", _shouted, text)
     return re.sub(_WORD, said, text).lower()
 
 
@@ -275,16 +285,17 @@ def _initials(word: str, lexicon: Entries) -> str:
     small = word.lower()
     if _SPELLED.fullmatch(word):
         return _letters(word)
-    if not _EITHER_WAY.fullmatch(word):
-        ways = [re.sub(r"\d", "", way) for way in dictionary().get(small, ())]
-        by_name = re.sub(r"\d", "", " ".join(dictionary()[f"{letter}."][0] for letter in small))
+    is_numeral = len(word) > 2 and _ANY_ROMAN.fullmatch(word) and not is_listed(small, lexicon)
+    if not (_EITHER_WAY.fullmatch(word) or is_numeral):
+        ways = [way.split() for way in dictionary().get(small, ())]
+        is_spelled = any(spells(way, small) for way in ways)
         has_no_vowel = not re.search("[aeiouy]", small)
         is_long = len(word) > 6 or (
             len(word) > 3 and (ways or re.fullmatch("(?:[^aeiou]{1,2}[aeiouy]){2,}.?", small))
         )
         if small in lexicon or _SHORT_WORD.fullmatch(small) or (is_long and not has_no_vowel):
             return small
-        if by_name in ways or has_no_vowel or len(word) < 3 or (len(word) == 3 and not ways):
+        if is_spelled or has_no_vowel or len(word) < 3 or (len(word) == 3 and not ways):
             return _letters(word)
     raise unreadable(word, "may be a word or initials such as 'U.S.'")
 
@@ -294,7 +305,7 @@ def _is_the_letter(word: str, before: str, after: str) -> bool:
     is_labelled = bool(re.search(rf"(?i)\b{_LABEL} $", before))
     if word == "a":
         return is_labelled and bool(re.match(r"[.,;?!](?!\.)|$", after))
-    if not re.match(r" [\"'(]?\w|\.\.|,| --", after) or re.match(r" (?:and|or|is|was|to) ", after):
+    if not re.match(r" [\"'(]?\w|\.\.| --", after) or re.match(r" (?:and|or|is|was|to) ", after):
         return not re.match(r"-[a-z]+ing\b", after)
     if re.search(r"(?:^|[.!?:\"(]|--|(?<!\w)') ?$", before):
         return False

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from jaxtts_data.extractors.clauses import around
 from jaxtts_data.text.spelling import expand_numbers, in_words
 
 # Each entry is a unit's spellings, its name, and its plural if that is not the name and an "s".
@@ -61,7 +62,9 @@ def in_full(text: str) -> str:
     """Words come out in lower case. A letter that is said by name follows an underscore."""
     if not re.search(r"\d", text):
         return text
-    text = re.sub(r"(?:\bN[oO]\. ?|#)(?=\d)", "number ", text)
+    text = re.sub(r"(?:\bN[oO]\. ?|(?<=[a-z] )No |#)(?=\d)", "number ", text)
+    text = re.sub(r"(\d(?:%|[a-z]{2,3})(?=[-–]\d)|\d(?=[-–][$€£₹]))[-–]", r"\1 to ", text)
+    text = re.sub(r"\b(\d ft\.? \d\d?) in\b(?:\.(?= [a-z]|,))?", r"\1 inches", text)
     text = re.sub(r"(?<=\d) [-–] ?(?=\d)", "-", text)
     text = re.sub(r"(?:(?<![^\s(])(?<!\d )-|−)(?=[$€£₹]?\.?\d)", "minus ", text)
     for pattern, say in _FORMS:
@@ -96,6 +99,8 @@ def _amount(written: str) -> str:
         count = "a" if whole and above == 1 and below != 8 else _cardinal(str(above))
         words = f"{count} {part}{'s' * (above > 1)}"
         return "" if above >= below else f"{_cardinal(whole)} and {words}" if whole else words
+    if re.search(r"\.000$", written):
+        return ""  # Much of the world writes thousands so.
     ends = re.split("[-–]", written)
     values = [float(end.replace(",", "")) for end in ends]
     return " to ".join(map(_cardinal, ends)) if values == sorted(set(values)) else ""
@@ -103,7 +108,7 @@ def _amount(written: str) -> str:
 
 def _is_singular(match: re.Match[str]) -> bool:
     """As in "$1", and before a noun: "a $5 bill", "the 6-ft pole"."""
-    before, after = match.string[: match.start()], match.string[match.end() :]
+    before, after = around(match)
     is_adjective = re.search(r"(?i)\ban? $", before) and re.match(r"[ -]\w", after)
     return match["amount"] == "1" or bool(is_adjective)
 
@@ -123,14 +128,20 @@ def _money(match: re.Match[str]) -> str:
 
 
 def _measure(match: re.Match[str]) -> str:
-    unit, amount, after = match["unit"], match["amount"], match.string[match.end() :]
+    unit, amount, after = match["unit"], match["amount"], around(match)[1]
     # "5m" may be five million, and "born in 1980 in." has no inches.
     if (unit == "m" and not match["gap"]) or (unit == "in." and not re.match(" [a-z]|,", after)):
+        return ""
+    if unit == "°" and re.match(r" ?[NSEW]\b", after):
         return ""
     one, several = _UNITS[unit]
     is_part = re.fullmatch(r"\d+[/⁄]\d+", amount)
     name = one if _is_singular(match) or match["gap"] == "-" or is_part else several
     return (words := _amount(amount)) and f"{words} {name}"
+
+
+def _large(match: re.Match[str]) -> str:
+    return (words := _amount(match["amount"])) and f"{words} {_SCALES[match['scale'].lower()]}"
 
 
 def _height(match: re.Match[str]) -> str:
@@ -166,7 +177,7 @@ def _years(match: re.Match[str]) -> str:
 
 
 def _alone(match: re.Match[str]) -> str:
-    written, before, after = match[0], match.string[: match.start()], match.string[match.end() :]
+    written, before, after = match[0], *around(match)
     if re.fullmatch(r"1[1-9]\d\d|20\d\d", written):
         may_count = _COUNTED.match(after) and not _BEFORE_A_YEAR.search(before)
         return "" if may_count and not written.endswith("00") else expand_numbers(written)
@@ -190,10 +201,11 @@ _FORMS = [
         (f"{_SIGN} ?{_AMOUNT}{_SCALE}", _money),
         (f"{_AMOUNT}{_SCALE} ?{_SIGN}", _money),
         (rf"{_AMOUNT}(?P<gap>[ -]?)(?P<unit>{_UNIT})(?:\.(?= [a-z\d]|,))?(?!/)", _measure),
+        (f"{_AMOUNT}(?P<scale>M|bn)", _large),
         (r"([1-8])' ?(1[01]|\d)(?:\"|'')?", _height),
         (
             r"(?P<hour>2[0-3]|[01]?\d)(?::(?P<minute>[0-5]\d))?"
-            r"(?: ?(?P<half>[apAP])(?:[mM]|\.[mM](?:\.(?= [a-z\d]|,))?))?",
+            r"(?: ?(?P<half>[apAP])(?:[mM]|\.[mM](?:\.(?= [a-z\d]| \w+day| [A-Z]{2}|,))?))?",
             _time,
         ),
         (rf"{_MONTH}(?:(?<!\w{{5}})(?<!May)\.)? {_DAY}", _month_first),

@@ -60,7 +60,8 @@ _UNSURE_NUMBERS = {
     "pt": rf"\d*(?<!1)[12] \w|{_HUNDREDS}",
 }
 _SIGNS = {"de": "%€", "es": "%", "fr": "%€", "it": "%€", "nl": "%", "pt": "%"}
-_TITLES = "prof|sra|srta|dra|dott|sig|avv|ing|mme|mlle|hr|fr|dhr|mevr|ул|проф|тов|डॉ|प्रो"
+_TITLES = "Prof|Sra|Srta|Dra|Dott|Sig|Avv|Ing|Mme|Mlle|Mevr|Проф|डॉ|प्रो"
+_ABBREVIATIONS = "usw|evtl|inkl|ecc|osv|enz|itd|itp|atd|apod|ул|тов|руб|тыс"
 _NO_VOWEL = re.compile("(?i)[b-df-hj-np-tv-xz]+|[бвгджзклмнпрстфхцчшщ]+")
 _SYLLABIC = ("bs", "cs", "cy", "hr", "mk", "sk", "sl", "sr")  # These have words such as "krk".
 _CHILLU = dict(zip("ണനരലള", "ൺൻർൽൾ", strict=True))  # Malayalam has two spellings of these.
@@ -136,7 +137,7 @@ class Voice:
             is_short = is_initial or (self._has_no_vowel(word) and not word.isupper())
             goes_on = following and (not gap or (is_cased and following.islower()))
             precedes_a_number = following.isdigit() and len(word) < 4
-            is_title = following and re.fullmatch(_TITLES, word.lower())
+            is_title = re.fullmatch(f"{_TITLES}|{_ABBREVIATIONS}", word)
             if goes_on or is_short or precedes_a_number or is_title:
                 raise unreadable(f"{word}.", "may be an abbreviation")
         for match in re.finditer(r"[^\s\"(]*\d\S*(?: [%€]| \d{3}\b)?", text):
@@ -145,16 +146,18 @@ class Voice:
         for word in re.findall(r"\b[^\W\d_]{2,}\b", text):
             is_spelled = re.fullmatch("[B-DF-HJ-NP-TV-XZ]{2,4}", word)
             is_unsure = is_cased and word.isupper() and len(word) < 5 and not is_spelled
-            if is_unsure or re.fullmatch("[IVX]{2,}" if is_cased else "$", word):
+            if is_unsure or re.fullmatch("[IVX]{2,}(?:e|ème)?|Ier" if is_cased else "$", word):
                 raise unreadable(word, "may be a word, initials or a numeral")
-            if word.islower() and self._has_no_vowel(word):
+            if not word.isupper() and self._has_no_vowel(word):
                 raise unreadable(word, "may be an abbreviation")
         return text if is_cased else text.replace("İ", "i").replace("I", self._small_i).lower()
 
     def words(self, clause: str) -> list[list[str]]:
         """Each word's phones, for a part of a `prepared` text that has no marks."""
-        clause = " ".join(re.sub(r"[\"()*_]|(?<!\S)['-]+|['-]+(?!\S)", " ", clause).split())
-        written = [word for word in clause.split() if not re.search(r"\d", word)]
+        # An apostrophe at a word's edge is a quote, but for the Dutch 't and the Afrikaans 'n.
+        kept = r"(?!'[knst]\b)" if self._language in ("af", "nl") else ""
+        clause = " ".join(re.sub(rf"[\"()*_]|(?<!\S){kept}['-]+|['-]+(?!\S)", " ", clause).split())
+        written = [word.lstrip("'") for word in clause.split() if not re.search(r"\d", word)]
         for word in written:
             is_sign = word in _SIGNS.get(self._language, "") and re.search(rf"\d {word}", clause)
             if not (self._word.fullmatch(word.replace("İ", "i").lower()) or is_sign):
@@ -166,6 +169,8 @@ class Voice:
     def say(self, words: str) -> list[list[str]]:
         """Each word's phones, with no check of the text."""
         printed = _run(*self._arguments, "--stdin", text=words)
+        if self._language == "vi" and _OTHER_LANGUAGE.search(printed):  # It would get tones.
+            raise unreadable(words, "holds a word of another language")
         said = [phones for word in printed.split() if (phones := self._phones(word))]
         tones = "123456" if self._language == "vi" else ""
         for phones in said:

@@ -10,22 +10,26 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.source import Source
-from jaxtts_data.extractors.clauses import unreadable
+from jaxtts_data.extractors.arpabet import spells
+from jaxtts_data.extractors.clauses import in_ascii, unreadable
 from jaxtts_data.storage.disk import StrPath
 
 ARPABET = PHONES[: PHONES.index("sp")]
 
 Entries = dict[str, list[list[str]]]
-"""Each word's pronunciations, with the usual one first, under the word's `key`."""
+"""Each word's pronunciations, with the usual one first, under the word's `key`.
+
+Initials stay in capitals, so that an entry for "IT" leaves "it" alone.
+"""
 
 STAND_IN = "[\U000f0000-\U000ffffd]"
 """Matches a private character that holds the place of a word which the lexicon has."""
 
-_FIRST_STAND_IN, _LONGEST_ENTRY = 0xF0000, 24
+_FIRST_STAND_IN, _LONGEST_ENTRY, _LONGEST_INITIALS = 0xF0000, 24, 4
 _TOKEN = re.compile(r"""(?<!\S)(["'(]*)([^\s.,;:!?"'()]\S*?)(\.?)(["').,;:!?]*)(?!\S)""")
 _COMMENT = re.compile(r"^\s*(?:;;;|#(?:#|\s|$)).*|\s#(?:\s.*)?$")
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
-_PROBABILITY = re.compile(r"\d+(?:[.,]\d+)?(?:e-\d+)?", re.IGNORECASE)
+_PROBABILITY = re.compile(r"\d+(?:[.,]\d+)?(?:e[-+]\d+)?", re.IGNORECASE)
 _NO_SPEECH = ("spn", "nsn", "sil", "sp")
 _HEADER = re.compile(r"words?\s+(?:phones|phonemes|pronunciations?)", re.IGNORECASE)
 _FORM = "a word and its phones, as in 'tomato T AH0 M EY1 T OW2' or 'Haus h aʊ s'"
@@ -43,7 +47,7 @@ class Lexicon(NamedTuple):
 
 
 def key(word: str) -> str:
-    return unicodedata.normalize("NFC", word.lower()).replace("’", "'").replace("i\u0307", "i")
+    return in_ascii(unicodedata.normalize("NFC", word.lower())).replace("i\u0307", "i")
 
 
 def set_aside(
@@ -58,9 +62,10 @@ def set_aside(
     if odd := re.search(STAND_IN, text):
         raise unreadable(odd[0])
     keys: dict[str, str] = {}
+    is_shouted = bool(unless) and text.isupper()
 
     def stand_in(word: str) -> str:
-        keys[character := chr(_FIRST_STAND_IN + len(keys))] = key(word)
+        keys[character := chr(_FIRST_STAND_IN + len(keys))] = word if word in entries else key(word)
         return character
 
     def in_token(token: re.Match[str]) -> str:
@@ -73,7 +78,8 @@ def set_aside(
             and (key(word) not in entries or rest[:2].islower())
         ):
             return before + stand_in(word + stop) + stop * (not rest) + after
-        if key(word) in entries and not (unless and unless.fullmatch(word)):
+        is_initials = word.isupper() and word in entries and not (is_shouted and " " in text)
+        if is_initials or (key(word) in entries and not (unless and unless.fullmatch(word))):
             return before + stand_in(word) + stop + after
         return token[0]
 
@@ -84,7 +90,8 @@ def set_aside(
     units, pieces = re.findall(r"[A-Za-z\d]+|.", text), []
     while units:
         sizes = range(min(len(units), _LONGEST_ENTRY), 0, -1)
-        size = next((size for size in sizes if key("".join(units[:size])) in entries), 0)
+        words = ((size, "".join(units[:size])) for size in sizes)
+        size = next((size for size, word in words if word in entries or key(word) in entries), 0)
         pieces.append(stand_in("".join(units[:size])) if size else units[0])
         del units[: size or 1]
     return "".join(pieces), keys
@@ -96,8 +103,10 @@ def read(file: StrPath | None) -> Lexicon:
     if file is None:
         return lexicon
     path = Path(file).expanduser().absolute()
-    source, entries = Source(path), []
-    for number, line in text.lines(path, source):
+    entries = []
+    for number, line in _lines(path):
+        if re.fullmatch(r'"[^"\t]+"(?:\t"?[^"\t]*"?)+', line):  # As a spreadsheet may save it.
+            line = line.replace('"', "")
         line = _COMMENT.sub("", line).strip()
         if line and not _HEADER.fullmatch(line):
             try:
@@ -116,12 +125,21 @@ def read(file: StrPath | None) -> Lexicon:
     return lexicon
 
 
+def _lines(path: Path) -> list[tuple[int, str]]:
+    try:
+        return list(text.lines(path, Source(path)))
+    except text.EncodingError:
+        if not (content := path.read_bytes()).startswith(b";;;"):
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return list(enumerate(content.decode("latin-1").split("\n"), 1))  # CMUdict 0.7 is so.
+
+
 def _entry(line: str) -> tuple[str, float, list[str]]:
     """The word, how likely this way of saying it is, and the phones."""
     if "\t" in line and len(line.partition("\t")[0].split()) > 1:
         raise ValueError("has several words before its tab")
     word, *phones = line.split()
-    if re.search(r'.[,;|]|^".*"$', word):
+    if re.search(r'.[;|]|\D,|\d,\D|^".*"$', word):
         raise ValueError("has quotes or a separator other than spaces and tabs")
     # MFA may put up to four numbers before the phones. The first is the probability.
     numbers = []
@@ -129,7 +147,15 @@ def _entry(line: str) -> tuple[str, float, list[str]]:
         numbers.append(float(phones.pop(0).replace(",", ".")))
     if not phones:
         raise ValueError("has no phones")
-    return key(_VARIANT.sub("", word)), numbers[0] if numbers else 1.0, _phones(word, phones)
+    word, phones = _VARIANT.sub("", word), _phones(word, phones)
+    return word if _is_initials(word, phones) else key(word), [*numbers, 1.0][0], phones
+
+
+def _is_initials(word: str, phones: list[str]) -> bool:
+    """CMUdict writes every word in capitals, so in ARPAbet only the phones can show it."""
+    if not (word.isupper() and word.isalpha() and 1 < len(word) <= _LONGEST_INITIALS):
+        return False
+    return phones[0] not in ARPABET or (word.isascii() and spells(phones, word.lower()))
 
 
 def _phones(word: str, phones: list[str]) -> list[str]:

@@ -114,9 +114,9 @@ class Phonemizer:
         entries, words = self._lexicon.arpabet | self._lexicon.ipa, []
         for token in plain(text, language_code(language).partition("-")[0]).split():
             if word := token.strip(".,;:!?\"'()-"):
-                if key(word) not in entries:
+                if not (ways := entries.get(word) or entries.get(key(word))):
                     raise unreadable(word, "the lexicon lacks")
-                words.append([unicodedata.normalize("NFC", p) for p in entries[key(word)][0]])
+                words.append([unicodedata.normalize("NFC", p) for p in ways[0]])
             words += [[","]] * (token.rstrip("\"')")[-1:] in tuple(".,;:!?-"))
         return words
 

@@ -82,7 +82,7 @@ def align(record: Record, lexicon: Entries) -> Timing | Failure:
         if word.name in stressed:  # The others are silence and noise.
             margin_of_words += margin
             written, phones = stressed[word.name]
-            timing.words.append(interval(written.replace(".'", "'").rstrip("."), word))
+            timing.words.append(interval(written.lower().replace(".'", "'").rstrip("."), word))
             timing.phones.extend(map(interval, phones, word))
     # Speech that the text lacks scores badly as silence. Real silence must not hide bad words.
     fits = min(margin_of_all, margin_of_words) >= 0
