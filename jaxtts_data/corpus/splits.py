@@ -63,10 +63,47 @@ def _all_values(view: View, by: str, came: Array) -> tuple[Array, Array]:
     wanted = np.array(pc.is_in(cells.flatten().field("column"), names))
     earlier, owners = cells.flatten().filter(wanted), np.array(cells.value_parent_indices())[wanted]
     until = earlier.field("until").to_numpy()
-    since = np.where(np.diff(owners, prepend=-1) > 0, came[owners], np.roll(until, 1))
-    came = came.copy()
-    np.maximum.at(came, owners, until)
-    return np.concatenate([hashes, earlier.field("hash")]), np.concatenate([came, since])
+    is_first, is_last = np.diff(owners, prepend=-1) > 0, np.diff(owners, append=len(view)) > 0
+    since = np.concatenate([came, np.where(is_first, came[owners], np.roll(until, 1))])
+    since[owners[is_last]] = until[is_last]
+    hashes = np.concatenate([hashes, earlier.field("hash")])
+    if not len(until):
+        return hashes, since
+    successors = np.where(is_last, owners, len(view) + np.arange(len(owners)) + 1)
+    return _before_renaming(hashes, since, until, successors), since
+
+
+def _before_renaming(hashes: Array, since: Array, until: Array, successors: Array) -> Array:
+    """Gives a renamed group its first hash: one edit moved all its records, alone, to a new name.
+
+    Args:
+        until: For the replaced values, which are the last of `hashes`, when that was.
+        successors: For the same, the place in `hashes` of the value that came instead.
+    """
+    distinct, names = np.unique(hashes, return_inverse=True)
+    # A name and an arrival make one number, so that events sort by name and then by time.
+    times, steps = np.unique(since, return_inverse=True)
+    starts = names * len(times) + steps
+    ends = names[-len(until) :] * len(times) + np.searchsorted(times, until)
+    left, joined = np.unique(np.stack([ends, starts[successors]]), axis=1)
+
+    def so_far(events: Array, moments: Array) -> Array:
+        """How often the name of each moment has had such an event, up to and at that moment."""
+        events, first = np.sort(events), moments - moments % len(times)
+        return np.asarray(events.searchsorted(moments, "right") - events.searchsorted(first))
+
+    def is_alone(moments: Array) -> Array:
+        _, which, counts = np.unique(moments, return_inverse=True, return_counts=True)
+        return np.asarray(counts[which] == 1)
+
+    is_emptied = so_far(starts, left) == so_far(ends, left)
+    is_new = so_far(starts, joined - 1) == 0
+    renamed = is_emptied & is_new & is_alone(left) & is_alone(joined)
+    first = np.arange(len(distinct))
+    first[joined[renamed] // len(times)] = left[renamed] // len(times)
+    while (first != first[first]).any():
+        first = first[first]
+    return np.asarray(distinct[first[names]])
 
 
 def _held(groups: _Groups, among: Array, n: int | float) -> Array:

@@ -153,7 +153,18 @@ def test_no_group_changes_sides_when_records_change_groups(forty, n):
     check(relabel(forty, u9="41", u10="42", u0="39", u1="39", u3="39"))
 
 
-def test_once_every_group_is_renamed_the_new_ones_are_split(forty):
+@pytest.mark.parametrize("n", [10, 0.25])
+def test_a_group_that_is_renamed_keeps_its_side(forty, n):
+    def records(corpus):
+        return [corpus.split(n, by="speaker", seed=s)[1].column("id").to_pylist() for s in range(4)]
+
+    before = records(jd.Corpus(forty))
+    for name, count in (("some", 15), ("all", 40), ("again", 25), ("", 40)):
+        names = {f"u{at}": f"{name}{at % 40}" for at in range(80) if at % 40 < count}
+        assert records(relabel(forty, **names)) == before
+
+
+def test_once_every_record_is_regrouped_the_new_groups_are_split(forty):
     corpus = relabel(forty, **{f"u{number}": f"new{number % 20}" for number in range(80)})
     assert len(held(corpus, 5, "speaker")) == 5
 
