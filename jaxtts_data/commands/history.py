@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jaxtts_data.base.wording import counted, one_line, text_table
-from jaxtts_data.corpus.commit import time_of
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.manifest import File, Manifest
 from jaxtts_data.corpus.scope import Scope
+from jaxtts_data.corpus.versions import time_of
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location
 

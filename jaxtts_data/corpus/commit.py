@@ -4,10 +4,8 @@ A writer claims the folder, adds files under names that nothing uses yet, and th
 Converting, appending, revising and restoring all end this way, on a disk and in an object store.
 """
 
-import dataclasses
 import hashlib
 import json
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -17,16 +15,15 @@ import pyarrow as pa
 from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import CorpusError, InputError
-from jaxtts_data.corpus import arrivals, columns, differences, names, record
+from jaxtts_data.corpus import arrivals, columns, record
 from jaxtts_data.corpus.folder import Folder, merge
-from jaxtts_data.corpus.index import Index, index_writer
+from jaxtts_data.corpus.index import index_writer
 from jaxtts_data.corpus.manifest import (
     INDEX,
     MANIFEST,
     REJECTED,
     SHARDS,
     UNFINISHED,
-    Change,
     File,
     Manifest,
     is_ours,
@@ -34,8 +31,8 @@ from jaxtts_data.corpus.manifest import (
     with_tables,
 )
 from jaxtts_data.corpus.shard_writer import NewShard, widen
+from jaxtts_data.corpus.versions import next_version
 from jaxtts_data.corpus.view import View
-from jaxtts_data.storage.disk import Disk
 from jaxtts_data.storage.location import Claim, Location
 
 JOB = "job.json"
@@ -77,7 +74,7 @@ def switch(
     source: View | None = None,
     keep: Set[str] = frozenset(),
 ) -> None:
-    """Makes `manifest` the folder's next version. Its `history` and `names` are worked out here.
+    """Makes `manifest` the folder's next version.
 
     Args:
         command: What `history` will say made this version.
@@ -85,66 +82,7 @@ def switch(
         source: The corpus that the new records were copied from, whose ids they keep.
         keep: For `put_in_place`.
     """
-    index = Index(manifest.index.read(claim.folder))
-    manifest = _with_names(claim, manifest, index, base, source)
-    if base is None:
-        history = [_first_change(claim.folder, manifest, command)]
-    else:
-        kept, changed = _keep(claim, base, manifest, index)
-        change = Change(kept.version + 1, command, changed, int(time.time()))
-        history = [*base.manifest.history[:-1], kept, change]
-    put_in_place(claim, dataclasses.replace(manifest, history=history), keep)
-
-
-def _with_names(
-    claim: Claim, manifest: Manifest, index: Index, base: Folder | None, source: View | None
-) -> Manifest:
-    files, counts = {}, {}
-    for label in names.LABELS:
-        known = base.names.ever(label) if base else names.NONE
-        least = manifest.name_counts.get(label, len(known))
-        if source is not None and names.starts_with(given := source.names(label), known):
-            known, least = given, len(given)
-        present = index.distinct(label).values
-        ever, needed = names.extended(known, present)
-        counts[label] = max(least, needed)
-        if not ever.equals(present):
-            names.write(ever, claim.scratch / f"{label}s.parquet")
-            files[label] = _move_in(claim, f"{label}s.parquet", len(ever))
-    return dataclasses.replace(manifest, names=files, name_counts=counts)
-
-
-def _first_change(folder: Location, manifest: Manifest, command: str) -> Change:
-    """Numbers go on after an overwrite, so that none of them ever stands for other records."""
-    if (old := readable_manifest(folder)) is None:  # Then flags such as --append did nothing.
-        return Change(1, command.split()[0], manifest.index.records)
-    if not old.with_fixed_names().difference_from(manifest.with_fixed_names()):
-        return old.history[-1]  # As when a run was stopped after its commit, and is run again.
-    return Change(old.version + 1, command, manifest.index.records, int(time.time()))
-
-
-def _keep(claim: Claim, base: Folder, later: Manifest, index: Index) -> tuple[Change, int]:
-    """Stores how to get `base` back from a later version. Also counts the records that changed."""
-    later, name = later.with_fixed_names(), "difference.parquet"
-    counts = {label: len(base.names.of(label)) for label in names.LABELS}
-    old = dataclasses.replace(base.manifest.with_fixed_names(), name_counts=counts)
-    if old.rejected != later.rejected:
-        (claim.scratch / REJECTED).write_bytes(base.manifest.rejected.read(claim.folder))
-        old = dataclasses.replace(old, rejected=_move_in(claim, REJECTED, old.rejected.records))
-    rows, changed = differences.write(base.index, index, claim.scratch / name)
-    kept = dataclasses.replace(
-        old.history[-1],
-        time=time_of(old, claim.folder),
-        manifest=old.difference_from(later),
-        index=_move_in(claim, name, rows),
-    )
-    return kept, changed
-
-
-def time_of(manifest: Manifest, folder: Location) -> int | None:
-    """When a version was made. One that does not say is as old as its manifest."""
-    seconds = manifest.history[-1].time or (folder / MANIFEST).modified()
-    return None if seconds is None else int(seconds)
+    put_in_place(claim, next_version(claim, manifest, command, base, source), keep)
 
 
 def put_in_place(claim: Claim, manifest: Manifest, keep: Set[str] = frozenset()) -> None:
@@ -330,7 +268,7 @@ def write_index(claim: Claim, schema: pa.Schema, sections: Iterable[pa.Table]) -
             writer.write_table(columns.conform(table, schema))
             fingerprint.update(columns.content_hashes(table).tobytes())
             count += len(table)
-    return {"fingerprint": fingerprint.hexdigest(), "index": _move_in(claim, INDEX, count)}
+    return {"fingerprint": fingerprint.hexdigest(), "index": File.move_in(claim, INDEX, count)}
 
 
 def _write_rejected(claim: Claim, rejected: Iterable[Mapping[str, Any]]) -> File:
@@ -339,7 +277,7 @@ def _write_rejected(claim: Claim, rejected: Iterable[Mapping[str, Any]]) -> File
         for entry in rejected:
             file.write(json.dumps(dict(entry), ensure_ascii=False) + "\n")
             count += 1
-    return _move_in(claim, REJECTED, count)
+    return File.move_in(claim, REJECTED, count)
 
 
 def write_shared(claim: Claim, shared: Mapping[str, Array]) -> File | None:
@@ -347,12 +285,4 @@ def write_shared(claim: Claim, shared: Mapping[str, Array]) -> File | None:
         return None
     name = "shared.safetensors"
     (claim.scratch / name).write_bytes(record.pack(shared, {}))
-    return _move_in(claim, name, len(shared))
-
-
-def _move_in(claim: Claim, name: str, records: int) -> File:
-    """Moves a file from the scratch folder to `shards/`, with its hash in front of its name."""
-    size, checksum = Disk(claim.scratch / name).measure()
-    file = File(f"{SHARDS}/{checksum[:12]}-{name}", size, checksum, records)
-    (claim.folder / file.path).move_in(claim.scratch / name)
-    return file
+    return File.move_in(claim, name, len(shared))

@@ -14,7 +14,8 @@ from typing import Any
 
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, DamageError
-from jaxtts_data.storage.location import Content, Location, Measure
+from jaxtts_data.storage.disk import Disk
+from jaxtts_data.storage.location import Claim, Content, Location, Measure
 
 FORMAT = "jaxtts_data corpus"
 VERSION = 3
@@ -57,6 +58,14 @@ class File:
         values = {"path": self.path, "bytes": self.bytes, kind: self.checksum}
         table = {"table": self.table.to_json()} if self.table else {}
         return {**values, "records": self.records, **table}
+
+    @staticmethod
+    def move_in(claim: Claim, name: str, records: int) -> "File":
+        """Moves a file from the scratch folder to `shards/`, with its hash in front of its name."""
+        size, checksum = Disk(claim.scratch / name).measure()
+        file = File(f"{SHARDS}/{checksum[:12]}-{name}", size, checksum, records)
+        (claim.folder / file.path).move_in(claim.scratch / name)
+        return file
 
     def is_in(self, folder: Location) -> bool:
         there = (folder / self.path).still_holds(Measure(self.bytes, self.checksum))
