@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -183,8 +184,12 @@ def _repeats(cell: Any, shown: Any, is_text: bool) -> bool:
     """Whether a cell is what the index shows, or what a CSV file or pandas makes of that."""
     if shown is None or not isinstance(cell, str | int | float):
         return False
-    if isinstance(shown, str):
-        return bool(cell == shown or (is_text and cell == shown.strip()))
+    if isinstance(shown, str) and isinstance(cell, str):
+        return cell == shown or (is_text and cell == shown.strip())
+    if isinstance(shown, str):  # pandas reads 007 as 7.
+        with suppress(ValueError):
+            return _kind(cell) == "numbers" and type(cell)(shown) == cell
+        return False
     if is_text and isinstance(cell, str):
         text = _plain(cell)
         is_number = _NUMBER.fullmatch(text) and not ("," in text and _THOUSANDS.fullmatch(text))

@@ -271,3 +271,8 @@ def test_a_table_takes_the_flags_of_conversion(path, tmp_path):
     assert "--as-written" in command("edit", path, file, "--skip-column", "Text").stderr
     command("edit", path, file, "--skip-column", "Text", "--as-written")
     assert jd.Corpus(path)[0]["text"] == "na?ve"
+
+
+def test_text_that_pandas_has_read_as_numbers_stays_as_it_was(dst, tmp_path):
+    index = write(dst, clips(["one"], speaker="007", fields={"take": "1.10"})).index
+    assert jd.edit(dst, pd.read_csv(through_csv(index, tmp_path))).changed == {}
