@@ -104,7 +104,7 @@ def test_edit_refuses_columns_that_differ_only_in_case(stored, src):
         layouts.put_csv(src / "t.csv", [row, row.values()]),
     ]
     for table in (*files, [row]):
-        with pytest.raises(jd.InputError, match=r"'text' and 'Text'\. Rename one\. Nothing"):
+        with pytest.raises(jd.InputError, match=r"'text' and 'Text'.*--skip-column Text"):
             jd.edit(stored, table)
 
 
