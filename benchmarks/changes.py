@@ -63,17 +63,16 @@ def _repeats(corpus: jd.Corpus, sizes: dict[str, Any]) -> dict[str, float]:
         ("The batch doubled", old, [], doubled),
         ("A new mix", old[:13_000], [old[13_000:]], sizes | {"weights": "corpus"}),
     ):
-        # The small group of a mix is meant to repeat, so only the large one counts.
+        # The small group of a mix is meant to repeat, so only the large one's repeats count.
         later = jd.Corpus.concat([corpus.select(positions=some) for some in (kept, *beside)])
         batches = first.then(_batches(later, options), at=at)
-        owed, step, repeats = set(kept.tolist()) - seen, at, 0
-        count = len(owed)
+        owed, step, repeats, examples = set(kept.tolist()) - seen, at, 0, 0
         while owed:
             ids = batches.record_ids(step)
             records = set(kept[ids[(ids >= 0) & (ids < len(kept))]].tolist())
             repeats += len(records - owed) if owed - records else 0
-            owed, step = owed - records, step + 1
-        shares[change] = repeats / (count + repeats)
+            owed, step, examples = owed - records, step + 1, examples + int((ids >= 0).sum())
+        shares[change] = repeats / examples
     return shares
 
 

@@ -36,6 +36,7 @@ _CAUSES = (
     ("usable", "weights"),
     ("buckets", "packing"),
 )
+_IDS = ("speaker_id", "language_id")
 _SHOWN = ("seed", "epochs", "plan version", "step")
 _known = weakref.WeakKeyDictionary[Plan, Parts]()
 
@@ -105,13 +106,19 @@ def _numbers(plan: Plan) -> Parts:
 
 def _corpus_parts(corpus: Corpus, arrays: Sequence[str], read: Sequence[str] | None) -> Parts:
     view = view_of(corpus)
+
+    def of_column(name: str) -> str | None:
+        if name in _IDS:  # These are not stored, and the names alone do not decide them.
+            return cached_digest(view.ids(name.removesuffix("_id")).astype(np.int32, copy=False))
+        return column_digest(view, name)
+
     if read is None:
         schemas = (part.folder.index.schema for part in view.parts)
-        read = labels_and_fields(common_schema(schemas))
+        read = [*labels_and_fields(common_schema(schemas)), *_IDS]
     hashes = {
         "records": column_digest(view, ID_HASH),
         **{f"array {name}": array_digest(view, name) for name in arrays},
-        **{f"column {name}": column_digest(view, name) for name in read if name != "id"},
+        **{f"column {name}": of_column(name) for name in read if name != "id"},
     }
     return {name: value for name, value in hashes.items() if value}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
@@ -47,18 +48,45 @@ def match(known: Sequence[Some], wanted: Some) -> Array:
     return found
 
 
+def renumbered(old: View, new: View, label: str) -> tuple[str, int, int] | None:
+    """A speaker or language that has records in both views under two ids, and those ids."""
+    names, known = new.names(label), old.names(label)
+    if names[: len(known)].equals(known[: len(names)]):
+        return None
+    ids = np.flatnonzero(np.bincount(new.ids(label)))
+    before = pc.index_in(names.take(ids), known).fill_null(-1).to_numpy()
+    for place in np.flatnonzero(np.isin(before, old.ids(label)) & (before != ids))[:1]:
+        return names[int(ids[place])].as_py(), int(before[place]), int(ids[place])
+    return None
+
+
 def _found(old: Array, new: Array) -> Array | None:
     """Where each new value is among the old, or -1. None if either has a value twice."""
-    old_order, new_order = np.argsort(old), np.argsort(new)
-    old, new = old[old_order], new[new_order]
-    if (old[1:] == old[:-1]).any() or (new[1:] == new[:-1]).any():
+    values = np.concatenate([old, new])
+    order = _equals_together(values)
+    values = values[order]
+    pairs = np.flatnonzero(values[1:] == values[:-1])
+    first, second = order[pairs], order[pairs + 1] - len(old)
+    if (first >= len(old)).any() or (second < 0).any():
         return None
     found = np.full(len(new), -1)
-    if len(old):
-        # A search for sorted values walks through memory in order, which is ten times as fast.
-        places = np.minimum(np.searchsorted(old, new), len(old) - 1)
-        found[new_order] = np.where(old[places] == new, old_order[places], -1)
+    found[second] = first
     return found
+
+
+def _equals_together(hashes: Array) -> Array:
+    """An order in which equal hashes are neighbours, the earlier first.
+
+    NumPy sorts numbers several times as fast as it finds their order. So each hash's place is put
+    in its low bits, and only the few that then cannot be told apart are ordered by all their bits.
+    """
+    bits = len(hashes).bit_length()
+    marked = np.sort(hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64))
+    order = (marked & (1 << bits) - 1).view(np.int64)
+    marked >>= bits
+    crowded = np.unique(np.flatnonzero(marked[2:] == marked[:-2])[:, None] + np.arange(3))
+    order[crowded] = order[crowded][np.argsort(hashes[order[crowded]], kind="stable")]
+    return np.asarray(order)
 
 
 def _made_distinct(values: Array) -> Array:

@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.bucket_choice import part_of
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import BatchMaker
-from jaxtts_data.batches.matching import Some, match
+from jaxtts_data.batches.matching import Some, match, renumbered
 from jaxtts_data.batches.packed_axes import packed_lengths
 from jaxtts_data.batches.packed_maker import PackedMaker
 from jaxtts_data.batches.planner import Options, Plan, make_plan
@@ -27,6 +28,8 @@ from jaxtts_data.plan.randomness import at, derive, shuffled
 from jaxtts_data.plan.schedule import PLAN_VERSION, Schedule
 from jaxtts_data.plan.templates import SEGMENTS, PackedOrder, Templates, make_templates
 from jaxtts_data.storage.cache import Values, cached_if_large, quick_hash
+
+_KEYS_OF_IDS = {"speaker": {"speaker_id", "spkid"}, "language": {"language_id"}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +137,7 @@ class Stage:
     def after(self, earlier: "Stage", step: int) -> "Stage":
         """Its plan as the stage that takes over from `earlier` at a step."""
         plan, epoch = self.plan, earlier.epoch
+        _check_ids(earlier.plan, plan)
         # With the plan's own seed, unchanged records would come in batches that have been before.
         seed = derive(plan.seed, f"stage at {epoch}, {step}") if epoch or step else plan.seed
         values = cached_if_large(
@@ -185,6 +189,19 @@ def place_name(epoch: int, step: int) -> str:
     return f"step {step}" + f" of epoch {epoch}" * (epoch > 0)
 
 
+def _check_ids(earlier: Plan, later: Plan) -> None:
+    """A model's embedding of a speaker or a language must not pass to another."""
+    for label, keys in _KEYS_OF_IDS.items():
+        if all(keys & plan.spec.fields.keys() for plan in (earlier, later)) and (
+            moved := renumbered(view_of(earlier.corpus), view_of(later.corpus), label)
+        ):
+            raise OptionError(
+                f"The {label} {moved[0]!r} has the id {moved[1]} before the change and {moved[2]} "
+                "after it, so the model would take it for another. To keep the ids, make the later "
+                "batches from Corpus.concat([...], ids_of=the_earlier_corpus)."
+            )
+
+
 def _inputs(plan: Plan) -> Iterator[Any]:
     yield from (PLAN_VERSION, plan.seed, plan.schedule.epochs, plan.bucket_of)
     yield [(bucket.rows, bucket.widths) for bucket in plan.buckets]
@@ -213,9 +230,12 @@ def _taken_over(earlier: Stage, step: int, plan: Plan, key: int) -> Values:
     if plan.templates:
         return values | _packed_leads(plan, members, due, levels <= 0, key)
 
-    def holds(bucket: int, records: Array) -> bool:
-        axes, widths = plan.spec.axes.items(), plan.buckets[bucket].widths
-        return all(a.width or (np.take(a.lengths, records) <= widths[n]).all() for n, a in axes)
+    def holds(bucket: int, records: Array) -> Array:
+        fitting = np.ones(len(records), bool)
+        for name, axis in plan.spec.axes.items():
+            if axis.width is None:
+                fitting &= np.take(axis.lengths, records) <= plan.buckets[bucket].widths[name]
+        return fitting
 
     leads = owed.leads(plan.schedule.decks, holds, plan.groups, _spread(due, members, plan), key)
     for number, lead in enumerate(leads):
@@ -223,40 +243,47 @@ def _taken_over(earlier: Stage, step: int, plan: Plan, key: int) -> Values:
     return values | {"leads": 0}
 
 
-def _past(earlier: Stage, step: int, plan: Plan, members: Array) -> tuple[Values, Array]:
-    """The values of `Past`, and the levels of `members`."""
+def _known(earlier: Stage, step: int, epochs: int | None) -> tuple[dict[str, Array], int]:
+    """All the records of the stages so far, as in `Past.absent`, and the level of a new one."""
     present, past = np.flatnonzero(earlier.plan.bucket_of >= 0), earlier.past
     levels = turns = earlier.turns_before(step)[present]
-    absent = dict.fromkeys(("stages", "positions", "levels", "turns"), np.zeros(0, np.int64))
+    absent = dict.fromkeys(("stages", "positions", "levels", "turns"), np.zeros(0, np.int16))
     if past:
         levels, turns = levels + past.levels[present], turns + past.turns[present]
         absent = past.absent | {"stages": past.absent["stages"] + 1}
 
     # A new record joins in the pass under way. So does one that comes back, unless it was in it.
-    if earlier.endless or plan.schedule.epochs is None:
+    if earlier.endless or epochs is None:
         new_level, away = 0, np.clip(absent["levels"] - np.floor(levels.mean()), 0, 1)
         levels = owed.from_pass_under_way(levels, _groups(earlier.plan, present))
-        levels = levels if plan.schedule.epochs is None else np.maximum(levels, 0)
+        levels = levels if epochs is None else np.maximum(levels, 0)
     else:
-        new_level = levels.min()
+        new_level = int(levels.min())
         away = np.maximum(absent["levels"], new_level)
 
     known = {
-        "stages": np.concatenate([np.zeros(len(present), np.int32), absent["stages"]]),
-        "positions": np.concatenate([present, absent["positions"]]),
-        "levels": np.concatenate([levels, away.astype(np.int64)]),
+        "stages": np.concatenate([np.zeros(len(present), np.int16), absent["stages"]]),
+        "positions": np.concatenate([present, absent["positions"]], dtype=np.int32),
+        "levels": np.concatenate([levels, away.astype(np.int32)], dtype=np.int32),
         "turns": np.concatenate([turns, absent["turns"]]),
     }
+    return known, new_level
+
+
+def _past(earlier: Stage, step: int, plan: Plan, members: Array) -> tuple[Values, Array]:
+    """The values of `Past`, and the levels of `members`."""
+    known, new_level = _known(earlier, step, plan.schedule.epochs)
     found = match([*_by_stage(earlier, known)], Some(view_of(plan.corpus), members))
     left = np.ones(len(known["levels"]), bool)
     left[found[found >= 0]] = False
     levels = np.where(found >= 0, known["levels"][found], new_level)
-    dropped = int(left[: len(present)].sum())
+    present = int(np.count_nonzero(known["stages"] == 0))
+    dropped = int(np.count_nonzero(left[:present]))
     values: Values = {
         "levels": _spread(levels, members, plan),
         "turns": _spread(np.where(found >= 0, known["turns"][found], 0), members, plan),
         "counts": {
-            "added": len(members) - len(present) + dropped,
+            "added": len(members) - present + dropped,
             "dropped": dropped,
             "owed": int((levels <= min(new_level, (plan.schedule.epochs or 1) - 1)).sum()),
         },

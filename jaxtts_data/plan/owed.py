@@ -26,8 +26,8 @@ _MOST_CELLS = 1_000_000
 # No run reaches this row. A group with a tiny share would owe until far beyond it.
 _LATEST = 2**50
 
-Holds = Callable[[int, Array], bool]
-"""Says whether a bucket is wide enough for all of some records."""
+Holds = Callable[[int, Array], Array]
+"""Says for each of some records whether a bucket is wide enough for it."""
 
 
 def from_pass_under_way(levels: Array, group_of: Array) -> Array:
@@ -79,15 +79,16 @@ def leads(
 
 
 def _in_whole_batches(decks: Sequence[Deck], holds: Holds, records: list[Array]) -> list[Array]:
-    """A round in which each bucket hands on to the next what would not fill a batch.
+    """A round in which each bucket hands on to wider ones what would not fill a batch.
 
     Then only the last batch of the round is completed with repeats, and not one of each bucket.
     """
     for number, deck in enumerate(decks[:-1]):
-        own = records[number]
-        stay, spare = np.split(own, [len(own) - len(own) % deck.rows])
-        if holds(number + 1, spare):
-            records[number : number + 2] = stay, np.concatenate([records[number + 1], spare])
+        for wider in range(number + 1, len(decks)):
+            own, spare = records[number], len(records[number]) % deck.rows
+            if spare and len(moved := np.flatnonzero(holds(wider, own))[:spare]):
+                records[wider] = np.concatenate([records[wider], own[moved]])
+                records[number] = np.delete(own, moved)
     return records
 
 

@@ -91,10 +91,13 @@ class Schedule:
 
     def turns_before(self, step: int, records: int) -> Array:
         """How often each of all the `records` has come. It takes as long for any step."""
+        return self.turns_in(self.dealt_before(step), records)
+
+    def turns_in(self, dealt: Sequence[int], records: int) -> Array:
+        """The same, once each deck has dealt so many rows."""
         turns = np.zeros(records, np.int64)
-        decks = zip(self.decks, self._deck_keys, self.dealt_before(step), strict=True)
-        for deck, key, dealt in decks:
-            deck.add_turns(key, dealt, turns)
+        for deck, key, rows in zip(self.decks, self._deck_keys, dealt, strict=True):
+            deck.add_turns(key, rows, turns)
         return turns
 
     def records(self, bucket: int, batch: int, rows: Iterable[int]) -> list[int]:

@@ -279,7 +279,9 @@ class PackedOrder:
         """How often each of all the `records` has come."""
         (rows,) = self._schedule.dealt_before(step)
         pass_ = self._pass_of(rows)
-        draws = self._draws(pass_, range(self._first_row(pass_), rows))[1]
+        most = max(made.rows for made in (self._templates, *self._leads))
+        then, now = (self._schedule.turns_in([n], most) for n in (self._first_row(pass_), rows))
+        draws = _draws_of(self._made(pass_), np.flatnonzero(now - then))[1]
         reached = [self._records(pass_, self._swapped(pass_, draws))]
         reached += [lead.members for lead in self._leads[: len(self._leads) + pass_]]
         turns = np.bincount(np.concatenate(reached), minlength=records)
@@ -313,14 +315,7 @@ class PackedOrder:
 
     def _draws(self, pass_: int, rows: Sequence[int]) -> tuple[Array, Array]:
         """How many draws each of these rows of the stream makes, and the draws."""
-        made = self._made(pass_)
-        template, use = np.divmod(np.array(self._schedule.dealt(0, rows), np.int64), made.uses)
-        sizes = made.starts[template + 1] - made.starts[template]
-        row = np.arange(len(sizes)).repeat(sizes)
-        place = np.arange(len(row)) - (np.cumsum(sizes) - sizes)[row]
-        draws = made.strata[made.starts[template][row] + place] * np.int64(made.uses) + use[row]
-        real = draws < len(made.members)
-        return np.bincount(row[real], minlength=len(sizes)), draws[real]
+        return _draws_of(self._made(pass_), np.array(self._schedule.dealt(0, rows), np.int64))
 
     def _records(self, pass_: int, draws: Array) -> Array:
         """In each pass every stratum is rotated by a hashed amount, and then every pool is."""
@@ -375,6 +370,17 @@ class PackedOrder:
                 swaps |= {draw: other, other: draw}
                 fixed.add(other)
         return swaps
+
+
+def _draws_of(made: Templates, rows: Array) -> tuple[Array, Array]:
+    """`PackedOrder._draws`, for rows that are numbered by template, and then by use."""
+    template, use = np.divmod(rows, made.uses)
+    sizes = made.starts[template + 1] - made.starts[template]
+    row = np.arange(len(sizes)).repeat(sizes)
+    place = np.arange(len(row)) - (np.cumsum(sizes) - sizes)[row]
+    draws = made.strata[made.starts[template][row] + place] * np.int64(made.uses) + use[row]
+    real = draws < len(made.members)
+    return np.bincount(row[real], minlength=len(sizes)), draws[real]
 
 
 def _pool(made: Templates, draws: Array) -> tuple[Array, Array]:

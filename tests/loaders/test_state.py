@@ -12,7 +12,7 @@ from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.recipes import Axis, Field, Spec
 
 from ..recipes.cases import CASES
-from ..support import CHARACTERS
+from ..support import CHARACTERS, Lengths, clip, write
 
 SPEECH = jd.recipes.TextToSpeech(tokenizer=CHARACTERS)
 
@@ -114,6 +114,20 @@ class Own:
             example=lambda record, row: {"x": record["x"], "mos": record.get("mos", 0)},
             fields={"x": Field(("n",), "int32", lengths="x_lengths"), "mos": Field()},
             depends_on=self.depends_on,
+        )
+
+
+def test_ids_count_as_well_as_names(corpus, tmp_path):
+    def batches(**options):
+        return jd.Batches(
+            jd.Corpus.concat([corpus], **options), Lengths(np.ones(60, int)), batch_size=2
+        )
+
+    state = state_of(batches())
+    assert resumes(batches(ids_of=corpus), state)
+    with pytest.raises(jd.OptionError, match="column 'speaker_id'"):
+        jd.resume_step(
+            batches(ids_of=write(tmp_path / "other", [clip(0, speaker="voice-3")])), state
         )
 
 

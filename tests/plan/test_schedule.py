@@ -167,7 +167,7 @@ def test_plans_are_pinned(labels):
         "weighted": [798, 577, 430],
         "finite": [6, 9, 7, 8, 2, 5, 4, 1, 3, -1, -1, -1, 0, -1, -1, -1],
         "split": ["r6", "r20", "r81"],
-        "fingerprint": "f785639216845deaba8bb891d47962e4",
+        "fingerprint": "32e27c9bdf661536afeb7b1871fa7f7c",
         "name": "Batches(Lengths, cf1743aa5a82925d51deae66f3cfb070)",
     }
 
@@ -189,6 +189,6 @@ def test_packed_plans_are_pinned(labels):
         "rows": [[50, 4, -1, -1, -1], [4870, 10955, 2889, -1], [3914, 2174, 366, -1, -1]],
         "draws": [57, 57, 85, 40],
         "buckets": [{"rows": 1, "frames": 1024, "tokens": 344, "segments": 4}],
-        "fingerprint": "2dc2e66b9cace214c1e226f46ca3d1a1",
+        "fingerprint": "373ae194718c18696ac0b8af5b1dbf52",
         "name": "Batches(Lengths, 8fc24c9b33266cda61b635d53c155cb3)",
     }

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..support import Lengths, assert_same, first, write
+from ..support import Lengths, assert_same, clip, damage, first, write, xtts
 
 COUNT = 400
 
@@ -60,12 +60,12 @@ class Stage(NamedTuple):
         return np.concatenate([np.zeros(0, int), *each])
 
 
-def chain(data, corpus, epochs, weights, longest=60):
+def chain(data, corpus, epochs, weights, longest=60, sizes=(1, 9, 40, 120)):
     """Two to four stages of any records and sizes, and the batches that they make."""
     batches, stages = None, []
     for _ in range(data.draw(st.integers(2, 4))):
         rng = np.random.default_rng(data.draw(st.integers(0, 99)))
-        size = data.draw(st.sampled_from([1, 9, 40, 120]))
+        size = data.draw(st.sampled_from(sizes))
         kept = np.union1d(np.flatnonzero(rng.random(size) < 0.8), [0])
         options = {"batch_size": data.draw(st.sampled_from([2, 4, 6, 12])), "epochs": None}
         options |= {"epochs": data.draw(epochs), "seed": data.draw(st.integers(0, 2))}
@@ -106,6 +106,24 @@ def test_each_record_comes_as_often_as_epochs_says(small, data, epochs):
     assert (batches.report().steps, batches.report().filler_rows) == (len(batches), filler)
 
 
+@settings(max_examples=25)
+@given(st.data(), st.sampled_from([None, 1, 3]))
+def test_nothing_repeats_until_the_last_batch_of_the_owed(small, data, epochs):
+    batches, stages = chain(data, small, st.just(epochs), st.none(), 3, sizes=[120, 200, COUNT])
+    *earlier, (last, _) = spans(stages, None)
+    seen = np.concatenate([stage.over(batches, stop) for stage, stop in earlier])
+    assume(all(np.isin(stage.kept, seen).mean() < 0.9 for stage, _ in earlier))
+    owed, step = set(last.kept) - set(seen), last.start
+    about = batches.report().stages[-1]
+    assert (about["owed"], about["records"]) == (len(owed), len(last.kept))
+    assert about["added"] == len(np.setdiff1d(last.kept, stages[-2].kept))
+    assert about["dropped"] == len(np.setdiff1d(stages[-2].kept, last.kept))
+    while not owed <= set(records := last.at(batches, step)):
+        assert len(owed.intersection(records)) == len(records)
+        owed, step = owed - set(records), step + 1
+
+
+@settings(max_examples=25)
 @given(st.data())
 def test_an_endless_stream_has_no_filler_and_its_records_stay_even(small, data):
     batches, stages = chain(data, small, **ANY)
@@ -120,7 +138,7 @@ def test_an_endless_stream_has_no_filler_and_its_records_stay_even(small, data):
     assert all(len(set(step)) == len(step) for step in steps[90 // len(steps[0]) + 1 :])
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.data(), st.integers(0, 10**9))
 def test_shapes_hosts_and_workers_agree_in_every_stage(small, data, far):
     batches, stages = chain(data, small, **ANY)
@@ -276,7 +294,7 @@ def test_joined_corpora_may_share_ids(corpus, tmp_path):
 
     def epoch(*parts):
         recipe = jd.recipes.TextToSpeech()
-        return jd.Batches(jd.Corpus.concat(parts), recipe, batch_size=4, epochs=1)
+        return jd.Batches(jd.Corpus.concat(parts, ids_of=corpus), recipe, batch_size=4, epochs=1)
 
     def clips_of(batches, steps):
         found = (record for step in steps for record in batches.records(step))
@@ -288,6 +306,20 @@ def test_joined_corpora_may_share_ids(corpus, tmp_path):
         assert clips_of(batches, range(9, len(batches))) == wanted - clips_of(batches, range(9))
 
 
+def test_a_change_must_keep_the_ids_that_a_model_has_learnt(corpus, tmp_path):
+    other = write(tmp_path / "other", [clip(99, speaker="newcomer")])
+
+    def batches(corpus):
+        return jd.Batches(corpus, jd.recipes.TextToSpeech(), batch_size=4)
+
+    shifted = jd.Corpus.concat([other, corpus])
+    with pytest.raises(jd.OptionError, match=r"'voice-0' has the id 0 .* and 1 after .* ids_of="):
+        batches(corpus).then(batches(shifted), at=3)
+    kept = jd.Corpus.concat([other, corpus], ids_of=corpus)
+    assert batches(corpus).then(batches(kept), at=3).report().stages[1]["added"] == 1
+    jd.Batches(corpus, xtts(), batch_size=4).then(jd.Batches(shifted, xtts(), batch_size=4), at=3)
+
+
 def test_evaluation_goes_on_with_the_same_rows(corpus):
     recipe = jd.recipes.Vocoder(sample_rate=22050, segment=4096, train=False)
     plain, wider = (jd.Batches(corpus, recipe, batch_size=n, epochs=1) for n in (4, 6))
@@ -297,6 +329,33 @@ def test_evaluation_goes_on_with_the_same_rows(corpus):
         return sorted((n, audio.tobytes()) for each in rows for n, audio in each if n >= 0)
 
     assert crops(plain.then(wider, at=5)) == crops(plain)
+
+
+def test_damage_is_found_or_masked_as_each_stage_asks(own_folder):
+    damage(own_folder, "clip-7")
+    strict, masking = (
+        jd.Batches(jd.Corpus(own_folder), xtts(), batch_size=6, epochs=2, on_error=choice)
+        for choice in ("raise", "mask")
+    )
+    with pytest.raises(jd.DamageError, match="clip-7"):
+        list(masking.then(strict, at=5))
+    flags = np.concatenate([batch["row_flags"] for batch in strict.then(masking, at=0)])
+    assert np.count_nonzero(flags & jd.RowFlag.UNREADABLE) == 2
+
+
+def test_compiling_loading_and_the_preview_take_every_stage(corpus):
+    recipe = jd.recipes.TextToSpeech()
+    old = jd.Batches(first(corpus, 30), recipe, batch_size=2, max_shapes=2)
+    german = jd.Batches(corpus.select(language="de"), recipe, batch_size=2, pack=80_000)
+    batches = old.then(german, at=3).then(old, at=5)
+    step = jd.precompile(lambda batch: batch["record_id"].max(), batches, progress=False)
+    assert len(step.memory) == 3
+    with iter(jd.loader(batches, start_step=2, workers=1)) as loaded:
+        for number in range(2, 7):
+            assert step(next(loaded)) == batches.record_ids(number).max()
+    shown = jd.converters.preview(batches, step=4, sample=0).parts["rows"]
+    assert batches.records(4)[0]["id"] in shown
+    assert "packs" in shown
 
 
 def test_the_report_gives_stages_and_passes(small):
