@@ -20,6 +20,7 @@ from .commands.edit import edit as edit
 from .corpus.corpus import Corpus as Corpus
 from .corpus.provenance import Computed as Computed
 from .loaders.attention import attention_mask as attention_mask
+from .loaders.attention import attention_offsets as attention_offsets
 from .loaders.checkpoint import resume_step as resume_step
 from .loaders.compilation import Precompiled as Precompiled
 from .loaders.compilation import fit_rows as fit_rows
@@ -27,5 +28,6 @@ from .loaders.compilation import precompile as precompile
 from .loaders.data_loader import Loader as Loader
 from .loaders.data_loader import LoaderIterator as LoaderIterator
 from .loaders.data_loader import loader as loader
+from .loaders.stats import LoaderStats as LoaderStats
 from .plan.weights import Weights as Weights
 from .spec import RowFlag as RowFlag

@@ -15,7 +15,7 @@ from jaxtts_data.base.wording import log
 from jaxtts_data.batches import sizes
 from jaxtts_data.batches.consumption import Consumed, consumed
 from jaxtts_data.batches.fingerprint import source_name
-from jaxtts_data.batches.hosts import HostRows
+from jaxtts_data.batches.hosts import HostRows, Shardings
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
 from jaxtts_data.batches.report import Report, make_report, with_stages
@@ -42,7 +42,7 @@ class Batches:
             have more rows than those of long ones.
         batch_tokens, batch_frames: The same, for a recipe whose rows are tokens or frames.
         pack: Lay several examples end to end in rows of this width, on the recipe's first axis.
-            There is one shape then. Each such field gains `<key>_segment_ids` and
+            There is one shape then. The fields on an axis share `<key>_segment_ids` and
             `<key>_positions`, and every other array gets the shape `(rows, segments, ...)`.
         max_segments: The most examples in a packed row.
         max_shapes: The most buckets, and so the most compilations of a jitted step.
@@ -50,6 +50,9 @@ class Batches:
             like `Batches.buckets`, or the path of a file from `save_buckets`.
         batch_multiple: Every bucket's rows are a multiple of this. Set it for the largest mesh
             that the run will ever use.
+        align: Every width that a model attends over is a multiple of this, as kernels such as
+            splash attention need: tokens, frames, a mel's frames and packed rows. `pack` is rounded
+            up to it. Sizes that the recipe's options fix, such as a prompt's, stay as they are.
         weights: A `Weights`; a column such as "language", or "corpus", to draw its groups equally
             often; None to draw all records equally often; or "auto", which is the recipe's choice
             on an endless training stream and None otherwise.
@@ -74,6 +77,7 @@ class Batches:
         max_shapes: int = 8,
         buckets: StrPath | Iterable[BucketEntry] | None = None,
         batch_multiple: int = 1,
+        align: int | None = None,
         weights: Weights | str | None = "auto",
         epochs: int | None = None,
         seed: int = 0,
@@ -104,7 +108,9 @@ class Batches:
                 )
         entries = None if buckets is None else sizes.entries(buckets)
         budget = Budget.of(seconds=batch_seconds, tokens=batch_tokens, frames=batch_frames)
-        sizing = Sizing(batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments)
+        sizing = Sizing(
+            batch_size, budget, batch_multiple, max_shapes, entries, pack, max_segments, align
+        )
         seed = whole("seed", seed, -math.inf)
         options = Options(
             corpus, recipe, sizing, weights, epochs, seed, on_error == "mask", compact
@@ -207,7 +213,7 @@ class Batches:
         rows = sizing.batch_size if sizing.budget else last.plan.sizes()[-1]["rows"]
         curve = {}
         for shapes in compare_shapes:
-            other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes)
+            other = Sizing(rows, sizing.budget, sizing.batch_multiple, shapes, align=sizing.align)
             plan = make_plan(dataclasses.replace(options, sizing=other), last.plan.spec)
             curve[len(plan.buckets)] = make_report(plan, {}).padding
         return with_stages(make_report(last.plan, curve), self._stream)
@@ -223,7 +229,7 @@ class Batches:
             raise OptionError(f"index={index} must be less than count={count}.")
         return self._with(self._stream.for_host(HostRows(count, (index,))))
 
-    def shard_like(self, sharding: jax.sharding.NamedSharding) -> "Batches":
+    def shard_like(self, sharding: Shardings) -> "Batches":
         """The rows that this process's devices hold when `sharding` splits the batch axis."""
         return self._with(self._stream.for_host(HostRows.like(sharding)))
 
@@ -236,6 +242,11 @@ class Batches:
         twin = copy.copy(self)
         twin._stream = stream  # noqa: SLF001
         return twin
+
+
+def with_rows(batches: Batches, host: HostRows) -> Batches:
+    """The same steps, with other rows of each. It is no part of the public interface."""
+    return batches._with(Stream(stream_of(batches).stages, host))  # noqa: SLF001
 
 
 def stream_of(batches: Batches) -> Stream:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.batches.alignment import grid
 from jaxtts_data.batches.packed_axes import packed_lengths
 from jaxtts_data.batches.sizes import Sizing, needed_widths
 from jaxtts_data.batches.weighting import Weighting
@@ -73,6 +74,7 @@ def _inputs(
     yield sizing.buckets and [[*e.items()] if isinstance(e, Mapping) else e for e in sizing.buckets]
     for name, axis in spec.axes.items():
         yield from (name, np.asarray(axis.lengths), axis.multiple, axis.per_second, axis.width)
+        yield sizing.align and grid(spec, name, sizing.align, sizing.packs(spec))
     if sizing.packs(spec):
         for name, lengths in packed_lengths(spec).items():
             yield from (name, None if name in spec.axes else lengths)
@@ -144,7 +146,9 @@ def _packed(
         name: axis.width or int(round_up(np.array(needed.get(name, 0)), axis.multiple))
         for name, axis in spec.axes.items()
     }
-    widths = needed | widths | limits.widths
+    widths = needed | widths
+    widths |= {name: sizing.packed_width(spec, name, widths[name]) for name in lengths}
+    widths |= limits.widths
     if sizing.buckets is None:
         widths[SEGMENTS] = needed[SEGMENTS]  # max_segments is a limit, and a bucket is a shape.
     in_order = {name: widths[name] for name in (*spec.axes, *lengths, SEGMENTS)}

@@ -1,12 +1,16 @@
 """Which rows of each batch one host loads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
+from jax.sharding import NamedSharding
 
 from jaxtts_data.base.errors import OptionError
+
+Shardings = NamedSharding | Mapping[str, NamedSharding]
+"""One for all of a batch's arrays, or one for each of some keys."""
 
 
 @dataclass(frozen=True)
@@ -17,14 +21,15 @@ class HostRows:
     blocks: tuple[int, ...] = (0,)
 
     @staticmethod
-    def like(sharding: jax.sharding.NamedSharding) -> "HostRows":
+    def like(sharding: Shardings) -> "HostRows":
         """The blocks on this process's devices. With a model axis, hosts can share blocks."""
-        flat = by_rows(sharding)
-        rows = flat.mesh.size
-        (size,) = flat.shard_shape((rows,))
-        slices = flat.addressable_devices_indices_map((rows,)).values()
-        blocks = {(index[0].start or 0) // size for index in slices if index}
-        return HostRows(rows // size, tuple(sorted(blocks)))
+        splits = [by_rows(each) for each in listed(sharding)]
+        count = math.lcm(*map(row_shards, splits))
+        held = (
+            i for each in splits for i in each.addressable_devices_indices_map((count,)).values()
+        )
+        blocks = {block for index in held if index for block in range(count)[index[0]]}
+        return HostRows(count, tuple(sorted(blocks)))
 
     def then(self, other: "HostRows") -> "HostRows":
         """`other`'s part of these rows."""
@@ -33,28 +38,47 @@ class HostRows:
         start = self.blocks[0] * other.count
         return HostRows(self.count * other.count, tuple(start + block for block in other.blocks))
 
+    def of_each(self, parts: int) -> "HostRows":
+        """The same blocks of each of a batch's equal parts."""
+        blocks = (part * self.count + block for part in range(parts) for block in self.blocks)
+        return HostRows(parts * self.count, tuple(blocks))
+
     def rows(self, total: int) -> list[int]:
         size = total // self.count
         return [row for block in self.blocks for row in range(block * size, (block + 1) * size)]
 
-    def checked(self, totals: Sequence[int]) -> "HostRows":
+    def checked(self, totals: Sequence[int], how: str = "") -> "HostRows":
         """Itself, if batches with these numbers of rows can all be cut so."""
         if uneven := [total for total in totals if total % self.count]:
             size = math.ceil(uneven[0] / self.count) * self.count
             example = f", such as batch_size={size}" if len(set(totals)) == 1 else ""
             raise OptionError(
-                f"A batch of {uneven[0]} rows cannot be split {self.count} ways. Pass "
+                f"A batch of {uneven[0]} rows cannot be split {self.count} ways{how}. Pass "
                 f"batch_multiple={self.count} to Batches, with sizes that allow it{example}."
             )
         return self
 
 
-def by_rows(sharding: jax.sharding.NamedSharding) -> jax.sharding.NamedSharding:
-    """The sharding in a form that suits leaves of any rank."""
-    if not isinstance(sharding, jax.sharding.NamedSharding) or any(sharding.spec[1:]):
+def listed(sharding: Shardings) -> list[NamedSharding]:
+    shardings = list(sharding.values()) if isinstance(sharding, Mapping) else [sharding]
+    if not shardings or not all(isinstance(each, NamedSharding) for each in shardings):
         raise OptionError(
-            "sharding must be a NamedSharding that splits the batch axis alone, such as "
-            f'NamedSharding(mesh, PartitionSpec("data")), not {sharding!r}.'
+            'sharding must be such as NamedSharding(mesh, PartitionSpec("data")), or a dict of '
+            f"those by the batch's keys, not {sharding!r}."
         )
-    rows = jax.sharding.PartitionSpec(*sharding.spec[:1])
-    return jax.sharding.NamedSharding(sharding.mesh, rows, memory_kind=sharding.memory_kind)
+    if not all(each.addressable_devices for each in shardings):
+        raise OptionError(
+            f"The mesh has none of the devices of host {jax.process_index()}. Load only on the "
+            "hosts that are in it."
+        )
+    return shardings
+
+
+def by_rows(sharding: NamedSharding) -> NamedSharding:
+    """Its split of the first axis alone, which suits arrays of any rank."""
+    return sharding.update(spec=jax.sharding.PartitionSpec(*sharding.spec[:1]))
+
+
+def row_shards(sharding: NamedSharding) -> int:
+    rows = sharding.mesh.size
+    return int(rows // by_rows(sharding).shard_shape((rows,))[0])

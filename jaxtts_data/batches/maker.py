@@ -42,6 +42,7 @@ class BatchMaker:
     def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
         self._layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
         self.has_large_arrays = bool(self._layouts[-1].recycled_bytes)
+        self.sequence_axes = self._layouts[-1].sequence_axes
         self._plan, self._mask_damage = plan, mask_damage
         self._reader = Reader(plan.corpus, plan.spec)
         self._filler_records: dict[int, int] = {}

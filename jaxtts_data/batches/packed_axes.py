@@ -23,7 +23,7 @@ def check_packable(recipe: str, spec: Spec, compact: bool) -> None:
     if SEGMENTS in spec.axes:
         raise OptionError(f"{recipe} has an axis named {SEGMENTS!r}, which pack needs. Rename it.")
     taken = {*spec.fields, *(field.lengths for field in spec.fields.values() if field.lengths)}
-    for key in packed_fields(spec):
+    for key in set(leaders(spec).values()):
         if clash := taken & {f"{key}_segment_ids", f"{key}_positions"}:
             raise OptionError(f"{recipe} has a field {min(clash)!r}, which pack adds. Rename it.")
 
@@ -44,6 +44,24 @@ def packed_fields(spec: Spec) -> dict[str, str]:
     return names
 
 
+def leaders(spec: Spec) -> dict[str, str]:
+    """For each packed field, the one whose lengths, segment ids and positions it shares.
+
+    Fields on one axis share those of the first that has `lengths`, unless their own differ.
+    """
+    packed, found = packed_fields(spec), {}
+    for key, axis in packed.items():
+        firsts: dict[str, str] = {}
+        for other in packed:
+            if packed[other] == axis and (lengths := spec.fields[other].lengths):
+                firsts.setdefault(lengths, other)
+        if own := spec.fields[key].lengths:
+            found[key] = firsts[own]
+        else:
+            found[key] = next(iter(firsts.values())) if len(firsts) == 1 else key
+    return found
+
+
 def packed_lengths(spec: Spec) -> dict[str, Array]:
     """What each record needs of each width that is packed. The main axis comes first."""
     lengths = {name: np.asarray(a.lengths) for name, a in spec.axes.items() if a.width is None}
@@ -61,7 +79,7 @@ def _sizes(spec: Spec, size: Callable[[Widths], int]) -> Array:
     ]
     bounds = [int(step.max()) + 1 for step in steps]
     distinct, inverse = np.unique(np.ravel_multi_index(steps, bounds), return_inverse=True)
-    fixed, sizes = _widest(spec), []
+    fixed, sizes = widest(spec), []
     for counts in zip(*np.unravel_index(distinct, bounds), strict=True):
         own = {name: int(n) * axes[name].multiple for name, n in zip(axes, counts, strict=True)}
         sizes.append(size(fixed | own))
@@ -77,11 +95,12 @@ def free_axes_read(spec: Spec, size: Callable[[Widths], int]) -> list[str]:
             read.add(name)
             return super().__getitem__(name)
 
-    size(Watched(_widest(spec)))
+    size(Watched(widest(spec)))
     return [name for name, axis in spec.axes.items() if name in read and axis.width is None]
 
 
-def _widest(spec: Spec) -> dict[str, int]:
+def widest(spec: Spec) -> dict[str, int]:
+    """Widths that hold every record."""
     return {
         name: axis.width or int(round_up(np.max(axis.lengths), axis.multiple))
         for name, axis in spec.axes.items()

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.batches.maker import Batch, BatchMaker, Leaves, one_example_a_row
-from jaxtts_data.batches.packed_axes import free_axes_read, packed_fields
+from jaxtts_data.batches.packed_axes import free_axes_read, leaders, packed_fields
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.slots import Slots
 from jaxtts_data.corpus.corpus import view_of
@@ -41,6 +41,7 @@ class PackedMaker:
     def __init__(self, plan: Plan, mask_damage: bool) -> None:
         self._plan, widths = plan, plan.buckets[0].widths
         self._segments, self._packed = widths[SEGMENTS], packed_fields(plan.spec)
+        self._leaders = leaders(plan.spec)
         self._joined: dict[str, _Joined] = {}
         # What an array holds where there is no example, if that is not 0.
         self._empty: dict[str, Any] = {"record_id": FILLER, "row_flags": RowFlag.FILLER.value}
@@ -60,6 +61,9 @@ class PackedMaker:
         self._examples = BatchMaker(replace(examples, spec=spec), mask_damage, compact=False)
         self.has_large_arrays = self._examples.has_large_arrays
         self._leaves = self._packed_leaves(BatchMaker(examples, False, compact=False).leaves(0))
+        self.sequence_axes = {key: 1 + joined.axis for key, joined in self._joined.items()}
+        for key in self._leaders.values():
+            self.sequence_axes |= {f"{key}_segment_ids": 1, f"{key}_positions": 1}
 
     def leaves(self, bucket: int) -> Leaves:
         return self._leaves
@@ -94,12 +98,19 @@ class PackedMaker:
     def _write_end_to_end(self, batch: Batch, groups: list[_Group], places: Array) -> None:
         """Fills the packed arrays, and their segment ids and positions."""
         rows, segments = np.nonzero(places)
-        numbered = {}
-        for key, (field, axis, width) in self._joined.items():
-            lengths = np.zeros(places.shape, np.int32)
+        measured = {}
+        for field in self._packed:
+            measured[field] = lengths = np.zeros(places.shape, np.int32)
             for group in groups:
                 own = self._lengths(field, group.made) * group.made["example_mask"]
                 lengths[rows[group.numbers], segments[group.numbers]] = own
+        for key, (field, axis, width) in self._joined.items():
+            lengths = measured[leader := self._leaders[field]]
+            if (measured[field] > lengths).any():
+                raise InputError(
+                    f"An example's {field!r} is longer than its {leader!r}, whose place in a row "
+                    f'it shares. Give its Field lengths="{field}_lengths".'
+                )
             ends = np.cumsum(lengths, axis=1, dtype=np.int32)
             if ends.max() > width:
                 raise InputError(f"The examples' {key!r} are longer than its Field's shape says.")
@@ -111,10 +122,9 @@ class PackedMaker:
                     values, spans[group.numbers].tolist(), strict=True
                 ):
                     out[row, end - length : end] = value[:length]
-            if key == field:
-                if (alike := (lengths.tobytes(), width)) not in numbered:
-                    numbered[alike] = _ids_and_positions(lengths, width)
-                batch[f"{key}_segment_ids"][:], batch[f"{key}_positions"][:] = numbered[alike]
+            if key == leader:
+                ids, positions = _ids_and_positions(lengths, width)
+                batch[f"{key}_segment_ids"], batch[f"{key}_positions"] = ids, positions
 
     def _groups(self, slots: Slots) -> list[_Group]:
         """The slots' examples. Large ones are padded among those of about their own length."""
@@ -136,7 +146,7 @@ class PackedMaker:
                 leaves[key] = ((self._segments, *shape), dtype)
                 continue
             leaves[key] = ((*shape[: joined.axis], joined.width, *shape[joined.axis + 1 :]), dtype)
-            for name in ("segment_ids", "positions") if key == joined.field else ():
+            for name in ("segment_ids", "positions") if key == self._leaders.get(key) else ():
                 leaves[f"{key}_{name}"] = ((joined.width,), np.dtype(np.int32))
         return leaves
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted, log
+from jaxtts_data.batches.alignment import check_aligned
 from jaxtts_data.batches.bucket_choice import place
 from jaxtts_data.batches.packed_axes import check_packable
 from jaxtts_data.batches.sizes import Sizing
@@ -110,6 +111,9 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         excluded.append(_too_long(usable & (placed.bucket_of < 0), placed.longest, packs))
         if not placed.buckets:
             raise OptionError(nothing_fits(name, excluded))
+    if align := options.sizing.align:
+        widths = [bucket.widths for bucket in placed.buckets]
+        check_aligned(spec, widths, align, given=options.sizing.buckets is not None)
     return Plan(
         corpus=corpus,
         recipe=recipe,

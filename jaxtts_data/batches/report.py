@@ -12,6 +12,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import Html, bar, columns, join, note, styled, table, text, tiles, titled
 from jaxtts_data.base.wording import as_lines, counted, some_of, text_table
+from jaxtts_data.batches.alignment import KERNEL_BLOCK, unaligned
 from jaxtts_data.batches.planner import TOO_LONG, Plan, explain, explained
 from jaxtts_data.batches.stream import Stream
 from jaxtts_data.batches.weighting import example_seconds
@@ -48,6 +49,8 @@ class Report:
             `filler_rows` are then those of all stages, and the rest is about the last one.
         examples_per_row: The mean number of examples in a row. It is 1 unless rows are packed.
         outliers: For each axis, the ids of the few records that are far longer than the rest.
+        unaligned: The widths that do not suit kernels such as splash attention, by name. If `then`
+            made the stream, those of all stages.
         notes: What else deserves a look.
     """
 
@@ -72,6 +75,7 @@ class Report:
     examples_per_row: float = 1
     passes: dict[str, float] = field(default_factory=dict)
     stages: list[dict[str, Any]] = field(default_factory=list)
+    unaligned: dict[str, list[int]] = field(default_factory=dict)
 
     def ids(self, reason: str) -> list[str]:
         """The ids of the records that are excluded or counted under a reason."""
@@ -119,8 +123,8 @@ class Report:
         if self.passes:
             listed = ", ".join(f"{name or '(unknown)'} {x:,.2f}" for name, x in self.passes.items())
             lines += [f"{_PASSES}: {listed}"]
-        if self.notes:
-            lines += ["", *self.notes]
+        if remarks := _remarks(self):
+            lines += ["", *remarks]
         return as_lines(lines)
 
     def _repr_html_(self) -> str:
@@ -195,6 +199,7 @@ def make_report(plan: Plan, padding_by_shapes: dict[int, dict[str, float]]) -> R
         passes=passes,
         examples_per_row=len(members) / dealt,
         outliers=far,
+        unaligned=_unaligned([plan]),
         notes=notes,
         reasons=sorted(
             {*TOO_LONG, *excluded, *(r.reason for r in (*plan.spec.exclude, *plan.spec.count))}
@@ -230,7 +235,10 @@ def with_stages(report: Report, stream: Stream) -> Report:
             rows, dealt = stage.schedule.rows_before(len(steps)), stage.schedule.dealt_before
             filler += (rows - sum(dealt(len(steps)))) * stage.plan.spec.examples_per_record
     length = None if stream.endless else len(stream)
-    return dataclasses.replace(report, stages=stages, steps=length, filler_rows=filler)
+    odd = _unaligned(stage.plan for stage in stream.stages)
+    return dataclasses.replace(
+        report, stages=stages, steps=length, filler_rows=filler, unaligned=odd
+    )
 
 
 def _stage_table(report: Report) -> list[list[str]]:
@@ -333,6 +341,23 @@ def _resampling_notes(plan: Plan, members: Array) -> list[str]:
     return [note] if count else []
 
 
+def _unaligned(plans: Iterable[Plan]) -> dict[str, list[int]]:
+    found: dict[str, set[int]] = {}
+    for plan in plans:
+        for bucket in plan.buckets:
+            for name, size in unaligned(plan.spec, bucket.widths, KERNEL_BLOCK).items():
+                found.setdefault(name, set()).add(size)
+    return {name: sorted(sizes) for name, sizes in found.items()}
+
+
+def _remarks(report: Report) -> list[str]:
+    kernels = (
+        f"Some widths of {', '.join(report.unaligned)} do not suit kernels such as splash "
+        f"attention. If you use one, pass align={KERNEL_BLOCK}, or --align {KERNEL_BLOCK}."
+    )
+    return [*report.notes, *[kernels] * bool(report.unaligned)]
+
+
 def _bucket_table(report: Report) -> list[list[str]]:
     """A header, a row for each bucket, and a total."""
     axes, widths = list(report.padding), list(report.buckets[0]["widths"])
@@ -384,7 +409,7 @@ def report_html(report: Report) -> Html:
             parts.append(titled(f"Shares of the {unit}", table(("group", "share", ""), bars, [1])))
     if passes := [(text(k or "(none)"), f"{x:,.2f}") for k, x in report.passes.items()]:
         parts.append(titled(_PASSES, table(("group", "passes"), passes, [1])))
-    return join([*parts, *map(note, report.notes)])
+    return join([*parts, *map(note, _remarks(report))])
 
 
 def _lengths(report: Report) -> Html:

@@ -14,6 +14,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import positive, whole
 from jaxtts_data.base.wording import some_of
+from jaxtts_data.batches.alignment import aligned_lengths, is_aligned_width, packed_width
 from jaxtts_data.plan.buckets import Bucket, add_caps, choose
 from jaxtts_data.plan.templates import SEGMENTS
 from jaxtts_data.spec import Axis, Spec
@@ -77,11 +78,12 @@ class Sizing:
     buckets: Sequence[BucketEntry] | None = None
     pack: int | None = None
     max_segments: int | None = None
+    align: int | None = None
 
     def __post_init__(self) -> None:
         whole("batch_multiple", self.batch_multiple)
         whole("max_shapes", self.max_shapes)
-        for name in ("batch_size", "pack", "max_segments"):
+        for name in ("batch_size", "pack", "max_segments", "align"):
             if getattr(self, name) is not None:
                 whole(name, getattr(self, name))
         if self.max_segments is not None and self.pack is None:
@@ -109,6 +111,11 @@ class Sizing:
     def resolve(self, spec: Spec, lengths: Mapping[str, Array], mass: Array | None) -> list[Bucket]:
         """Buckets for records of these lengths. Their `rows` count records, not examples."""
         multiples = {name: axis.multiple for name, axis in spec.axes.items()}
+        if self.align:
+            lengths, multiples = (
+                aligned_lengths(spec, lengths, self.align),
+                dict.fromkeys(lengths, 1),
+            )
         if self.buckets is None:
             return choose(
                 lengths, multiples, self.max_shapes, lambda e: self._records(spec, e), mass
@@ -133,11 +140,15 @@ class Sizing:
         """
         if self.pack is not None:
             segments = {} if self.max_segments is None else {SEGMENTS: int(self.max_segments)}
-            return Bucket(self._records(spec, self.pack), {packed[0]: int(self.pack), **segments})
+            width = self.packed_width(spec, packed[0], int(self.pack))
+            return Bucket(self._records(spec, width), {packed[0]: width, **segments})
         if self.buckets is None or len(self.buckets) > 1:
             raise OptionError(f"A bucket with {SEGMENTS!r} is packed, and must be the only one.")
         names = [*dict.fromkeys([*spec.axes, *packed]), SEGMENTS]
         return self._given(spec, 0, self.buckets[0], names)
+
+    def packed_width(self, spec: Spec, name: str, needed: int) -> int:
+        return packed_width(spec, name, needed, self.align) if self.align else needed
 
     def _records(self, spec: Spec, edge: int) -> int:
         multiple, why = self._multiple(spec)
@@ -156,7 +167,7 @@ class Sizing:
         if rows < multiple:
             what = "one row" if multiple == 1 else f"{multiple} rows ({why})"
             size = f"{cost:.1f} s" if budget.unit == "seconds" else f"{edge:,} {budget.unit}"
-            shorter = "leave out the longest records with corpus.select(max_seconds=...)"
+            shorter = f"leave out the longest records with corpus.select({_shorter(spec)})"
             raise OptionError(
                 f"{budget.option}={budget.amount:g} cannot hold {what} of {size}. Raise it to "
                 f"{math.ceil(cost * multiple)}, or {'lower pack' if self.pack else shorter}."
@@ -185,7 +196,8 @@ class Sizing:
         for name, axis in spec.axes.items():
             if axis.width is not None and widths.get(name, axis.width) != axis.width:
                 raise OptionError(f"{where}: the recipe fixes {name!r} at {axis.width}.")
-            if widths.get(name, 0) % axis.multiple and not self.packs(spec):
+            is_odd = widths.get(name, 0) % axis.multiple and not self.packs(spec)
+            if is_odd and not is_aligned_width(spec, name, widths[name]):
                 raise OptionError(
                     f"{where}: {name}={widths[name]} is not a multiple of {axis.multiple}. Use "
                     f"{-(-widths[name] // axis.multiple) * axis.multiple}, or change the recipe's "
@@ -210,6 +222,13 @@ class Sizing:
         if rows % multiple:
             raise OptionError(f"{where} has {rows} rows, which is not a multiple of {why}.")
         return Bucket(rows // spec.examples_per_record, widths)
+
+
+def _shorter(spec: Spec) -> str:
+    """How to select the shorter records. Only those with audio have seconds."""
+    if "audio" in spec.arrays:
+        return "max_seconds=..."
+    return f'corpus.lengths("{spec.arrays[0]}") <= ...' if spec.arrays else "a mask"
 
 
 def needed_widths(spec: Spec, wanted: Array) -> dict[str, Array]:

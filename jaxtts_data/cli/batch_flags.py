@@ -46,7 +46,8 @@ _OPENERS: dict[str, Callable[[str], Any]] = {
 }
 
 _SIZES = ("batch_size", "batch_seconds", "batch_tokens", "batch_frames", "buckets")
-_AS_IN_BATCHES = (*_SIZES, "pack", "max_segments", "batch_multiple", "max_shapes", "epochs", "seed")
+_SHAPES = ("pack", "max_segments", "batch_multiple", "align", "max_shapes")
+_AS_IN_BATCHES = (*_SIZES, *_SHAPES, "epochs", "seed")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class StreamOptions:
     pack: int | None = option(None, "Put several examples in each row of this width.")
     max_segments: int | None = option(None, "With --pack: the most examples in a row.")
     batch_multiple: int = option(1, "Make every bucket's rows a multiple of this.")
+    align: int | None = option(None, "Make widths multiples of this: 128 for splash attention.")
     max_shapes: int = option(8, "The most buckets.")
     buckets: Path | None = option(None, "Use the buckets that were saved in this file.")
     weights: str = option("auto", "Balance by a column, such as language, or by corpus; or none.")

@@ -21,8 +21,42 @@ def attention_mask(segment_ids: ArrayLike, key_segment_ids: ArrayLike | None = N
             example has nothing there, such as no description, its rows of the mask are all False,
             and JAX then attends to every key. Multiply the result by `mask.any(axis=-1)`.
     """
-    if isinstance(segment_ids, Mapping):
-        raise OptionError('Pass one array of the batch, such as batch["tokens_segment_ids"].')
-    queries = jnp.asarray(segment_ids)
+    queries = _array(segment_ids)
     keys = queries if key_segment_ids is None else jnp.asarray(key_segment_ids)
     return queries[..., None, :, None] == keys[..., None, None, :]
+
+
+def attention_offsets(
+    segment_ids: ArrayLike, example_mask: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """The lengths and offsets that cuDNN's packed attention takes, as `q_seqlen` and `q_offsets`.
+
+    They are int32, of the shapes `(rows, segments)` and `(rows, segments + 1)`. A row's examples
+    come first, and then -1. An example with nothing on this axis has the length 0, so that the
+    queries and keys of cross-attention still pair up.
+
+    Args:
+        segment_ids: A packed batch's `<key>_segment_ids`.
+        example_mask: That of the same batch.
+    """
+    ids, real = _array(segment_ids), _array(example_mask)
+    if real.ndim != ids.ndim or real.shape[:-1] != ids.shape[:-1] or real.dtype != bool:
+        raise OptionError(
+            f"Segment ids of shape {ids.shape} do not go with {real.dtype} of shape {real.shape}. "
+            'Pass batch["example_mask"] of the same packed batch.'
+        )
+    numbers = jnp.cumsum(jnp.ones_like(real, jnp.int32), axis=-1)
+    # A damaged record leaves its segment empty, and the examples after it move up.
+    places = jnp.where(real, jnp.cumsum(real, axis=-1, dtype=jnp.int32), 0)
+    counts = (ids[..., None, :] == numbers[..., None]).sum(-1, jnp.int32)
+    moved = jnp.where(places[..., None, :] == numbers[..., None], counts[..., None, :], 0)
+    lengths, used = moved.sum(-1, jnp.int32), numbers <= places.max(-1, keepdims=True)
+    starts = jnp.where(used, jnp.cumsum(lengths, axis=-1) - lengths, -1)
+    offsets = jnp.concatenate([starts, jnp.full_like(starts[..., :1], -1)], axis=-1)
+    return jnp.where(used, lengths, -1), offsets
+
+
+def _array(array: ArrayLike) -> jax.Array:
+    if isinstance(array, Mapping):
+        raise OptionError('Pass one array of the batch, such as batch["tokens_segment_ids"].')
+    return jnp.asarray(array)

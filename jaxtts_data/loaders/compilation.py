@@ -13,11 +13,13 @@ from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import positive
 from jaxtts_data.base.wording import counted
 from jaxtts_data.batches.batches import Batches, stream_of
-from jaxtts_data.batches.hosts import HostRows, by_rows
-from jaxtts_data.loaders.devices import for_mesh
+from jaxtts_data.batches.hosts import Shardings
+from jaxtts_data.batches.stream import Shape
+from jaxtts_data.loaders.arguments import check_state_comes_back, inside, static_places
+from jaxtts_data.loaders.arrangement import Arrangement
 from jaxtts_data.plan.buckets import described
 
-# A step that fits with this many multiples of rows does not use its batch.
+# No search goes beyond this many multiples of rows.
 _TOO_MANY = 2**24
 
 
@@ -29,8 +31,10 @@ class Precompiled:
             needs on one device, or None if the backend gives none.
     """
 
-    def __init__(self, executables: dict[Any, Any], memory: list[int | None]) -> None:
-        self._executables = executables
+    def __init__(
+        self, executables: dict[Any, Any], memory: list[int | None], static: dict[int, Any]
+    ) -> None:
+        self._executables, self._static = executables, static
         self.memory = memory
 
     def __call__(self, *arguments: Any) -> Any:
@@ -38,50 +42,55 @@ class Precompiled:
         if executable is None:
             raise OptionError(
                 f"The step was not compiled for this batch: {dict(_signature(arguments[-1]))}. "
-                "Pass batches as they come, and give other Batches the same shapes with "
-                "buckets=batches.buckets."
+                "Pass batches as they come, give precompile the loader's microbatches, and give "
+                "other Batches the same shapes with buckets=batches.buckets."
             )
-        return executable(*arguments)
+        for place, value in self._static.items():
+            if arguments[place] != value:
+                raise OptionError(
+                    f"The step was compiled with {value!r} as its static argument {place}, not "
+                    f"{arguments[place]!r}. Call precompile once for each value."
+                )
+        return executable(*(each for n, each in enumerate(arguments) if n not in self._static))
 
 
 def precompile(
     step: Callable[..., Any],
     batches: Batches,
     *arguments: Any,
-    sharding: jax.sharding.NamedSharding | None = None,
+    sharding: Shardings | None = None,
+    microbatches: int | None = None,
     memory_limit: int | None = None,
     progress: bool = True,
 ) -> Precompiled:
     """Compiles `step(*arguments, batch)` for every shape, so that none fails late in a run.
 
     Nothing is run, and the arguments are left as they are. Call the result in place of `step`.
+    It raises if the step returns its state in another sharding or dtype than it takes it in.
 
     Args:
         step: From `jax.jit` or `nnx.jit`. A plain function is jitted.
         arguments: Those before the batch, as they will be in training, or `jax.ShapeDtypeStruct`s.
-        sharding: As given to `loader`.
+        sharding, microbatches: As given to `loader`.
         memory_limit: The bytes that one device may need. By default the device's own limit.
         progress: Whether to show a progress bar and each shape's memory, on standard error.
     """
     _check_batches("precompile", batches)
-    if sharding is not None:
-        for_mesh(batches, sharding)
-        sharding = by_rows(sharding)
+    arrangement = Arrangement(batches, sharding, microbatches)
+    arrangement.own_rows()
     if memory_limit is None:
         memory_limit = _device_bytes()
-    executables, memory = {}, []
+    executables, memory = dict[Any, Any](), []
     console = _progress_console(progress)
     shapes = list(zip(batches.buckets, batches.shapes, strict=True))
     with Progress(console=console, transient=True, disable=console.quiet) as bar:
         # The widest come first, as they are the likeliest to fail.
         for bucket, shape in bar.track(shapes[::-1], description="Compiling"):
-            batch = {
-                key: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
-                for key, leaf in shape.items()
-            }
+            batch = arrangement.abstract(shape, bucket["rows"])
             sizes, executable = described(bucket), _compile_for(step, arguments, batch, bucket)
             executables[_signature(batch)] = executable
-            memory.append(needed := _bytes_needed(executable))
+            check_state_comes_back(executable, next(iter(executables.values())))
+            memory.append(needed := _bytes_needed(executable, batch))
             estimate = (
                 "no memory estimate" if needed is None else f"{needed / 1e6:,.1f} MB a device"
             )
@@ -92,7 +101,8 @@ def precompile(
                     f"{memory_limit / 1e6:,.1f} MB. Lower batch_size, or pass batch_seconds so "
                     "that wide buckets get fewer rows. jd.fit_rows finds the most that fit."
                 )
-    return Precompiled(executables, memory[::-1])
+    static = static_places(step, arguments) if hasattr(step, "lower") else []
+    return Precompiled(executables, memory[::-1], {place: arguments[place] for place in static})
 
 
 def fit_rows(
@@ -100,7 +110,8 @@ def fit_rows(
     batches: Batches,
     *arguments: Any,
     memory_bytes: float | None = None,
-    sharding: jax.sharding.NamedSharding | None = None,
+    sharding: Shardings | None = None,
+    microbatches: int | None = None,
     progress: bool = True,
 ) -> list[dict[str, int]]:
     """The buckets of `batches`, each with the most rows for which the step fits a device.
@@ -115,28 +126,21 @@ def fit_rows(
         batches: Gives the widths. The rows will be multiples of its `batch_multiple`.
         arguments: Those before the batch, as they will be in training, or `jax.ShapeDtypeStruct`s.
         memory_bytes: What the step may take on one device. By default nine tenths of the device's
-            memory, which leaves room for the batches that wait there. Arrays of the batch that the
-            step never reads are not in the estimate.
-        sharding: As given to `loader`.
+            memory, which leaves room for the batches that wait there.
+        sharding, microbatches: As given to `loader`.
         progress: Whether to print each bucket's result, on standard error.
     """
     _check_batches("fit_rows", batches)
     limit = _limit(memory_bytes)
-    stream, shards = stream_of(batches), 1 if sharding is None else HostRows.like(sharding).count
-    host = stream.host if sharding is None else HostRows()
+    stream, arrangement = stream_of(batches), Arrangement(batches, sharding, microbatches)
     repeats = (stage.plan.spec.examples_per_record for stage in stream.stages)
     given = (stage.options.sizing.batch_multiple for stage in stream.stages)
-    multiple = math.lcm(*given, *repeats, shards, host.count)
-    placed = None if sharding is None else by_rows(sharding)
+    multiple = math.lcm(*given, *repeats, arrangement.host.count)
 
     @functools.cache
     def memory(number: int, multiples: int) -> float:
         bucket = batches.buckets[number] | {"rows": multiples * multiple}
-        rows = bucket["rows"] // host.count * len(host.blocks)
-        batch = {
-            key: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=placed)
-            for key, leaf in batches.shapes[number].items()
-        }
+        batch = arrangement.abstract(batches.shapes[number], bucket["rows"])
         return _memory(step, arguments, batch, bucket)
 
     console, fitted = _progress_console(progress), []
@@ -178,13 +182,22 @@ def _compile_for(
         raise
 
 
-def _bytes_needed(executable: Any) -> int | None:
+def _bytes_needed(executable: Any, batch: Shape) -> int | None:
     """The compiler's estimate for one device, or None if the backend gives none."""
     found = executable.memory_analysis()
     if found is None:
         return None
     held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
+    for leaf in _unread(executable, batch):
+        sizes = leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape
+        held += math.prod(sizes) * leaf.dtype.itemsize
     return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
+
+
+def _unread(executable: Any, batch: Shape) -> list[jax.ShapeDtypeStruct]:
+    """The arrays that the step does not read. The compiler drops them, but they are loaded."""
+    shardings = inside(executable).input_shardings[0][-1]
+    return [leaf for key, leaf in batch.items() if shardings[key] is None]
 
 
 def _device_bytes() -> int | None:
@@ -224,12 +237,17 @@ def _memory(
     bucket: dict[str, int],
 ) -> float:
     try:
-        needed = _bytes_needed(_compile_for(step, arguments, batch, bucket))
+        executable = _compile_for(step, arguments, batch, bucket)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return math.inf  # An accelerator's compiler refuses a program that cannot fit.
-    if needed is None:
+    if len(_unread(executable, batch)) == len(batch):
+        raise OptionError(
+            "The step's memory does not grow with the rows. Its last argument must be the batch, "
+            "and its result must depend on it."
+        )
+    if (needed := _bytes_needed(executable, batch)) is None:
         raise Error("This backend does not estimate memory. Choose batch_size by trying instead.")
     return needed
 
@@ -255,9 +273,4 @@ def _most_that_fit(memory: Callable[[int], float], limit: float) -> int:
         else:
             fails = guess
         turn += 1
-    if fits == _TOO_MANY:
-        raise OptionError(
-            "The step's memory does not grow with the rows. Its last argument must be the batch, "
-            "and its result must depend on it."
-        )
     return fits

@@ -113,6 +113,7 @@ class CapSpeech:
                     self.sample_multiple,
                     per_second=self.sr,
                     typical=samples,
+                    frames=lambda width: width // _HOP,
                 ),
                 "phones": Axis(phones, self.phone_multiple),
                 "caption": Axis(caption, self.caption_multiple),

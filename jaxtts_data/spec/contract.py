@@ -25,6 +25,8 @@ class Axis:
         per_second: How many units make a second. `batch_seconds` needs it on the first axis.
         width: The width of every bucket, for a model that must always get the same one.
         typical: Each record's mean length, if draws make it vary. Only the report uses it.
+        frames: If the model itself cuts this axis into frames and attends over them, how many it
+            makes of a width. `align` then counts those.
     """
 
     lengths: Array
@@ -32,6 +34,7 @@ class Axis:
     per_second: float | None = None
     width: int | None = None
     typical: Array | None = None
+    frames: Callable[[int], int] | None = None
 
 
 @dataclass(frozen=True)

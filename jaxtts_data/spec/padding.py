@@ -112,6 +112,7 @@ class Layout:
 
     Attributes:
         leaves: The shape of a row, and the dtype, of every array of a batch.
+        sequence_axes: For each array whose length varies, that axis. The rows are axis 0.
         recycled_bytes: The bytes in a row of each array that is worth recycling.
     """
 
@@ -119,6 +120,7 @@ class Layout:
         self.compact = compact
         self.columns: list[_Column] = []
         self.leaves: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
+        self.sequence_axes: dict[str, int] = {}
         self.recycled_bytes: dict[str, int] = {}
         for key, spec in fields.items():
             if compact and spec.derived:
@@ -130,6 +132,8 @@ class Layout:
                 self.leaves[spec.lengths] = ((), np.dtype(np.int32))
             if spec.mask and not compact:
                 self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32))
+            if shape and varies(spec.shape[axis]):
+                self.sequence_axes |= {key: 1 + axis} | ({spec.mask: 1} if spec.mask else {})
             if (size := math.prod(shape) * dtype.itemsize) >= _LARGE_ROW_BYTES and not spec.batched:
                 self.recycled_bytes[key] = size
             around = (shape[:axis], shape[axis + 1 :])

@@ -9,7 +9,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import whole
 from jaxtts_data.batches.batches import stream_of
 from jaxtts_data.batches.maker import Batch
-from jaxtts_data.batches.packed_axes import packed_fields
+from jaxtts_data.batches.packed_axes import leaders, packed_fields
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.spec import Spec, TorchForm, strings_at
 from jaxtts_data.spec.contract import torch_form_of
@@ -105,7 +105,7 @@ def _boundaries(spec: Spec, batch: Batch) -> dict[str, Any]:
     """
     main, packed = next(iter(spec.axes)), packed_fields(spec)
     key = next((key for key, axis in packed.items() if axis == main), next(iter(packed)))
-    positions = batch[f"{key}_positions"]
+    positions = batch[f"{leaders(spec)[key]}_positions"]
     starts = np.append(np.flatnonzero(positions.ravel() == 0), positions.size).astype(np.int32)
     longest = int(np.diff(starts).max())
     return {

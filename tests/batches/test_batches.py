@@ -58,8 +58,8 @@ def test_one_process_holds_all_of_a_sharding(corpus):
         jd.Batches(corpus, xtts(), batch_size=3).shard_like(
             NamedSharding(mesh, PartitionSpec("data"))
         )
-    with pytest.raises(jd.OptionError, match="splits the batch axis alone"):
-        batches.shard_like(NamedSharding(mesh, PartitionSpec(None, "data")))
+    with pytest.raises(jd.OptionError, match="sharding must be such as"):
+        batches.shard_like(mesh)
 
 
 def test_batches_pickle_as_their_arguments(corpus):

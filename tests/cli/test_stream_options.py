@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "flags", "options"),
     [
-        ("F5", "--batch-frames 500", {"batch_frames": 500}),
+        ("F5", "--batch-frames 800 --align 128", {"batch_frames": 800, "align": 128}),
         ("F5", "--pack 600 --batch-size 2", {"pack": 600, "batch_size": 2}),
         ("CodecLM", "--batch-tokens 400", {"batch_tokens": 400}),
         (

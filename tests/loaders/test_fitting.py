@@ -70,6 +70,22 @@ def test_a_program_that_the_compiler_refuses_does_not_fit(batches):
     assert jd.fit_rows(refused, batches, memory_bytes=LIMIT)[0]["rows"] == 21
 
 
+def test_arrays_that_the_step_does_not_read_count_too(batches):
+    (bucket,) = jd.fit_rows(lambda batch: batch["record_id"].sum(), batches, memory_bytes=1e5)
+    row_bytes = sum(array[0].nbytes for array in batches[0].values())
+    assert 0.8e5 < bucket["rows"] * row_bytes <= 1e5
+
+
+def test_microbatches_fit_more_rows_in_multiples_of_their_number(batches):
+    def scanned(weights, batch):
+        return jax.lax.map(lambda part: step(weights, part), batch).sum()
+
+    (whole,) = jd.fit_rows(step, batches, WEIGHTS, memory_bytes=LIMIT)
+    (parts,) = jd.fit_rows(scanned, batches, WEIGHTS, memory_bytes=LIMIT, microbatches=7)
+    assert parts["rows"] % 7 == 0
+    assert parts["rows"] > 5 * whole["rows"]
+
+
 def test_what_cannot_be_fitted_is_explained(batches):
     with pytest.raises(jd.Error, match=r"With only 1 row, .* needs .* the limit is 0\.0 MB"):
         jd.fit_rows(step, batches, WEIGHTS, memory_bytes=1000)

@@ -63,8 +63,7 @@ def test_the_budget_counts_padded_frames(clips):
 def test_packed_text_starts_at_its_examples_first_frame(clips):
     batch = stream(clips, batch_size=2, pack=400)[0]
     assert batch["mel"].shape == (2, 100, 400)
-    for key in ("text", "span_mask"):
-        np.testing.assert_array_equal(batch[f"{key}_segment_ids"], batch["mel_segment_ids"])
+    assert [key for key in batch if key.endswith("_segment_ids")] == ["mel_segment_ids"]
     lengths = np.take_along_axis(batch["text_lengths"], batch["mel_segment_ids"] - 1, axis=1)
     has_token = (batch["mel_positions"] < lengths) & (batch["mel_segment_ids"] > 0)
     np.testing.assert_array_equal(batch["text"] >= 0, has_token)

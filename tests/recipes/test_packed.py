@@ -20,16 +20,19 @@ WIDTHS = {
     "TextToSpeech": 150_000,
     "NaturalSpeech2": 900,
 }
+SHARED = {"text": "mel", "span_mask": "mel", "duration": "phone_id", "z": "x"}
 
 
 def examples(batch):
     """Each example of a packed batch, cut out again."""
-    packed = {key.removesuffix("_segment_ids") for key in batch if key.endswith("_segment_ids")}
+    pairs = [key for key in batch if key.endswith("_segment_ids")]
+    ids = {key.removesuffix("_segment_ids"): batch[key] for key in pairs}
+    ids |= {key: ids[other] for key, other in SHARED.items() if key in batch and other in ids}
     for row, place in np.argwhere(batch["example_mask"]):
         example = {}
         for key, array in batch.items():
-            if key in packed:
-                own = batch[f"{key}_segment_ids"][row] == place + 1
+            if key in ids:
+                own = ids[key][row] == place + 1
                 example[key] = array[row].compress(own, array.shape[1:].index(len(own)))
             elif array.shape[1] == batch["record_id"].shape[1]:
                 example[key] = array[row, place]
@@ -127,7 +130,7 @@ class Doubled:
         lengths = 2 ** (np.arange(len(corpus)) % 9) + 1
         fields = {"x": Field(("n", 80), lengths="x_lengths")}
         fields |= {"prompt": Field(("n",), lengths="prompt_lengths")} if self.prompt else {}
-        fields["y"] = Field(("n", 80), batched=lambda batch: 2 * batch["x"])
+        fields["z"] = Field(("n", 80), batched=lambda batch: 2 * batch["x"])
 
         def example(record, row):
             return {"x": np.full((lengths[row.position], 80), row.position + 1), "prompt": [1]}
@@ -142,12 +145,43 @@ def test_large_examples_of_any_length_arrive_whole(labels):
     for example in found:
         expected = np.full((2 ** (example["record_id"] % 9) + 1, 80), example["record_id"] + 1)
         np.testing.assert_array_equal(example["x"], expected)
-        np.testing.assert_array_equal(example["y"], 2 * expected)
+        np.testing.assert_array_equal(example["z"], 2 * expected)
 
 
 def test_a_batched_field_of_uncertain_length_is_refused(labels):
-    with pytest.raises(jd.InputError, match="'y' cannot be packed"):
+    with pytest.raises(jd.InputError, match="'z' cannot be packed"):
         jd.Batches(first(labels, 90), Doubled(prompt=True), batch_size=3, pack=600)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    """Two arrays on one axis."""
+
+    second: int
+    lengths: str | None = None
+
+    def spec(self, corpus):
+        return Spec(
+            axes={"n": Axis(np.full(len(corpus), 3))},
+            example=lambda record, row: {"b": np.ones(self.second), "a": np.ones(2)},
+            fields={"b": Field(("n",), lengths=self.lengths), "a": Field(("n",), lengths="a_n")},
+            arrays=(),
+        )
+
+
+def test_arrays_on_one_axis_share_ids_and_positions_unless_they_have_their_own_lengths(labels):
+    def made(*options):
+        return jd.Batches(first(labels, 8), Pair(*options), batch_size=1, pack=6)[0]
+
+    shared, apart = made(1), made(3, "b_n")
+    assert (
+        shared["a_segment_ids"].tolist() == apart["a_segment_ids"].tolist() == [[1, 1, 2, 2, 0, 0]]
+    )
+    assert shared["b"].tolist() == [[1, 0, 1, 0, 0, 0]]
+    assert apart.keys() - shared.keys() == {"b_n", "b_segment_ids", "b_positions"}
+    assert apart["b_segment_ids"].tolist() == [[1, 1, 1, 2, 2, 2]]
+    with pytest.raises(jd.InputError, match=r"'b' is longer than its 'a'.*b_lengths"):
+        made(3)
 
 
 def test_attention_under_the_mask_is_that_of_each_example_alone(corpus):

@@ -83,7 +83,26 @@ def meshes(corpus):
         read = batches.shard_like(sharding).record_ids(5).tolist()
         say(mesh=name, rows=row_hashes(batch), total=int(total), read=read)
 
+    # Each host holds part of every row of audio, but only its own rows of the other arrays.
+    mesh = layouts["model within hosts"]
+    specs = {"audio": PartitionSpec("model", "data"), "record_id": PartitionSpec("data")}
+    by_key = {key: NamedSharding(mesh, spec) for key, spec in specs.items()}
+    both = NamedSharding(mesh, PartitionSpec("data", "model"))
+    whole = {key: a.reshape(2, 4, *a.shape[1:]) for key, a in batches[0].items()}
+    for name, given in {"by key": by_key, "rows and sequence": both}.items():
+        with jax.transfer_guard("disallow"), jax.set_mesh(mesh):
+            batch = next(iter(jd.loader(batches, sharding=given, microbatches=2)))
+        shards = [(key, each) for key, leaf in batch.items() for each in leaf.addressable_shards]
+        say(microbatches=name, right=[np.array_equal(s.data, whole[k][s.index]) for k, s in shards])
+
     odd = jax.process_index()
+    if odd:  # The other host makes no such call.
+        own = NamedSharding(Mesh(jax.local_devices(), "data"), PartitionSpec("data"))
+        say(alone=next(iter(jd.loader(batches, sharding=own)))["record_id"].tolist())
+    try:
+        jd.loader(batches, sharding=both, microbatches=1 + odd)
+    except jd.OptionError as error:
+        say(mismatch="microbatches", error=str(error))
     mismatches = {
         "corpus": (jd.Batches(corpus.select(min_seconds=odd), RECIPE, batch_size=8), 0),
         "seed": (jd.Batches(corpus, RECIPE, batch_size=8, seed=odd), 0),

@@ -83,12 +83,24 @@ def test_each_host_reads_just_the_rows_that_its_devices_hold(said, corpus, mesh,
         assert found["total"] == batch["audio_lengths"].sum()
 
 
+def test_every_device_holds_its_part_of_the_same_microbatches(said):
+    checks = [line["right"] for lines in said for line in lines if "microbatches" in line]
+    assert len(checks) == 4
+    assert all(map(all, checks))
+
+
+def test_a_mesh_of_one_hosts_own_devices_needs_no_other_host(said, corpus):
+    (ids,) = [line["alone"] for line in said[1] if "alone" in line]
+    assert ids == jd.Batches(corpus, host.RECIPE, batch_size=8).record_ids(0).tolist()
+
+
 @pytest.mark.parametrize(
     ("mismatch", "named"),
     [
         ("corpus", "corpus"),
         ("seed", "seed (0 to 1)"),
         ("buckets", "buckets"),
+        ("microbatches", "sharding or microbatches"),
         ("step", "step (0 to 1)"),
         ("state", "step (0 to 1)"),
     ],
