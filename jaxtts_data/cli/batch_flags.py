@@ -28,6 +28,7 @@ class _Named(NamedTuple):
 _RECIPES = {
     "xtts": _Named("XTTS"),
     "naturalspeech2": _Named("NaturalSpeech2"),
+    "fastspeech": _Named("FastSpeech"),
     "wavegrad": _Named("WaveGrad"),
     "vocoder": _Named("Vocoder"),
     "capspeech": _Named("CapSpeech"),
@@ -180,7 +181,7 @@ def _hugging_face(path: Path) -> Any:
 
 
 def _mel(preset: str) -> Any:
-    one_of("mel", preset, ("coqui", "xtts", "capspeech", "vocos"))
+    one_of("mel", preset, ("coqui", "xtts", "capspeech", "vocos", "vits", "hifigan"))
     return getattr(jd.features.Mel, preset)()
 
 

@@ -193,7 +193,7 @@ def compute(
     name: Annotated[str | None, Argument(help="An extractor, or module:Class.")] = None,
     *,
     recipe: Annotated[
-        str | None, _flag("All that naturalspeech2 or capspeech needs.", "RECIPE", "--for")
+        str | None, _flag("All for fastspeech, naturalspeech2 or capspeech.", "RECIPE", "--for")
     ] = None,
     codec_model: Annotated[str | None, _model("codec")] = None,
     caption_model: Annotated[str | None, _model("T5")] = None,

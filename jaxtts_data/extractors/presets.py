@@ -12,6 +12,7 @@ from jaxtts_data.extractors.contract import Extractor
 from jaxtts_data.extractors.phones import Phones
 from jaxtts_data.extractors.pitch import Pitch
 from jaxtts_data.extractors.tags import Tags
+from jaxtts_data.features import Mel
 
 # EnCodec at 24 kHz and 12 kbps.
 _SAMPLE_RATE, _FRAME_RATE, _CODEBOOKS = 24000, 75.0, 16
@@ -24,12 +25,17 @@ def for_recipe(
     caption_model: str | None = None,
     tag_model: str | None = None,
 ) -> list[Extractor]:
-    """The extractors for "naturalspeech2" or "capspeech", in the order in which to run them.
+    """The extractors for "fastspeech", "naturalspeech2" or "capspeech", in the order to run them.
 
     Args:
         codec_model: For NaturalSpeech2, a codec in place of EnCodec. Its frame rate is followed.
         caption_model, tag_model: For CapSpeech, a T5 and a CLAP in place of its own.
     """
+    if name.lower() == "fastspeech":
+        _refuse(name, {"--codec-model": codec_model, "--caption-model": caption_model})
+        _refuse(name, {"--tag-model": tag_model})
+        rate = Mel.hifigan().frame_rate
+        return [Alignment(frame_rate=rate), Pitch(frame_rate=rate)]
     if name.lower() == "naturalspeech2":
         _refuse(name, {"--caption-model": caption_model, "--tag-model": tag_model})
         return _for_naturalspeech2(codec_model)
@@ -41,8 +47,8 @@ def for_recipe(
             Tags() if tag_model is None else Tags(model=tag_model),
         ]
     raise OptionError(
-        f"--for must be 'naturalspeech2' or 'capspeech', not {name!r}. The other recipes need "
-        "only audio and text."
+        f"--for must be 'fastspeech', 'naturalspeech2' or 'capspeech', not {name!r}. The other "
+        "recipes need only audio and text."
     )
 
 

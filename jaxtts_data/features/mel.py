@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtts_data.base.audio import resample
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import one_of, positive
-from jaxtts_data.features import spectrogram
+from jaxtts_data.features import inversion, spectrogram
 
 if TYPE_CHECKING:
     import jax
@@ -31,9 +33,8 @@ _XTTS_SIZES: dict[str, dict[str, Any]] = {
 class Mel:
     """A mel spectrogram that runs on NumPy arrays and under `jax.jit`.
 
-    A checkpoint needs exactly its own features, so start from `Mel.coqui`, `Mel.xtts`,
-    `Mel.capspeech` or `Mel.vocos`. A `Mel` is hashable: it can be a static argument of a jitted
-    function.
+    A checkpoint needs exactly its own features, so start from a preset such as `Mel.coqui`. A `Mel`
+    is hashable: it can be a static argument of a jitted function.
 
     The output is `clip(gain * ln(max(filters @ |stft| ** power, log_floor)) + offset)`, with a
     periodic Hann window and triangular filters.
@@ -59,6 +60,7 @@ class Mel:
         clip: The least and the greatest output, or None.
         normalize_filters: True gives every filter the same area, as librosa does by default. False
             gives each a peak of 1, as torchaudio does.
+        epsilon: Added under the root of each magnitude, as VITS and HiFi-GAN do.
     """
 
     sample_rate: int = 22050
@@ -78,6 +80,7 @@ class Mel:
     offset: float | tuple[float, ...] = 0.0
     clip: tuple[float, float] | None = None
     normalize_filters: bool = True
+    epsilon: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in _plain_options(self).items():
@@ -137,6 +140,21 @@ class Mel:
         """The 100-band mel at 24,000 Hz that F5-TTS and E2 predict for the Vocos vocoder."""
         return Mel(sample_rate=24000, num_mels=100, scale="htk", normalize_filters=False)
 
+    @staticmethod
+    def vits() -> Mel:
+        """The mel of VITS's loss at 22,050 Hz. Its `linear` is what the posterior encoder reads."""
+        return Mel(center=False, epsilon=1e-6)
+
+    @staticmethod
+    def hifigan() -> Mel:
+        """The mel at 22,050 Hz of HiFi-GAN's LJSpeech vocoders, which Matcha predicts."""
+        return Mel(fmax=8000, center=False, epsilon=1e-9)
+
+    @property
+    def frame_rate(self) -> float:
+        """Frames a second."""
+        return self.sample_rate / self.hop_length
+
     def by_hop(self, audio: Any, lengths: Any = None) -> Any:
         """The mel with exactly one frame for each whole hop of the audio, as vocoders want."""
         return self(audio, lengths)[..., : audio.shape[-1] // self.hop_length]
@@ -166,6 +184,65 @@ class Mel:
                 empty one is silence. A length outside 0 to `samples` is an error on NumPy; JAX
                 cannot raise one, and clips it.
         """
+        return self._transform(audio, lengths, linear=False)
+
+    def linear(self, audio: Any, lengths: Any = None) -> Any:
+        """As a call, but returns `|stft| ** power`, of shape `(..., fft_size // 2 + 1, frames)`."""
+        return self._transform(audio, lengths, linear=True)
+
+    def invert(self, features: ArrayLike, *, iterations: int = 32) -> np.ndarray:
+        """Float32 audio for one mel of shape `(num_mels, frames)`, without its padding.
+
+        Griffin-Lim guesses the phases, so speech is clear but metallic. It runs on NumPy, and the
+        same mel always gives the same audio.
+        """
+        bands = np.asarray(features, np.float64)
+        if bands.ndim != 2 or len(bands) != self.num_mels:
+            raise InputError(
+                f"invert takes one mel of shape ({self.num_mels}, frames), not {bands.shape}. From "
+                'a batch, pass batch["mel"][row, :, : batch["mel_lengths"][row]].'
+            )
+        return inversion.audio_of(self, bands, count("iterations", iterations))
+
+    def statistics(
+        self, records: Iterable[Mapping[str, Any]], *, per_band: bool = False
+    ) -> tuple[Any, Any]:
+        """The mean and the standard deviation over all frames of a corpus, or of other records.
+
+        It reads every record, and resamples its audio. Those without audio count for nothing.
+
+        Args:
+            per_band: Whether each is an array with a number for each band, and not one float.
+        """
+        frames, sums = 0, np.zeros((2, self.num_mels))
+        for record in records:
+            if "audio" in record:
+                audio = resample(record["audio"], record["sample_rate"], self.sample_rate)
+                bands = self(audio).astype(np.float64)
+                frames += bands.shape[1]
+                sums += bands.sum(axis=1), np.square(bands).sum(axis=1)
+        if not frames:
+            raise InputError("No record has a frame of audio, so the mel has no mean.")
+        mean, square = sums / frames if per_band else sums.mean(axis=1) / frames
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        return (mean, deviation) if per_band else (float(mean), float(deviation))
+
+    def normalized(self, mean: ArrayLike, deviation: ArrayLike) -> Mel:
+        """The `Mel` that gives `(this one - mean) / deviation`. Its `invert` undoes that too."""
+        if self.clip is not None:
+            raise OptionError("This mel is clipped to a range. Normalize one with clip=None.")
+        centre, spread = (
+            np.array(per_band(name, v, self.num_mels) if np.ndim(v) else number(name, v))
+            for name, v in (("mean", mean), ("deviation", deviation))
+        )
+        if (spread <= 0).any():
+            raise OptionError(
+                "deviation must be above 0. A band that never varies has no sound: lower fmax."
+            )
+        gain, offset = np.divide(self.gain, spread), (np.array(self.offset) - centre) / spread
+        return replace(self, gain=gain.tolist(), offset=offset.tolist())
+
+    def _transform(self, audio: Any, lengths: Any, *, linear: bool) -> Any:
         on_jax = _is_jax(audio) or _is_jax(lengths)
         if not _is_jax(audio):
             audio = np.asarray(audio)
@@ -177,14 +254,15 @@ class Mel:
         if lengths is not None:
             lengths = _one_length_a_row(lengths, audio.shape)
         if on_jax:
-            return spectrogram.on_jax()(self, audio, lengths)
-        return spectrogram.on_numpy(self, audio, lengths)
+            return spectrogram.on_jax()(self, audio, lengths, linear)
+        return spectrogram.on_numpy(self, audio, lengths, linear)
 
 
 def _plain_options(mel: Mel) -> dict[str, Any]:
     sizes = ("sample_rate", "fft_size", "win_length", "hop_length", "num_mels")
     options: dict[str, Any] = {name: count(name, getattr(mel, name)) for name in sizes}
     options |= {name: number(name, getattr(mel, name)) for name in ("fmin", "preemphasis")}
+    options["epsilon"] = 0.0 if mel.epsilon == 0 else positive("epsilon", mel.epsilon)
     options["scale"] = one_of("scale", mel.scale, ("slaney", "htk"))
     options["power"] = one_of("power", mel.power, (1, 2))
     for name in ("center", "normalize_filters"):

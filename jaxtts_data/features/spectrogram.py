@@ -36,29 +36,36 @@ def margin(mel: Mel) -> int:
     return mel.fft_size // 2 if mel.center else (mel.fft_size - mel.hop_length) // 2
 
 
-def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-    """Uses no BLAS, whose rounding would depend on the batch's size and the threads."""
+def on_numpy(mel: Mel, audio: np.ndarray, lengths: np.ndarray | None, linear: bool) -> np.ndarray:
+    """Uses no BLAS, whose rounding would depend on the batch's size and the threads.
+
+    With `linear`, it stops before the filters.
+    """
     rows, width = audio.shape[:-1], audio.shape[-1]
     if lengths is None:
-        bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width))
+        bands = _numpy_rows(mel, audio.reshape(math.prod(rows), width), linear)
         return bands.reshape(*rows, *bands.shape[1:])
     lengths = np.broadcast_to(lengths, rows)
-    out = np.zeros((*rows, mel.num_mels, mel.frames(width)), np.float32)
+    out = np.zeros((*rows, _height(mel, linear), mel.frames(width)), np.float32)
     for row in np.ndindex(rows):
-        bands = _numpy_rows(mel, audio[row][None, : lengths[row]])[0]
+        bands = _numpy_rows(mel, audio[row][None, : lengths[row]], linear)[0]
         out[row][:, : bands.shape[1]] = bands
     return out
 
 
 @functools.cache
-def on_jax() -> Callable[[Mel, Any, Any], Any]:
+def on_jax() -> Callable[[Mel, Any, Any, bool], Any]:
     """Returns the counterpart of `on_numpy`. It is jitted, so that a bare call is quick too."""
     import jax
 
-    return jax.jit(jax.numpy_rank_promotion("allow")(_jax_rows), static_argnums=0)
+    return jax.jit(jax.numpy_rank_promotion("allow")(_jax_rows), static_argnums=(0, 3))
 
 
-class _Constants(NamedTuple):
+def _height(mel: Mel, linear: bool) -> int:
+    return mel.fft_size // 2 + 1 if linear else mel.num_mels
+
+
+class Constants(NamedTuple):
     window: np.ndarray  # (fft_size,)
     filters: Any  # sparse (num_mels, bins), without the bins above fmax
     gain: np.ndarray  # (num_mels or 1, 1)
@@ -67,7 +74,7 @@ class _Constants(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _constants(mel: Mel) -> _Constants:
+def constants_of(mel: Mel) -> Constants:
     # Imported here, so that a recipe without mels does not wait for SciPy.
     from scipy import fft, sparse  # type: ignore[import-untyped, unused-ignore]
 
@@ -81,7 +88,7 @@ def _constants(mel: Mel) -> _Constants:
         normalize_filters=mel.normalize_filters,
     )
     bins = np.flatnonzero(filters.any(axis=0)).max(initial=0) + 1
-    return _Constants(
+    return Constants(
         window=_hann_window(mel.win_length, mel.fft_size).astype(np.float32),
         filters=sparse.csr_array(filters[:, :bins].astype(np.float32)),
         gain=np.array(mel.gain, np.float32).reshape(-1, 1),
@@ -140,10 +147,12 @@ def _signal(xp: ModuleType, mel: Mel, audio: Any) -> Any:
 
 def _energy(xp: ModuleType, mel: Mel, spectrum: Any) -> Any:
     magnitude = xp.abs(spectrum)
+    if mel.epsilon:
+        magnitude = xp.sqrt(magnitude * magnitude + mel.epsilon)
     return magnitude if mel.power == 1 else magnitude * magnitude
 
 
-def _compress(xp: ModuleType, mel: Mel, constants: _Constants, bands: Any) -> Any:
+def _compress(xp: ModuleType, mel: Mel, constants: Constants, bands: Any) -> Any:
     if mel.log_floor is not None:
         bands = xp.log(xp.maximum(bands, mel.log_floor))
     if mel.gain != 1 or mel.offset != 0:
@@ -151,11 +160,11 @@ def _compress(xp: ModuleType, mel: Mel, constants: _Constants, bands: Any) -> An
     return bands if mel.clip is None else bands.clip(*mel.clip)
 
 
-def _numpy_rows(mel: Mel, audio: np.ndarray) -> np.ndarray:
+def _numpy_rows(mel: Mel, audio: np.ndarray, linear: bool) -> np.ndarray:
     """Clips of one length: `(rows, samples)` to `(rows, num_mels, frames)`."""
     (rows, samples), size = audio.shape, mel.fft_size
-    constants, pad, count = _constants(mel), margin(mel), mel.frames(samples)
-    bands = np.empty((rows, mel.num_mels, count), np.float32)
+    constants, pad, count = constants_of(mel), margin(mel), mel.frames(samples)
+    bands = np.empty((rows, _height(mel, linear), count), np.float32)
     if not bands.size:
         return bands
     signal = _signal(np, mel, audio)
@@ -177,21 +186,22 @@ def _numpy_rows(mel: Mel, audio: np.ndarray) -> np.ndarray:
             used = len(block) * block.shape[1]
             np.multiply(block, constants.window, out=windowed[:used].reshape(block.shape))
             spectrum = constants.rfft(windowed[: -(-used // _LANES) * _LANES], workers=1)
-            made = constants.filters @ _energy(np, mel, spectrum)[:used, :bins].T
+            energy = _energy(np, mel, spectrum)[:used].T
+            made = energy if linear else constants.filters @ energy[:bins]
             made = made.reshape(-1, *block.shape[:2]).swapaxes(0, 1)
             bands[row : row + height, :, start : start + span] = made
-    out: np.ndarray = _compress(np, mel, constants, bands)
+    out: np.ndarray = bands if linear else _compress(np, mel, constants, bands)
     return out
 
 
-def _jax_rows(mel: Mel, audio: Any, lengths: Any) -> Any:
+def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:
     import jax
     import jax.numpy as jnp
 
-    width, constants = audio.shape[-1], _constants(mel)
+    width, constants = audio.shape[-1], constants_of(mel)
     count, hop = mel.frames(width), mel.hop_length
     if count == 0:
-        return jnp.zeros((*audio.shape[:-1], mel.num_mels, 0), np.float32)
+        return jnp.zeros((*audio.shape[:-1], _height(mel, linear), 0), np.float32)
     signal = _signal(jnp, mel, audio)
     # Adding zeros gives every row a length, sharded as the rows are.
     zeros = jnp.zeros_like(signal.sum(axis=-1), np.int32)
@@ -203,11 +213,13 @@ def _jax_rows(mel: Mel, audio: Any, lengths: Any) -> Any:
     hops = padded.reshape(*padded.shape[:-1], count + reach - 1, hop)
     frames = jnp.concatenate([hops[..., i : i + count, :] for i in range(reach)], axis=-1)
     spectrum = jnp.fft.rfft(frames[..., : mel.fft_size] * constants.window)
+    valid = jnp.arange(count) < mel.frames(lengths)[..., None, None]
+    if linear:
+        return jnp.where(valid, _energy(jnp, mel, spectrum).swapaxes(-1, -2), 0)
 
     filters = constants.filters.toarray()
     energy = _energy(jnp, mel, spectrum[..., : filters.shape[1]])
     bands = jnp.einsum("mb,...fb->...mf", filters, energy, precision=jax.lax.Precision.HIGHEST)
-    valid = jnp.arange(count) < mel.frames(lengths)[..., None, None]
     return jnp.where(valid, _compress(jnp, mel, constants, bands), 0)
 
 

@@ -38,6 +38,7 @@ from jaxtts_data.recipes.codec_lm.recipe import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.extended import Extended
 from jaxtts_data.recipes.f5 import F5
+from jaxtts_data.recipes.fastspeech import FastSpeech
 from jaxtts_data.recipes.naturalspeech2 import NaturalSpeech2
 from jaxtts_data.recipes.text_to_speech import TextToSpeech
 from jaxtts_data.recipes.vocoder import Vocoder
@@ -55,6 +56,7 @@ __all__ = [
     "Conjoined",
     "Expandable",
     "Extended",
+    "FastSpeech",
     "Field",
     "HasTorchForm",
     "NamedReference",

@@ -1,6 +1,6 @@
 """A general recipe, for models such as VITS and Matcha."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,7 +37,8 @@ class TextToSpeech:
     asked for. Each padded one comes with `<key>_lengths`, (B,) int32.
 
         tokens  (B, tokens) int32          mel      (B, num_mels, frames) float32
-        audio   (B, samples) float32       <array>  (B, ...) int32, float32 or bool
+        audio   (B, samples) float32       linear   (B, fft_size // 2 + 1, frames) float32
+        <array> (B, ...) int32, float32 or bool
 
     Attributes:
         tokenizer: Ours, Hugging Face's or your own. Without one there are no `tokens`, and records
@@ -53,7 +54,13 @@ class TextToSpeech:
         frame_rate: Without audio, the first padded array's frames a second. `batch_seconds` and
             the limits in seconds need it.
         sample_multiple, token_multiple, array_multiple: Buckets' widths are multiples of these.
-        train: Nothing here is random, so evaluation gets the same examples.
+        train: False gives a record the same `segment` every time.
+        blank_id: An id to put before, between and after the tokens. `max_tokens` counts those too.
+            With a mel, records with more tokens than frames are left out, since no monotonic
+            alignment fits them.
+        return_linear: Whether to add `linear`, the mel's spectrogram before its filters.
+        segment: The samples in a random slice for a waveform decoder, in whole hops of the mel. It
+            adds `segment`, (B, segment) float32, and its first frame, `segment_start`, (B,) int32.
     """
 
     tokenizer: Tokenizer | Any | None = None
@@ -70,26 +77,54 @@ class TextToSpeech:
     token_multiple: int = 8
     array_multiple: int = 8
     train: bool = True
+    blank_id: int | None = None
+    return_linear: bool = False
+    segment: int | None = None
 
     def __post_init__(self) -> None:
-        check_options(self, above_zero=["max_seconds", "frame_rate"])
+        check_options(self, above_zero=["max_seconds", "frame_rate"], may_be_zero=["blank_id"])
         if isinstance(self.arrays, str):
             object.__setattr__(self, "arrays", (self.arrays,))
-        if self.tokenizer is None and self.max_tokens is not None:
-            raise OptionError("max_tokens needs a tokenizer. Pass one, or drop max_tokens.")
+        for name in ("max_tokens", "blank_id"):
+            if self.tokenizer is None and getattr(self, name) is not None:
+                raise OptionError(f"{name} needs a tokenizer. Pass one, or drop {name}.")
+        for name in ("return_linear", "segment"):
+            if self.mel is None and getattr(self, name):
+                raise OptionError(f"{name} needs a mel for its frames, such as Mel.vits().")
+        if self.mel and self.segment and self.segment % self.mel.hop_length:
+            raise OptionError(
+                f"segment={self.segment} must be a multiple of the mel's hop_length, "
+                f"{self.mel.hop_length}. It counts samples."
+            )
         if self.mel and self.sample_rate not in (None, self.mel.sample_rate):
             raise OptionError(
                 f"sample_rate={self.sample_rate} differs from the mel's {self.mel.sample_rate}. "
                 "Leave sample_rate out, or change the mel."
             )
-        made = {"audio", "samples"} | {key for key in ("tokens", "mel") if self._makes(key)}
-        if clash := made.intersection(self.arrays):
+        made = {
+            "audio",
+            "samples",
+            *self._spectrograms(),
+            *["tokens"] * (self.tokenizer is not None),
+        }
+        sliced = {"segment", "segment_start"} if self.segment else set()
+        if clash := (made | sliced).intersection(self.arrays):
             raise OptionError(f"arrays has {min(clash)!r}, a name that the recipe uses. Remove it.")
         if unknown := self.pad_values.keys() - (made - {"samples"}) - set(self.arrays):
             raise OptionError(f"pad_values has {min(unknown)!r}, which the batch does not.")
 
-    def _makes(self, key: str) -> bool:
-        return (self.tokenizer if key == "tokens" else self.mel) is not None
+    def _spectrograms(self) -> dict[str, Callable[..., Any]]:
+        if self.mel is None:
+            return {}
+        return {"mel": self.mel} | ({"linear": self.mel.linear} if self.return_linear else {})
+
+    def with_blanks(self, ids: Sequence[int] | np.ndarray) -> np.ndarray:
+        """A text's ids as a row of `tokens` holds them, for new text."""
+        if self.blank_id is None:
+            return np.asarray(ids)
+        spaced = np.full(2 * len(ids) + 1, self.blank_id, np.int32)
+        spaced[1::2] = ids
+        return spaced
 
     @property
     def columns_read(self) -> tuple[str, ...]:
@@ -104,7 +139,7 @@ class TextToSpeech:
             _ = corpus.metadata
         parts = [self._audio(corpus, rate, return_audio)] if rate else []
         parts += [self._array(corpus, name, timed=not rate) for name in self.arrays]
-        parts += [] if tokens is None else [self._tokens(tokens)]
+        parts += [] if tokens is None else [self._tokens(corpus, tokens)]
         if not parts:
             raise OptionError(
                 "TextToSpeech would load nothing. Pass a tokenizer, or name some of the corpus's "
@@ -120,7 +155,12 @@ class TextToSpeech:
         def example(rows: Rows) -> dict[str, Any]:
             columns: dict[str, Any] = {name: rows.spans(name) for name in stored}
             if tokens is not None:
-                columns["tokens"] = tokens.take(rows.positions)
+                columns["tokens"] = list(map(self.with_blanks, tokens.take(rows.positions)))
+            if self.mel and self.segment:
+                audio, hop = columns["audio"], self.mel.hop_length
+                last = np.maximum(audio.lengths - self.segment, 0) // hop
+                columns["segment_start"] = starts = rows.random.integers(last, endpoint=True)
+                columns["segment"] = audio.crop(starts * hop, self.segment, pad=True)
             return columns | {key: values[rows.positions] for key, values in ids.items()}
 
         depends_on: dict[str, Any] = {"speaker and language ids": tuple(ids.values())}
@@ -137,12 +177,16 @@ class TextToSpeech:
 
     def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
-        full = widened(batch, audio=["audio"], arrays=self.arrays)
+        full = widened(
+            batch, audio=["audio", *["segment"] * bool(self.segment)], arrays=self.arrays
+        )
         if self.mel and "audio" in full:
-            mel = self.mel(full["audio"], full["audio_lengths"])
-            full["mel_lengths"] = self.mel.frames(full["audio_lengths"])
-            mask = length_mask(full["mel_lengths"], mel.shape[-1])
-            full["mel"] = jnp.where(mask[:, None], mel, self.pad_values.get("mel", 0))
+            frames = self.mel.frames(full["audio_lengths"])
+            for key, make in self._spectrograms().items():
+                made = make(full["audio"], full["audio_lengths"])
+                mask = length_mask(frames, made.shape[-1])
+                full[key] = jnp.where(mask[:, None], made, self.pad_values.get(key, 0))
+                full[f"{key}_lengths"] = frames
         return full
 
     def _rate(self, corpus: Corpus) -> int:
@@ -168,15 +212,22 @@ class TextToSpeech:
             )
         exclude = []
         if mel := self.mel:
-            shape = (mel.num_mels, lambda widths: mel.frames(widths["samples"]))
-            fields["mel"] = self._field(
-                "mel",
-                shape,
-                "float32",
-                source=lambda record: mel(record["audio"]),
-                derived=return_audio,
-            )
+            heights = {"mel": mel.num_mels, "linear": mel.fft_size // 2 + 1}
+            for key, make in self._spectrograms().items():
+                fields[key] = self._field(
+                    key,
+                    (heights[key], lambda widths: mel.frames(widths["samples"])),
+                    "float32",
+                    source=lambda record, make=make: make(record["audio"]),
+                    derived=return_audio,
+                )
             exclude.append(Rule("no_frames", mel.frames(samples) < 1, "shorter than a mel frame"))
+        if self.segment:
+            pcm = pcm_dtype(corpus, rate)
+            fields["segment"] = Field((self.segment,), audio=True, compact_dtype=pcm)
+            fields["segment_start"] = Field((), "int32")
+            why = f"shorter than segment={self.segment}"
+            exclude.append(Rule("no_segment", samples < self.segment, why, "Lower segment."))
         return {"samples": Axis(samples, self.sample_multiple, per_second=rate)}, fields, exclude
 
     def _array(self, corpus: Corpus, name: str, timed: bool) -> _Parts:
@@ -205,11 +256,17 @@ class TextToSpeech:
         )
         return axes, {name: made}, [odd]
 
-    def _tokens(self, tokens: Tokens) -> _Parts:
-        exclude = text_rules(tokens)
+    def _tokens(self, corpus: Corpus, tokens: Tokens) -> _Parts:
+        exclude, lengths = text_rules(tokens), tokens.lengths
+        if self.blank_id is not None:
+            lengths = 2 * lengths.astype(np.int64) + 1
+            if self.mel:
+                frames = self.mel.frames(corpus.lengths(sample_rate=self.mel.sample_rate))
+                why, fix = "with more tokens and blanks than frames", "Check their texts."
+                exclude.append(Rule("too_few_frames", frames < lengths, why, fix))
         if self.max_tokens is not None:
-            exclude.append(Rule.too_many_tokens(tokens.lengths, "max_tokens", self.max_tokens))
-        axis = Axis(tokens.lengths, self.token_multiple)
+            exclude.append(Rule.too_many_tokens(lengths, "max_tokens", self.max_tokens))
+        axis = Axis(lengths, self.token_multiple)
         return {"tokens": axis}, {"tokens": self._field("tokens", ("tokens",), "int32")}, exclude
 
     def _limits(self, axes: Mapping[str, Axis]) -> list[Rule]:

@@ -11,7 +11,7 @@ import soundfile
 import jaxtts_data as jd
 
 from .. import layouts
-from ..support import CHARACTERS, noise, xtts
+from ..support import CHARACTERS, clip, noise, xtts
 
 ROWS = 31
 SECONDS = np.random.default_rng(1).uniform(0.6, 2, ROWS)
@@ -110,6 +110,30 @@ def text_to_speech_case(folder):
     return Case(converted(folder / "source", folder), recipe)
 
 
+PHONES = {name: n for n, name in enumerate(["sil", "sp", "AA1", "AH0", "M", "S", "SH", "T"])}
+
+
+def aligned(n, seconds):
+    """Noise with made-up phones, durations and pitch, at the frames of `Mel.hifigan()`."""
+    rng, frames = np.random.default_rng(n), int(np.ceil(seconds * 22050 / 256))
+    durations = np.diff(np.linspace(0, frames, frames // 8 + 2).astype(np.int32))
+    arrays = {
+        "phone_id": rng.integers(len(PHONES), size=len(durations)),
+        "durations": durations,
+        "pitch": rng.choice(np.float32([0, 120, 200]), frames),
+    }
+    return clip(n, seconds, arrays=arrays)
+
+
+def fastspeech_case(folder):
+    """One record has no frame, and one id is taken."""
+    records = [aligned(n % (ROWS - 1), s) for n, s in enumerate([0.01, *SECONDS[1:]])]
+    jd.converters.write(
+        records, folder / "corpus", workers=0, metadata={"phone_vocabulary": PHONES}
+    )
+    return Case(jd.Corpus(folder / "corpus"), jd.recipes.FastSpeech())
+
+
 def codec_lm_case(folder):
     """Codes without audio. One record has none, and one id is taken."""
     rng = np.random.default_rng(2)
@@ -163,6 +187,7 @@ CASES = {
     "CodecLM": codec_lm_case,
     "Conjoined": conjoined_case,
     "TextToSpeech": text_to_speech_case,
+    "FastSpeech": fastspeech_case,
     "F5": f5_case,
     "Extended": extended_case,
 }

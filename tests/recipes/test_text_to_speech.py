@@ -32,6 +32,47 @@ def test_a_mel_from_the_loader_equals_one_from_the_device_in_any_bucket(corpus, 
     assert "audio" not in alone
 
 
+VITS = {"mel": jd.features.Mel.vits(), "blank_id": 0, "return_linear": True, "segment": 8192}
+
+
+def test_a_row_for_vits_has_blanks_a_linear_spectrogram_and_a_slice_at_a_frame(corpus):
+    recipe, mel = TextToSpeech(tokenizer=CHARACTERS, **VITS), VITS["mel"]
+    batches = jd.Batches(first(corpus, 12), recipe, batch_size=4, epochs=1)
+    for row in rows(batches):
+        record, tokens = corpus[row["record_id"]], row["tokens"][: row["tokens_lengths"]]
+        assert tokens[::2].tolist() == [0] * (len(record["text"]) + 1)
+        assert CHARACTERS.decode(tokens[1::2]) == record["text"]
+        linear = row["linear"][:, : row["linear_lengths"]]
+        np.testing.assert_array_equal(linear, mel.linear(record["audio"]))
+        start = row["segment_start"]
+        np.testing.assert_array_equal(row["segment"], record["audio"][256 * start :][:8192])
+        # The slice's own frames, but for those at its ends, are the row's.
+        np.testing.assert_array_equal(
+            mel(row["segment"])[:, 2:-2], row["mel"][:, start + 2 : start + 30]
+        )
+    compact = jd.Batches(first(corpus, 12), recipe, batch_size=4, epochs=1, compact=True)[0]
+    assert "linear" not in compact
+    expanded = jax.jit(recipe.expand)(compact)
+    assert expanded.keys() == batches[0].keys()
+    for key, expected in batches[0].items():
+        np.testing.assert_allclose(expanded[key], expected, atol=1e-3, strict=True)
+
+
+def test_slices_start_at_every_frame_that_fits_and_clips_that_vits_cannot_align_are_left_out(dst):
+    seconds = {"Fits.": 8192 + 700, "Short.": 8191, "Sixteen letters.": 8192}
+    corpus = write(
+        dst, [clip(n, seconds[text] / 22050, text=text) for n, text in enumerate(seconds)]
+    )
+
+    def stream(train):
+        recipe = TextToSpeech(tokenizer=CHARACTERS, **VITS, train=train)
+        return jd.Batches(corpus, recipe, batch_size=1, epochs=24)
+
+    assert stream(True).report().excluded == {"no_segment": 1, "too_few_frames": 1}
+    assert {row["segment_start"] for row in rows(stream(True))} == {0, 1, 2}
+    assert len({row["segment_start"] for row in rows(stream(False))}) == 1
+
+
 @pytest.fixture(scope="module")
 def codec(tmp_path_factory):
     rng = np.random.default_rng(0)
@@ -98,6 +139,9 @@ def test_a_chosen_axis_excludes_records_that_differ_on_another(codec):
         ({"arrays": ["codes"], "pad_values": {"code": 1}}, "pad_values has 'code'"),
         ({"return_audio": True}, "has no audio"),
         ({"max_tokens": 9}, "needs a tokenizer"),
+        ({"blank_id": 0}, "needs a tokenizer"),
+        ({"segment": 8192}, "needs a mel"),
+        ({"segment": 32, "mel": VITS["mel"]}, "multiple of the mel's hop_length, 256"),
         ({"mel": jd.features.Mel.coqui(), "sample_rate": 8000}, "differs from the mel's 22050"),
     ],
 )
