@@ -47,6 +47,7 @@ nav:
       - recipes/conjoined.md
       - recipes/f5.md
       - recipes/text-to-speech.md
+      - recipes/fastspeech.md
       - recipes/codec-lm.md
       - recipes/vocoder.md
       - recipes/extending.md

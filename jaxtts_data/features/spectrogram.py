@@ -212,7 +212,7 @@ def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:
     padded = _jax_pad(mel, signal, lengths[..., None], (count + reach - 1) * hop)
     hops = padded.reshape(*padded.shape[:-1], count + reach - 1, hop)
     frames = jnp.concatenate([hops[..., i : i + count, :] for i in range(reach)], axis=-1)
-    spectrum = jnp.fft.rfft(frames[..., : mel.fft_size] * constants.window)
+    spectrum = _jax_rfft(frames[..., : mel.fft_size] * constants.window)
     valid = jnp.arange(count) < mel.frames(lengths)[..., None, None]
     if linear:
         return jnp.where(valid, _energy(jnp, mel, spectrum).swapaxes(-1, -2), 0)
@@ -221,6 +221,34 @@ def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:
     energy = _energy(jnp, mel, spectrum[..., : filters.shape[1]])
     bands = jnp.einsum("mb,...fb->...mf", filters, energy, precision=jax.lax.Precision.HIGHEST)
     return jnp.where(valid, _compress(jnp, mel, constants, bands), 0)
+
+
+def _jax_rfft(frames: Any) -> Any:
+    """XLA cannot split an FFT by rows: each device would get the whole batch. Products split.
+
+    So with several devices this is one round of Cooley and Tukey's method, as two small products.
+    """
+    import jax
+    import jax.numpy as jnp
+
+    if jax.device_count() == 1:
+        return jnp.fft.rfft(frames)
+    size = frames.shape[-1]
+    parts = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
+
+    def waves(turns: np.ndarray) -> np.ndarray:
+        return np.array([np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)], np.float32)
+
+    # Sample `b` of part `a` goes to bin `k + parts * h`. `p` and `q` are real or imaginary.
+    low, within = np.arange(parts), np.arange(size // parts)
+    bins = low[:, None] + parts * np.arange(size // 2 // parts + 1)
+    cos, sin = waves(within[:, None, None] * bins / size)
+    product = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+    folded = frames.reshape(*frames.shape[:-1], parts, size // parts)
+    halfway = product("...ab,pak->...kpb", folded, waves(np.outer(low, low) / parts))
+    made = product("...kpb,pqbkh->q...hk", halfway, np.array([[cos, sin], [-sin, cos]]))
+    made = made.reshape(*made.shape[:-2], bins.size)[..., : size // 2 + 1]
+    return jax.lax.complex(made[0], made[1])
 
 
 def _jax_pad(mel: Mel, signal: Any, lengths: Any, width: int) -> Any:

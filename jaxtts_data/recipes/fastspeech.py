@@ -98,7 +98,7 @@ class FastSpeech:
         if len(rates) > 1 or min(rates) < wanted / 2:
             listed = " and ".join(f"{rate:g}" for rate in sorted(rates))
             raise OptionError(
-                f"{name!r} has {listed} frames a second, and FastSpeech needs one rate, of at least "
+                f"{name!r} has {listed} frames a second. FastSpeech needs one rate, of at least "
                 f"half the mel's. Compute alignment and pitch with --frame-rate {wanted} "
                 "--overwrite, on a copy of the corpus if another model needs them as they are."
             )

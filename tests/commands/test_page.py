@@ -35,7 +35,7 @@ def test_every_recipe_shows_its_buckets_exclusions_and_rows(cases, name):
     ids = [case.corpus[n]["id"] for n in batches.record_ids(5)[:2]]
     assert [card.one("b").text for card in rows] == ids
     assert all(card.all("img") for card in rows)
-    assert bool(shown.all("audio")) == (name not in ("NaturalSpeech2", "CodecLM"))
+    assert bool(shown.all("audio")) == (name not in ("NaturalSpeech2", "CodecLM", "FastSpeech"))
 
 
 def test_the_prompt_and_padding_are_drawn_where_the_batch_has_them(corpus):

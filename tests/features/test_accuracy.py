@@ -58,5 +58,5 @@ def test_the_manuals_figures_are_true(reference, pytestconfig):
         mel = eval(expression, {"Mel": Mel})
         worst = max(clips[mel.sample_rate], key=functools.partial(difference, mel))
         # Another processor's FFT rounds otherwise, so the stated figure need only be near.
-        for array in (np.asarray, jnp.asarray):
-            assert float(stated) / 3 < difference(mel, worst, array) < float(limit), expression
+        largest = max(difference(mel, worst, array) for array in (np.asarray, jnp.asarray))
+        assert float(stated) / 3 < largest < float(limit), expression
