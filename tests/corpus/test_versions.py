@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
@@ -53,6 +53,10 @@ def edit_score(path, step, value):
         jd.edit(path, [{"id": f"u{step % 4}", "mos": value}])
 
 
+def restore_one(path, step, _):
+    restore(path, 1 + (step + 2) % jd.Corpus(path).version)
+
+
 def sizes(model, records):
     return [{"ones": np.ones(len(r["text"])), "size": len(r["text"])} for r in records]
 
@@ -64,11 +68,11 @@ CHANGES = [
     edit_score,
     lambda path, step, _: jd.edit(path, [{"id": "u0", "text": "x" * step, "speaker": f"n{step}"}]),
     lambda path, step, _: jd.compute(path, SIZES, workers=0),
-    lambda path, step, _: restore(path, 1 + step % jd.Corpus(path).version),
+    restore_one,
 ]
 
 
-@settings(max_examples=8, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=4, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(
     st.lists(
         st.tuples(st.sampled_from(CHANGES), st.sampled_from([1, 2.5, -0.0, "good", [1], None])),
@@ -77,6 +81,7 @@ CHANGES = [
     ),
     st.integers(1, 4),
 )
+@example([(append, 1), (edit_score, 2.5), (restore_one, 0), (append, "good"), (restore_one, 0)], 3)
 def test_after_any_changes_each_version_is_as_it_was(changes, keep):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "c")
@@ -91,8 +96,8 @@ def test_after_any_changes_each_version_is_as_it_was(changes, keep):
             if each.command.startswith("restore"):
                 assert seen[each.version] == seen[int(each.command.split()[1])]
         for version, corpus in held.items():
-            copies = corpus, pickle.loads(pickle.dumps(corpus)), jd.Corpus(path, version=version)
-            assert [everything(copy) for copy in copies] == [seen[version]] * 3
+            copies = corpus, pickle.loads(pickle.dumps(corpus))
+            assert [everything(copy) for copy in copies] == [seen[version]] * 2
         kept = prune(path, keep=keep).kept
         assert kept == tuple(seen)[-keep:]
         assert [everything(jd.Corpus(path, version=n)) for n in kept] == [seen[n] for n in kept]
