@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import jaxtts_data as jd
 
@@ -18,7 +19,10 @@ _RECORDS, _EDITS = 1_000_000, 100
 
 
 def run(data: Data, board: Scoreboard) -> None:
-    with tempfile.TemporaryDirectory(dir=data.scratch) as scratch:
+    with (
+        tempfile.TemporaryDirectory(dir=data.scratch) as scratch,
+        mock.patch.dict(os.environ, JAXTTS_CACHE_DIR=f"{scratch}/cache"),
+    ):
         # Links will do, since a change writes new files and alters none.
         path = Path(scratch, "corpus")
         shutil.copytree(large_corpus(data.scratch, _RECORDS), path, copy_function=os.link)

@@ -21,7 +21,8 @@ class Version:
     Attributes:
         version: What `Corpus(path, version=)` and `restore` take.
         time: When it was made, in UTC. None if neither the corpus nor its store says.
-        command: What made it. It is empty for a corpus that was written in format 1 or 2.
+        command: What made it, where `write` counts as `convert`. It is empty
+            for a corpus that was written in format 1 or 2.
         records: How many it has.
         changed: How many it added, changed or took away.
         bytes: The size of the files that no other version needs.

@@ -60,5 +60,4 @@ def write(
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     extras = Extras(dict(metadata or {}), dict(shared or {}))
     extras.check()
-    origin = Utterances(utterances, extras, "write")
-    return run_conversion(origin, locate(dst), settings, run, "write")
+    return run_conversion(Utterances(utterances, extras, "write"), locate(dst), settings, run)

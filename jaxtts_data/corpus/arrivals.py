@@ -67,9 +67,10 @@ def revised(
 def _with_earlier(new: pa.Table, old: pa.Table, names: list[str], arrival: int) -> pa.Table:
     touched = np.flatnonzero(pc.not_equal(old[columns.LABEL_HASH], new[columns.LABEL_HASH]))
     added = defaultdict[int, list[dict[str, Any]]](list)
+    kept = set(new.column_names)
     for name in names if len(touched) else ():
         was = as_text(old[name].take(touched))
-        now = as_text(new[name].take(touched)) if name in new.column_names else pa.scalar("")
+        now = as_text(new[name].take(touched)) if name in kept else pa.scalar("")
         replaced = np.array(pc.coalesce(pc.not_equal(was, now), was.is_valid()))
         for place, value in zip(touched[replaced], hashes(was.filter(replaced)), strict=True):
             added[place].append({"column": name, "hash": int(value), "until": arrival})

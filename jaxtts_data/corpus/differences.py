@@ -46,7 +46,7 @@ def write(earlier: Index, later: Index, path: Path) -> tuple[int, int]:
 
 def _differing(old: pa.ChunkedArray, later: pa.Table, name: str) -> Array:
     differs = np.ones(len(old), bool)
-    if name not in later.column_names or later[name].type != old.type:
+    if not _has(later, name) or later[name].type != old.type:
         return differs
     old, new = old[: len(later)].combine_chunks(), later[name].combine_chunks()
     if pa.types.is_float64(old.type):  # By their bits, so that NaN is NaN, and -0.0 is not 0.0.
@@ -95,11 +95,11 @@ def _column(
     Where the column has another type, a table that comes later in `found` has all of its cells.
     """
     name, chosen = column.name, np.arange(size)
-    is_kept = name in newest.column_names and newest[name].type == column.type
+    is_kept = _has(newest, name) and newest[name].type == column.type
     chunks = newest[name].chunks if is_kept else []
     count = sum(map(len, chunks))
     for rows in found:
-        if name in rows.column_names and rows[name].type.field(_WAS).type == column.type:
+        if _has(rows, name) and rows[name].type.field(_WAS).type == column.type:
             differs = rows[name].is_valid()
             places = rows[_POSITION].filter(differs).to_numpy() - start
             chosen[places] = count + np.arange(len(places))
@@ -123,6 +123,11 @@ class _Difference:
             rows = self._file.read_row_group(group, use_threads=False)
             first, end = rows[_POSITION].to_numpy().searchsorted([start, stop])
             yield rows[first:end]
+
+
+def _has(table: pa.Table, column: str) -> bool:
+    """Unlike `column_names`, this takes no longer with a thousand columns."""
+    return bool(table.schema.get_field_index(column) >= 0)
 
 
 def _in_sections(index: Index, sizes: Iterable[int]) -> Iterator[pa.Table]:

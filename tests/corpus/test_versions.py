@@ -120,10 +120,10 @@ def test_the_history_says_when_what_and_how_much(path):
     assert restore(path, 2).changed == 4
     versions = history(path).versions
     assert [(each.version, each.command, each.records, each.changed) for each in versions] == [
-        (1, "write", 4, 4),
+        (1, "convert", 4, 4),
         (2, "attach codes", 4, 2),
         (3, "attach codes", 4, 1),
-        (4, "write --append", 6, 2),
+        (4, "convert --append", 6, 2),
         (5, "edit", 6, 1),
         (6, "restore 2", 4, 4),
     ]
@@ -224,7 +224,7 @@ def test_the_commands(path):
     assert "equals version 3: 2 records changed" in command("restore", path, 3).stdout
     assert "Removed 3 versions" in command("prune", path, "--keep", 2).stdout
     *_, appended, restored = command("history", path).stdout.splitlines()
-    assert ("write --append" in appended, restored.split()[0]) == (True, "5")
+    assert ("convert --append" in appended, restored.split()[0]) == (True, "5")
     listed = json.loads(command("history", path, "--json").stdout)["versions"]
     assert [each["version"] for each in listed] == [4, 5]
 

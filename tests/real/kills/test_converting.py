@@ -186,8 +186,8 @@ def test_a_full_disk(large, dst):
     assert (full.returncode, "Traceback" in full.stderr) == (1, False)
     assert "run the same command again" in full.stderr
     assert convert(large, dst)[1].reused_shards == 2
-    convert(large, large.parent / "clean", overwrite=True)
-    assert contents(dst) == contents(large.parent / "clean")
+    convert(large, large.parent / "with-big")
+    assert contents(dst) == contents(large.parent / "with-big")
 
 
 def test_a_decoder_that_always_crashes_costs_one_record(dst):
