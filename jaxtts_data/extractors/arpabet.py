@@ -46,6 +46,29 @@ _SOUNDS = {
     letter: [*(tuple(sound.split("+")) for sound in sounds.split()), ()]
     for letter, sounds in _SOUNDS_OF.items()
 }
+# The dictionary's first pronunciation of these is not always the one that is meant.
+_VERB_OR_NOT = {
+    "live": ("L IH1 V", "L AY1 V"),
+    "lives": ("L IH1 V Z", "L AY1 V Z"),
+    "read": ("R IY1 D", "R IY1 D"),
+    "lead": ("L IY1 D", "L IY1 D"),
+    "use": ("Y UW1 Z", "Y UW1 S"),
+    "close": ("K L OW1 Z", "K L OW1 S"),
+    "excuse": ("IH0 K S K Y UW1 Z", "IH0 K S K Y UW1 S"),
+    "wind": ("W AY1 N D", "W IH1 N D"),
+    "wound": ("W UW1 N D", "W UW1 N D"),
+    "tear": ("T EH1 R", "T IH1 R"),
+}
+_STRESSED_LATE_AS_A_VERB = re.compile(
+    "(?:conduct|conflict|content|contest|contract|contrast|convict|desert|increase|insult|object"
+    "|permit|present|produce|progress|project|protest|rebel|record|refuse|subject|suspect)s?"
+)
+_BEFORE_A_VERB = re.compile(
+    r"to|will|shall|can|cannot|may|might|must|[cw]ould|should|did|please|let's|\w+'ll"
+    r"|(?:do|does|did|wo|ca|could|would|should)n't"
+)
+_SUBJECT = re.compile("i|you|we|they|he|she|who")
+_BEFORE_A_NOUN = re.compile("the|an?|my|your|his|its|our|their|no|any|of|in|on|for|with|at|by")
 _LONGEST_RUN = 9
 _VOTERS_A_RUN = 24
 _WEIGHT_A_LETTER = 4
@@ -82,6 +105,24 @@ def pronunciations(word: str, lexicon: Mapping[str, list[list[str]]]) -> list[li
             return [[*phones, "IH0", "Z"]]
         return [[*phones, "S" if phones[-1] in _VOICELESS else "Z"]]
     return [list(_by_analogy(word))]
+
+
+def after(before: str, word: str, lexicon: Mapping[str, list[list[str]]]) -> list[str]:
+    """The usual way to say a word after another: "to live" and "a live" differ."""
+    ways = pronunciations(word, lexicon)
+    # "I read" and "I wound" may be in the past.
+    is_verb = bool(
+        _BEFORE_A_VERB.fullmatch(before)
+        or (_SUBJECT.fullmatch(before) and word not in ("read", "wound"))
+    )
+    is_noun = _BEFORE_A_NOUN.fullmatch(before) or word in ("wind", "lead")
+    if word in lexicon or not (is_verb or is_noun):
+        return ways[0]
+    if word in _VERB_OR_NOT and (before, word) != ("of", "lead"):
+        return _VERB_OR_NOT[word][not is_verb].split()
+    if _STRESSED_LATE_AS_A_VERB.fullmatch(word):
+        return max(ways, key=lambda way: ("1" in re.findall(r"\d", "".join(way))[:1]) != is_verb)
+    return ways[0]
 
 
 def is_listed(word: str, lexicon: Mapping[str, list[list[str]]]) -> bool:

@@ -33,8 +33,10 @@ _EVENT = (
     r"(?:laugh|chuckl|giggl|sigh|cough|sniff|groan|gasp|yawn|sneez|inhal|exhal|breath|whisper|sob"
     r"|scream|mumbl|whistl|burp|clap|hum|sing|cry|cri|grunt|snort|beep|paus|nois|smack)"
     r"(?:e|e?s|[bmp]?ing|ter|le|les|ling)?|applause|music|silence|inaudible|unintelligible"
-    r"|crosstalk|clears? throat|lipsmack|unk|spn|lacht|lachen|rires?|risas?|risos|risate|смех"
-    r"|笑|笑声|笑聲|掌声|掌聲|拍手|웃음"
+    r"|crosstalk|clears? throat|lipsmack|unk|spn|lacht|lachen|gelächter|seufzt|hustet|musik|applaus"
+    r"|rires?|soupirs?|musique|applaudissements|risas?|ríe|risos|risate|suspir[ao]|m[uú]sica"
+    r"|aplausos|applausi|смех|сме[её]тся|вздыхает|музыка|аплодисменты|大?笑[声聲い]?|掌[声聲]|鼓掌"
+    r"|咳嗽|音[乐樂楽]|拍手|웃음|박수|음악"
 )
 _SPEAKER = r"(?:s|spk|speaker)[ _]?\d+"
 _TAG = re.compile(
@@ -42,7 +44,12 @@ _TAG = re.compile(
     rf"|[\[{{(*] ?(?i:{_EVENT}|{_SPEAKER}) ?[\]}})*]:?|\[[a-zA-Z]+_\w+\]"
     rf"|(?:^|(?<=[.!?] ))(?i:{_SPEAKER}):"
 )
-_BRACKETED = re.compile(rf"\[[^\[\]]*\]|\{{[^{{}}]*\}}|&#?\w+;|\((?:\w+ )?(?i:{_EVENT})(?: \w+)?\)")
+_BRACKETED = re.compile(
+    rf"\[[^\[\]]*\]|\{{[^{{}}]*\}}|&#?\w+;|\((?:\w+ )?(?i:{_EVENT})(?: \w+)?\)"
+    r"|\*\w[^*]*\*|\w+\*\*+|\+\+\w+\+\+|(?<!\S)[:;]-?[DPpO]\b"
+    # A few words in round brackets, outside any sentence, are how subtitles name a sound.
+    r"|(?:^|(?<=[.!?] ))\([^\W\d]{3,}(?: [^\WA-Z]+){0,2}\)(?!,| [a-z])"
+)
 _CONTEXT = 40
 
 
@@ -69,7 +76,7 @@ def plain(text: str, language: str) -> str:
     if found := _BRACKETED.search(text):
         raise UnsupportedTextError(
             f"The text has {found[0][:40]!r}, which may be a tag or spoken words. Write a tag in "
-            "angle brackets, as in <laugh>, and words without brackets."
+            "angle brackets, as in <laugh>, and words without brackets or stars."
         )
     return " ".join(text.split())
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from jaxtts_data.base.errors import import_extra, missing_extra
 from jaxtts_data.extractors.clauses import unreadable
 from jaxtts_data.text import chinese
+from jaxtts_data.text.spelling import in_words
 
 
 def _table(entries: str) -> dict[str, list[str]]:
@@ -34,6 +35,12 @@ _INTERJECTIONS = _table("o o; yo j o; lo l o; m m̩; n n̩; ng ŋ̍; hm x m̩; h
 # A character that is a word on its own has the reading of its part of speech, as jieba names those.
 # 一 and 不 keep their own tones, as every other syllable does.
 _ALONE = {("地", "uv"): "de5", ("得", "ud"): "de5", ("长", "a"): "chang2", ("过", "ug"): "guo5"}
+_BY_CONTEXT = (
+    ("de5", "(?<=[跑走做说看听写吃睡过长来唱讲想干玩活变显懂觉记])得(?![到知出罪意分])"),
+    ("dei3", "(?<=[我你您他她们就还也都总可这])得(?![到了知出罪意分奖病过以不的])(?=.)"),
+    ("huan2", "还(?=[钱书款债贷])"),
+    ("zhang3", "(?<![很太不较拉延加漫])长(?=得)"),
+)
 _OWN_TONE = {"一": "yi1", "不": "bu4"}
 _CHILD = re.compile("[女婴幼孤健胎男育少宠患生妻孙侄]儿$")  # In other words, a last 儿 is a suffix.
 _KANA = _table(
@@ -87,7 +94,8 @@ def _han_numbers(clause: str) -> str:
     def said(match: re.Match[str]) -> str:
         number, percent, after = match[1], match[2], clause[match.end() :].lstrip()[:1] or " "
         if after == "年" and re.fullmatch(r"[12]\d{3}", number):
-            return chinese.one_by_one(number)
+            is_span = number.endswith("000") and not re.match(r"年\d", clause[match.end() :])
+            return match[0] if is_span else chinese.one_by_one(number)
         is_rank = clause[: match.start()].endswith("第") or after in "月日号號楼樓"
         is_count = after in chinese.MEASURE_WORDS + "人元岁歲次個倍万萬亿億多米公斤小种種份点點"
         is_sure = (
@@ -110,8 +118,13 @@ def _simplifier() -> Any:
 def _mandarin(clause: str) -> list[list[str]]:
     pypinyin = _module("pypinyin")
     clause = _only(_HAN, _han_numbers(clause), "Mandarin").replace(" ", "")
-    words = []
-    for word, part in _module("rjieba").tag(_simplifier().convert(clause), False):
+    # Taiwan writes 著 for 着 too.
+    clause = re.sub(
+        "(?<![显土原名巨编专论所合卓昭])著(?![名作称述者书有])", "着", _simplifier().convert(clause)
+    )
+    by_context = {m.start(): said for said, at in _BY_CONTEXT for m in re.finditer(at, clause)}
+    words, start = [], 0
+    for word, part in _module("rjieba").tag(clause, False):
         syllables = pypinyin.lazy_pinyin(
             word, pypinyin.Style.TONE3, errors="ignore", neutral_tone_with_five=True
         )
@@ -122,6 +135,8 @@ def _mandarin(clause: str) -> list[list[str]]:
             syllables[-1] = "er5"
         if (word, part) in _ALONE:
             syllables = [_ALONE[word, part]]
+        syllables = [by_context.get(at, said) for at, said in enumerate(syllables, start)]
+        start += len(word)
         words.append([phone for syllable in syllables for phone in from_pinyin(syllable)])
     return words
 
@@ -163,8 +178,14 @@ def _japanese(clause: str) -> list[list[str]]:
     return words
 
 
+def _sino(number: re.Match[str]) -> str:
+    month = {"6월": "유", "10월": "시"}.get(number.string[number.start() : number.end() + 1])
+    return month or in_words(number[0], "ko").replace(" ", "")
+
+
 def _korean(clause: str) -> list[list[str]]:
-    """Digits are refused, as Korean has two sets of numerals."""
+    """Korean has two sets of numerals, so digits are read only in dates and prices."""
+    clause = re.sub(r"(?<![\d.:-])[1-9]\d{0,7}(?=[년월일원])", _sino, _THOUSANDS.sub("", clause))
     romanise = _module("ko_pron").romanise
     words = _only("가-힣", re.sub("(?<=\\S)['\")]+(?=\\S)", "", clause), "Korean").split()
     # Where a word has several pronunciations, the standard one comes first.

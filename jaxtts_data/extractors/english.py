@@ -37,24 +37,30 @@ _ABBREVIATIONS = _table(
     capt captain; mt mount; vs versus; etc etc; ltd limited; inc incorporated; esq esquire;
     approx approximately; dept department; blvd boulevard; rd road; corp corporation;
     govt government; feb february; aug august; sept september; oct october;
-    nov november; tues tuesday; thurs thursday; fri friday; dec december"""
+    nov november; tues tuesday; thurs thursday; fri friday; dec december;
+    hwy highway; cpl corporal; pvt private; mme madame; tue tuesday; thu thursday"""
 )
 # These are titles before a name.
 _TITLES = _table(
     """dr doctor; drs doctors; st saint; ms miz; prof professor; gen general; col colonel;
     maj major; rev reverend; hon honorable; gov governor; sen senator; rep representative;
-    pres president; fr father; ft fort"""
+    pres president; fr father; ft fort; adm admiral"""
 )
 # These follow a name.
 _SUFFIXES = _table("st street; dr drive; ave avenue; co company")
+# With a stop, each of these has several readings.
+_CUT_SHORT = re.compile(_one_of("supt insp asst dir univ assn intl misc est ext tel calif fla doz"))
 _BEFORE_A_SAINT = re.compile(r"\b(?:In|At|To|Of|On|The|From|Near|And|But|When|Then) $")
+_SAINT = re.compile(r" (?:Louis|Paul|Peter|Petersburg|John|James|George|Mary|Patrick|Helens)\b")
+_DAYS = _table("Mon Monday; Wed Wednesday; Sat Saturday; Sun Sunday")
 _BEFORE_NUMBERS = _table(
     """p page; pp pages; vol volume; ch chapter; fig figure; jan january; mar march; apr april;
-    c circa; ca circa; mon monday; jun june; jul july"""
+    c circa; ca circa; mon monday; jun june; jul july; apt apartment"""
 )
 _LABEL = _one_of(
     """chapter part book volume act scene section article war phase stage type class grade level
-    plan vitamin option exhibit appendix figure table group letter series hepatitis model psalm"""
+    plan vitamin option exhibit appendix figure table group letter series hepatitis model psalm
+    episode title"""
 )
 _MONARCH = _one_of(
     """Henry Edward George Charles James William Richard Elizabeth Louis Philip Napoleon Alexander
@@ -65,7 +71,7 @@ _ROMAN = ["X" * tens + units for tens in range(4) for units in _ROMAN_UNITS]
 _ANY_ROMAN = re.compile("M{0,2}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})")
 # The dictionary has these capitals as words, which they are only in small letters.
 _SPELLED = re.compile(_one_of("US AI UN EU LA ID IP IQ OS PA MA ER AD ETA IRA DOJ ROI"))
-_EITHER_WAY = re.compile(_one_of("IT WHO"))
+_EITHER_WAY = re.compile(_one_of("IT WHO AM OR"))
 _SHORT_WORD = re.compile(
     _one_of(
         """am an as at be by do go he if in is me my no of oh on or so to up we all and any are bad
@@ -105,6 +111,12 @@ def _tokens(text: str, lexicon: Entries) -> list[str]:
     text = re.sub(
         rf"(?i)(?<![\w.])({'|'.join(_BEFORE_NUMBERS)})\. ?(?=\d)",
         lambda match: _BEFORE_NUMBERS[match[1].lower()].title() + " ",
+        text,
+    )
+    text = re.sub(
+        rf"\b({'|'.join(_DAYS)})\.?(?=[-–](?:Thu|Fri|Sat|Sun)"
+        r"|,? (?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\w*\.? \d)",
+        lambda match: _DAYS[match[1]] + " to" * around(match)[1].startswith(("-", "–")),
         text,
     )
     text = in_full(_unaccented(text.replace("_", " ")))
@@ -164,7 +176,7 @@ def _joined_initials(match: re.Match[str]) -> str:
 def _ends_a_sentence(match: re.Match[str]) -> bool:
     """Whether the stop of an abbreviation, which `match` ends in, is also a sentence's."""
     opening = _one_of("The A An He She It We They I You This That Then But And There In So")
-    return bool(re.match(rf"[\"')]*(?:$| \"?{opening}\b)", around(match)[1]))
+    return bool(re.match(rf"[\"')]*(?:$| \"?{opening}\b(?!\.))", around(match)[1]))
 
 
 def _abbreviations(text: str, lexicon: Entries) -> str:
@@ -176,15 +188,22 @@ def _abbreviations(text: str, lexicon: Entries) -> str:
     def short(match: re.Match[str]) -> str:
         written, stop = match.groups()
         word, before, after = written.lower(), *around(match)
-        before_name = bool(re.match(" ?[A-Z]" if is_cased else r" \w", after))
-        after_name = is_cased and re.search(r"(?:[^.!?\"] [A-Z]\w*|&|\w(?:st|nd|rd|th)) $", before)
-        if word == "st" and not (before_name and _BEFORE_A_SAINT.search(before)):
+        before_name = bool(re.match(" ?[A-Z_]" if is_cased else r" \w", after))
+        after_name = is_cased and re.search(
+            r"(?:[^.!?\"] [A-Z]\w*|&|first|second|third|(?:f|x|n|ur|gh|ie)th) $", before
+        )
+        if word == "st" and _SAINT.match(after):
+            after_name = False
+        elif word == "st" and not (before_name and _BEFORE_A_SAINT.search(before)):
             after_name = after_name or (is_cased and re.search(r"[A-Z]\w* $", before))
+        after_name = after_name or (word == "co" and re.search(" and $", before))
         before_name = before_name and not (stop and _ends_a_sentence(match) and word in _SUFFIXES)
         is_written_as_one = written.istitle() or word == "dr" or (stop and written.isupper())
         is_title = before_name and is_written_as_one and not (after_name and word in _SUFFIXES)
         is_initials = is_cased and written.isupper() and not stop
         is_last = not before_name or word == "co" or _ends_a_sentence(match)
+        if stop and not written.isupper() and _CUT_SHORT.fullmatch(word) and word not in lexicon:
+            raise unreadable(match[0], "may be an abbreviation")
         if is_initials:
             full = None
         elif word in _TITLES and is_title and (stop or word in ("dr", "st", "ms", "prof")):
@@ -207,9 +226,11 @@ def _abbreviations(text: str, lexicon: Entries) -> str:
         return match[0] if is_label or _ends_a_sentence(match) else f"_{match[1].lower()} "
 
     text = re.sub(r"\b([A-Z]{1,2})&([A-Z]{1,2})\b", _joined_initials, text)
+    text = re.sub(r"(?<=[a-z]) v\.? (?=[A-Z])", " versus ", text)
+    text = re.sub(r"\bWW(II?)\b", r"World War \1", text)
     text = re.sub(r"\bPh\.? ?D\b(?:\.(?= [a-z]|,))?", "_p _h _d", text)
     text = re.sub(r"(?<![\w.])(?:[A-Za-z]\.)+[A-Za-z](?:\.|\b)", dotted, text)
-    text = re.sub(r"(?<![\w.'])[A-HJ-Z]\.(?: [A-Z]\.)+", dotted, text)
+    text = re.sub(r"(?<![\w.'])(?:[A-HJ-Z]|(?<![a-z] )I)\.(?: [A-Z]\.)+", dotted, text)
     text = re.sub(r"(?<![\w'])([A-Za-z]+)(?![\w'])(\.?)", short, text)
     if is_cased:
         text = re.sub(r"(?<![\w'])([A-HJ-Z])\.(?= [A-Z])", initial, text)
@@ -221,16 +242,20 @@ def _abbreviations(text: str, lexicon: Entries) -> str:
 def _roman_numerals(text: str) -> str:
     def said(match: re.Match[str]) -> str:
         numeral, before, after = match[0].upper(), *around(match)
+        label = re.search(rf"(?i)\b{_LABEL} $", before)
         if numeral not in _ROMAN:
+            if label and len(numeral) > 1:
+                raise unreadable(match[0])
             return match[0]
         value = str(_ROMAN.index(numeral))
-        label = re.search(rf"(?i)\b{_LABEL} $", before)
         # "The part I like" and "I told Henry I would" have the pronoun.
         is_numeral = numeral != "I" or not re.match(r" \w", after)
         if label and (is_numeral or label[0].istitle()):
-            is_letter = numeral in "VX" and not re.match(r"(?i)chapter|part|book|vol|act", label[0])
+            is_letter = numeral in "VX" and not re.match(
+                r"(?i)chapter|part|book|vol|act|ep", label[0]
+            )
             return match[0] if is_letter else in_words(value, "en")
-        if re.search(rf"\b{_MONARCH} $", before):
+        if re.search(rf"\b(?:{_MONARCH}|(?:King|Queen|Pope|Emperor) [A-Z]\w+) $", before):
             if is_numeral:
                 return "the " + in_words(value, "en", to="ordinal")
             raise unreadable(f"{before.split()[-1]} I")
@@ -238,7 +263,7 @@ def _roman_numerals(text: str) -> str:
             raise unreadable(match[0])
         return match[0]
 
-    return re.sub(r"(?<![\w'])(?:[IVX]+|[ivx]{2,})(?![\w]|'[^s])", said, text)
+    return re.sub(r"(?<![\w'])(?:[IVXL]+|[ivx]{2,})(?![\w]|'[^s])", said, text)
 
 
 def _capitals(text: str, lexicon: Entries) -> str:
@@ -246,6 +271,8 @@ def _capitals(text: str, lexicon: Entries) -> str:
 
     def said(match: re.Match[str]) -> str:
         word, before, after = match[0], *around(match)
+        if word in ("IN", "ME", "OH", "HI") and re.search(r"[A-Z][a-z]+, $", before):
+            raise unreadable(word, "may be a state")
         if word in ("A", "a"):
             return "_a" if _is_the_letter(word, before, after) else "a"
         if word.islower() or word.istitle() or word[1:].islower() or len(word) == 1:
@@ -304,7 +331,8 @@ def _is_the_letter(word: str, before: str, after: str) -> bool:
     """As in "plan A", "an A" and "A and B", and unlike "A dog" and "Once Upon A Time"."""
     is_labelled = bool(re.search(rf"(?i)\b{_LABEL} $", before))
     if word == "a":
-        return is_labelled and bool(re.match(r"[.,;?!](?!\.)|$", after))
+        is_in_a_list = re.match(r"\)|(?:,| and| or| to) [b-z](?![\w'-])", after)
+        return bool(is_in_a_list or (is_labelled and re.match(r"[.,;?!](?!\.)|$", after)))
     if not re.match(r" [\"'(]?\w|\.\.| --", after) or re.match(r" (?:and|or|is|was|to) ", after):
         return not re.match(r"-[a-z]+ing\b", after)
     if re.search(r"(?:^|[.!?:\"(]|--|(?<!\w)') ?$", before):

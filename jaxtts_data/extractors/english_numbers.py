@@ -53,6 +53,20 @@ _UNIT = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
 _MONTH = rf"(?P<month>{'|'.join(_MONTH_OF)})"
 _DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?"
 _BEFORE_A_YEAR = re.compile(rf"(?i)\b(?:in|the|since|until|by|year|{'|'.join(_MONTH_OF)}) $|, $")
+_BEFORE_A_DECADE = re.compile(
+    r"(?i)(?:\b(?:the|his|her|my|y?our|their|early|late|mid|over|under|\w+ies,?"
+    r"|\d0s,?|\w+s (?:and|or|to))[ -]|')$"
+)
+# After these, "101" may be "one oh one".
+_BEFORE_A_CODE = re.compile(
+    r"(?:\b(?i:room|flight|highway|route|suite|apartment|extension|boeing|dial|(?:zip|pin|code)"
+    r"(?: is)?)|, [A-Z]{2}):? $"
+)
+_DETERMINER = re.compile(r"(?i)\b(?:an?|the|this|his|its|my|y?our|their|each|two|three|four) $")
+_NOUN = re.compile(
+    r"[ -](?!(?:of|in|on|at|to|for|from|by|with|between|per|and|or|but|as|that|which|is|are|was"
+    r"|were|ha[sd]|have|will|would|I|you|he|she|it|we|they|an?|the|left|back|\w{3,}ed)\b)\w"
+)
 _COUNTED = re.compile(
     r" (?:people|men|women|children|feet|(?!was|has|this|its)[a-z]{2,}[^\Wsu]s)\b"
 )
@@ -65,6 +79,10 @@ def in_full(text: str) -> str:
     text = re.sub(r"(?:\bN[oO]\. ?|(?<=[a-z] )No |#)(?=\d)", "number ", text)
     text = re.sub(r"(\d(?:%|[a-z]{2,3})(?=[-–]\d)|\d(?=[-–][$€£₹]))[-–]", r"\1 to ", text)
     text = re.sub(r"\b(\d ft\.? \d\d?) in\b(?:\.(?= [a-z]|,))?", r"\1 inches", text)
+    text = re.sub(rf"([$€£₹])(\d\d?) to \1(?={_NUMBER} [mb]illion)", r"\1\2-", text)
+    text = re.sub(r"° (?=[CF]\b)", "°", re.sub(":00(?= o'clock)", "", text))
+    text = re.sub(r"(?i)\b(\d\d?)\.(?=[0-5]\d ?[ap]\.?m\b)", r"\1:", text)
+    text = re.sub(r"(?<![\d.,])[1-9]\d{0,2}(?: 000)+\b", lambda m: m[0].replace(" ", ","), text)
     text = re.sub(r"(?<=\d) [-–] ?(?=\d)", "-", text)
     text = re.sub(r"(?:(?<![^\s(])(?<!\d )-|−)(?=[$€£₹]?\.?\d)", "minus ", text)
     for pattern, say in _FORMS:
@@ -109,8 +127,8 @@ def _amount(written: str) -> str:
 def _is_singular(match: re.Match[str]) -> bool:
     """As in "$1", and before a noun: "a $5 bill", "the 6-ft pole"."""
     before, after = around(match)
-    is_adjective = re.search(r"(?i)\ban? $", before) and re.match(r"[ -]\w", after)
-    return match["amount"] == "1" or bool(is_adjective)
+    is_adjective = _DETERMINER.search(before) and _NOUN.match(after)
+    return match["amount"] == "1" or bool(is_adjective or re.search(r"\b(?:an?|An) $", before))
 
 
 def _money(match: re.Match[str]) -> str:
@@ -130,7 +148,8 @@ def _money(match: re.Match[str]) -> str:
 def _measure(match: re.Match[str]) -> str:
     unit, amount, after = match["unit"], match["amount"], around(match)[1]
     # "5m" may be five million, and "born in 1980 in." has no inches.
-    if (unit == "m" and not match["gap"]) or (unit == "in." and not re.match(" [a-z]|,", after)):
+    may_be_millions = unit == "m" and (not match["gap"] or _COUNTED.match(after))
+    if may_be_millions or (unit == "in." and not re.match(" [a-z]|,", after)):
         return ""
     if unit == "°" and re.match(r" ?[NSEW]\b", after):
         return ""
@@ -152,6 +171,8 @@ def _time(match: re.Match[str]) -> str:
     hour, minute, half = int(match["hour"]), int(match["minute"] or 0), match["half"]
     if (hour > 12 and (half or not minute)) or not hour or not (half or match["minute"]):
         return ""
+    if not half and re.search(r"(?i)\b(?:ratio|scale|odds)\b", " ".join(around(match))):
+        return ""
     minutes = (
         f"{'oh ' * (minute < 10)}{_cardinal(str(minute))}" if minute else "o'clock" * (not half)
     )
@@ -159,6 +180,9 @@ def _time(match: re.Match[str]) -> str:
 
 
 def _month_first(match: re.Match[str]) -> str:
+    before, after = around(match)
+    if re.search(r"\b[Ii]n $", before) and _COUNTED.match(after):  # "In May 5 people left."
+        return ""
     return f"{_MONTH_OF[match['month']].lower()} {_ordinal(match['day'])}"
 
 
@@ -167,6 +191,8 @@ def _day_first(match: re.Match[str]) -> str:
 
 
 def _decade(match: re.Match[str]) -> str:
+    if len(match[1]) == 2 and not _BEFORE_A_DECADE.search(around(match)[0]):
+        return ""  # It may be seconds.
     return re.sub("y$", "ie", expand_numbers(match[1])) + "s"
 
 
@@ -178,15 +204,25 @@ def _years(match: re.Match[str]) -> str:
 
 def _alone(match: re.Match[str]) -> str:
     written, before, after = match[0], *around(match)
+    if re.fullmatch(r"\d{3,}", written) and _BEFORE_A_CODE.search(before):
+        return ""
+    if re.fullmatch(r"10[1-9]\d", written) and re.search(r"(?i)\b(?:in|year) $", before):
+        return "" if _COUNTED.match(after) else f"ten {_cardinal(written[2:])}"
     if re.fullmatch(r"1[1-9]\d\d|20\d\d", written):
         may_count = _COUNTED.match(after) and not _BEFORE_A_YEAR.search(before)
         return "" if may_count and not written.endswith("00") else expand_numbers(written)
-    is_telephone = re.fullmatch(r"\d{3}-\d{4}|911|\d{4,}(?!000)\d{3}", written)
-    is_date = "/" in written and re.search(r"(?i)\b(?:on|since|until) $", before)
-    is_inches = after.startswith('"') and match.string.count('"') % 2
-    has_odd_unit = re.match(r" (?:[b-zB-HJ-Z](?![\w'-]|\.\w)|in\.)", after)
-    is_unsure = is_telephone or is_date or is_inches or has_odd_unit or before.endswith("no. ")
-    return "" if is_unsure else _amount(written)
+    is_telephone = re.fullmatch(r"\d{3}-\d{4}|1-8\d\d|911|\d{4,}(?!000)\d{3}", written)
+    is_date = "/" in written and re.search(
+        r"(?i)\b(?:on|since|until|due|born|dated|date is) $", before
+    )
+    is_score = re.fullmatch(r"\d/(?:5|10)", written) and not after.startswith(" of ")
+    is_time = re.fullmatch(r"1?\d\.[0-5][05]", written) and re.search(
+        r"(?i)\b(?:at|until) $", before
+    )
+    is_inches = after.startswith('"') and not match.string.count('"', 0, match.start()) % 2
+    has_odd_unit = re.match(r" (?:\d{3}\b|[b-zB-HJ-Z](?![\w'-]|\.\w)|in\.)", after)
+    is_unsure = any((is_telephone, is_date, is_score, is_time, is_inches, has_odd_unit))
+    return "" if is_unsure or before.endswith("no. ") else _amount(written)
 
 
 def _code(match: re.Match[str]) -> str:

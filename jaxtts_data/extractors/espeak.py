@@ -61,8 +61,17 @@ _UNSURE_NUMBERS = {
 }
 _SIGNS = {"de": "%€", "es": "%", "fr": "%€", "it": "%€", "nl": "%", "pt": "%"}
 _TITLES = "Prof|Sra|Srta|Dra|Dott|Sig|Avv|Ing|Mme|Mlle|Mevr|Проф|डॉ|प्रो"
-_ABBREVIATIONS = "usw|evtl|inkl|ecc|osv|enz|itd|itp|atd|apod|ул|тов|руб|тыс"
-_NO_VOWEL = re.compile("(?i)[b-df-hj-np-tv-xz]+|[бвгджзклмнпрстфхцчшщ]+")
+_ABBREVIATIONS = (
+    r"usw|evtl|inkl|Mio|Tel|Abs|\w+str|Uds?|ecc|osv|enz|itd|itp|atd|apod|ул|тов|руб|тыс"
+)
+# What espeak-ng would say by its letters' names, or without the dots that Russian rarely prints.
+_RESPELLINGS = {
+    **dict.fromkeys(
+        ("ca", "el", "fr", "it"), ((r"(?i)(?<![\w'])([cdjlmnstθκμνστ]|qu)' ", r"\1'"),)
+    ),
+    "ru": ((r"(?<=\w) ([бж])\b(?!\.)", r"\1"), (r"(?i)\b(ещ|н?е|мо|[ст]во)е\b", r"\1ё")),
+}
+_NO_VOWEL = re.compile("(?i)[b-df-hj-np-tv-xz]+|[бвгджзклмнпрстфхцчшщь]+")
 _SYLLABIC = ("bs", "cs", "cy", "hr", "mk", "sk", "sl", "sr")  # These have words such as "krk".
 _CHILLU = dict(zip("ണനരലള", "ൺൻർൽൾ", strict=True))  # Malayalam has two spellings of these.
 _VOWELS = "aeiouyæøœɐɑɒɔəɘɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻ"
@@ -131,7 +140,11 @@ class Voice:
             text = re.sub("([ണനരലള])\u0d4d\u200d", lambda match: _CHILLU[match[1]], text)
             # The bar is a typed danda. espeak-ng stumbles at a joiner and at a mark of stress.
             text = re.sub("[\u200d\u0301]", "", text.replace("|", "."))
-        for match in re.finditer(r"([^\s\d.,;:!?\"'()]+)\.(?=[^.\"')]| ?$)( ?)(\w?)", text):
+        for pattern, respelled in _RESPELLINGS.get(self._language, ()):
+            text = re.sub(pattern, respelled, text)
+        if numeral := re.search(r"\b[A-Z]\w+ [VX](?![\w'-])", text):
+            raise unreadable(numeral[0], "may end in a letter or a numeral")
+        for match in re.finditer(r"(\w+'\w+|[^\s\d.,;:!?\"'()]+)\.(?=[^.\"')]| ?$)( ?)(\w?)", text):
             word, gap, following = match.groups()
             is_initial = len(word) == 1 and word.isupper()
             is_short = is_initial or (self._has_no_vowel(word) and not word.isupper())
@@ -203,7 +216,7 @@ class Voice:
         more = rf"(?:,\d\d?(?! ?€))?(?: ?[{signs}])?" if signs else ""
         unsure = _UNSURE_NUMBERS.get(self._language, "")
         is_plain = re.fullmatch(rf"(?:0|[1-9]\d{{0,5}}){more}", number)
-        has_unit = re.match(r"\S+ [ghlmsVW](?![\w'])", from_there)
+        has_unit = re.match(r"\S+ [ghlmsVW](?![\w'])|\d+,\d\d (?i:euro)", from_there)
         return (
             bool(is_plain)
             and not has_unit

@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.base.digest import digest
-from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.languages import language_code
+from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.source import Source
 from jaxtts_data.extractors.arpabet import spells
@@ -32,18 +35,44 @@ _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _PROBABILITY = re.compile(r"\d+(?:[.,]\d+)?(?:e[-+]\d+)?", re.IGNORECASE)
 _NO_SPEECH = ("spn", "nsn", "sil", "sp")
 _HEADER = re.compile(r"words?\s+(?:phones|phonemes|pronunciations?)", re.IGNORECASE)
+_LANGUAGE = re.compile(r'(?i)\s*"?(?:#+|;;;) ?language ?: ?([a-z]{2,3}(?:[-_]\w+)*)"?\s*')
+_ENGLISH = "English is in ARPAbet, as in 'T AH0 M EY1 T OW2', except with `phones --ipa`."
 _FORM = "a word and its phones, as in 'tomato T AH0 M EY1 T OW2' or 'Haus h aʊ s'"
 
 
 class Lexicon(NamedTuple):
-    """The entries in ARPAbet serve English. The others serve whatever is in IPA."""
+    """The entries in ARPAbet serve English. The others are under their language, or under ""."""
 
     arpabet: Entries
-    ipa: Entries
+    ipa: dict[str, Entries]
+
+    def ipa_of(self, language: str) -> Entries:
+        return self.ipa.get(_base(language)) or self.ipa.get("", {})
 
     @property
     def digest(self) -> str:
-        return digest(sorted(self.arpabet.items()), sorted(self.ipa.items()))[:16]
+        ipa = sorted((language, sorted(words.items())) for language, words in self.ipa.items())
+        return digest(sorted(self.arpabet.items()), ipa)[:16]
+
+    def check(self, in_ipa: Sequence[str], has_arpabet: bool) -> None:
+        """Raises `OptionError` if it would serve none of a corpus's languages, or a wrong one."""
+        if "" in self.ipa and len(names := sorted(set(map(_base, in_ipa)))) > 1:
+            raise OptionError(
+                f"The lexicon does not say whether its IPA is of {some_of(names)}. Put a line "
+                f"such as '# language: {names[0]}' above each language's entries."
+            )
+        if "" in self.ipa and not in_ipa:
+            raise OptionError(
+                f"The lexicon's entry for {some_of(self.ipa[''])} is in IPA, which no record is. "
+                f"{_ENGLISH}"
+            )
+        if any(self) and not (has_arpabet and self.arpabet) and not any(map(self.ipa_of, in_ipa)):
+            has = f"IPA for {some_of(self.ipa)}" if self.ipa else "ARPAbet"
+            raise OptionError(f"The lexicon is in {has}, which no record is. {_ENGLISH}")
+
+
+def _base(language: str) -> str:
+    return language_code(language).partition("-")[0]
 
 
 def key(word: str) -> str:
@@ -64,9 +93,20 @@ def set_aside(
     keys: dict[str, str] = {}
     is_shouted = bool(unless) and text.isupper()
 
-    def stand_in(word: str) -> str:
-        keys[character := chr(_FIRST_STAND_IN + len(keys))] = word if word in entries else key(word)
+    def stand_in(word: str, ending: str = "") -> str:
+        character = chr(_FIRST_STAND_IN + len(keys))
+        keys[character] = (word if word in entries else key(word)) + ending
         return character
+
+    def is_given(word: str) -> bool:
+        is_initials = word.isupper() and word in entries and not (is_shouted and " " in text)
+        return is_initials or (key(word) in entries and not (unless and unless.fullmatch(word)))
+
+    def in_part(part: str) -> str:
+        """As in "José-style", and the English "José's"."""
+        stem = part.removesuffix("'s") if unless else part
+        is_found = len(stem) > 2 and is_given(stem)
+        return stand_in(stem, part[len(stem) :]) if is_found else part
 
     def in_token(token: re.Match[str]) -> str:
         before, word, stop, after = token.groups()
@@ -78,10 +118,8 @@ def set_aside(
             and (key(word) not in entries or rest[:2].islower())
         ):
             return before + stand_in(word + stop) + stop * (not rest) + after
-        is_initials = word.isupper() and word in entries and not (is_shouted and " " in text)
-        if is_initials or (key(word) in entries and not (unless and unless.fullmatch(word))):
-            return before + stand_in(word) + stop + after
-        return token[0]
+        found = stand_in(word) if is_given(word) else "-".join(map(in_part, word.split("-")))
+        return before + found + stop + after
 
     if not entries:
         return text, keys
@@ -103,23 +141,30 @@ def read(file: StrPath | None) -> Lexicon:
     if file is None:
         return lexicon
     path = Path(file).expanduser().absolute()
-    entries = []
+    entries, language = [], ""
     for number, line in _lines(path):
+        if heading := _LANGUAGE.fullmatch(line):
+            language = _base(heading[1])
+            continue
         if re.fullmatch(r'"[^"\t]+"(?:\t"?[^"\t]*"?)+', line):  # As a spreadsheet may save it.
             line = line.replace('"', "")
         line = _COMMENT.sub("", line).strip()
         if line and not _HEADER.fullmatch(line):
             try:
-                entries.append(_entry(line))
+                entries.append((*_entry(line), language))
             except ValueError as error:
                 raise InputError(
                     f"{path}, line {number} {error}: {line[:60]!r}. A line has {_FORM}."
                 ) from None
-    for word, _, phones in sorted(entries, key=lambda entry: -entry[1]):
+    for word, _, phones, language in sorted(entries, key=lambda entry: -entry[1]):
         is_mark = not word.strip(".,;:!?-\"'()")
         if not is_mark and " ".join(phones).lower() not in _NO_SPEECH:
-            ways = (lexicon.arpabet if phones[0] in ARPABET else lexicon.ipa).setdefault(word, [])
+            is_ipa = phones[0] not in ARPABET
+            words = lexicon.ipa.setdefault(language, {}) if is_ipa else lexicon.arpabet
+            ways = words.setdefault(word, [])
             ways += [phones] * (phones not in ways)
+    if "" in lexicon.ipa and len(lexicon.ipa) > 1:
+        raise InputError(f"{path} has IPA above its first '# language:' line. Add one above that.")
     if not any(lexicon):
         raise InputError(f"{path} has no pronunciations. Give each line {_FORM}.")
     return lexicon

@@ -103,6 +103,7 @@ class Phonemizer:
             )
         language = language_code(language or self._languages[0])
         if language not in self._checked:
+            self._reader.check_lexicon([*self._languages, language])
             for name, now in self._reader.versions([language]).items():
                 if self._versions.get(name, now) != now:
                     raise _differs(f"the {name} {self._versions[name]!r}", repr(now))
@@ -111,7 +112,8 @@ class Phonemizer:
 
     def _looked_up(self, text: str, language: str) -> list[list[str]]:
         """A TextGrid's phones are whole entries of the aligner's dictionary."""
-        entries, words = self._lexicon.arpabet | self._lexicon.ipa, []
+        ipa = self._lexicon.ipa_of(language or next(iter(self._lexicon.ipa), ""))
+        entries, words = self._lexicon.arpabet | ipa, []
         for token in plain(text, language_code(language).partition("-")[0]).split():
             if word := token.strip(".,;:!?\"'()-"):
                 if not (ways := entries.get(word) or entries.get(key(word))):

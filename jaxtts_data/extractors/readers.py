@@ -3,10 +3,9 @@
 import importlib.metadata
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, pairwise
 
-from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.languages import language_code
 from jaxtts_data.extractors import arpabet, east_asian, english, espeak
 from jaxtts_data.extractors.clauses import (
@@ -61,16 +60,10 @@ class Reader:
                 found["espeak"] = espeak.version()
         return {f"{name.lower().replace('-', '_')}_version": found[name] for name in found}
 
-    def check_lexicon(self, languages: Iterable[str]) -> None:
-        """Raises `OptionError` if none of these languages would use any of its entries."""
-        lexicon = self._lexicon
-        used = [lexicon.ipa if self.is_in_ipa(name) else lexicon.arpabet for name in languages]
-        if any(lexicon) and not any(used):
-            has, wanted = ("IPA", "ARPAbet") if lexicon.ipa else ("ARPAbet", "IPA")
-            raise OptionError(
-                f"The lexicon is in {has}, but these phones are in {wanted}. English is in "
-                "ARPAbet, as in 'T AH0 M EY1 T OW2', except with `phones --ipa`."
-            )
+    def check_lexicon(self, languages: Sequence[str]) -> None:
+        """Raises `OptionError` if it would serve none of these languages, or a wrong one."""
+        in_ipa = list(filter(self.is_in_ipa, languages))
+        self._lexicon.check(in_ipa, has_arpabet=len(in_ipa) < len(languages))
 
     def words(self, text: str, language: str) -> Words:
         """Raises `UnsupportedTextError` if the text has no sure reading."""
@@ -78,7 +71,10 @@ class Reader:
         if not self.is_in_ipa(language):
             entries = self._lexicon.arpabet
             tokens = english.spoken(text, entries)
-            return [[t] if t in MARKS else arpabet.pronunciations(t, entries)[0] for t in tokens]
+            return [
+                [token] if token in MARKS else arpabet.after(before, token, entries)
+                for before, token in pairwise([".", *tokens])
+            ]
         words = (
             self._english_ipa(text, language)
             if is_english(language)
@@ -92,7 +88,7 @@ class Reader:
         return self._voices[language]
 
     def _english_ipa(self, text: str, language: str) -> Words:
-        entries, words = self._lexicon.ipa, []
+        entries, words = self._lexicon.ipa_of(language), []
         tokens = english.spoken(text, entries)
         for is_given, run in groupby(tokens, lambda token: token in MARKS or token in entries):
             if is_given:
@@ -104,7 +100,7 @@ class Reader:
         return words
 
     def _ipa_of(self, text: str, language: str) -> Words:
-        base, entries = language.partition("-")[0], self._lexicon.ipa
+        base, entries = language.partition("-")[0], self._lexicon.ipa_of(language)
         text, given = set_aside(plain(text, base), entries, spaced=base not in _WITHOUT_SPACES)
         say: Callable[[str], Words]
         if library := east_asian.library(language):

@@ -39,16 +39,27 @@ AS_SAID = {
     "On Baker St. near St. Paul's": "on baker street near saint paul's",
     "$5-$10 for 2.5M, A, B": "five dollars to ten dollars for two point five million, ay, bee",
     "Jan. 5 at 7pm": "january fifth at seven pee em",
+    "the 5 km run, his $20 bill, the 5 km to go": "the five kilometer run, his twenty dollar bill, "
+    "the five kilometers to go",
+    "In May 5 people left at 10.30 am": "in may five people left at ten thirty ay em",
+    "WWI, Roe v. Wade, Pope Francis I": "world war one, roe versus wade, pope francis the first",
+    "Lee and Dr. Day, Mount St. Helens": "lee and doctor day, mount saint helens",
+    "Mon-Fri, in 1066, 98° F": "monday to friday, in ten sixty six, ninety eight degrees "
+    "fahrenheit",
+    "10 000 in the 60s, 70s and 80s": "ten thousand in the sixties, seventies and eighties",
     "[S1] So <laugh> we (sighs) left<|end|>": "so we left",
 }
 UNSURE = {
     "en": "24/7|3/4/2021|5m|a 3-2 win|¥5|555-1234|the IT men|x@y.org|I ❤ it|Rocky II|psst|[he] did"
-    "|(he laughs) no|Bowl XLV|Wall St. Journal|1.000",
-    "de": "am 3. Mai|Dr. Weber|z.B. so|1 Tag|im Jahr 1984|5 km|die USA|Dvořák|$5|1/2|ja usw.",
+    "|(he laughs) no|Bowl XLV|Wall St. Journal|1.000|took 30s|Room 101|9/10|3 m people"
+    '|a 12" or 15" pan|Gary, IN|Chapter XL|odds of 1:10|so *door slams*|f***'
+    "|(phone rings) Hi|12 345 men|1-800-GO|Supt. Day",
+    "de": "am 3. Mai|Dr. Weber|z.B. so|1 Tag|im Jahr 1984|5 km|die USA|Dvořák|$5|1/2|ja usw."
+    "|Karl V kam|1,50 Euro|Ja. (Tür knallt)",
     "ru": "2 книги|мой iPhone|қазақ",
     "ar": "النماذج",
     "ko": "學校에 갔다|3개",
-    "zh": "用iPhone|10:30|电话10086",
+    "zh": "用iPhone|10:30|电话10086|有2000年的历史",
     "th": "สวัสดี",
     "uk": "Привіт",
     "he": "שלום",
@@ -90,6 +101,14 @@ def test_any_text_gives_words_and_marks_or_is_refused(text):
     with contextlib.suppress(jd.text.UnsupportedTextError):
         for token in spoken(text, {}):
             assert token in MARKS or re.fullmatch(r"[a-z']+|[a-z]\.('s)?", token)
+
+
+def test_the_word_before_chooses_between_homographs(dst):
+    texts(dst, "I live to read the record, a live wind")
+    assert phones(computed(dst, Phones(word_separator="_"))).split(" _ ") == [
+        *("AY1", "L IH1 V", "T UW1", "R IY1 D", "DH AH0", "R EH1 K ER0 D", ","),
+        *("AH0", "L AY1 V", "W IH1 N D"),
+    ]
 
 
 def test_words_that_the_dictionary_lacks_are_said_by_analogy(dst):
@@ -139,6 +158,10 @@ def in_ipa(tmp_path_factory):
         ("zh", "书，树。妈？骂！", "ʂu1 , ʂu4 . ma1 ? ma4 !"),
         ("zh-TW", "銀行<laugh>很長", "in2xaŋ2 xən3 ʈʂʰaŋ2"),
         ("zh", "2个，第2", "ljaŋ3kɤ4 , ti4ɚ4"),
+        ("zh", "我得还钱（掌声）", "wo3 tei3 xwan2 tɕʰjɛn2"),
+        ("ko", "6월", "juwʌ̹ɭ"),
+        ("el", "Σ' αγαπώ", "sˌaɣapˈo"),
+        ("ru", "Что ж (музыка)", "ʃtˈoʃ"),
         ("yue", "詩史試", "siː˥ siː˧˥ siː˧"),
         ("ko", "국물?", "kuŋmuɭ ?"),
         ("ja", "私は一人。", "wataɕi wa hi̥toɾi ."),
@@ -194,9 +217,13 @@ def test_a_lexicon_comes_first_and_is_known_by_its_content(dst, tmp_path, conten
 
 @pytest.mark.usefixtures("espeak")
 def test_a_lexicon_mends_any_language(dst, tmp_path):
-    (file := tmp_path / "a.dict").write_text("Dr.\td ɔ k t ɐ\nมา\tm aː ˧\n行\thang2\n", "utf-8")
-    said = {"de": "Dr. Ja", "th": "มามา", "zh": "一行。"}
+    said = {"de-AT": "Dr. Ja", "th": "มามา", "zh": "一行。"}
     write(dst, [clip(n, 0.1, text=said[code], language=code) for n, code in enumerate(said)])
+    entries = {"de": "Dr.\td ɔ k t ɐ", "th": "มา\tm aː ˧", "zh": "行\thang2", "fr": "ja ʒ a"}
+    (file := tmp_path / "a.dict").write_text("\n".join(entries.values()), "utf-8")
+    with pytest.raises(jd.OptionError, match="# language: de"):
+        computed(dst, Phones(lexicon=file))
+    file.write_text("".join(f"# language: {code}\n{entries[code]}\n" for code in entries), "utf-8")
     corpus = computed(dst, Phones(lexicon=file, word_separator="_"))
     found = [phones(corpus, n).replace(" ", "") for n in range(3)]
     assert found == ["dɔktɐ_jˈɑː", "maː˧_maː˧", "i1_xaŋ2_."]
@@ -210,7 +237,8 @@ def test_a_lexicon_mends_any_language(dst, tmp_path):
         ("a,AH0 B", "separator"),
         ("new york\tN UW1", "several words"),
         ("# none", "no pronunciations"),
-        ("a ə", "is in IPA"),
+        ("a AH0\nb ə", "'b' is in IPA"),
+        ("# language: de\na ə", "IPA for 'de'"),
     ],
 )
 def test_an_unusable_lexicon_is_refused(dst, tmp_path, content, cause):
@@ -228,10 +256,11 @@ def test_cmudict_itself_is_a_lexicon_that_changes_only_stress(dst, tmp_path):
     assert given.replace("UW2", "UW1") == phones(computed(dst, Phones(), overwrite=True))
 
 
-def test_an_entry_for_initials_leaves_the_word_alone(dst, tmp_path):
-    (file := tmp_path / "a.dict").write_text("IT AY1 T IY1")
-    texts(dst, "Is it IT?")
-    assert phones(computed(dst, Phones(lexicon=file))) == "IH1 Z IH1 T AY1 T IY1 ?"
+def test_an_entry_serves_its_word_in_any_form_and_no_other(dst, tmp_path):
+    (file := tmp_path / "a.dict").write_text("IT AY1 T IY1\nzoë OW1")
+    texts(dst, "Is it IT? Zoë's zoë-eye")
+    said = phones(computed(dst, Phones(lexicon=file)))
+    assert said == "IH1 Z IH1 T AY1 T IY1 ? OW1 Z OW1 AY1"
 
 
 def test_new_text_gets_the_ids_that_the_corpus_holds(dst):
