@@ -42,8 +42,7 @@ def grid(spec: Spec, name: str, align: int, packed: bool = False) -> Grid:
     The recipe's multiple holds too, unless it would keep the frames from being aligned.
     """
     axis = spec.axes[name]
-    counts = [*([axis.frames] if axis.frames else []), *([] if packed else _derived(spec, name))]
-    hops = [(count, hop) for count in counts if (hop := _hop(count))]
+    hops = [(count, hop) for count in _frame_counts(spec, name, packed) if (hop := _hop(count))]
     if not hops:
         return Grid(math.lcm(axis.multiple, align))
     period = math.lcm(align, *((align * hop).numerator for _, hop in hops))
@@ -56,14 +55,15 @@ def grid(spec: Spec, name: str, align: int, packed: bool = False) -> Grid:
     return Grid(period)  # `check_aligned` names what is left.
 
 
-def _derived(spec: Spec, name: str) -> list[Callable[[int], int]]:
-    """The sizes that are functions of this axis alone."""
-    others = widest(spec)
+def _frame_counts(spec: Spec, name: str, packed: bool = False) -> list[Callable[[int], int]]:
+    """The sizes that are functions of this axis alone: the model's frames, and those of fields."""
+    others, own = widest(spec), spec.axes[name].frames
 
     def at_width(size: Callable[[Widths], int]) -> Callable[[int], int]:
         return lambda width: int(size(others | {name: width}))
 
-    return [at_width(size) for size in _functions(spec) if free_axes_read(spec, size) == [name]]
+    sizes = [] if packed else [f for f in _functions(spec) if free_axes_read(spec, f) == [name]]
+    return [*([own] if own else []), *map(at_width, sizes)]
 
 
 def _functions(spec: Spec) -> list[Callable[[Widths], int]]:
@@ -96,7 +96,7 @@ def aligned_lengths(spec: Spec, lengths: Mapping[str, Array], align: int) -> dic
 
 def is_aligned_width(spec: Spec, name: str, width: int) -> bool:
     """Whether some `align` gives this width, so that the buckets of such a stream can be reused."""
-    frames = math.gcd(*(count(width) for count in _derived(spec, name)))
+    frames = math.gcd(*(count(width) for count in _frame_counts(spec, name)))
     aligns = (align for align in range(2, frames + 1) if frames % align == 0)
     return any(grid(spec, name, align).round_up(width) == width for align in aligns)
 

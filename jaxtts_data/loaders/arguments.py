@@ -64,21 +64,28 @@ def check_state_comes_back(executable: Any, widest: Any) -> None:
     """
     results = _leaves(inside(executable).out_info, inside(executable).output_shardings)
     for taker in map(inside, (executable, widest)):
-        for info, shardings in zip(taker.args_info[0][:-1], taker.input_shardings[0], strict=False):
-            state = _leaves(info, shardings)
-            changes = [
-                [(old, new) for old, new in zip(state, part, strict=True) if not old.takes(new)]
-                for part in _parts_like(state, results)
-            ]
-            if changes and all(changes):
-                old, new = changes[0][0]
-                name = jax.tree_util.keystr(old.path) or f"an argument of shape {old.shape}"
-                raise OptionError(
-                    f"The step takes {name} as {old.in_words()}, but returns it as "
-                    f"{new.in_words()}, so its second call would fail. Pass the state as the step "
-                    "returns it, or make the step return it as it came, with jit's out_shardings "
-                    "or with astype."
-                )
+        arguments = zip(taker.args_info[0][:-1], taker.input_shardings[0], strict=False)
+        if change := _first_change([_leaves(*each) for each in arguments], results):
+            old, new = change
+            name = jax.tree_util.keystr(old.path) or f"an argument of shape {old.shape}"
+            raise OptionError(
+                f"The step takes {name} as {old.in_words()}, but returns it as {new.in_words()}, "
+                "so its second call would fail. Pass the state as the step returns it, or make the "
+                "step return it as it came, with jit's out_shardings or with astype."
+            )
+
+
+def _first_change(arguments: list[list[_Leaf]], results: list[_Leaf]) -> tuple[_Leaf, _Leaf] | None:
+    """Each part of the result follows one argument at most: an optimizer has the weights' keys."""
+    unmatched = []
+    for state in sorted(filter(None, arguments), key=len, reverse=True):
+        same = (part for part in _parts_like(state, results) if all(map(_Leaf.takes, state, part)))
+        if taken := {leaf.path for leaf in next(same, [])}:
+            results = [leaf for leaf in results if leaf.path not in taken]
+        else:
+            unmatched.append(state)
+    pairs = (zip(s, part, strict=True) for s in unmatched for part in _parts_like(s, results))
+    return next(((old, new) for each in pairs for old, new in each if not old.takes(new)), None)
 
 
 def inside(executable: Any) -> Any:
@@ -93,8 +100,6 @@ def _leaves(info: Any, shardings: Any) -> list[_Leaf]:
 
 
 def _parts_like(state: list[_Leaf], results: list[_Leaf]) -> Iterator[list[_Leaf]]:
-    if not state:
-        return
     for start in range(len(results) - len(state) + 1):
         part = results[start : start + len(state)]
         above = part[0].path[: len(part[0].path) - len(state[0].path)]

@@ -39,6 +39,11 @@ def test_static_arguments_are_passed_as_to_the_step(batches, jit, static):
         compiled(3, 1, "sum", batches[0])
 
 
+class Model(nnx.Module):
+    def __init__(self, weights):
+        self.w = nnx.Param(weights)
+
+
 CHANGES = {
     "sharding": (lambda w: jax.lax.with_sharding_constraint(w, on("model")), "'model'"),
     "dtype": (lambda w: w.astype(jnp.bfloat16), "bfloat16"),
@@ -61,9 +66,23 @@ def test_a_state_that_comes_back_changed_is_refused_at_once(batches, form, chang
     if form == "tree":
         state = {"layer": {"w": weights}}
     elif form == "nnx":
-        state, step = nnx.Dict(w=nnx.Param(weights)), nnx.jit(step)
+        state, step = Model(weights), nnx.jit(step)
     with pytest.raises(jd.OptionError, match=f"returns it as .*{named}.* second call"):
         jd.precompile(step, batches, state, sharding=on("data"), progress=False)
+
+
+def test_trees_with_the_same_keys_are_told_apart(batches):
+    halves, floats = ({"w": jnp.ones(4, dtype)} for dtype in (jnp.bfloat16, jnp.float32))
+
+    def distil(teacher, student, batch):
+        return {"w": student["w"] + teacher["w"]}
+
+    def update(weights, optimizer, batch):
+        return {"w": weights["w"] + optimizer["variance"]["w"]}, optimizer
+
+    jd.precompile(distil, batches, halves, floats, progress=False)
+    with pytest.raises(jd.OptionError, match=r"takes \['w'\] as bfloat16"):
+        jd.precompile(update, batches, halves, {"mean": halves, "variance": floats}, progress=False)
 
 
 def test_a_state_that_is_pinned_or_is_not_returned_runs_on(batches):

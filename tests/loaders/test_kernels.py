@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -49,7 +50,9 @@ def test_splash_attention_is_plain_attention_on_each_example_and_lowers(corpus, 
         for_tpu(jd.Batches(corpus, TEXT, batch_size=2, **options).shapes[0])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "F5"])  # It has no `expand`.
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if hasattr(getattr(jd.recipes, name), "expand")]
+)
 def test_expand_lowers_for_a_tpu_and_leaves_rows_on_their_devices(cases, name):
     corpus, recipe = cases[name].corpus, cases[name].recipe
     if name == "XTTS":
@@ -62,6 +65,8 @@ def test_expand_lowers_for_a_tpu_and_leaves_rows_on_their_devices(cases, name):
     exported = jax.export.export(expand, platforms=["tpu"])(shape)
     made = exported.out_tree.unflatten(a.shape for a in exported.out_avals)
     assert made == {k: a.shape for k, a in jd.Batches(corpus, recipe, **options).shapes[0].items()}
+    program = expand.lower(shape).compile().as_text()
+    assert not any(op in program for op in ("all-gather", "all-to-all", "all-reduce", "collective"))
 
 
 def test_cudnn_finds_each_example_from_its_lengths_and_offsets(own_folder):

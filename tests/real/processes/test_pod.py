@@ -97,7 +97,7 @@ def test_a_mesh_of_one_hosts_own_devices_needs_no_other_host(said, corpus):
 @pytest.mark.parametrize(
     ("mismatch", "named"),
     [
-        ("corpus", "corpus"),
+        ("corpus", "the corpus's records"),
         ("seed", "seed (0 to 1)"),
         ("buckets", "buckets"),
         ("microbatches", "sharding or microbatches"),
