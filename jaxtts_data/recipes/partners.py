@@ -162,12 +162,17 @@ class NamedReference:
 
 
 class SimilarClips:
-    """Draws one of the records that a record's field `similar` names, among those of the view."""
+    """Draws one of the records that a record's field `similar` names, among those of the view.
+
+    An id means a record of the same folder, since joined corpora may use it for other clips.
+    """
 
     def __init__(self, corpus: Corpus) -> None:
-        self._corpus = corpus
+        self._corpus, parts = corpus, view_of(corpus).parts
+        self._salts = {part.folder.location: mix(n) for n, part in enumerate(parts)}
+        salts = np.array([self._salts[part.folder.location] for part in parts], np.uint64)
         usable = np.flatnonzero(view_of(corpus).has("audio") & ("similar" in corpus.columns))
-        hashes = view_of(corpus).id_hashes()[usable]
+        hashes = (view_of(corpus).id_hashes() ^ salts.repeat(list(map(len, parts))))[usable]
         order = np.argsort(hashes, kind="stable")
         self._hashes, self._positions = hashes[order], usable[order]
 
@@ -183,12 +188,12 @@ class SimilarClips:
             return []
         folder, there = view_of(self._corpus).locate(position)
         names = folder.read_own(there, ()).get("similar") or ()
-        return [found for name in names for found in self._find(name)]
+        return [found for name in names for found in self._find(name, self._salts[folder.location])]
 
-    def _find(self, name: str) -> Iterator[int]:
+    def _find(self, name: str, salt: int) -> Iterator[int]:
         """The record with an id, or the pieces that conversion cut that recording into."""
         for id_ in itertools.chain([name], (piece_id(name, n) for n in itertools.count())):
-            wanted = np.uint64(digest64(id_))
+            wanted = np.uint64(digest64(id_) ^ salt)
             place = int(np.searchsorted(self._hashes, wanted))
             found = place < len(self._hashes) and self._hashes[place] == wanted
             if found:

@@ -126,3 +126,13 @@ def test_a_similar_recording_is_found_as_its_pieces(cases, tmp_path):
     batch = jd.Batches(paired, recipe, batch_size=40)[0]
     found = {crop[:11025].tobytes() for crop in batch["paired_audio_conditioning"][:, 0]}
     assert found == {paired[n]["audio"].tobytes() for n in (1, 2, 3)}
+
+
+def test_a_similar_clip_is_never_another_corpus_s_of_the_same_id(cases, tmp_path):
+    other = write(tmp_path / "other", [clip(1, 0.5, id="a"), clip(2, 0.5, id="gone")])
+    own = write(tmp_path / "c", [clip(0, fields={"similar": ["a", "gone"]}), clip(3, 0.5, id="a")])
+    paired = jd.Corpus.concat([other, own.select(positions=[0]), own.select(positions=[1])])
+    recipe = changed(cases["Conjoined"], num_conditioning_candidates=1)
+    batch = jd.Batches(paired, recipe, batch_size=40)[0]
+    crops = batch["paired_audio_conditioning"][batch["record_id"] == 2, 0]
+    assert {crop[:11025].tobytes() for crop in crops} == {own[1]["audio"].tobytes()}
