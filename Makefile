@@ -37,7 +37,8 @@ test-speech: $(VENV)/.dev
 # Python 3.13 where the machine has it. That is Colab's.
 NEWEST_PYTHON ?= $(shell bash tests/real/colab/find_python.sh $(PYTHON))
 LIBRARY_TESTS := tests/features/test_mel.py tests/loaders/test_devices.py tests/loaders/test_example.py \
-	tests/loaders/test_packed_example.py
+	tests/loaders/test_packed_example.py tests/loaders/test_arguments.py tests/loaders/test_arrangement.py \
+	tests/loaders/test_kernels.py
 COLAB_TESTS := -m pytest --tb=short --confcutdir tests/real/colab tests/real/colab
 
 test-colab:

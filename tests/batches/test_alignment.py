@@ -22,6 +22,7 @@ ATTENDED = {
     "CodecLM": {"tokens": 1, "loss_mask": 1, "description": 1},
     "TextToSpeech": {"tokens": 1, "mel": 2, "audio": 1},
     "F5": {"mel": 2, "text": 1},
+    "FastSpeech": {"mel": 2, "pitch": 1, "phone_id": 1, "durations": 1},
     "Extended": {"padded_text": 1},
 }
 
@@ -63,8 +64,9 @@ def test_a_mel_gets_the_fewest_aligned_frames(corpus, hop, center, align):
 
 @pytest.mark.parametrize("name", ["TextToSpeech", "WaveGrad"])
 def test_a_mel_from_the_device_is_aligned_too(cases, name):
-    whole = {"return_segments": False, "frame_multiple": 3} if name == "WaveGrad" else {}
-    recipe = dataclasses.replace(cases[name].recipe, **whole)
+    whole, vits = name == "WaveGrad", {"return_linear": True, "segment": 8192, "blank_id": 0}
+    more = {"return_segments": False, "frame_multiple": 3} if whole else vits
+    recipe = dataclasses.replace(cases[name].recipe, **more)
     options = {"batch_size": 2, "align": 128}
     compact, full = (jd.Batches(cases[name].corpus, recipe, compact=c, **options) for c in (1, 0))
     assert [jax.eval_shape(recipe.expand, shape) for shape in compact.shapes] == full.shapes

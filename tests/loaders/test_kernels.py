@@ -69,6 +69,18 @@ def test_expand_lowers_for_a_tpu_and_leaves_rows_on_their_devices(cases, name):
     assert not any(op in program for op in ("all-gather", "all-to-all", "all-reduce", "collective"))
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("fft_size", [400, 331])
+def test_a_mel_is_the_same_by_the_fft_of_one_device_and_the_products_of_several(
+    monkeypatch, fft_size, devices
+):
+    monkeypatch.setattr(jax, "device_count", lambda: devices)
+    mel = jd.features.Mel(fft_size=fft_size, win_length=320, num_mels=10 + devices)
+    audio = TABLE.reshape(2, -1)[:, :2000]
+    assert ("stablehlo.fft" in jax.jit(mel).lower(audio).as_text()) == (devices == 1)
+    np.testing.assert_allclose(jax.jit(mel)(audio), mel(audio), atol=1e-4)
+
+
 def test_cudnn_finds_each_example_from_its_lengths_and_offsets(own_folder):
     recipe = jd.recipes.TextToSpeech(tokenizer=CHARACTERS)
     options = {"batch_size": 32, "pack": 200_000, "epochs": 1, "on_error": "mask"}
@@ -86,7 +98,8 @@ def test_cudnn_finds_each_example_from_its_lengths_and_offsets(own_folder):
 
     # What JAX hands to cuDNN, for one head of one feature.
     x = ids[..., None, None]
-    sizes, _, starts, _ = cudnn._fix_seqlen_offsets(lengths, lengths, offsets, offsets, x, x)  # noqa: SLF001
+    flatten = jax.jit(cudnn._fix_seqlen_offsets)  # noqa: SLF001
+    sizes, _, starts, _ = jax.device_get(flatten(lengths, lengths, offsets, offsets, x, x))
     spans = [range(a, a + n) for a, n in zip(starts.ravel(), sizes.ravel(), strict=False) if n]
     for span, (row, place) in zip(spans, np.argwhere(real), strict=True):
         assert list(span) == (row * ids.shape[1] + np.flatnonzero(ids[row] == place + 1)).tolist()
