@@ -80,7 +80,7 @@ def _stages(folder: Path, sizes: dict[str, Any]) -> list[jd.Batches]:
     """The second drops a thousand records, adds a hundred thousand, and doubles the batch."""
     corpus = jd.Corpus(folder)
     old, new = np.ones((2, len(corpus)), bool)
-    old[-100_000:] = new[::10_000] = False
+    old[-len(old) // 100 :] = new[::10_000] = False
     doubled = sizes | {"batch_size": 2 * sizes["batch_size"]}
     return [_batches(corpus.select(old), sizes), _batches(corpus.select(new), doubled)]
 
