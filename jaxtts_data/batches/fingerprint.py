@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,14 +75,18 @@ def stream_parts(stages: Sequence[Stage]) -> Parts:
     return fingerprint_parts(first.plan) | more
 
 
-def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
-    """The parts in which two fingerprints differ, in words, without their consequences."""
+def differences(old: Mapping[str, str], new: Mapping[str, str], inputs: Container[str] = ()) -> str:
+    """The parts in which two fingerprints differ, in words, without their consequences.
+
+    Args:
+        inputs: The keys of `Spec.depends_on`, which version 1 holds without their kind.
+    """
     changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
     depths = {
         name: depth
         for name in changed
         for depth, kinds in enumerate(_CAUSES)
-        if name.partition(" ")[0] in kinds
+        if ("input" if name in inputs else name.partition(" ")[0]) in kinds
     }
     causes = [n for n in changed if n not in depths or depths[n] == min(depths.values())]
     if "recipe" in causes:
@@ -96,7 +100,8 @@ def _in_words(part: str, old: str | None, new: str | None) -> str:
         return f"{part} ({old} to {new})"
     if kind in ("array", "column", "option"):
         return f"the {'recipe' if kind == 'option' else 'corpus'}'s {kind} {name!r}"
-    return {"records": "the corpus's records", "input": name}.get(kind, part)
+    sizes = "buckets (their rows or widths, as from batch_size)"
+    return {"records": "the corpus's records", "input": name, "buckets": sizes}.get(kind, part)
 
 
 def _numbers(plan: Plan) -> Parts:

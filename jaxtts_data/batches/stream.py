@@ -19,7 +19,7 @@ from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options
 from jaxtts_data.batches.slots import Slots
-from jaxtts_data.batches.stage import Stage
+from jaxtts_data.batches.stage import Stage, place_name
 
 _MOST_THREADS = 8
 
@@ -81,6 +81,12 @@ class Stream:
         """This stream up to a step of an epoch, and from there on the plan of `later`."""
         # Where a stream is endless, its steps count on from one epoch to the next.
         epoch = min([epoch, *(stage.epoch for stage in self.stages if stage.endless)])
+        if (epoch, step) < ((last := self.stages[-1]).epoch, last.start):
+            raise OptionError(
+                f"A stage from {place_name(epoch, step)} would do away with the one from "
+                f"{last.place}. Give stages in order: at= counts from the start of the run, or "
+                "of the torch loader's epoch=, and not from the last change."
+            )
         begun = Stream(self.begun(epoch, step), self.host)
         run = begun.rerun(epoch)
         if step > len(run):

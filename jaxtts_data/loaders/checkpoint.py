@@ -10,7 +10,8 @@ from jaxtts_data.batches.fingerprint import differences, fingerprint_parts, firs
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.stage import place_name
 from jaxtts_data.corpus.corpus import view_of
-from jaxtts_data.spec.contract import columns_read
+from jaxtts_data.corpus.provenance import Computed, computed
+from jaxtts_data.spec.contract import columns_read, innermost
 
 _FORMAT = "jaxtts_data loader"
 _VERSION = 2
@@ -90,8 +91,11 @@ def is_same_run(batches: Batches, state: Mapping[str, Any], reach: Reach, allow:
     changes = advice = ""
     if old != new:
         changes = f"where its stages began (it was {old}, and is {new})"
-        earliest = place_name(*reach)
-        advice = f"Keep the stages that have run, and begin a new one at {earliest} or later."
+        calls = (f".then(..., {_arguments(stage['epoch'], stage['at'])})" for stage in saved[1:])
+        advice = (
+            f"The saved run was `first{''.join(calls)}`. Keep that, and begin a new stage no "
+            f"earlier than {_arguments(*reach)}."
+        )
     for stored, stage in zip(saved, begun, strict=False):
         if not changes and (changes := _changes(stored["parts"], stage.plan, state["version"])):
             advice = _advice(stored, stage.plan, changes, reach)
@@ -103,6 +107,32 @@ def is_same_run(batches: Batches, state: Mapping[str, Any], reach: Reach, allow:
     if changes:
         log.warning("Resuming another stream at step %d. What changed: %s.", state["step"], changes)
     return not changes
+
+
+def refuse_outdated(batches: Batches, reach: Reach) -> None:
+    """Only a run that has trained on values by since corrected code may go on reading them."""
+    stream = stream_of(batches)
+    begun = stream.begun(*reach) if any(reach) else []
+    for stage in stream.stages[len(begun) :]:
+        for name, output in _outdated(stage.plan).items():
+            if not any(name in _outdated(earlier.plan) for earlier in begun):
+                raise InputError(
+                    f"Training cannot begin at {stage.place}: {name!r} was made by code that has "
+                    "since been corrected, and may be wrong. To resume a run, restore its state "
+                    "first. To evaluate, give the recipe train=False. Otherwise renew it with: "
+                    f"{output.command}"
+                )
+
+
+def _outdated(plan: Plan) -> dict[str, Computed]:
+    """Those that it trains on."""
+    columns = columns_read(plan.recipe) or columns_read(innermost(plan.recipe)) or ()
+    read = (*plan.spec.arrays, *columns) if plan.train else ()
+    return {
+        name: output
+        for name, output in computed(view_of(plan.corpus)).items()
+        if name in read and output.outdated[plan.bucket_of >= 0].any()
+    }
 
 
 def _saved_stages(state: Mapping[str, Any]) -> Any:
@@ -118,7 +148,7 @@ def _versions(plan: Plan) -> list[int]:
 
 def _changes(saved: Mapping[str, str], plan: Plan, version: int) -> str:
     if version == 1:
-        return differences(saved, first_parts(plan))
+        return differences(saved, first_parts(plan), plan.spec.depends_on)
     if (read := columns_read(plan.recipe)) is not None:
         # The recipe may have said only since then which columns it reads.
         saved = {
@@ -138,10 +168,12 @@ def _advice(stage: Mapping[str, Any], plan: Plan, changes: str, reach: Reach) ->
     elif then and list(then) != _versions(plan):
         opened = " and ".join(f"Corpus(path, version={number})" for number in then)
         undo = f"open the corpus as it was, with {opened}, and undo any other change"
-    place = f"at={reach[1]}" + f", epoch={reach[0]}" * (reach[0] > 0)
+        if "corpus" not in changes:
+            undo = f"undo that (if it comes from the corpus, which has changed too, use {opened})"
     advice = (
-        f"To resume exactly, {undo}. To go on with the change, call those batches `first`, and "
-        f"resume first.then(later, {place}): docs/guides/changing.md shows how."
+        f"To resume exactly, {undo}. To go on with the change, make the batches as they were, "
+        "`first`, and as you want them, `later`, and resume "
+        f"first.then(later, {_arguments(*reach)}): docs/guides/changing.md shows how."
     )
     if "column " in changes and columns_read(plan.recipe) is None:
         advice += (
@@ -149,3 +181,7 @@ def _advice(stage: Mapping[str, Any], plan: Plan, changes: str, reach: Reach) ->
             "its attribute columns_read."
         )
     return advice
+
+
+def _arguments(epoch: int, step: int) -> str:
+    return f"at={step}" + f", epoch={epoch}" * (epoch > 0)

@@ -16,7 +16,7 @@ from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.hosts import Shardings
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.loaders.arrangement import Arrangement
-from jaxtts_data.loaders.checkpoint import make_state, resume_step
+from jaxtts_data.loaders.checkpoint import make_state, refuse_outdated, resume_step
 from jaxtts_data.loaders.devices import check_hosts_agree, placing
 from jaxtts_data.loaders.prefetch import Prefetching
 from jaxtts_data.loaders.stats import LoaderStats
@@ -135,6 +135,9 @@ class LoaderIterator(grain.DataLoaderIterator):
         if self.step >= len(self._batches):
             self._halt()
             raise StopIteration
+        if self._taken_at is None:
+            # No earlier, since `set_state` may yet have shown that the run resumes.
+            refuse_outdated(self._batches, (0, self.step))
         asked_at = time.perf_counter()
         try:
             with jax.profiler.TraceAnnotation("jaxtts_data.wait", step=self.step):

@@ -7,7 +7,13 @@ import torch
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import whole
-from jaxtts_data.loaders.checkpoint import Reach, is_same_run, make_state, saved_step
+from jaxtts_data.loaders.checkpoint import (
+    Reach,
+    is_same_run,
+    make_state,
+    refuse_outdated,
+    saved_step,
+)
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
 
 
@@ -30,6 +36,7 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
         return iter(self.rest())
 
     def rest(self) -> Sequence[StepGroup]:
+        refuse_outdated(self._dealer.batches, self._reach(self.place))
         return self._dealer.groups(self.place)
 
     @property

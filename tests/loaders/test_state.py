@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import jaxtts_data as jd
+from jaxtts_data.batches.batches import stream_of
+from jaxtts_data.batches.fingerprint import first_parts
 from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.recipes import Axis, Field, Spec
 
@@ -88,8 +90,21 @@ def test_a_stage_can_change_until_it_has_begun(folder):
         assert resumes(other, at_the_seam)
         assert not resumes(other, past_it)
     assert resumes(first.then(second, at=5).then(third, at=6), past_it)
-    with pytest.raises(jd.OptionError, match="begin a new one at step 6 or later"):
+    with pytest.raises(jd.OptionError, match=r"was `first`.* no earlier than at=6\."):
         jd.resume_step(first.then(second, at=5), state_of(first, 6))
+    with pytest.raises(jd.OptionError, match=r"was `first.then\(\.\.\., at=5\)`"):
+        jd.resume_step(first.then(second, at=6), past_it)
+
+
+def test_a_refusal_blames_neither_a_new_score_nor_what_follows_from_a_change(folder):
+    state = state_of(first := stream(folder))
+    old = state | {"version": 1, "parts": first_parts(stream_of(first).stages[0].plan)}
+    jd.edit(folder, [{"id": "u1", "snr": 9}])
+    with pytest.raises(jd.OptionError, match=r"changed: buckets .*batch_size.* exactly, undo that"):
+        jd.resume_step(jd.Batches(jd.Corpus(folder), SPEECH, batch_size=2), state)
+    jd.edit(folder, [{"id": "u1", "text": "Other words."}])
+    with pytest.raises(jd.OptionError, match=r"changed: corpus\. "):
+        jd.resume_step(stream(folder), old)
 
 
 def test_a_view_does_not_depend_on_the_records_outside_it(folder):

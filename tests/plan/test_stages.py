@@ -261,7 +261,8 @@ def test_a_stage_has_new_batches_and_new_draws(small):
 def test_stages_keep_their_steps_however_they_are_joined(small):
     a, b, c = (stream(small, np.arange(n), batch_size=4) for n in (40, 50, 60))
     assert a.then(b.then(c, at=9), at=5).fingerprint == a.then(b, at=5).then(c, at=9).fingerprint
-    assert a.then(b, at=9).then(c, at=5).fingerprint == a.then(c, at=5).fingerprint
+    with pytest.raises(jd.OptionError, match="from step 5 would do away with the one from step 9"):
+        a.then(b, at=9).then(c, at=5)
     assert a.then(b.then(c, at=3), at=5).fingerprint == a.then(c, at=5).fingerprint
     assert_same(a.shard(1, 2).then(b, at=5)[7], a.then(b, at=5).shard(1, 2)[7])
     with pytest.raises(jd.OptionError, match="shard the result"):

@@ -1,6 +1,8 @@
 """A change of stage under the torch loader's epochs and ranks."""
 
 import itertools
+import json
+import re
 from collections import Counter
 
 import pytest
@@ -8,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
+from jaxtts_data.corpus import methods
 
-from ..support import first, xtts
+from ..support import first, speech, write, xtts
 from .support import assert_equal, counted, flat, ids, ranks
 
 
@@ -93,3 +96,33 @@ def test_workers_give_each_stage_its_own_form_and_strings(corpus):
     assert_equal(epoch, list(jd.torch.loader(old.then(new, at=2))))
     assert_equal(epoch[:2], list(jd.torch.loader(old))[:2])
     assert epoch[2].keys() == next(iter(jd.torch.loader(new))).keys()
+
+
+def test_only_a_run_that_began_on_outdated_values_trains_on_them(tmp_path, monkeypatch):
+    path = tmp_path / "corpus"
+    write(path, speech(4))
+    old = jd.compute(path, jd.extractors.Pitch(), workers=0).corpus
+
+    def pitched(corpus, arrays="pitch", **options):
+        recipe = jd.recipes.TextToSpeech(arrays=arrays, **options)
+        return jd.Batches(corpus, recipe, batch_size=2, max_shapes=1, epochs=2)
+
+    state = stopped(pitched(old), 0, 1)[1]
+    monkeypatch.setitem(methods.REVISIONS, "pitch", 9)
+    run, without = pitched(old), pitched(old, ())
+    for load in (jd.loader, jd.torch.loader):
+        for new in (run, without.then(run, at=2)):
+            with pytest.raises(jd.InputError, match=re.escape(old.computed["pitch"].command)):
+                next(iter(load(new)))
+        for harmless in (without, pitched(old, train=False)):
+            assert len(list(load(harmless))) == 4
+    with pytest.raises(jd.InputError, match="cannot begin at step 2: 'pitch'"):
+        next(iter(jd.loader(without.then(run, at=2), start_step=2)))
+
+    for batches in (run, run.then(pitched(old, max_seconds=9), at=1)):
+        stream, loader = iter(jd.loader(batches)), jd.torch.loader(batches)
+        stream.set_state(json.dumps(state))
+        loader.load_state_dict(state)
+        assert len(list(stream)) == len(list(loader)) == 3
+    renewed = jd.compute(path, jd.extractors.Pitch(), workers=0).corpus
+    assert len(list(jd.loader(pitched(renewed)))) == 4
