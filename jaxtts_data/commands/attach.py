@@ -21,7 +21,7 @@ from jaxtts_data.converters.manifests.paths import clean_id, walk
 from jaxtts_data.converters.pipeline.downloads import AT_ONCE, fetched_whole
 from jaxtts_data.converters.utterance import RejectedError, Rejection
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.commit import claim_corpus, receipts
+from jaxtts_data.corpus.commit import claim_corpus, key_start, receipts
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.provenance import flags, has, stale_column
@@ -127,7 +127,7 @@ def attach(
                     if rejections
                     else f"There is no array to attach as {name!r}."
                 )
-            revision.commit()
+            revision.commit(finishes=key_start(name))
         except Error:
             revision.abandon()
             raise
@@ -238,7 +238,8 @@ def _cut_tasks(items: Iterable[_Item], name: str, number: int) -> Iterator[jobs.
             if size >= _SHARD_BYTES or len(taken) >= _SHARD_RECORDS:
                 break
         task = _ShardTask(f"attached-{number:05d}", taken)
-        yield jobs.Task(task, len(taken), size, f"{task.stem}-{digest_all(stamps)[:24]}")
+        key = f"{key_start(name)}{task.stem}-{digest_all(stamps)[:24]}"
+        yield jobs.Task(task, len(taken), size, key)
         number += 1
 
 

@@ -17,12 +17,13 @@ from jaxtts_data.base.code import code_digest
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.options import whole
-from jaxtts_data.base.wording import as_lines, counted, one_line, some_of
+from jaxtts_data.base.wording import as_lines, counted, log, one_line, some_of
 from jaxtts_data.base.workers import available_cores
 from jaxtts_data.corpus import columns, provenance
-from jaxtts_data.corpus.commit import claim_corpus, receipts
+from jaxtts_data.corpus.commit import claim_corpus, key_start, receipts
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.manifest import UNFINISHED
 from jaxtts_data.corpus.methods import method
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.revision import Revision
@@ -191,6 +192,7 @@ class _Run:
         self._claim, self._base, self._backlog, self._device = claim, base, backlog, device
         self._extraction = dataclasses.replace(extraction, only=None, metadata={})
         self._earlier = base.manifest.computed.get(how["writes"][0], {})
+        self._key_start = key_start(how["writes"][0])
         self._revision = Revision(claim, base, f"compute {how['extractor']}")
         if backlog.replaced.any():
             self._remove_earlier()
@@ -200,9 +202,15 @@ class _Run:
         claim, extraction = self._claim, self._extraction
         inputs = self._backlog.input_hashes()
         place = (claim.folder, claim.folder.route(), claim.scratch)
-        first_error = ""
+        first_error, tasks = "", list(self._tasks(inputs, code))
+        stopped = {n for n in (claim.folder / UNFINISHED).list() if n.startswith(self._key_start)}
+        if lost_tasks := len(stopped - {f"{task.key}.receipt" for task in tasks}):
+            log.warning(
+                f"Cannot use {lost_tasks:,} of a stopped run's {counted(len(stopped), 'task')}, "
+                "since the records to compute, the options or the code have changed."
+            )
         with jobs.run(
-            list(self._tasks(inputs, code)),
+            tasks,
             Worker.work,
             setup=functools.partial(Worker, *place, extraction, self._device),
             progress=f"Computing {self._how['extractor']}" if progress else None,
@@ -256,7 +264,7 @@ class _Run:
         if self.counts["tried"] or self.counts["shared"]:
             self._revision.computed |= dict.fromkeys(self._how["writes"], self._how)
             self._revision.metadata |= self._metadata
-            self._revision.commit()
+            self._revision.commit(finishes=self._key_start)
 
     def _only_raises(self) -> bool:
         is_new = self._backlog.replaced.any() or not self._earlier
@@ -268,7 +276,9 @@ class _Run:
         seconds = view.column("duration").to_numpy()[positions]
         weights = np.maximum(seconds, 1.0)
         ends = np.cumsum(weights)
-        numbers = (ends - weights) // np.clip(ends[-1] / _TASKS, *_TASK_SECONDS)
+        # A power of two, so that an append seldom moves the cuts of a run that was stopped.
+        size = 2 ** np.rint(np.log2(ends[-1] / _TASKS))
+        numbers = (ends - weights) // np.clip(size, *_TASK_SECONDS)
         seconds *= "audio" in self._extraction.reads
         ids = view.id_hashes()
         # Not all that the user's code relies on can be seen, so --overwrite trusts no plain run.
@@ -278,9 +288,8 @@ class _Run:
         for number, group in enumerate(groups):
             stem, own = f"computed-{number:05d}", positions[group]
             share = Share(stem, own, seconds[group], self._claim.scratch / f"{stem}.marker")
-            yield jobs.Task(
-                share, len(own), key=f"{stem}-{digest(how, ids[own], inputs[own])[:24]}"
-            )
+            key = f"{self._key_start}{stem}-{digest(how, ids[own], inputs[own])[:24]}"
+            yield jobs.Task(share, len(own), key=key)
 
     def _add(self, positions: Array, inputs: Array, result: dict[str, Any]) -> None:
         revision, extraction = self._revision, self._extraction

@@ -21,7 +21,7 @@ from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
 from jaxtts_data.corpus.corpus import Corpus, view_of
-from jaxtts_data.corpus.provenance import computed
+from jaxtts_data.corpus.provenance import computed, why_mixed
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.view import View
@@ -81,8 +81,10 @@ def export(
 
 
 def _refuse_stale(corpus: Corpus) -> None:
-    """An export has no provenance, so a stale array in it would pass for a sound one."""
+    """An export has no provenance, so a stale or mixed array in it would pass for a sound one."""
     for name, output in computed(view_of(corpus)).items():
+        if name in corpus.arrays and (why := why_mixed(view_of(corpus), name)):
+            raise CorpusError(why)
         if name in corpus.arrays and (
             count := int((output.stale & view_of(corpus).has(name)).sum())
         ):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, one_line
-from jaxtts_data.corpus.commit import claim_corpus, put_in_place, stopped_work
+from jaxtts_data.corpus.commit import abandon, claim_corpus, put_in_place, stopped_work
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.manifest import Manifest
 from jaxtts_data.corpus.scope import Scope
@@ -50,7 +50,10 @@ def prune(corpus: Corpus | StrPath, *, keep: int) -> Pruning:
     with claim_corpus(scope.location) as claim:
         before = Manifest.read(claim.folder)
         after = dataclasses.replace(before, history=before.history[-keep:])
-        put_in_place(claim, after, stopped_work(claim.folder))
+        if after == before:  # A prune that was stopped may have left files.
+            abandon(claim, stopped_work(claim.folder))
+        else:
+            put_in_place(claim, after, stopped_work(claim.folder))
     return Pruning(
         path=scope.location.for_users(),
         removed=tuple(change.version for change in before.history[:-keep]),

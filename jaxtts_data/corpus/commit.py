@@ -6,6 +6,7 @@ Converting, appending, revising and restoring all end this way, on a disk and in
 
 import hashlib
 import json
+import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from jaxtts_data import jobs
 from jaxtts_data.base.audio import Array
+from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.corpus import arrivals, columns, record
 from jaxtts_data.corpus.folder import Folder, merge
@@ -57,8 +59,9 @@ def claim_corpus(folder: Location) -> Iterator[Claim]:
 
 
 def _refuse_interrupted_conversion(folder: Location) -> None:
-    """Any other change to the corpus would discard that conversion's finished shards."""
-    if JOB in (folder / UNFINISHED).list() and has_receipts(folder):
+    """That conversion could not go on after any other change to the corpus."""
+    names = (folder / UNFINISHED).list()
+    if JOB in names and any(name[0].isdigit() and name.endswith(".receipt") for name in names):
         raise CorpusError(
             f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
             f"{folder / UNFINISHED} to give it up."
@@ -143,16 +146,16 @@ def _files_in(values: Any) -> Iterator[File]:
             yield from _files_in(part)
 
 
-def has_receipts(folder: Location) -> bool:
-    """Whether some task of a run that was stopped is finished."""
-    return any(name.endswith(".receipt") for name in (folder / UNFINISHED).list())
+def key_start(name: str) -> str:
+    """How the keys start of the tasks that make an array or a field."""
+    return f"for-{digest(name)[:12]}-"
 
 
-def stopped_work(folder: Location, *, but: str = "/") -> set[str]:
-    """The paths of the receipts that a stopped run left, and of the files that they name.
+def stopped_work(folder: Location, *, but: str | tuple[str, ...] = ()) -> set[str]:
+    """The paths of the receipts that stopped runs left, and of the files that they name.
 
     Args:
-        but: Leaves out the receipts whose keys start with this.
+        but: Leaves out the receipts whose keys start with this. A conversion's start with a digit.
     """
     paths = set()
     for name in (folder / UNFINISHED).list():
@@ -257,7 +260,8 @@ def commit(
         computed=beside.computed,
         name_counts=base.manifest.name_counts if base else {},
     )
-    switch(claim, manifest, command, base, source=source)
+    keep = stopped_work(claim.folder, but=tuple(string.digits)) if base else set()
+    switch(claim, manifest, command, base, source=source, keep=keep)
 
 
 def write_index(claim: Claim, schema: pa.Schema, sections: Iterable[pa.Table]) -> dict[str, Any]:

@@ -107,8 +107,12 @@ class Revision:
         """Notes that an extractor's work on the records of a mask outlasts these changes."""
         self._vouched[name] = among
 
-    def commit(self) -> None:
-        """Makes the changes, if they are any, and marks the values that they leave stale."""
+    def commit(self, *, finishes: str | tuple[str, ...] = ()) -> None:
+        """Makes the changes, if they are any, and marks the values that they leave stale.
+
+        Args:
+            finishes: The `key_start` of this revision's own tasks. Others' stopped work stays.
+        """
         for patch in (*self._cells.values(), *self._values.values()):
             patch.sort()
         schema, shared = self._schema(), self._base.manifest.shared
@@ -126,10 +130,11 @@ class Revision:
             metadata=self.metadata,
             computed=self.computed,
         )
+        keep = stopped_work(self._claim.folder, but=finishes)
         if self._is_as_it_was(manifest):
-            self.abandon()
+            abandon(self._claim, keep)
         else:
-            switch(self._claim, manifest, self._command, self._base)
+            switch(self._claim, manifest, self._command, self._base, keep=keep)
 
     def abandon(self) -> None:
         """Removes what was written for this revision. What a stopped run had finished stays."""

@@ -49,6 +49,8 @@ def test_an_array_that_was_made_in_two_ways_is_not_given(tmp_path, caplog, other
     assert "code" in both.select(positions=[0, 1])[0]
     with pytest.raises(jd.InputError, match="cannot share 'code'"):
         jd.Batches(both, jd.recipes.TextToSpeech(arrays={"code": -1}), batch_size=2)
+    with pytest.raises(jd.CorpusError, match="cannot share 'code'"):
+        jd.converters.export(both, tmp_path / "exported")
     assert jd.Batches(both, jd.recipes.TextToSpeech(), batch_size=2).report().eligible == 4
 
 

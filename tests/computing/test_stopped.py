@@ -123,6 +123,22 @@ def test_a_command_that_changes_nothing_makes_no_version_and_keeps_stopped_work(
     assert computing(dst, load("a"), overwrite=False) == 60
 
 
+def test_stopped_work_outlasts_other_changes_and_only_what_they_touch_is_redone(dst, load, caplog):
+    write(dst, utterances())
+    with pytest.raises(KeyboardInterrupt):
+        jd.compute(dst, load("a", "u95").Score(), workers=0)
+    jd.edit(dst, {"id": ["u0"], "text": ["Other."]})
+    jd.converters.attach(dst, "x", {"u0": np.ones(2)})
+    size = Given({"reads": [], "fields": ["n"], "extract": lambda _, rs: [{"n": 1}] * len(rs)})
+    jd.compute(dst, size, workers=0)
+    write(dst, [Utterance("new", text="Hi.")], append=True)
+    jd.converters.prune(dst, keep=1)
+    assert computing(dst, load("a"), overwrite=False) == 60
+    assert "Cannot use 1 of a stopped run's 3 tasks" in caplog.text
+    assert jd.converters.verify(dst).ok
+    assert not (dst / "unfinished").exists()
+
+
 def test_the_log_of_a_long_run_has_its_total(dst, load, monkeypatch, capsys):
     write(dst, utterances())
     clock = itertools.count(step=31)
