@@ -20,6 +20,7 @@ from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import counted, one_line
 from jaxtts_data.converters.idset import IdSet
 from jaxtts_data.converters.readers.exported import ABOUT, MANIFEST, MARK
+from jaxtts_data.corpus import arrivals
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import computed, why_mixed
 from jaxtts_data.corpus.record import LABELS
@@ -158,6 +159,8 @@ def _write(
         shared[name] = _save(folder, f"shared/{_file_name(name, number, taken)}.npy", _npy(array))
     codec = {"codec": "float32"} if corpus.arrays.get("audio") == np.float32 else {}
     about = {"format": MARK, **codec, "metadata": corpus.metadata, "shared": shared}
+    about["ids"] = {"speaker": corpus.speakers, "language": corpus.languages}
+    about["arrivals"] = arrivals.by_id(view_of(corpus))
     (folder / ABOUT).write_text(json.dumps(about, indent=1) + "\n")
     for name in (ABOUT, *shared.values()):
         output.deliver(name)

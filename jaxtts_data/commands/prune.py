@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, one_line
-from jaxtts_data.corpus.commit import abandon, claim_corpus, put_in_place, stopped_work
+from jaxtts_data.corpus.commit import JOB, abandon, claim_corpus, put_in_place, stopped_work
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.corpus.manifest import Manifest
+from jaxtts_data.corpus.manifest import UNFINISHED, Manifest
 from jaxtts_data.corpus.scope import Scope
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.location import Location
@@ -47,13 +47,15 @@ def prune(corpus: Corpus | StrPath, *, keep: int) -> Pruning:
     """
     keep, scope = whole("keep", keep), Scope(corpus, "prune")
     scope.refuse_selection()
-    with claim_corpus(scope.location) as claim:
+    with claim_corpus(scope.location, changes=False) as claim:
         before = Manifest.read(claim.folder)
         after = dataclasses.replace(before, history=before.history[-keep:])
+        # An append that ran out of room must be able to go on afterwards.
+        stopped = {*stopped_work(claim.folder), f"{UNFINISHED}/{JOB}"}
         if after == before:  # A prune that was stopped may have left files.
-            abandon(claim, stopped_work(claim.folder))
+            abandon(claim, stopped)
         else:
-            put_in_place(claim, after, stopped_work(claim.folder))
+            put_in_place(claim, after, stopped)
     return Pruning(
         path=scope.location.for_users(),
         removed=tuple(change.version for change in before.history[:-keep]),

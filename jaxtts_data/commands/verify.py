@@ -78,7 +78,7 @@ def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
     except DamageError as error:
         return Verification(location.for_users(), 1, 0, (str(error).removesuffix(RESTORE).strip(),))
     files = manifest.files_of_all_versions
-    if not scope.is_whole(manifest):
+    if not scope.is_whole:
         files = manifest.small_files
     with jobs.run(
         map(jobs.Task, files),

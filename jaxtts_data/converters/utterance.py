@@ -141,11 +141,16 @@ def files_of(item: Item) -> Iterator[Path]:
 
 @dataclass
 class Extras:
-    """A corpus's metadata, shared arrays and notes. A reader may add to them while it reads."""
+    """A corpus's metadata, shared arrays and notes. A reader may add to them while it reads.
+
+    `ids` and `arrivals` are an export's: see `corpus.names.Lists` and `corpus.arrivals.by_id`.
+    """
 
     metadata: dict[str, Any] = field(default_factory=dict)
     shared: dict[str, Array] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
+    ids: dict[str, Any] = field(default_factory=dict)
+    arrivals: dict[str, Any] = field(default_factory=dict)
 
     def check(self) -> None:
         """Puts the values in their stored form, or raises `InputError` if they have none."""

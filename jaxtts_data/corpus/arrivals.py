@@ -6,7 +6,7 @@ joined. What a corpus was first converted with has 0, or null.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder
+from jaxtts_data.corpus.view import View
 
 ARRIVAL = "_arrival"
 EARLIER = "_earlier"
@@ -27,11 +28,28 @@ OF_RECORDS = pa.schema([(ARRIVAL, pa.uint64())])
 
 _VALUE = pa.struct([("column", pa.string()), ("hash", pa.uint64()), ("until", pa.uint64())])
 _OF_VALUES = pa.schema([(EARLIER, pa.list_(pa.field("element", _VALUE)))])
+SCHEMA = pa.unify_schemas([OF_RECORDS, _OF_VALUES])
+
+
+def by_id(view: View) -> dict[str, dict[str, Any]]:
+    """The `COLUMNS` of the records that have any, as JSON values."""
+    cells = {name: view.column(name) for name in COLUMNS if view.stores(name)}
+    if not cells:
+        return {}
+    has_any = np.any([column.is_valid() for column in cells.values()], axis=0)
+    rows = pa.table(cells).filter(has_any).to_pylist()
+    return dict(zip(view.column("id").filter(has_any).to_pylist(), rows, strict=True))
+
+
+def brought_back(section: pa.Table, known: Mapping[str, Any]) -> pa.Table:
+    """New records with the cells that `by_id` gave for them."""
+    cells = pa.Table.from_pylist([known.get(id, {}) for id in section["id"].to_pylist()], SCHEMA)
+    return pa.table([*section.columns, *cells.columns], [*section.column_names, *COLUMNS])
 
 
 def next_after(base: Folder) -> int:
     def latest(piece: pa.Table) -> Array:
-        cells = columns.conform(piece, pa.unify_schemas([OF_RECORDS, _OF_VALUES]))
+        cells = columns.conform(piece, SCHEMA)
         replaced = pc.struct_field(pc.list_flatten(cells[EARLIER]), "until")
         return np.array(max(pc.max(c).as_py() or 0 for c in (cells[ARRIVAL], replaced)), np.uint64)
 
@@ -53,7 +71,6 @@ def revised(
         return schema, sections
     schema = columns.common_schema([schema, _OF_VALUES])
     names = columns.labels_and_fields(base.index.schema)
-    names = [name for name in names if base.index.schema.field(name).type != pa.float64()]
     arrival = next_after(base)
 
     def noted() -> Iterator[pa.Table]:
@@ -72,6 +89,8 @@ def _with_earlier(new: pa.Table, old: pa.Table, names: list[str], arrival: int) 
         was = as_text(old[name].take(touched))
         now = as_text(new[name].take(touched)) if name in kept else pa.scalar("")
         replaced = np.array(pc.coalesce(pc.not_equal(was, now), was.is_valid()))
+        if old[name].type == pa.float64():  # Scores name no groups, but pandas writes 3.0 for 3.
+            replaced &= np.array(pc.match_substring_regex(was, r"^-?\d+$").fill_null(False))
         for place, value in zip(touched[replaced], hashes(was.filter(replaced)), strict=True):
             added[place].append({"column": name, "hash": int(value), "until": arrival})
     if not added:

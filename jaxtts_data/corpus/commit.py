@@ -32,9 +32,9 @@ from jaxtts_data.corpus.manifest import (
     readable_manifest,
     with_tables,
 )
+from jaxtts_data.corpus.names import Lists
 from jaxtts_data.corpus.shard_writer import NewShard, widen
 from jaxtts_data.corpus.versions import next_version
-from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.location import Claim, Location
 
 JOB = "job.json"
@@ -48,12 +48,19 @@ def claim_folder(folder: Location) -> AbstractContextManager[Claim]:
 
 
 @contextmanager
-def claim_corpus(folder: Location) -> Iterator[Claim]:
-    """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway."""
+def claim_corpus(folder: Location, *, changes: bool = True) -> Iterator[Claim]:
+    """Claims a corpus that is there already, and finishes a `switch` that was stopped halfway.
+
+    Args:
+        changes: False if the newest version will stay as it is.
+    """
     Manifest.read(folder)
     with claim_folder(folder) as claim:
-        _refuse_interrupted_conversion(claim.folder)
-        if (manifest := Manifest.read(claim.folder)) != manifest.with_fixed_names():
+        manifest = Manifest.read(claim.folder)
+        is_halfway = manifest != manifest.with_fixed_names()
+        if changes or is_halfway:
+            _refuse_interrupted_conversion(claim.folder)
+        if is_halfway:
             settle(claim, manifest)
         yield claim
 
@@ -74,7 +81,7 @@ def switch(
     command: str,
     base: Folder | None,
     *,
-    source: View | None = None,
+    ids: Lists | None = None,
     keep: Set[str] = frozenset(),
 ) -> None:
     """Makes `manifest` the folder's next version.
@@ -82,10 +89,10 @@ def switch(
     Args:
         command: What `history` will say made this version.
         base: The newest version, which is kept. Without it, all that was there is replaced.
-        source: The corpus that the new records were copied from, whose ids they keep.
+        ids: Those of the corpus that the new records were copied from, which they keep.
         keep: For `put_in_place`.
     """
-    put_in_place(claim, next_version(claim, manifest, command, base, source), keep)
+    put_in_place(claim, next_version(claim, manifest, command, base, ids), keep)
 
 
 def put_in_place(claim: Claim, manifest: Manifest, keep: Set[str] = frozenset()) -> None:
@@ -186,7 +193,7 @@ def _discard_all_but(claim: Claim, manifest: Manifest | None, keep: Set[str]) ->
     # Receipts go before their shards, so that no other writer adopts one that is about to go.
     claim.remove(UNFINISHED, lambda name: name != JOB and f"{UNFINISHED}/{name}" not in kept)
     claim.remove(SHARDS, lambda name: is_ours(name) and f"{SHARDS}/{name}" not in kept)
-    claim.remove(UNFINISHED, lambda name: name == JOB)
+    claim.remove(UNFINISHED, lambda name: name == JOB and f"{UNFINISHED}/{name}" not in kept)
 
 
 class Beside(NamedTuple):
@@ -215,13 +222,13 @@ def commit(
     metadata: Mapping[str, Any] | None = None,
     base: Folder | None = None,
     beside: Beside | None = None,
-    source: View | None = None,
+    ids: Lists | None = None,
     command: str = "convert",
 ) -> None:
     """Makes the folder the corpus of these shards, after the records of `base` if that is given.
 
     A corpus that is already there stays whole until the new manifest replaces its own. The caller
-    makes sure that ids are unique, and that there is at least one record. `source` and `command`
+    makes sure that ids are unique, and that there is at least one record. `ids` and `command`
     are for `switch`.
     """
     claim.confirm()
@@ -261,7 +268,7 @@ def commit(
         name_counts=base.manifest.name_counts if base else {},
     )
     keep = stopped_work(claim.folder, but=tuple(string.digits)) if base else set()
-    switch(claim, manifest, command, base, source=source, keep=keep)
+    switch(claim, manifest, command, base, ids=ids, keep=keep)
 
 
 def write_index(claim: Claim, schema: pa.Schema, sections: Iterable[pa.Table]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ The list only grows, and each version uses as much of it as its `name_counts` sa
 if it is not the order in which the names first appear in the newest index.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from jaxtts_data.storage.location import Location
 
 LABELS = ("speaker", "language")
 NONE = pa.array([], pa.string())
+
+Lists = Mapping[str, pa.Array]
+"""For each of `LABELS`, names in the order of their ids."""
 
 
 class Names:

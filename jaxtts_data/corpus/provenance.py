@@ -96,7 +96,7 @@ def without_stale(folder: Folder, position: int, record: dict[str, Any]) -> dict
 
 def why_mixed(view: View, name: str) -> str:
     """Says so if an array or field means different things in a view's folders. Else it is empty."""
-    manifests = {p.folder.location: p.folder.manifest for p in view.parts if len(p)}.values()
+    manifests = [part.folder.manifest for part in view.parts if len(part)]
     having = [each for each in manifests if name in each.arrays or name in each.computed]
     why = mismatch(name, having, _RELIES_ON.get(name, ()))
     return why and (

@@ -10,7 +10,6 @@ from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus, corpus_of, view_of
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.manifest import Manifest
 from jaxtts_data.corpus.view import Part, View
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.urls import locate
@@ -49,11 +48,12 @@ class Scope:
                 "Call it for each of the corpora, and join them afterwards."
             )
 
-    def is_whole(self, manifest: Manifest) -> bool:
-        return self._view is None or len(self._view) == manifest.index.records
+    @property
+    def is_whole(self) -> bool:
+        return self._view is None or self._view.parts[0].positions is None
 
     def refuse_selection(self) -> None:
-        if self._view is not None and self._view.parts[0].positions is not None:
+        if not self.is_whole:
             raise OptionError(
                 f"{self._command} changes all of {self.location}, and this corpus has only some of "
                 "its records. Pass the folder."

@@ -59,14 +59,19 @@ def _all_values(view: View, by: str, came: Array) -> tuple[Array, Array]:
     if not view.stores(arrivals.EARLIER):
         return hashes, came
     cells = view.column(arrivals.EARLIER).combine_chunks()
-    names = pa.array(RECORDING_COLUMNS if by == RECORDING else [by])
+    label = {"speaker_id": "speaker", "language_id": "language"}.get(by, by)
+    names = pa.array(RECORDING_COLUMNS if by == RECORDING else [label])
     wanted = np.array(pc.is_in(cells.flatten().field("column"), names))
     earlier, owners = cells.flatten().filter(wanted), np.array(cells.value_parent_indices())[wanted]
     until = earlier.field("until").to_numpy()
     is_first, is_last = np.diff(owners, prepend=-1) > 0, np.diff(owners, append=len(view)) > 0
     since = np.concatenate([came, np.where(is_first, came[owners], np.roll(until, 1))])
     since[owners[is_last]] = until[is_last]
-    hashes = np.concatenate([hashes, earlier.field("hash")])
+    replaced = earlier.field("hash")
+    if label != by:  # What was replaced is a name, and the groups go by its id.
+        numbers = pc.index_in(replaced, pa.array(arrivals.hashes(view.names(label))))
+        replaced = arrivals.hashes(numbers.fill_null(-1).cast(pa.string()))
+    hashes = np.concatenate([hashes, replaced])
     if not len(until):
         return hashes, since
     successors = np.where(is_last, owners, len(view) + np.arange(len(owners)) + 1)

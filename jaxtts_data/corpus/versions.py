@@ -14,16 +14,15 @@ from jaxtts_data.corpus.manifest import (
     Manifest,
     readable_manifest,
 )
-from jaxtts_data.corpus.view import View
 from jaxtts_data.storage.location import Claim, Location
 
 
 def next_version(
-    claim: Claim, manifest: Manifest, command: str, base: Folder | None, source: View | None
+    claim: Claim, manifest: Manifest, command: str, base: Folder | None, ids: names.Lists | None
 ) -> Manifest:
     """`manifest` with its `history` and `names`, whose files are stored. See `commit.switch`."""
     index = Index(manifest.index.read(claim.folder))
-    manifest = _with_names(claim, manifest, index, base, source)
+    manifest = _with_names(claim, manifest, index, base, ids)
     if base is None:
         history = [_first_change(claim.folder, manifest, command)]
     else:
@@ -34,14 +33,14 @@ def next_version(
 
 
 def _with_names(
-    claim: Claim, manifest: Manifest, index: Index, base: Folder | None, source: View | None
+    claim: Claim, manifest: Manifest, index: Index, base: Folder | None, ids: names.Lists | None
 ) -> Manifest:
     files, counts = {}, {}
     for label in names.LABELS:
         known = base.names.ever(label) if base else names.NONE
         least = manifest.name_counts.get(label, len(known))
-        if source is not None and names.starts_with(given := source.names(label), known):
-            known, least = given, len(given)
+        if ids and names.starts_with(ids[label], known):
+            known, least = ids[label], len(ids[label])
         present = index.distinct(label).values
         ever, needed = names.extended(known, present)
         counts[label] = max(least, needed)

@@ -54,6 +54,13 @@ def test_an_array_that_was_made_in_two_ways_is_not_given(tmp_path, caplog, other
     assert jd.Batches(both, jd.recipes.TextToSpeech(), batch_size=2).report().eligible == 4
 
 
+def test_two_versions_of_one_folder_do_not_mix_either(tmp_path):
+    one = coded(tmp_path / "a")
+    other = type("Codes", (Codes,), {"more": {}})(scale=2)
+    two = jd.compute(one, other, workers=0, overwrite=True).corpus
+    assert not any("code" in record for record in jd.Corpus.concat([one, two]))
+
+
 def test_vocabularies_that_agree_are_joined(tmp_path):
     ids = [{"a": 0, "b": 1}, {"a": 0, "c": 2}]
     both = jd.Corpus.concat([coded(tmp_path / f"{n}", metadata={"ids": ids[n]}) for n in (0, 1)])

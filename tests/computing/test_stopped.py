@@ -147,13 +147,15 @@ def test_the_log_of_a_long_run_has_its_total(dst, load, monkeypatch, capsys):
     assert "Computing Score: 60 of 100" in capsys.readouterr().err
 
 
-def test_a_refused_append_keeps_the_shards_of_a_stopped_one(dst, load):
+def test_a_refused_append_and_a_prune_keep_the_shards_of_a_stopped_one(dst, load):
     write(dst, [Utterance("first", text="Hi.")])
+    jd.edit(dst, split="train")
     items = utterances(prepare=load("a", "u70").prepare)
     with pytest.raises(KeyboardInterrupt):
         jd.converters.write(items, dst, workers=0, append=True)
     with pytest.raises(jd.InputError, match="duplicate_id"):
         write(dst, [Utterance("first", text="Hi.")], append=True)
+    assert jd.converters.prune(dst, keep=1).removed == (1,)
     with pytest.raises(jd.CorpusError, match="was interrupted"):
         jd.edit(dst, language="en")
     items = utterances(prepare=load("a").prepare)

@@ -183,3 +183,28 @@ def test_an_earlier_format_splits_as_its_release_did(folder):
     assert held(corpus, 3) == {"clip-0", "clip-2", "clip-3"}
     assert held(corpus, 0.3, seed=1) == {"clip-1", "clip-3"}
     assert held(corpus, 1, "speaker") == {"voice-0"}
+
+
+def test_an_export_keeps_the_ids_and_the_sides(tmp_path):
+    write(tmp_path / "c", spoken_by(list("abcdefgh") * 3))
+    write(tmp_path / "c", spoken_by(list("ijklmnop") * 3, 24), append=True)
+    corpus = relabel(tmp_path / "c", u0="q", u1="r", u2="s")
+    jd.converters.export(corpus, tmp_path / "exported")
+    convert(tmp_path / "exported", tmp_path / "back", workers=0)
+    back = jd.Corpus(tmp_path / "back")
+    assert (back.speakers, back.languages) == (corpus.speakers, corpus.languages)
+    for n, by in [(8, None), (0.25, None), (4, "speaker")]:
+        assert back.split(n, by=by)[1].index.equals(corpus.split(n, by=by)[1].index)
+
+
+@pytest.mark.parametrize(("column", "by"), [("speaker", "speaker_id"), ("session", "session")])
+def test_groups_that_are_numbers_keep_their_sides(tmp_path, column, by):
+    def held_after(values):
+        kind = str if column == "speaker" else float
+        corpus = jd.edit(path, [{"id": f"u{n}", column: kind(v)} for n, v in values.items()]).corpus
+        return set(corpus.split(4, by=by)[1].column("id").to_pylist())
+
+    write(path := tmp_path / "c", spoken_by(list(range(8)) * 5))
+    before = held_after({n: n % 8 for n in range(40)})
+    moved = {n: 100 + n for n in range(20)}
+    assert held_after(moved) == before - {f"u{n}" for n in moved}

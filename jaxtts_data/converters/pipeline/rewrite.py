@@ -28,7 +28,7 @@ from jaxtts_data.converters.pipeline.summary import Totals
 from jaxtts_data.converters.pipeline.tasks import ShardTask
 from jaxtts_data.converters.pipeline.worker import TaskRecords
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
-from jaxtts_data.corpus import arrivals, columns, provenance, staleness
+from jaxtts_data.corpus import arrivals, columns, names, provenance, staleness
 from jaxtts_data.corpus.commit import Beside, commit
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.corpus.folder import Folder, merge
@@ -167,12 +167,12 @@ def whole_record(source: View, outline: Utterance, scratch: Path | None) -> Iter
     """Gives one utterance, with all of the record. It is good until the iterator goes on."""
     position = outline.fields[POSITION]
     folder, there = source.locate(position)
-    names = [
+    stored = [
         name
         for name in folder.manifest.arrays
         if name != "audio" and folder.index.cell(columns.hash_column(name), there) is not None
     ]
-    arrays = {name: source.find(position, name).read() for name in names}
+    arrays = {name: source.find(position, name).read() for name in stored}
     utterance = outline.replace(arrays=arrays, fields=fields_of(source, position))
     if not (rate := source.cell("sample_rate", position)):
         yield utterance
@@ -272,7 +272,7 @@ class _Kept:
             metadata=self._metadata,
             base=base,
             beside=beside,
-            source=source,
+            ids={label: source.names(label) for label in names.LABELS},
             command=command,
         )
 

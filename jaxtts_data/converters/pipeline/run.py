@@ -30,7 +30,8 @@ from jaxtts_data.converters.pipeline.worker import (
     write_utterances,
 )
 from jaxtts_data.converters.utterance import Extras, Item
-from jaxtts_data.corpus.commit import commit, receipts, settle
+from jaxtts_data.corpus import arrivals
+from jaxtts_data.corpus.commit import Beside, commit, receipts, settle
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.manifest import UNFINISHED, Manifest
 from jaxtts_data.storage.location import Claim, Location
@@ -86,6 +87,11 @@ class Utterances:
         sections = (name for name in (folder / UNFINISHED).list() if name.endswith(".parquet"))
         used = {new.index.path for new in shards}
         totals.stale_shards = sum(f"{UNFINISHED}/{name}" not in used for name in sections)
+        beside, came = None, self.extras.arrivals
+        if came and not to.base:
+            beside = Beside(
+                (), [arrivals.SCHEMA], lambda _, rows: arrivals.brought_back(rows, came), {}, {}
+            )
         commit(
             to.claim,
             shards,
@@ -93,6 +99,8 @@ class Utterances:
             shared=self.extras.shared,
             metadata=self.extras.metadata,
             base=to.base,
+            beside=beside,
+            ids=self.extras.ids,
             command=command,
         )
         totals.notes["reference_not_stored"] += _dangling_references(Folder(folder))

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters.arrays import load_arrays
 from jaxtts_data.converters.manifests import text
@@ -12,6 +14,7 @@ from jaxtts_data.converters.manifests.json_and_arrow import json_entries
 from jaxtts_data.converters.manifests.paths import Locator
 from jaxtts_data.converters.source import LAYOUT, Match, Reader, Source
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
+from jaxtts_data.corpus import arrivals, names
 
 MANIFEST = "metadata.jsonl"
 ABOUT = "corpus.json"
@@ -34,6 +37,10 @@ def read(source: Source, options: None, inputs: Sequence[Path]) -> Iterator[Item
         about = json.loads((source.folder / ABOUT).read_bytes())
         source.extras.metadata.update(about["metadata"])
         shared = {name: source.folder / file for name, file in about["shared"].items()}
+        if "ids" in about:
+            lists = {label: pa.array(about["ids"][label], pa.string()) for label in names.LABELS}
+            source.extras.ids, source.extras.arrivals = lists, dict(about["arrivals"])
+            pa.Table.from_pylist(list(source.extras.arrivals.values()), arrivals.SCHEMA)  # A check.
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{source.folder / ABOUT} is not as it was exported: {error!r}."
