@@ -45,7 +45,7 @@ test-colab:
 	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
 	.venv-colab/bin/python $(COLAB_TESTS) -k "not torch"
 	.venv-colab/bin/python -m pip install --quiet --no-deps -e .
-	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not real_speech"
+	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not (command or refused)"
 
 # What needs torch runs on the Python and the torch that the other tests use, with Colab's transformers.
 test-colab-torch:
@@ -81,8 +81,9 @@ test-oldest:
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict
 
-notebooks: $(VENV)/.dev
-	$(BIN)/python colab/run_notebooks.py $(ARGS)
+notebooks: .venv-trainers/.ready
+	.venv-trainers/bin/python -m pip install --quiet ipykernel ipywidgets nbclient
+	.venv-trainers/bin/python colab/run_notebooks.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

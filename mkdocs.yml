@@ -10,6 +10,7 @@ nav:
   - Home: README.md
   - Tutorial: tutorial.md
   - Guides:
+      - guides/voice.md
       - guides/xtts.md
       - guides/codec-lm.md
       - guides/vocoder.md

@@ -197,7 +197,7 @@ def _example(corpus: jd.Corpus, board: Scoreboard) -> None:
 
     def training(name: str) -> Iterator[None]:
         batches = jd.Batches(corpus, train_packed.RECIPE, **sizes[name])
-        state, step, _ = train_packed.make_steps(mesh, width=128)
+        state, step, _ = train_packed.make_steps(mesh, train_packed.make_model(width=128))
         step = jd.precompile(step, batches, state, sharding=sharding, progress=False)
         total, stream = totals[name], iter(jd.loader(batches, sharding=sharding))
         total["shapes"] = len(batches.shapes)

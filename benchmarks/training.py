@@ -2,8 +2,10 @@
 
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +13,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxtts_data as jd
-from colab import train_flax
 
 from .data import Data
 from .harness import Scoreboard
@@ -21,7 +22,15 @@ _ROWS = 8
 
 
 def run(data: Data, board: Scoreboard) -> None:
-    corpus, mesh = jd.Corpus(data.corpus()), Mesh(np.array(jax.devices()), ("data",))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "colab"))
+    import train_flax
+
+    def align(folder: Path) -> None:
+        jd.converters.convert(data.speech, folder, language="en")
+        train_flax.with_features(folder)
+
+    corpus = jd.Corpus(data.made("aligned", align))
+    mesh = Mesh(np.array(jax.devices()), ("data",))
     sharding = NamedSharding(mesh, PartitionSpec("data"))
     compilations = []
     jax.monitoring.register_event_duration_secs_listener(
@@ -32,12 +41,10 @@ def run(data: Data, board: Scoreboard) -> None:
     print("|---|---|---|---|")
     shares = {}
     for name, shapes in (("Eight buckets", 8), ("Padded to the longest row", 1)):
-        state, step, _ = train_flax.make_steps(mesh, width=96)
+        state, step, _ = train_flax.make_steps(mesh, train_flax.make_model(corpus, width=96))
         compilations.clear()
         start = time.perf_counter()
-        batches = jd.Batches(
-            corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes, compact=True
-        )
+        batches = jd.Batches(corpus, train_flax.RECIPE, batch_size=_ROWS, max_shapes=shapes)
         if shapes > 1:
             stream = iter(jd.loader(batches, sharding=sharding))
             stream.start_prefetch()
@@ -57,7 +64,7 @@ def run(data: Data, board: Scoreboard) -> None:
         )
     print()
     board.at_most("Percent of the steps' time spent waiting", 100 * shares["Eight buckets"], 2)
-    compact = jd.Batches(corpus, data.xtts(), batch_size=32, compact=True)
+    compact = jd.Batches(jd.Corpus(data.corpus()), data.xtts(), batch_size=32, compact=True)
     board.note("Milliseconds to expand a compact XTTS batch", _expanding(data.xtts(), compact))
 
 
@@ -74,6 +81,7 @@ def _expanding(recipe: jd.recipes.XTTS, compact: jd.Batches) -> float:
 def _padded_to_longest(batches: jd.Batches, sharding: NamedSharding) -> Iterator[Any]:
     """Random batches, as a usual collate function leaves them."""
     for batch in itertools.islice(jd.loader(batches), _STEPS):
-        for key in ("audio", "tokens"):
-            batch[key] = batch[key][:, : batch[f"{key}_lengths"].max()]
+        for keys in (("mel", "pitch"), ("phone_id", "durations")):
+            longest = batch[f"{keys[0]}_lengths"].max()
+            batch |= {key: batch[key][..., :longest] for key in keys}
         yield jax.device_put(batch, sharding)

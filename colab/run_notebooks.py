@@ -23,7 +23,8 @@ def fill_in(notebook: nbformat.NotebookNode, setting: str) -> None:
     field = re.compile(rf"^{re.escape(name)} = .*(?=  # @param)", re.MULTILINE)
     for cell in notebook.cells:
         if found := field.search(cell.source):
-            cell.source = cell.source.replace(found[0], f"{name} = {value!r}", 1)
+            literal = repr(value) if found[0].endswith('"') else value
+            cell.source = cell.source.replace(found[0], f"{name} = {literal}", 1)
             return
     sys.exit(f"The notebook has no field {name!r}. Write, for example, --set DATA=ljspeech.")
 
@@ -43,7 +44,7 @@ def execute(path: Path, settings: Sequence[str] = ()) -> nbformat.NotebookNode:
         # Without folders to search, the kernel is this Python, whatever else is registered.
         kernel.kernel_spec_manager.kernel_dirs = []
         client = NotebookClient(notebook, km=kernel, timeout=600)
-        return client.execute(cwd=str(FOLDER), env=environment, cleanup_kc=True)
+        return client.execute(cwd=str(path.parent), env=environment, cleanup_kc=True)
 
 
 def main() -> None:

@@ -1,196 +1,96 @@
-"""Trains a small text-to-mel model on any mesh of devices, and resumes where it stopped.
+"""Trains a small voice on any mesh of devices, resumes where it stopped, and says a sentence.
 
     pip install ".[examples]"
-    python colab/train_flax.py data/ljspeech --checkpoints runs/first
+    python colab/train_flax.py data/ljspeech --checkpoints run --say "Any sentence." --wav said.wav
 
-On a pod, run it on every host with --distributed. The model is a toy, which spreads the characters
-evenly over the frames. What is worth copying is `fit`, which train_packed.py uses too.
+The model is in voice.py and the loop in loop.py, which must lie beside this file. On a pod, run it
+on every host with --distributed.
 """
 
-import argparse
 import dataclasses
-import functools
-from collections.abc import Callable
+import sys
 from pathlib import Path
-from typing import Any
 
 import jax
-import jax.numpy as jnp
+import loop
 import numpy as np
 import optax
-import orbax.checkpoint as ocp
+import soundfile
 from flax import nnx
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
+from voice import MEL, Voice, errors, loss_of, without_stress
 
 import jaxtts_data as jd
 
-MEL = jd.features.Mel.xtts()
-TOKENIZER = jd.text.CharacterTokenizer()
-RECIPE = jd.recipes.TextToSpeech(tokenizer=TOKENIZER, sample_rate=MEL.sample_rate, max_seconds=12)
-OPTIMIZER = optax.chain(optax.clip_by_global_norm(1), optax.adamw(3e-3))
-
-Batch = dict[str, jax.Array]
-Sums = dict[str, jax.Array]
-Steps = tuple[Any, Callable[..., Any], Callable[..., Any]]
-"""The first state, `train_step(state, batch)` and `eval_step(params, batch)`."""
-OnStep = Callable[[int, Batch, jax.Array], None]
+RECIPE = jd.recipes.FastSpeech(mel=MEL, max_seconds=20)
+STEPS, BATCH_SIZE, MAX_SHAPES = 400, 8, 2
+# The rate does not depend on --steps, so a finished run can go on as if it had not stopped.
+RATE = optax.warmup_exponential_decay_schedule(0, 6e-3, 20, 400, 0.1, end_value=3e-4)
+OPTIMIZER = optax.chain(optax.clip_by_global_norm(1), optax.adamw(RATE, weight_decay=0.1))
+# What to say for English's rarest sounds, which a few minutes of speech may lack.
+STAND_INS = {"ZH": ["SH"], "OY": ["AO1", "IY0"], "UH": ["UW1"], "AW": ["AA1", "W"], "sp": ["sil"]}
 
 
-class Block(nnx.Module):
-    """A residual convolution that never sees padding, so a row's result is that of any bucket."""
-
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.norm = nnx.LayerNorm(width, rngs=rngs)
-        self.convolution = nnx.Conv(width, width, 5, rngs=rngs)
-
-    def __call__(self, x: jax.Array, mask: jax.Array) -> jax.Array:
-        return x + nnx.gelu(self.convolution(self.norm(x) * mask[..., None]))
-
-
-class TextToMel(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.embed = nnx.Embed(TOKENIZER.vocab_size, width, rngs=rngs)
-        self.encoder, self.decoder = Block(width, rngs), Block(width, rngs)
-        self.project = nnx.Linear(width, MEL.num_mels, rngs=rngs)
-
-    def __call__(self, batch: Batch, frame_lengths: jax.Array, frames: int) -> jax.Array:
-        """Returns log mels of shape (rows, bands, frames)."""
-        tokens, lengths = batch["tokens"], batch["tokens_lengths"]
-        x = self.encoder(self.embed(tokens), length_mask(lengths, tokens.shape[1]))
-        places = jnp.arange(frames) * lengths[:, None] // frame_lengths[:, None]
-        x = jnp.take_along_axis(x, places[..., None], axis=1, mode="clip")
-        x = self.decoder(x, length_mask(frame_lengths, frames))
-        return self.project(x).swapaxes(1, 2) - 4
+def with_features(path: Path | str, workers: int = 0) -> jd.Corpus:
+    """The corpus, once it has phones, durations and pitch. Those that it has stay as they are."""
+    corpus = jd.Corpus(path)
+    for name, kind in (("durations", jd.extractors.Alignment), ("pitch", jd.extractors.Pitch)):
+        how = corpus.computed.get(name)
+        if name not in corpus.arrays:
+            options = how.options if how else {"frame_rate": MEL.frame_rate}
+        elif how and how.extractor == kind.__name__.lower() and not (how.made | how.failed).all():
+            options = how.options  # Records were added or edited since.
+        else:
+            continue
+        if jax.process_count() > 1:
+            raise jd.InputError(
+                f"Some records lack {name}. Before you start the pod, run once: "
+                f"jaxtts-data compute {path} --for fastspeech"
+            )
+        print(done := jd.compute(path, kind(**options), workers=workers, progress=True), flush=True)
+        corpus = done.corpus
+    return corpus
 
 
-def length_mask(lengths: jax.Array, width: int) -> jax.Array:
-    return jnp.arange(width) < lengths[:, None]
+def usable(corpus: jd.Corpus) -> tuple[jd.Corpus, jd.Corpus]:
+    """Of the records that the recipe takes, those to train on, and those to evaluate on."""
+    report = jd.Batches(corpus, RECIPE, batch_size=1).report()
+    left_out = [id for reason in report.excluded for id in report.ids(reason)]
+    return loop.split(corpus.select(~np.isin(corpus.column("id").to_pylist(), left_out)))
 
 
-def mel_errors(model: TextToMel, batch: Batch) -> Sums:
-    """Sums, not means: padding and filler rows must count for nothing."""
-    batch = RECIPE.expand(batch)
-    target = MEL(batch["audio"], batch["audio_lengths"])
-    lengths, frames = MEL.frames(batch["audio_lengths"]), target.shape[-1]
-    error = jnp.abs(model(batch, lengths, frames) - target).mean(axis=1)
-    mask = length_mask(lengths, frames) & batch["example_mask"][:, None]
-    records = batch["example_mask"].sum()
-    return {"error": (error * mask).sum(), "frames": mask.sum(), "records": records}
+def make_model(corpus: jd.Corpus, width: int) -> Voice:
+    if "phone_vocabulary" not in corpus.metadata:
+        raise jd.InputError("The corpus does not name its phones in metadata['phone_vocabulary'].")
+    sample = corpus.split(64)[1] if len(corpus) > 64 else corpus
+    mean, deviation = MEL.statistics(sample, per_band=True)
+    return Voice(corpus.metadata["phone_vocabulary"], mean, deviation, width, nnx.Rngs(0))
 
 
-def all_devices() -> Mesh:
-    return Mesh(np.array(jax.devices()), ("data",))
-
-
-def data_axis(mesh: Mesh) -> str:
-    """The axis that the rows are split over: the one called "data", or else the first."""
-    return "data" if "data" in mesh.axis_names else mesh.axis_names[0]
-
-
-def steps_for(mesh: Mesh, model: nnx.Module, sums_of: Callable[..., Sums], per: str) -> Steps:
-    """The loss is the "error" of `sums_of(model, batch)`, divided by its sum named `per`."""
-    graph, params = nnx.split(model)
-    whole, rows = PartitionSpec(), PartitionSpec(data_axis(mesh))
-    everywhere = NamedSharding(mesh, whole)
-
-    # Each device works on its own rows, so the mesh's axes may be automatic or explicit. Left to
-    # itself, XLA may gather the rows for the FFT.
-    @functools.partial(jax.shard_map, mesh=mesh, in_specs=(whole, rows), out_specs=whole)
-    def errors(params: Any, batch: Batch) -> Sums:
-        sums = sums_of(nnx.merge(graph, params), batch)
-        # One at a time: JAX 0.7 cannot differentiate a psum of floats and integers together.
-        return {name: jax.lax.psum(part, data_axis(mesh)) for name, part in sums.items()}
-
-    def loss(params: Any, batch: Batch) -> jax.Array:
-        sums = errors(params, batch)
-        return sums["error"] / jnp.maximum(sums[per], 1)
-
-    @functools.partial(jax.jit, donate_argnums=0, out_shardings=everywhere)
-    def train_step(state: Any, batch: Batch) -> tuple[Any, jax.Array]:
-        value, gradients = jax.value_and_grad(loss)(state["params"], batch)
-        updates, optimizer = OPTIMIZER.update(gradients, state["optimizer"], state["params"])
-        params = optax.apply_updates(state["params"], updates)
-        return {"params": params, "optimizer": optimizer}, value
-
-    state = jax.device_put({"params": params, "optimizer": OPTIMIZER.init(params)}, everywhere)
-    return state, train_step, jax.jit(errors, out_shardings=everywhere)
-
-
-def make_steps(mesh: Mesh, width: int) -> Steps:
-    return steps_for(mesh, TextToMel(width, nnx.Rngs(0)), mel_errors, per="frames")
-
-
-def fit(
-    model_steps: Steps,
-    batches: jd.Batches,
-    held_out: jd.Batches,
-    checkpoints: Path | str,
-    *,
-    mesh: Mesh,
-    steps: int,
-    save_every: int,
-    workers: int,
-    on_step: OnStep,
-) -> dict[str, float]:
-    """Trains up to `steps`, from the last checkpoint if there is one. Sums over `held_out`."""
-    state, train_step, eval_step = model_steps
-    sharding = NamedSharding(mesh, PartitionSpec(data_axis(mesh)))
-    folder = checkpoints if "://" in str(checkpoints) else Path(checkpoints).absolute()
-    with ocp.CheckpointManager(
-        folder, options=ocp.CheckpointManagerOptions(max_to_keep=2)
-    ) as saved:
-        start = 0
-        if saved.latest_step() is not None:
-            wanted = {"model": ocp.args.StandardRestore(state), "loader": ocp.args.JsonRestore()}
-            restored = saved.restore(saved.latest_step(), args=ocp.args.Composite(**wanted))
-            state, start = restored["model"], jd.resume_step(batches, restored["loader"])
-
-        with iter(
-            jd.loader(batches, sharding=sharding, start_step=start, workers=workers)
-        ) as stream:
-            stream.start_prefetch()
-            train_step = jd.precompile(train_step, batches, state, sharding=sharding)
-            eval_step = jd.precompile(eval_step, held_out, state["params"], sharding=sharding)
-            for step, batch in zip(range(start, steps), stream, strict=False):
-                state, loss = train_step(state, batch)
-                on_step(step, batch, loss)
-                if stream.step % save_every == 0 or stream.step == steps:
-                    model, position = ocp.args.StandardSave(state), ocp.args.JsonSave(stream.state)
-                    saved.save(stream.step, args=ocp.args.Composite(model=model, loader=position))
-
-    # One epoch holds each record once, and its filler rows are masked.
-    sums = [
-        jax.device_get(eval_step(state["params"], batch))
-        for batch in jd.loader(held_out, sharding=sharding)
-    ]
-    return {key: sum(part[key].item() for part in sums) for key in sums[0]}
-
-
-def split(corpus: jd.Corpus) -> tuple[jd.Corpus, jd.Corpus]:
-    """The records to train on, and those to evaluate on."""
-    return corpus.split(max(1, min(256, len(corpus) // 8)), seed=0)
+def make_steps(mesh: Mesh, model: Voice) -> loop.Steps:
+    return loop.steps_for(mesh, model, errors, loss_of, OPTIMIZER)
 
 
 def train(
     corpus: jd.Corpus,
     checkpoints: Path | str,
     *,
-    steps: int = 300,
-    batch_size: int = 8,
-    max_shapes: int = 4,
+    steps: int = STEPS,
+    batch_size: int = BATCH_SIZE,
+    max_shapes: int = MAX_SHAPES,
     width: int = 96,
     save_every: int = 100,
     workers: int = 0,
     mesh: Mesh | None = None,
-    on_step: OnStep = lambda step, batch, loss: None,
-) -> dict[str, float]:
-    """Trains up to `steps`, from the last checkpoint if there is one. Returns the evaluation."""
-    mesh, (training, validation) = mesh or all_devices(), split(corpus)
-    sizes: dict[str, Any] = {"batch_size": batch_size, "max_shapes": max_shapes, "compact": True}
-    total = fit(
-        make_steps(mesh, width),
-        jd.Batches(training, RECIPE, **sizes, seed=0),
-        jd.Batches(validation, dataclasses.replace(RECIPE, train=False), **sizes, epochs=1),
+    on_step: loop.OnStep = lambda step, batch, loss: None,
+) -> tuple[Voice, dict[str, float]]:
+    """Trains up to `steps`, from the last checkpoint if there is one, and evaluates the model."""
+    mesh, (training, validation) = mesh or loop.all_devices(), usable(corpus)
+    model, evaluation = make_model(training, width), dataclasses.replace(RECIPE, train=False)
+    params, total = loop.fit(
+        make_steps(mesh, model),
+        jd.Batches(training, RECIPE, batch_size=batch_size, max_shapes=max_shapes, seed=0),
+        jd.Batches(validation, evaluation, batch_size=batch_size, max_shapes=1, epochs=1),
         checkpoints,
         mesh=mesh,
         steps=steps,
@@ -198,36 +98,69 @@ def train(
         workers=workers,
         on_step=on_step,
     )
-    return {"loss": total["error"] / total["frames"], "records": total["records"]}
+    nnx.update(model, jax.device_put(params))
+    return model, {"loss": float(loss_of(total)), "records": total["records"]}
 
 
-def run_command(parser: argparse.ArgumentParser, train: Callable[..., dict[str, float]]) -> None:
-    """Adds the flags that both examples have, and passes all of them to `train`."""
-    parser.add_argument("corpus", help="the folder that `jaxtts-data convert` wrote")
-    parser.add_argument("--checkpoints", required=True, help="where to save, and to resume from")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--batch-size", type=int, default=8, help="rows across all devices")
-    parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--distributed", action="store_true", help="join the other hosts of a pod")
-    options = vars(parser.parse_args())
-    if options.pop("distributed"):
-        jax.distributed.initialize()
+def phone_ids(corpus: jd.Corpus, text: str, lexicon: str | None = None) -> list[int]:
+    """New text as ids, of sounds that the model was trained on."""
+    phonemizer = jd.extractors.Phonemizer(corpus, lexicon=lexicon)
+    vocabulary, phones = phonemizer.vocabulary, phonemizer.phones(text)
+    ids_alone = jd.recipes.TextToSpeech(arrays={"phone_id": 0}, return_audio=False)
+    trained = set()
+    for batch in jd.Batches(usable(corpus)[0], ids_alone, batch_size=64, epochs=1):
+        ids = batch["phone_id"]
+        trained.update(ids[jd.recipes.length_mask(batch["phone_id_lengths"], ids.shape[1])])
+    heard = {without_stress(name) for name, number in vocabulary.items() if number in trained}
 
-    def log(step: int, batch: Batch, loss: jax.Array) -> None:
-        if step % 25 == 0 and jax.process_index() == 0:
-            print(f"step {step}: loss {float(loss):.3f}", flush=True)
+    said: dict[str, list[str]] = {}
+    for phone in dict.fromkeys(phones):
+        sound = without_stress(phone)
+        said[phone] = [phone] if sound in heard else STAND_INS.get(sound, [phone])
+        if not all(without_stress(each) in heard and each in vocabulary for each in said[phone]):
+            raise jd.InputError(
+                f"The text needs the sound {sound}, which no training clip has. Reword it, or add "
+                f"clips with that sound. Its phones are: {' '.join(phones)}"
+            )
+        if sound not in heard:
+            other = " ".join(said[phone])
+            print(f"No training clip has the sound {sound}, so {other} stands in.", file=sys.stderr)
+    ending = ["sil"] * ("sil" in heard)
+    return [vocabulary[name] for name in [each for p in phones for each in said[p]] + ending]
 
-    try:
-        result = train(jd.Corpus(options.pop("corpus")), **options, on_step=log)
-    except jd.Error as error:
-        parser.exit(1, f"Error: {error}\n")
-    print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
+
+def say(model: Voice, ids: list[int]) -> np.ndarray:
+    """Audio at `MEL.sample_rate`."""
+    audio = MEL.invert(model.speak(ids)[0])
+    return audio / max(1, np.abs(audio).max())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--max-shapes", type=int, default=4)
-    run_command(parser, train)
+    parser = loop.command_line(__doc__, steps=STEPS, batch_size=BATCH_SIZE)
+    parser.add_argument("--max-shapes", type=int, default=MAX_SHAPES)
+    parser.add_argument("--say", help="text for the model to speak, once it is trained")
+    parser.add_argument("--wav", type=Path, help="where to save that; by default said.wav")
+    parser.add_argument("--lexicon", help="for --say, the dictionary that made the TextGrids")
+    with loop.options_of(parser) as options:
+        text, wav, lexicon = (options.pop(name) for name in ("say", "wav", "lexicon"))
+        if text is None and (wav or lexicon):
+            parser.error("--wav and --lexicon need --say, with the text to speak")
+        wav = wav or Path("said.wav")
+        if wav.is_dir() or not wav.parent.is_dir():
+            parser.error(f"--wav must name a file in a folder that exists, not {wav}")
+        corpus = with_features(options.pop("corpus"), options["workers"])
+        if excluded := jd.Batches(corpus, RECIPE, batch_size=1).report().excluded:
+            counts = ", ".join(f"{count} {reason}" for reason, count in excluded.items())
+            print(f"Left out: {counts}. `jaxtts-data plan CORPUS --recipe fastspeech` says more.")
+        if len(corpus.speakers) > 1:
+            print(f"The model has one voice, so it blends these {len(corpus.speakers)} speakers.")
+        # Text that cannot be said is refused before the training, and not after it.
+        ids = None if text is None else phone_ids(corpus, text, lexicon)
+        model, result = train(corpus, **options, on_step=loop.log_every(50))
+    print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
+    if ids and jax.process_index() == 0:
+        soundfile.write(wav, say(model, ids), MEL.sample_rate, format="WAV")
+        print(f"Said it in {wav}.")
 
 
 if __name__ == "__main__":

@@ -4,25 +4,27 @@
     jaxtts-data compute data/ljspeech codes
     python colab/train_packed.py data/ljspeech --checkpoints runs/packed
 
-It resumes on any mesh of devices, with the loop of train_flax.py, which must lie beside it. The
-model is a toy. What packing changes is in `Transformer.__call__`: the positions and the mask.
+It resumes on any mesh of devices, with the loop of loop.py, which must lie beside it. The model
+is a toy. What packing changes is in `Transformer.__call__`: the positions and the mask.
 """
 
-import argparse
 import dataclasses
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import loop
+import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh
-from train_flax import Batch, OnStep, Steps, Sums, all_devices, fit, run_command, split, steps_for
+from loop import Batch, OnStep, Steps, Sums, all_devices
 
 import jaxtts_data as jd
 
 RECIPE = jd.recipes.CodecLM(tokenizer=jd.text.CharacterTokenizer(), layout="flat", codebooks=1)
+OPTIMIZER = optax.chain(optax.clip_by_global_norm(1), optax.adamw(3e-3))
 HEADS = 2
 LAYERS = 2
 
@@ -72,7 +74,7 @@ def sinusoids(positions: jax.Array, width: int) -> jax.Array:
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
 
 
-def token_errors(model: Transformer, batch: Batch) -> Sums:
+def token_errors(model: Transformer, batch: Batch, step: jax.Array | None = None) -> Sums:
     """An example's first token is never in `loss_mask`, so the shift joins no two examples."""
     targets, mask = batch["tokens"][:, 1:], batch["loss_mask"][:, 1:]
     error = optax.softmax_cross_entropy_with_integer_labels(model(batch)[:, :-1], targets)
@@ -80,9 +82,33 @@ def token_errors(model: Transformer, batch: Batch) -> Sums:
     return {"error": (error * mask).sum(), "tokens": mask.sum(), "records": records}
 
 
-def make_steps(mesh: Mesh, width: int, recipe: jd.recipes.CodecLM = RECIPE) -> Steps:
-    model = Transformer(recipe.vocab_size, width, nnx.Rngs(0))
-    return steps_for(mesh, model, token_errors, per="tokens")
+def loss_of(sums: Sums) -> jax.Array:
+    return sums["error"] / jnp.maximum(sums["tokens"], 1)
+
+
+def make_model(width: int, recipe: jd.recipes.CodecLM = RECIPE) -> Transformer:
+    return Transformer(recipe.vocab_size, width, nnx.Rngs(0))
+
+
+def make_steps(mesh: Mesh, model: Transformer) -> Steps:
+    return loop.steps_for(mesh, model, token_errors, loss_of, OPTIMIZER)
+
+
+def generate(model: Transformer, recipe: jd.recipes.CodecLM, text: str, frames: int) -> np.ndarray:
+    """Samples the codes of a text, (codebooks, frames), up to the speech's end or to `frames`."""
+    start = len(recipe.to_tokens(text))
+    # With code 0 throughout, each place holds the first id of the codebook that belongs there.
+    lowest = jnp.asarray(recipe.to_tokens(text, np.zeros((recipe.codebooks, frames), int)))
+    ids = jnp.arange(recipe.vocab_size)
+
+    def extend(place: jax.Array, tokens: jax.Array) -> jax.Array:
+        logits = model({"tokens": tokens[None]})[0, place - 1]
+        is_code = (lowest[place] <= ids) & (ids < lowest[place] + recipe.codebook_size)
+        may_end = (place > start) & (lowest[place] == lowest[start])
+        logits = jnp.where(is_code | (may_end & (ids == lowest[-1])), logits, -jnp.inf)
+        return tokens.at[place].set(jax.random.categorical(jax.random.key(place), logits / 0.8))
+
+    return recipe.to_codes(jax.lax.fori_loop(start, len(lowest) - 1, extend, lowest))
 
 
 def train(
@@ -92,19 +118,19 @@ def train(
     steps: int = 300,
     batch_size: int = 8,
     pack: int = 1024,
-    codebook_size: int = 1024,
+    recipe: jd.recipes.CodecLM = RECIPE,
     width: int = 128,
     save_every: int = 100,
     workers: int = 0,
     mesh: Mesh | None = None,
     on_step: OnStep = lambda step, batch, loss: None,
-) -> dict[str, float]:
-    """Trains up to `steps`, from the last checkpoint if there is one. Returns the evaluation."""
-    mesh, (training, validation) = mesh or all_devices(), split(corpus)
-    recipe = dataclasses.replace(RECIPE, codebook_size=codebook_size)
+) -> tuple[Transformer, dict[str, float]]:
+    """Trains up to `steps`, from the last checkpoint if there is one, and evaluates the model."""
+    mesh, (training, validation) = mesh or all_devices(), loop.split(corpus)
+    model = make_model(width, recipe)
     sizes: dict[str, Any] = {"batch_size": batch_size, "pack": pack}
-    total = fit(
-        make_steps(mesh, width, recipe),
+    params, total = loop.fit(
+        make_steps(mesh, model),
         jd.Batches(training, recipe, **sizes, seed=0),
         jd.Batches(validation, dataclasses.replace(recipe, train=False), **sizes, epochs=1),
         checkpoints,
@@ -114,14 +140,19 @@ def train(
         workers=workers,
         on_step=on_step,
     )
-    return {"loss": total["error"] / total["tokens"], "records": total["records"]}
+    nnx.update(model, jax.device_put(params))
+    return model, {"loss": float(loss_of(total)), "records": total["records"]}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = loop.command_line(__doc__, steps=300, batch_size=8)
     parser.add_argument("--pack", type=int, default=1024, help="the tokens in a row")
     parser.add_argument("--codebook-size", type=int, default=1024, help="2048 for Mimi")
-    run_command(parser, train)
+    with loop.options_of(parser) as options:
+        corpus = jd.Corpus(options.pop("corpus"))
+        recipe = dataclasses.replace(RECIPE, codebook_size=options.pop("codebook_size"))
+        _, result = train(corpus, **options, recipe=recipe, on_step=loop.log_every(25))
+    print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,18 @@
-"""The Flax example, on each kind of mesh that JAX makes."""
+"""The Flax example's mechanics. tests/real/models/test_voice.py listens to it."""
 
-import re
 import sys
 
 import jax
+import numpy as np
 import pytest
+import soundfile
+import soxr
 from jax.sharding import AxisType
 
 import jaxtts_data as jd
+from jaxtts_data.converters import Utterance
+
+from ..support import write
 
 SIZES = {"batch_size": 4, "max_shapes": 1, "width": 8}
 
@@ -21,7 +26,7 @@ def train_flax(monkeypatch, pytestconfig):
 
 
 @pytest.fixture
-def train(train_flax, corpus, tmp_path, quick_compiling):
+def train(train_flax, cases, tmp_path, quick_compiling):
     """Trains up to a step, from the run's last checkpoint, and returns the losses on the way."""
 
     def train(run, steps, mesh):
@@ -30,6 +35,7 @@ def train(train_flax, corpus, tmp_path, quick_compiling):
         def note(step, batch, loss):
             losses.append(float(loss))
 
+        corpus = cases["FastSpeech"].corpus
         train_flax.train(corpus, tmp_path / run, steps=steps, mesh=mesh, on_step=note, **SIZES)
         return losses
 
@@ -47,13 +53,66 @@ def test_any_mesh_gives_the_losses_of_one_device_and_resumes_a_run_of_another(tr
     assert losses == pytest.approx(train("alone", 4, alone), rel=1e-4)
 
 
-def test_the_loss_falls_on_real_speech(train_flax, reference, tmp_path, monkeypatch, capsys):
-    jd.converters.convert(reference / "data/ljspeech/filelist.txt", tmp_path / "corpus", workers=0)
-    options = "corpus --checkpoints run --steps 51 --batch-size 4 --max-shapes 1"
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["train_flax.py", *options.split()])
-    train_flax.main()
-    printed = capsys.readouterr().out
-    start, _, end, evaluation = map(float, re.findall(r"loss (\S+)", printed))
-    assert max(end, evaluation) < 0.85 * start
-    assert "evaluation on 4 records" in printed
+def test_padding_and_filler_count_for_nothing(train_flax, cases, quick_compiling):
+    corpus = cases["FastSpeech"].corpus.select(ids=["clip-1"])
+    model, rng = train_flax.make_model(corpus, 8), np.random.default_rng(0)
+    model = jax.tree.map(lambda x: x + rng.normal(0, 0.1, x.shape).astype(x.dtype), model)
+
+    def sums(rows, multiple):
+        recipe = jd.recipes.FastSpeech(frame_multiple=multiple, phone_multiple=multiple)
+        batch = jd.Batches(corpus, recipe, batch_size=rows, epochs=1)[0]
+        return jax.device_get(jax.jit(lambda b: train_flax.errors(model, b, None))(batch))
+
+    assert sums(2, 128) == pytest.approx(sums(1, 1), rel=1e-5)
+
+
+@pytest.fixture(scope="module")
+def spoken(reference, tmp_path_factory):
+    """One real clip at 16 kHz, twice with its own text, and once with a text that will fail."""
+    audio, rate = soundfile.read(reference / "data/ljspeech/wavs/LJ001-0008.wav")
+    labels = {"audio": soxr.resample(audio, rate, 16000), "sample_rate": 16000, "language": "en"}
+    texts = ["has never been surpassed.", "Has never been surpassed!", "Six quick sheep, " * 5]
+    folder = tmp_path_factory.mktemp("spoken") / "corpus"
+    write(folder, [Utterance(f"r{n}", text=text, **labels) for n, text in enumerate(texts)])
+    return folder
+
+
+@pytest.fixture
+def run(train_flax, spoken, tmp_path, monkeypatch, quick_compiling):
+    def run(*flags):
+        sizes = ["--steps=1", "--batch-size=2"]
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["", str(spoken), "--checkpoints=run", *sizes, *flags])
+        train_flax.main()
+
+    return run
+
+
+def test_the_command_computes_what_is_missing_and_says_numbers(
+    run, capsys, monkeypatch, train_flax
+):
+    monkeypatch.setitem(train_flax.STAND_INS, "AH", ["ER0"])
+    run("--say", "7 pests")
+    printed = capsys.readouterr()
+    assert "Left out: 1 failed_phone_id" in printed.out
+    assert "No training clip has the sound AH, so ER0 stands in." in printed.err
+    said = soundfile.info("said.wav")
+    assert said.samplerate == 22050
+    assert said.frames == pytest.approx(10 * 7 * 256, rel=0.3)  # Ten phones, of the usual length.
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--say", "Shoes."], "needs the sound SH, which no training clip has"),
+        (["--say", "Seven 24/7"], "24/7"),
+        (["--say", ""], "no word to say"),
+        (["--wav", "a.wav"], "need --say"),
+        (["--say", "Seven", "--wav", "no/a.wav"], "a folder that exists"),
+    ],
+)
+def test_what_cannot_be_said_is_refused_before_training(run, flags, message, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        run(*flags)
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()

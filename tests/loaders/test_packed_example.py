@@ -1,5 +1,6 @@
 """The Flax example that trains on packed rows."""
 
+import dataclasses
 import re
 import shutil
 
@@ -13,7 +14,7 @@ from jaxtts_data.converters import Utterance
 
 from ..support import write
 
-SIZES = {"batch_size": 2, "pack": 96, "width": 8, "codebook_size": 16}
+SIZES = {"batch_size": 2, "pack": 96, "width": 8}
 
 
 @pytest.fixture
@@ -23,6 +24,11 @@ def train_packed(monkeypatch, pytestconfig):
 
     monkeypatch.setattr(train_packed, "LAYERS", 1)  # It compiles sooner.
     return train_packed
+
+
+@pytest.fixture
+def recipe(train_packed):
+    return dataclasses.replace(train_packed.RECIPE, codebook_size=16)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +41,7 @@ def folder(tmp_path_factory):
 
 
 def test_it_compiles_once_and_resumes_on_another_mesh_with_the_same_losses(
-    train_packed, folder, tmp_path, quick_compiling, caplog
+    train_packed, recipe, folder, tmp_path, quick_compiling, caplog
 ):
     def train(mesh):
         losses = []
@@ -45,7 +51,7 @@ def test_it_compiles_once_and_resumes_on_another_mesh_with_the_same_losses(
             losses.append(float(loss))
 
         options = {"steps": 10, "save_every": 5, "mesh": mesh, "on_step": note, **SIZES}
-        train_packed.train(jd.Corpus(folder), tmp_path, **options)
+        train_packed.train(jd.Corpus(folder), tmp_path, recipe=recipe, **options)
         return losses
 
     alone = jax.make_mesh((1,), ("data",), (AxisType.Auto,), devices=jax.devices()[:1])
@@ -77,3 +83,11 @@ def test_a_packed_steps_loss_is_that_of_its_examples_one_by_one(
     for needed in ("tokens_segment_ids", "tokens_positions"):
         without = errors(packed | {needed: np.ones_like(packed[needed])})
         assert without["error"] != pytest.approx(expected["error"], rel=1e-4)
+
+
+def test_generated_codes_stay_in_their_codebooks(train_packed, recipe, quick_compiling):
+    recipe = dataclasses.replace(recipe, codebooks=3)
+    codes = train_packed.generate(train_packed.make_model(8, recipe), recipe, "Hi.", frames=9)
+    assert codes.shape[0] == 3
+    assert 1 <= codes.shape[1] <= 9
+    assert 0 <= codes.min() < codes.max() < 16

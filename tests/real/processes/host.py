@@ -64,7 +64,8 @@ def train(corpus, folder, say, workers=0, die_at=None):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sizes = {"steps": 10, "batch_size": 4, "max_shapes": 2, "width": 8, "save_every": 4}
-    say(evaluation=train_flax.train(corpus, folder, **sizes, workers=workers, on_step=on_step))
+    _, evaluation = train_flax.train(corpus, folder, **sizes, workers=workers, on_step=on_step)
+    say(evaluation=evaluation)
 
 
 def meshes(corpus):
@@ -127,4 +128,4 @@ if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     join(int(index), int(count), port)
     meshes(jd.Corpus(corpus))
-    train(jd.Corpus(corpus), Path(folder), say, die_at=6)
+    train(jd.Corpus(Path(folder).with_name("aligned")), Path(folder), say, die_at=6)

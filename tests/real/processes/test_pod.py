@@ -12,12 +12,18 @@ import pytest
 import jaxtts_data as jd
 
 from ...loaders.conftest import quick_compiling  # noqa: F401
+from ...recipes.cases import PHONES, aligned
+from ...support import write
 from . import host
 
 
 @pytest.fixture(scope="module")
 def checkpoints(tmp_path_factory):
-    return tmp_path_factory.mktemp("pod") / "checkpoints"
+    """Beside it lies "aligned", the corpus that the hosts train on."""
+    folder = tmp_path_factory.mktemp("pod")
+    records = [aligned(n, 0.5 + n / 24) for n in range(60)]
+    write(folder / "aligned", records, metadata={"phone_vocabulary": PHONES})
+    return folder / "checkpoints"
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +47,9 @@ def said(speech_folder, checkpoints):
 
 
 @pytest.mark.usefixtures("quick_compiling")
-def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(
-    said, checkpoints, corpus, tmp_path
-):
+def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(said, checkpoints, tmp_path):
+    corpus = jd.Corpus(checkpoints.with_name("aligned"))
+
     def train_here(folder, workers):
         lines = []
         host.train(corpus, folder, lambda **line: lines.append(line), workers)
