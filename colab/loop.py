@@ -67,7 +67,7 @@ def steps_for(
     def eval_step(params: Any, batch: Batch) -> Sums:
         return errors(params, batch, None)
 
-    state = {"params": params, "optimizer": optimizer.init(params), "step": np.int32(0)}
+    state = {"params": params, "optimizer": jax.jit(optimizer.init)(params), "step": np.int32(0)}
     return jax.device_put(state, everywhere), train_step, eval_step
 
 

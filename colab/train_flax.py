@@ -64,7 +64,8 @@ def make_model(corpus: jd.Corpus, width: int) -> Voice:
         raise jd.InputError("The corpus does not name its phones in metadata['phone_vocabulary'].")
     sample = corpus.split(64)[1] if len(corpus) > 64 else corpus
     mean, deviation = MEL.statistics(sample, per_band=True)
-    return Voice(corpus.metadata["phone_vocabulary"], mean, deviation, width, nnx.Rngs(0))
+    vocabulary = corpus.metadata["phone_vocabulary"]
+    return nnx.jit(lambda: Voice(vocabulary, mean, deviation, width, nnx.Rngs(0)))()
 
 
 def make_steps(mesh: Mesh, model: Voice) -> loop.Steps:

@@ -13,8 +13,15 @@ from jaxtts_data.recipes import length_mask
 
 MEL = jd.features.Mel.hifigan()
 DROPOUT = 0.2
-USUAL_FRAMES, USUAL_HZ = 7, 180
+LEAST_FRAMES, USUAL_FRAMES, USUAL_HZ = 5, 7, 180
 LOG_PITCHES = np.linspace(np.log(60), np.log(500), 96, dtype=np.float32)
+# Sounds that are made in a like way, or at a like place. A rare one learns from its relatives.
+FAMILIES = (
+    *("P T K CH", "B D G JH", "P T K B D G CH JH", "F TH S SH HH CH", "V DH Z ZH JH", "M N NG"),
+    *("P B M", "F V", "TH DH", "T D N", "S Z", "SH ZH CH JH", "K G NG", "R ER", "sil sp"),
+    *("IY IH Y EY", "EH AE EY", "AA AO AY AW AH", "UW UH W OW", "AO OW OY L"),
+    "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW",
+)
 
 
 def without_stress(phone: str) -> str:
@@ -56,16 +63,18 @@ class Voice(nnx.Module):
         by_id = {number: name for name, number in vocabulary.items()}
         names = [by_id.get(number, "") for number in range(max(by_id) + 1)]
         sounds = list(map(without_stress, names))
-        self.sound_of = tuple(map(sounds.index, sounds))
-        self.stress_of = tuple(int(n[-1]) + 1 if n != without_stress(n) else 0 for n in names)
+        kinds = [[sound] for sound in dict.fromkeys(sounds)] + [f.split() for f in FAMILIES]
+        self.traits = tuple(
+            (*(sound in kind for kind in kinds), *(name == sound + stress for stress in "012"))
+            for name, sound in zip(names, sounds, strict=True)
+        )
 
         def from_zero(inputs: int, outputs: int, **options: bool) -> nnx.Linear:
             zeros = nnx.initializers.zeros
             return nnx.Linear(inputs, outputs, kernel_init=zeros, rngs=rngs, **options)
 
-        large = nnx.initializers.normal(0.5)
-        self.sounds = nnx.Embed(len(names), width, embedding_init=large, rngs=rngs)
-        self.stresses = nnx.Embed(4, width, rngs=rngs)
+        large = nnx.initializers.normal(0.25)
+        self.embed = nnx.Linear(len(self.traits[0]), width, kernel_init=large, rngs=rngs)
         self.encoder = Convolution(width, 3, rngs)
         self.prosody = from_zero(width, 2)
         self.places = nnx.Linear(3, width, rngs=rngs)
@@ -78,10 +87,8 @@ class Voice(nnx.Module):
         self, ids: jax.Array, mask: jax.Array, kept: jax.Array | float = 1.0
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Each phone's vector, and the logarithms of its frames and of its pitch."""
-        x = self.sounds(jnp.array(self.sound_of)[ids])
-        x = (x + self.stresses(jnp.array(self.stress_of)[ids])) * kept
-        x += self.encoder(x, mask) * kept
-        prosody = self.prosody(x)
+        x = self.embed(jnp.array(self.traits, np.float32))[ids] * kept
+        prosody = self.prosody(x + self.encoder(x, mask) * kept)
         return x, prosody[..., 0] + np.log(USUAL_FRAMES), prosody[..., 1] + np.log(USUAL_HZ)
 
     def decode(self, x: jax.Array, durations: jax.Array, log_pitch: jax.Array) -> jax.Array:
@@ -105,7 +112,7 @@ class Voice(nnx.Module):
         """The mel of new phones, (bands, frames), and each phone's frames."""
         row = np.array([ids])
         x, log_frames, log_pitches = nnx.jit(Voice.encode)(self, row, row >= 0)
-        durations = np.rint(np.exp(log_frames)).clip(1, MEL.frame_rate).astype(np.int32)
+        durations = np.rint(np.exp(log_frames)).clip(LEAST_FRAMES, MEL.frame_rate).astype(np.int32)
         middles = durations[0].cumsum() - durations[0] / 2
         log_pitch = np.interp(np.arange(durations.sum()), middles, log_pitches[0])
         mel = nnx.jit(Voice.decode)(self, x, durations, log_pitch[None])
@@ -135,7 +142,7 @@ def errors(model: Voice, batch: Batch, step: jax.Array | None) -> Sums:
     real = batch["example_mask"][:, None]
     phones = length_mask(batch["phone_id_lengths"], ids.shape[1]) & real
     frames = length_mask(batch["mel_lengths"], pitch.shape[1]) & real
-    kept = 1.0 if step is None else dropout(batch, step, model.sounds.features)
+    kept = 1.0 if step is None else dropout(batch, step, model.embed.out_features)
 
     x, log_frames, log_pitches = model.encode(ids, phones, kept)
     guess = by_frame(log_pitches, durations, pitch.shape[1])

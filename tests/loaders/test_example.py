@@ -61,7 +61,8 @@ def test_padding_and_filler_count_for_nothing(train_flax, cases, quick_compiling
     def sums(rows, multiple):
         recipe = jd.recipes.FastSpeech(frame_multiple=multiple, phone_multiple=multiple)
         batch = jd.Batches(corpus, recipe, batch_size=rows, epochs=1)[0]
-        return jax.device_get(jax.jit(lambda b: train_flax.errors(model, b, None))(batch))
+        found = jax.jit(lambda batch: train_flax.errors(model, batch, None))(batch)
+        return {name: value.item() for name, value in found.items()}
 
     assert sums(2, 128) == pytest.approx(sums(1, 1), rel=1e-5)
 
