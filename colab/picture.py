@@ -1,6 +1,6 @@
 """Draws what a trained voice makes of a sentence, for the README. It needs matplotlib.
 
-    python colab/picture.py lj run "A sentence that no clip says." docs/voice.png
+python colab/picture.py lj run "A sentence that no clip says." docs/voice.png
 """
 
 import sys
