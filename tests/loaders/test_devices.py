@@ -161,7 +161,7 @@ def test_a_state_saves_beside_a_model_and_through_grains_handler(batches, tmp_pa
             {"recipe": xtts(max_conditioning_length=9000)},
             "the recipe's option 'max_conditioning_length'.",
         ),
-        ({"max_shapes": 2}, "buckets."),
+        ({"max_shapes": 2}, "buckets (their rows or widths, as from batch_size)."),
         ({"weights": None}, "weights."),
         ({"seed": 4}, "seed (0 to 4)."),
     ],
