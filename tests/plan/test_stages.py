@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import shutil
 from collections import Counter
 from typing import NamedTuple
 
@@ -330,6 +331,35 @@ def test_evaluation_goes_on_with_the_same_rows(corpus):
         return sorted((n, audio.tobytes()) for each in rows for n, audio in each if n >= 0)
 
     assert crops(plain.then(wider, at=5)) == crops(plain)
+
+
+@pytest.fixture(scope="module")
+def damaged(speech_folder, tmp_path_factory):
+    folder = shutil.copytree(speech_folder, tmp_path_factory.mktemp("stages") / "damaged")
+    damage(folder, "clip-7")
+    return jd.Corpus(folder)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.integers(8, 14), st.integers(2, 5), st.booleans()), min_size=2))
+def test_damage_is_flagged_and_never_wrong_data_in_any_chain(corpus, damaged, changes):
+    def run(corpus):
+        batches, recipe = None, jd.recipes.TextToSpeech()
+        for number, (count, rows, packed) in enumerate(changes[:4]):
+            sizes = {"batch_size": rows, **({"pack": 160_000} if packed else {"max_shapes": 2})}
+            later = jd.Batches(first(corpus, count), recipe, on_error="mask", **sizes)
+            batches = batches.then(later, at=2 * number) if number else later
+        return [batches[step] for step in range(16)]
+
+    met = 0
+    for sound, found in zip(run(corpus), run(damaged), strict=True):
+        is_hit = sound["record_id"] == 7
+        met += is_hit.sum()
+        assert ((found["row_flags"] & jd.RowFlag.UNREADABLE > 0) == is_hit).all()
+        assert (found["record_id"] == np.where(is_hit, -1, sound["record_id"])).all()
+        if not is_hit.any():
+            assert_same(sound, found)
+    assume(met)
 
 
 def test_damage_is_found_or_masked_as_each_stage_asks(own_folder):
