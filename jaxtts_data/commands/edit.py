@@ -158,6 +158,8 @@ def edit(
             revision.vouch(label, survives_edit(base, label, changed, named.get(label, [])))
         if changed:
             revision.commit()
+        if "text" in changed:
+            _warn_of_given_phones(base, changed["text"])
         after = scope.reopened()
         return Edit(
             path=scope.location.for_users(),
@@ -170,6 +172,17 @@ def edit(
             empty_cells=sum(cells.count(None) for cells in table.columns.values()),
             left_out=tuple(table.left_out),
             stale=provenance.stale_by_command(view_of(after)),
+        )
+
+
+def _warn_of_given_phones(base: Folder, edited: Array) -> None:
+    """Phones that were converted or attached have no known inputs, so they never go stale."""
+    name = provenance.PHONES
+    given = has(base, name) & ~provenance.flags(base, provenance.inputs_column(name))
+    if count := int((given & edited).sum()):
+        log.warning(
+            f"The {name!r} of {counted(count, 'record')} with a new text was not computed here, so "
+            "it stays as it was. Replace it, or leave those records out."
         )
 
 

@@ -148,7 +148,7 @@ class Computed:
     def outdated(self) -> Array:
         """True for each value by an extractor that a release has corrected since.
 
-        It is still given, with a warning, so that a run which reads it can resume.
+        It is still given, so that a run which reads it can resume. No new one may begin on it.
         """
         tried, failed, _ = self._flags()
         entries = (part.folder.manifest.computed.get(self.name) for part in self._view.parts)

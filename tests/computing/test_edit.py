@@ -276,3 +276,12 @@ def test_a_table_takes_the_flags_of_conversion(path, tmp_path):
 def test_text_that_pandas_has_read_as_numbers_stays_as_it_was(dst, tmp_path):
     index = write(dst, clips(["one"], speaker="007", fields={"take": "1.10"})).index
     assert jd.edit(dst, pd.read_csv(through_csv(index, tmp_path))).changed == {}
+
+
+def test_a_new_text_warns_of_phones_that_were_not_computed(dst, caplog):
+    write(dst, [jd.converters.Utterance(id, text="Hi.") for id in "ab"])
+    jd.converters.attach(dst, "phone_id", {"a": [1, 2]})
+    jd.edit(dst, {"id": ["b"], "text": ["Bye."]})
+    assert not caplog.text
+    jd.edit(dst, {"id": ["a", "b"], "text": ["So.", "So."]})
+    assert "'phone_id' of 1 record" in caplog.text

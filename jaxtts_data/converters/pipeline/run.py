@@ -6,6 +6,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -84,7 +85,7 @@ class Utterances:
     def commit(self, to: Destination, totals: Totals, command: str) -> None:
         self.extras.check()
         folder, shards = to.claim.folder, totals.shards
-        sections = (name for name in (folder / UNFINISHED).list() if name.endswith(".parquet"))
+        sections = (n for n in (folder / UNFINISHED).list() if re.fullmatch(r"\d.*\.parquet", n))
         used = {new.index.path for new in shards}
         totals.stale_shards = sum(f"{UNFINISHED}/{name}" not in used for name in sections)
         beside, came = None, self.extras.arrivals
