@@ -168,9 +168,10 @@ class Sizing:
             what = "one row" if multiple == 1 else f"{multiple} rows ({why})"
             size = f"{cost:.1f} s" if budget.unit == "seconds" else f"{edge:,} {budget.unit}"
             shorter = f"leave out the longest records with corpus.select({_shorter(spec)})"
+            fix = "lower pack" if self.pack else "narrow that bucket" if self.buckets else shorter
             raise OptionError(
                 f"{budget.option}={budget.amount:g} cannot hold {what} of {size}. Raise it to "
-                f"{math.ceil(cost * multiple)}, or {'lower pack' if self.pack else shorter}."
+                f"{math.ceil(cost * multiple)}, or {fix}."
             )
         return int(rows // multiple * multiple // spec.examples_per_record)
 

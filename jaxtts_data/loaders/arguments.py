@@ -1,12 +1,10 @@
-"""What a step does with the arguments before its batch: some are static, and some come back."""
+"""What a step does with its arguments: some are static, some go unread, and some come back."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
-import jax.numpy as jnp
-
-from jaxtts_data.base.errors import OptionError
 
 
 class _FlattenedError(Exception):
@@ -40,77 +38,61 @@ def static_places(jitted: Any, arguments: Sequence[Any]) -> list[int]:
     return places
 
 
-class _Leaf(NamedTuple):
-    path: tuple[Any, ...]
-    shape: tuple[int, ...]
+class _Form(NamedTuple):
+    """What an executable is particular about, in one array. Only JAX's arrays have a sharding."""
+
+    shape: Any
     dtype: Any
     sharding: Any
 
-    def takes(self, result: "_Leaf") -> bool:
-        """An array that the step never reads has no sharding."""
-        unread = self.sharding is None or result.sharding is None
-        return self.dtype == result.dtype and (
-            unread or self.sharding.is_equivalent_to(result.sharding, len(self.shape))
-        )
+    @staticmethod
+    def of(leaf: Any) -> "_Form":
+        return _Form(*(getattr(leaf, name, None) for name in _Form._fields))
 
-    def in_words(self) -> str:
-        return f"{self.dtype} with {getattr(self.sharding, 'spec', self.sharding)}"
-
-
-def check_state_comes_back(executable: Any, widest: Any) -> None:
-    """Raises if one of these executables would refuse the state that `executable` returns.
-
-    A state is an argument that some part of the result matches in its keys and shapes.
-    """
-    results = _leaves(inside(executable).out_info, inside(executable).output_shardings)
-    for taker in map(inside, (executable, widest)):
-        arguments = zip(taker.args_info[0][:-1], taker.input_shardings[0], strict=False)
-        if change := _first_change([_leaves(*each) for each in arguments], results):
-            old, new = change
-            name = jax.tree_util.keystr(old.path) or f"an argument of shape {old.shape}"
-            raise OptionError(
-                f"The step takes {name} as {old.in_words()}, but returns it as {new.in_words()}, "
-                "so its second call would fail. Pass the state as the step returns it, or make the "
-                "step return it as it came, with jit's out_shardings or with astype."
-            )
+    def is_like(self, other: "_Form") -> bool:
+        if self[:2] != other[:2] or self.sharding is None or other.sharding is None:
+            return self == other
+        return bool(self.sharding.is_equivalent_to(other.sharding, len(self.shape)))
 
 
-def _first_change(arguments: list[list[_Leaf]], results: list[_Leaf]) -> tuple[_Leaf, _Leaf] | None:
-    """Each part of the result follows one argument at most: an optimizer has the weights' keys."""
-    unmatched = []
-    for state in sorted(filter(None, arguments), key=len, reverse=True):
-        same = (part for part in _parts_like(state, results) if all(map(_Leaf.takes, state, part)))
-        if taken := {leaf.path for leaf in next(same, [])}:
-            results = [leaf for leaf in results if leaf.path not in taken]
-        else:
-            unmatched.append(state)
-    pairs = (zip(s, part, strict=True) for s in unmatched for part in _parts_like(s, results))
-    return next(((old, new) for each in pairs for old, new in each if not old.takes(new)), None)
+class Forms(NamedTuple):
+    """All about some arguments but their values."""
+
+    tree: Any
+    by_path: dict[str, _Form]
+
+    @staticmethod
+    def of(arguments: Sequence[Any]) -> "Forms":
+        leaves, tree = jax.tree.flatten_with_path(arguments)
+        return Forms(tree, {jax.tree_util.keystr(path): _Form.of(leaf) for path, leaf in leaves})
+
+    def came_back(self, first: "Forms", executables: Iterable[Any]) -> str | None:
+        """Names an array that is no longer as at first, but like a result of the step."""
+        results = {_Form.of(r) for e in executables for r in jax.tree.leaves(_inside(e).out_info)}
+        for path, form in self.by_path.items():
+            is_new = self.tree != first.tree or not form.is_like(first.by_path[path])
+            if is_new and any(map(form.is_like, results)):
+                spec = getattr(form.sharding, "spec", form.sharding)
+                return f"arguments{path} as {form.dtype}{list(form.shape)} with {spec}"
+        return None
 
 
-def inside(executable: Any) -> Any:
+def unread_bytes(executable: Any, arguments: Sequence[Any]) -> Iterator[int]:
+    """A device's bytes of each array that the step does not read. The compiler drops these."""
+    # NNX lays its arguments out anew, so they are found by their shapes and not by their paths.
+    given = (_Form.of(leaf) for leaf in jax.tree.leaves(arguments) if hasattr(leaf, "sharding"))
+    shardings = {(form.shape, form.dtype): form.sharding for form in given}
+    read = dict(jax.tree.leaves_with_path(_inside(executable).input_shardings))
+    for path, leaf in jax.tree.leaves_with_path(_inside(executable).args_info):
+        if path not in read and (form := (leaf.shape, leaf.dtype)) in shardings:
+            sizes = shardings[form].shard_shape(leaf.shape) if shardings[form] else leaf.shape
+            yield math.prod(sizes) * leaf.dtype.itemsize
+
+
+def reads_its_batch(executable: Any) -> bool:
+    return bool(jax.tree.leaves(_inside(executable).input_shardings[0][-1]))
+
+
+def _inside(executable: Any) -> Any:
     """JAX's own executable, which NNX wraps."""
     return getattr(executable, "compiled", executable)
-
-
-def _leaves(info: Any, shardings: Any) -> list[_Leaf]:
-    by_path = dict(jax.tree.leaves_with_path(shardings))
-    leaves = jax.tree.leaves_with_path(info)
-    return [_Leaf(path, leaf.shape, leaf.dtype, by_path.get(path)) for path, leaf in leaves]
-
-
-def _parts_like(state: list[_Leaf], results: list[_Leaf]) -> Iterator[list[_Leaf]]:
-    for start in range(len(results) - len(state) + 1):
-        part = results[start : start + len(state)]
-        above = part[0].path[: len(part[0].path) - len(state[0].path)]
-        pairs = zip(state, part, strict=True)
-        if all(
-            (*above, *old.path) == new.path and old.shape == new.shape for old, new in pairs
-        ) and (state[0].path or _may_follow(state[0], part[0])):
-            yield part
-
-
-def _may_follow(old: _Leaf, new: _Leaf) -> bool:
-    """A bare array has no keys to go by. A step's number is not followed by its loss."""
-    floats = all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in (old, new))
-    return old.dtype == new.dtype or (floats and bool(old.shape))

@@ -23,6 +23,10 @@ def attention_mask(segment_ids: ArrayLike, key_segment_ids: ArrayLike | None = N
     """
     queries = _array(segment_ids)
     keys = queries if key_segment_ids is None else jnp.asarray(key_segment_ids)
+    sharding = jax.typeof(keys).sharding
+    if any(sharding.spec[keys.ndim - 1 :]):  # One explicit mesh axis cannot split both widths.
+        whole = sharding.update(spec=jax.sharding.PartitionSpec(*sharding.spec[:-1]))
+        keys = jax.sharding.reshard(keys, whole)
     return queries[..., None, :, None] == keys[..., None, None, :]
 
 

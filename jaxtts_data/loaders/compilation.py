@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from rich.console import Console
@@ -11,11 +11,10 @@ from rich.progress import Progress
 
 from jaxtts_data.base.errors import Error, OptionError
 from jaxtts_data.base.options import positive
-from jaxtts_data.base.wording import counted
+from jaxtts_data.base.wording import counted, log
 from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.batches.hosts import Shardings
-from jaxtts_data.batches.stream import Shape
-from jaxtts_data.loaders.arguments import check_state_comes_back, inside, static_places
+from jaxtts_data.loaders.arguments import Forms, reads_its_batch, static_places, unread_bytes
 from jaxtts_data.loaders.arrangement import Arrangement
 from jaxtts_data.plan.buckets import described
 
@@ -23,8 +22,16 @@ from jaxtts_data.plan.buckets import described
 _TOO_MANY = 2**24
 
 
+class _Compiled(NamedTuple):
+    """A step's executables for one form of its arguments, by the batch's signature."""
+
+    forms: Forms
+    executables: dict[Any, Any]
+    memory: list[int | None]
+
+
 class Precompiled:
-    """A step with an executable for each bucket. Calling it can never compile.
+    """A step with an executable for each bucket. No batch can make it compile.
 
     Attributes:
         memory: For each of `batches.buckets`, the compiler's estimate of the bytes that the step
@@ -32,16 +39,16 @@ class Precompiled:
     """
 
     def __init__(
-        self, executables: dict[Any, Any], memory: list[int | None], static: dict[int, Any]
+        self, first: _Compiled, again: Callable[[Sequence[Any]], _Compiled], static: dict[int, Any]
     ) -> None:
-        self._executables, self._static = executables, static
-        self.memory = memory
+        self._all, self._again, self._static = [first], again, static
+        self._current, self.memory = first, first.memory
 
     def __call__(self, *arguments: Any) -> Any:
-        executable = self._executables.get(_signature(arguments[-1]))
-        if executable is None:
+        signature = _signature(arguments[-1])
+        if signature not in self._current.executables:
             raise OptionError(
-                f"The step was not compiled for this batch: {dict(_signature(arguments[-1]))}. "
+                f"The step was not compiled for this batch: {dict(signature)}. "
                 "Pass batches as they come, give precompile the loader's microbatches, and give "
                 "other Batches the same shapes with buckets=batches.buckets."
             )
@@ -51,7 +58,35 @@ class Precompiled:
                     f"The step was compiled with {value!r} as its static argument {place}, not "
                     f"{arguments[place]!r}. Call precompile once for each value."
                 )
-        return executable(*(each for n, each in enumerate(arguments) if n not in self._static))
+        traced = [each for n, each in enumerate(arguments) if n not in self._static]
+        try:
+            return self._current.executables[signature](*traced)
+        except (TypeError, ValueError) as error:
+            # JAX refuses other arguments than it "compiled" for before it runs or donates any.
+            if "compiled" not in str(error).lower() or not self._follow(arguments[:-1]):
+                raise
+        return self._current.executables[signature](*traced)
+
+    def _follow(self, arguments: Sequence[Any]) -> bool:
+        """Turns to executables for a state that the step has changed. False if it has not.
+
+        Only a call shows which results are a state: gradients look the same.
+        """
+        given = Forms.of(arguments)
+        found = next((each for each in self._all if each.forms == given), None)
+        if found is None:
+            executables = (e for each in self._all for e in each.executables.values())
+            if not (change := given.came_back(self._all[0].forms, executables)):
+                return False
+            log.warning(
+                "The step returned %s, which is not how it took it, so every bucket is compiled "
+                "again. To save that time, pass the state to precompile as the step returns it, "
+                "or keep it as it is with jit's out_shardings or with astype.",
+                change,
+            )
+            self._all.append(found := self._again(arguments))
+        self._current, self.memory = found, found.memory
+        return True
 
 
 def precompile(
@@ -66,7 +101,7 @@ def precompile(
     """Compiles `step(*arguments, batch)` for every shape, so that none fails late in a run.
 
     Nothing is run, and the arguments are left as they are. Call the result in place of `step`.
-    It raises if the step returns its state in another sharding or dtype than it takes it in.
+    If the step returns its state in another form than it took, the next call compiles for that too.
 
     Args:
         step: From `jax.jit` or `nnx.jit`. A plain function is jitted.
@@ -80,8 +115,22 @@ def precompile(
     arrangement.own_rows()
     if memory_limit is None:
         memory_limit = _device_bytes()
-    executables, memory = dict[Any, Any](), []
     console = _progress_console(progress)
+    compile_all = functools.partial(_compile_all, step, batches, arrangement, memory_limit, console)
+    first = compile_all(arguments)
+    static = static_places(step, arguments) if hasattr(step, "lower") else []
+    return Precompiled(first, compile_all, {place: arguments[place] for place in static})
+
+
+def _compile_all(
+    step: Callable[..., Any],
+    batches: Batches,
+    arrangement: Arrangement,
+    memory_limit: int | None,
+    console: Console,
+    arguments: Sequence[Any],
+) -> _Compiled:
+    executables, memory = dict[Any, Any](), []
     shapes = list(zip(batches.buckets, batches.shapes, strict=True))
     with Progress(console=console, transient=True, disable=console.quiet) as bar:
         # The widest come first, as they are the likeliest to fail.
@@ -89,8 +138,7 @@ def precompile(
             batch = arrangement.abstract(shape, bucket["rows"])
             sizes, executable = described(bucket), _compile_for(step, arguments, batch, bucket)
             executables[_signature(batch)] = executable
-            check_state_comes_back(executable, next(iter(executables.values())))
-            memory.append(needed := _bytes_needed(executable, batch))
+            memory.append(needed := _bytes_needed(executable, (*arguments, batch)))
             estimate = (
                 "no memory estimate" if needed is None else f"{needed / 1e6:,.1f} MB a device"
             )
@@ -101,8 +149,7 @@ def precompile(
                     f"{memory_limit / 1e6:,.1f} MB. Lower batch_size, or pass batch_seconds so "
                     "that wide buckets get fewer rows. jd.fit_rows finds the most that fit."
                 )
-    static = static_places(step, arguments) if hasattr(step, "lower") else []
-    return Precompiled(executables, memory[::-1], {place: arguments[place] for place in static})
+    return _Compiled(Forms.of(arguments), executables, memory[::-1])
 
 
 def fit_rows(
@@ -182,22 +229,14 @@ def _compile_for(
         raise
 
 
-def _bytes_needed(executable: Any, batch: Shape) -> int | None:
+def _bytes_needed(executable: Any, arguments: Sequence[Any]) -> int | None:
     """The compiler's estimate for one device, or None if the backend gives none."""
     found = executable.memory_analysis()
     if found is None:
         return None
     held = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
-    for leaf in _unread(executable, batch):
-        sizes = leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape
-        held += math.prod(sizes) * leaf.dtype.itemsize
+    held += sum(unread_bytes(executable, arguments))
     return int(held + found.temp_size_in_bytes + found.generated_code_size_in_bytes)
-
-
-def _unread(executable: Any, batch: Shape) -> list[jax.ShapeDtypeStruct]:
-    """The arrays that the step does not read. The compiler drops them, but they are loaded."""
-    shardings = inside(executable).input_shardings[0][-1]
-    return [leaf for key, leaf in batch.items() if shardings[key] is None]
 
 
 def _device_bytes() -> int | None:
@@ -242,12 +281,12 @@ def _memory(
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return math.inf  # An accelerator's compiler refuses a program that cannot fit.
-    if len(_unread(executable, batch)) == len(batch):
+    if not reads_its_batch(executable):
         raise OptionError(
             "The step's memory does not grow with the rows. Its last argument must be the batch, "
             "and its result must depend on it."
         )
-    if (needed := _bytes_needed(executable, batch)) is None:
+    if (needed := _bytes_needed(executable, (*arguments, batch))) is None:
         raise Error("This backend does not estimate memory. Choose batch_size by trying instead.")
     return needed
 

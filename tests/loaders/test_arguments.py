@@ -47,42 +47,65 @@ class Model(nnx.Module):
 CHANGES = {
     "sharding": (lambda w: jax.lax.with_sharding_constraint(w, on("model")), "'model'"),
     "dtype": (lambda w: w.astype(jnp.bfloat16), "bfloat16"),
+    "shape": (lambda w: jnp.broadcast_to(w, (2, 4)), "[2, 4]"),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("form", ["bare", "tree", "nnx"])
-def test_a_state_that_comes_back_changed_is_refused_at_once(batches, form, change):
+def test_a_state_that_comes_back_changed_is_compiled_for_once(batches, form, change, caplog):
     changed, named = CHANGES[change]
-    state = weights = jax.device_put(np.ones(4, np.float32), on())
+    weights = jax.device_put(np.ones(4, np.float32), on())
+    state = {"bare": weights, "tree": {"layer": {"w": weights}}, "nnx": Model(weights)}[form]
 
     def step(state, batch):
-        loss = batch["frames"].sum()
-        if form == "nnx":
-            nnx.update(state, jax.tree.map(lambda w: changed(w + loss), nnx.state(state)))
-            return loss
-        return {"loss": loss, "state": jax.tree.map(lambda w: changed(w + loss), state)}
+        new = jax.tree.map(lambda w: changed(w + 1), nnx.state(state) if form == "nnx" else state)
+        return nnx.update(state, new) if form == "nnx" else new
 
-    if form == "tree":
-        state = {"layer": {"w": weights}}
-    elif form == "nnx":
-        state, step = Model(weights), nnx.jit(step)
-    with pytest.raises(jd.OptionError, match=f"returns it as .*{named}.* second call"):
-        jd.precompile(step, batches, state, sharding=on("data"), progress=False)
+    step = nnx.jit(step) if form == "nnx" else jax.jit(step, donate_argnums=0)
+    compiled = jd.precompile(step, batches, state, sharding=on("data"), progress=False)
+    for _, batch in zip(range(3), jd.loader(batches, sharding=on("data")), strict=False):
+        result = compiled(state, batch)
+        state = state if form == "nnx" else result
+    assert (jax.tree.leaves(state)[0] == 4).all()
+    assert caplog.text.count("compiled again") == 1
+    assert named in caplog.text
 
 
-def test_trees_with_the_same_keys_are_told_apart(batches):
-    halves, floats = ({"w": jnp.ones(4, dtype)} for dtype in (jnp.bfloat16, jnp.float32))
+@pytest.mark.parametrize("change", CHANGES)
+def test_gradients_may_have_any_form_but_other_arguments_may_not(batches, change, caplog):
+    def gradients(weights, batch):
+        return {"w": CHANGES[change][0](weights["w"] * 2)}
 
-    def distil(teacher, student, batch):
-        return {"w": student["w"] + teacher["w"]}
+    weights = {"w": jax.device_put(np.ones(4, np.float32), on())}
+    compiled = jd.precompile(gradients, batches, weights, progress=False)
+    assert all((compiled(weights, batches[step])["w"] == 2).all() for step in range(2))
+    with pytest.raises(TypeError, match="float16"):
+        compiled({"w": weights["w"].astype(jnp.float16)}, batches[0])
+    assert not caplog.text
 
-    def update(weights, optimizer, batch):
-        return {"w": weights["w"] + optimizer["variance"]["w"]}, optimizer
 
-    jd.precompile(distil, batches, halves, floats, progress=False)
-    with pytest.raises(jd.OptionError, match=r"takes \['w'\] as bfloat16"):
-        jd.precompile(update, batches, halves, {"mean": halves, "variance": floats}, progress=False)
+def test_a_state_may_start_empty_and_take_turns(batches, caplog):
+    def step(state, batch):
+        return (state[0] + 1,) if isinstance(state, list) else [jnp.ones(())]
+
+    compiled, state = jd.precompile(step, batches, None, progress=False), None
+    for _ in range(6):
+        state = compiled(state, batches[0])
+    assert (state, caplog.text.count("compiled again")) == ((2,), 2)
+
+
+@pytest.mark.parametrize("jit", [jax.jit, nnx.jit])
+def test_an_argument_that_is_not_read_still_takes_memory(batches, jit):
+    step, options = (
+        jit(lambda _, batch: batch["frames"]),
+        {"sharding": on("data"), "progress": False},
+    )
+    without, held = (
+        jd.precompile(step, batches, frozen, **options).memory[0]
+        for frozen in (None, {"w": jax.device_put(np.ones(1000, np.float32), on("model"))})
+    )
+    assert held - without == 2000
 
 
 def test_a_state_that_is_pinned_or_is_not_returned_runs_on(batches):

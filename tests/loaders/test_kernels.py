@@ -111,3 +111,18 @@ def test_cudnn_finds_each_example_from_its_lengths_and_offsets(own_folder):
 def test_an_example_with_nothing_on_an_axis_keeps_its_place():
     lengths, offsets = jd.attention_offsets(np.array([[1, 3, 3, 0]]), np.arange(4)[None] < 3)
     assert (lengths.tolist(), offsets.tolist()) == ([[1, 0, 2, -1]], [[0, 1, 1, -1, -1]])
+
+
+def test_masks_and_offsets_take_a_sequence_that_an_explicit_axis_splits(corpus):
+    mesh = jax.make_mesh((1, 2), ("data", "seq"), (jax.sharding.AxisType.Explicit,) * 2)
+    batches = jd.Batches(corpus, TEXT, batch_size=2, pack=128)
+
+    def both(batch):
+        ids = batch["tokens_segment_ids"]
+        return jd.attention_mask(ids), *jd.attention_offsets(ids, batch["example_mask"])
+
+    with iter(jd.loader(batches, sharding=jax.NamedSharding(mesh, jax.P("data", "seq")))) as stream:
+        batch = next(stream)
+    with jax.set_mesh(mesh):
+        found = jax.jit(both)(batch)
+    assert all(map(np.array_equal, found, jax.jit(both)(batches[0])))
