@@ -126,8 +126,9 @@ def phone_ids(corpus: jd.Corpus, text: str, lexicon: str | None = None) -> list[
         if sound not in heard:
             other = " ".join(said[phone])
             print(f"No training clip has the sound {sound}, so {other} stands in.", file=sys.stderr)
-    ending = ["sil"] * ("sil" in heard)
-    return [vocabulary[name] for name in [each for p in phones for each in said[p]] + ending]
+    pause = [name for name in ("sp", "sil") if name in heard][:1]
+    spoken = [each for phone in phones for each in said[phone]]
+    return [vocabulary[name] for name in [*pause, *spoken, *pause]]
 
 
 def say(model: Voice, ids: list[int]) -> np.ndarray:

@@ -45,7 +45,7 @@ class Convolution(nnx.Module):
 
 
 class Voice(nnx.Module):
-    """It sees only a phone's neighbours, which is all that minutes of speech can teach.
+    """A frame depends only on the phones beside it, which is all that minutes of speech teach.
 
     Args:
         vocabulary: Each phone's id.

@@ -99,7 +99,7 @@ def test_the_command_computes_what_is_missing_and_says_numbers(
     assert "No training clip has the sound AH, so ER0 stands in." in printed.err
     said = soundfile.info("said.wav")
     assert said.samplerate == 22050
-    assert said.frames == pytest.approx(10 * 7 * 256, rel=0.3)  # Ten phones, of the usual length.
+    assert said.frames == pytest.approx(11 * 7 * 256, rel=0.15)  # Ten phones, and any pauses.
 
 
 @pytest.mark.parametrize(
