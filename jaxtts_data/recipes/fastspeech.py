@@ -113,7 +113,7 @@ class FastSpeech:
     def _pitch(self, stored: np.ndarray, rate: float, frames: int) -> np.ndarray:
         """Each frame's nearest value. One between a voiced and an unvoiced value would be false."""
         places = np.arange(frames) * (rate / self.mel.frame_rate)
-        return stored.take(np.rint(places).astype(int), mode="clip")
+        return np.asarray(stored.take(np.rint(places).astype(int), mode="clip"))
 
     def _rules(self, corpus: Corpus, samples: np.ndarray, rates: Mapping[str, float]) -> list[Rule]:
         seconds, phones = samples / self.mel.sample_rate, corpus.lengths("phone_id")
