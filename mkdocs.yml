@@ -13,6 +13,7 @@ nav:
       - guides/voice.md
       - guides/xtts.md
       - guides/codec-lm.md
+      - guides/trainers.md
       - guides/vocoder.md
       - guides/cleaning.md
       - guides/changing.md

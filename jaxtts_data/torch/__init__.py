@@ -12,4 +12,11 @@ from jaxtts_data.base.errors import import_extra
 if importlib.util.find_spec("torch") is None:
     import_extra("torch", extra="torch", purpose="jaxtts_data.torch")
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
+# Tools such as help() get every name listed here, and `Trainer` needs more than torch.
+_HAS_TRAINER = all(map(importlib.util.find_spec, ("accelerate", "transformers")))
+__all__ = [name for name in _names if name != "Trainer" or _HAS_TRAINER]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

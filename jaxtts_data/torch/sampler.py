@@ -17,8 +17,10 @@ from jaxtts_data.loaders.checkpoint import (
 from jaxtts_data.torch.epochs import Dealer, Place, StepGroup
 
 
-class Progress(torch.utils.data.Sampler[StepGroup]):
+class Progress(torch.utils.data.DistributedSampler[StepGroup]):
     """Yields the groups of steps from `place` on. Only the loader's iterator moves `place`.
+
+    It is a `DistributedSampler` so that Lightning does not try to put one in its place.
 
     Attributes:
         moves_on: Whether the next iteration starts the next epoch, instead of at `place`.
@@ -26,6 +28,7 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
 
     def __init__(self, dealer: Dealer) -> None:
         self._dealer = dealer
+        self.rank, self.num_replicas = dealer.rank, dealer.world_size
         self.place = dealer.start(0)
         self.moves_on = self._restored = False
 
@@ -40,7 +43,7 @@ class Progress(torch.utils.data.Sampler[StepGroup]):
         return self._dealer.groups(self.place)
 
     @property
-    def epoch(self) -> int:
+    def epoch(self) -> int:  # type: ignore[override]
         return self.place.epoch + self._dealer.finished(self.place)
 
     def begin(self) -> None:

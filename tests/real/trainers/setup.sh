@@ -16,9 +16,9 @@ install torch==2.13.0
 install --no-deps torchaudio==2.11.0 torchcodec
 # torchaudio's compiled parts need CUDA, and the trainers use none of them.
 rm -f "$venv"/lib/python*/site-packages/torchaudio/lib/*.so
-extras=f5,phones,alignment,pitch,codes,caption,tags,transcript,quality,segment,examples
+extras=f5,phones,alignment,pitch,codes,caption,tags,transcript,quality,segment,trainer,examples
 install --constraint "$venv/pins.txt" --editable "${project}[$extras]" \
-    coqui-tts==0.28.0 six accelerate hypothesis pytest \
+    coqui-tts==0.28.0 six lightning hypothesis pytest \
     cutlet hangul-romanize pypinyin unidic-lite torchdiffeq x-transformers
 # Its other requirements are for its web pages and its logging.
 install --no-deps f5-tts==1.1.22
