@@ -45,7 +45,7 @@ test-colab:
 	bash tests/real/colab/setup.sh $(NEWEST_PYTHON) .venv-colab
 	.venv-colab/bin/python $(COLAB_TESTS) -k "not torch"
 	.venv-colab/bin/python -m pip install --quiet --no-deps -e .
-	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not (command or refused)"
+	.venv-colab/bin/pytest $(LIBRARY_TESTS) -k "not says_numbers"
 
 # What needs torch runs on the Python and the torch that the other tests use, with Colab's transformers.
 test-colab-torch:

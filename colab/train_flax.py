@@ -34,6 +34,11 @@ STAND_INS = {"ZH": ["SH"], "OY": ["AO1", "IY0"], "UH": ["UW1"], "AW": ["AA1", "W
 def with_features(path: Path | str, workers: int = 0) -> jd.Corpus:
     """The corpus, once it has phones, durations and pitch. Those that it has stay as they are."""
     corpus = jd.Corpus(path)
+    if "phone_id" in corpus.arrays and "durations" not in corpus.arrays:
+        raise jd.InputError(
+            "The corpus has phones without durations. To replace them, on a copy if another model "
+            f"needs them, run: jaxtts-data compute {path} --for fastspeech --overwrite"
+        )
     for name, kind in (("durations", jd.extractors.Alignment), ("pitch", jd.extractors.Pitch)):
         how = corpus.computed.get(name)
         if name not in corpus.arrays:
@@ -48,6 +53,8 @@ def with_features(path: Path | str, workers: int = 0) -> jd.Corpus:
                 f"jaxtts-data compute {path} --for fastspeech"
             )
         print(done := jd.compute(path, kind(**options), workers=workers, progress=True), flush=True)
+        if not done.complete:
+            raise jd.InputError(f"No record got {name}. The reasons are above.")
         corpus = done.corpus
     return corpus
 
@@ -153,7 +160,7 @@ def main() -> None:
         corpus = with_features(options.pop("corpus"), options["workers"])
         if excluded := jd.Batches(corpus, RECIPE, batch_size=1).report().excluded:
             counts = ", ".join(f"{count} {reason}" for reason, count in excluded.items())
-            print(f"Left out: {counts}. `jaxtts-data plan CORPUS --recipe fastspeech` says more.")
+            print(f"Left out: {counts}. Training goes on with the other records.")
         if len(corpus.speakers) > 1:
             print(f"The model has one voice, so it blends these {len(corpus.speakers)} speakers.")
         # Text that cannot be said is refused before the training, and not after it.

@@ -1,5 +1,6 @@
 """The Flax example's mechanics. tests/real/models/test_voice.py listens to it."""
 
+import shutil
 import sys
 
 import jax
@@ -12,7 +13,7 @@ from jax.sharding import AxisType
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
 
-from ..support import write
+from ..support import clip, write
 
 SIZES = {"batch_size": 4, "max_shapes": 1, "width": 8}
 
@@ -117,3 +118,24 @@ def test_what_cannot_be_said_is_refused_before_training(run, flags, message, tmp
         run(*flags)
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"language": "de"}, "No record got durations"),
+        ({"language": ""}, "--language en"),
+        ({"arrays": {"phone_id": np.arange(3)}}, "--for fastspeech --overwrite"),
+    ],
+)
+def test_a_corpus_that_cannot_be_aligned_is_explained(train_flax, labels, message, dst):
+    write(dst, [clip(0, **labels)])
+    with pytest.raises(jd.Error, match=message):
+        train_flax.with_features(dst)
+
+
+def test_a_record_that_was_edited_is_aligned_again(train_flax, spoken, dst):
+    shutil.copytree(spoken, dst)
+    train_flax.with_features(dst)
+    jd.edit(dst, [{"id": "r2", "text": "Has never been surpassed."}])
+    assert train_flax.with_features(dst).computed["durations"].made.all()
