@@ -207,6 +207,7 @@ def _options(value: Any, name: str, how: _Hashing) -> Any:
     Those with `compare=False` do not change the stream. Ours are left out at their defaults, so
     that a later release can add options without changing fingerprints. A field's metadata may
     name, as `uncovered`, kinds of option that the spec does not account for inside that field.
+    With `inline`, the options inside a field count as the recipe's own.
     """
     if not dataclasses.is_dataclass(value):
         return {k: _plain(v, f"{name}.{k}", how) for k, v in vars(value).items() if k[0] != "_"}
@@ -220,7 +221,8 @@ def _options(value: Any, name: str, how: _Hashing) -> Any:
             if ours and field.default_factory is not dataclasses.MISSING:
                 default = field.default_factory()
             if not ours or default is dataclasses.MISSING or option != plain(default, name):
-                options[field.name] = option
+                is_inline = field.metadata.get("inline") and isinstance(option, dict)
+                options |= option if is_inline else {field.name: option}
     return options
 
 

@@ -10,6 +10,7 @@ from jaxtts_data.recipes.arrays import ArrayInfo, pcm_dtype, widened
 from jaxtts_data.recipes.checks import check_options, text_rules
 from jaxtts_data.recipes.partners import (
     NamedReference,
+    PreviousClips,
     SameSpeaker,
     SameSpeakerByLength,
     SimilarClips,
@@ -31,9 +32,11 @@ from jaxtts_data.spec import (
     strings_at,
 )
 from jaxtts_data.spec.padding import length_mask
+from jaxtts_data.text.tokens import Template
 
 # isort: split
 from jaxtts_data.recipes.capspeech import CapSpeech
+from jaxtts_data.recipes.codec_lm.formats import CodecFormat, codes_to_snac, snac_to_codes
 from jaxtts_data.recipes.codec_lm.recipe import CodecLM
 from jaxtts_data.recipes.conjoined import Conjoined
 from jaxtts_data.recipes.extended import Extended
@@ -52,6 +55,7 @@ __all__ = [
     "ArrayInfo",
     "Axis",
     "CapSpeech",
+    "CodecFormat",
     "CodecLM",
     "Conjoined",
     "Expandable",
@@ -61,6 +65,7 @@ __all__ = [
     "HasTorchForm",
     "NamedReference",
     "NaturalSpeech2",
+    "PreviousClips",
     "Random",
     "Randoms",
     "Recipe",
@@ -72,15 +77,18 @@ __all__ = [
     "SimilarClips",
     "Spans",
     "Spec",
+    "Template",
     "TextToSpeech",
     "TorchForm",
     "Vocoder",
     "WaveGrad",
     "batch_by_size",
     "check_options",
+    "codes_to_snac",
     "eligible",
     "length_mask",
     "pcm_dtype",
+    "snac_to_codes",
     "strings_at",
     "text_rules",
     "widened",

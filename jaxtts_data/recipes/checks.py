@@ -12,7 +12,7 @@ from jaxtts_data.base.options import check_types, one_of, positive
 from jaxtts_data.features import CoquiAudio, Mel
 from jaxtts_data.spec import Rule
 from jaxtts_data.text.tokenizer import Tokenizer, check_tokenizer
-from jaxtts_data.text.tokens import Tokens, refused_characters, unknown_characters
+from jaxtts_data.text.tokens import Template, Tokens, refused_characters, unknown_characters
 
 _EXAMPLES = {Mel: "features.Mel.coqui()", CoquiAudio: 'CoquiAudio.load("config.json")'}
 
@@ -53,7 +53,9 @@ def check_options(
             )
 
 
-def text_rules(tokens: Tokens, *, column: str = "text", lowest_id: int = 0) -> list[Rule]:
+def text_rules(
+    tokens: Tokens, *, column: str | Template = "text", lowest_id: int = 0
+) -> list[Rule]:
     """`blank_text`, `untokenizable` and `unknown_token`, which name the characters at fault.
 
     Args:

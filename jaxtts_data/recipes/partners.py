@@ -14,6 +14,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.arrivals import as_text
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.record import piece_id
 from jaxtts_data.plan.randomness import mix
@@ -124,13 +125,17 @@ class SameSpeakerByLength:
 class NamedReference:
     """Finds the record whose id is in the field `reference`, among those of `corpus.whole`.
 
+    Args:
+        array: What the recipe reads of a reference.
+
     Attributes:
+        positions: For each record, where its reference is in `corpus.whole`, or -1.
         alone: The records that name none.
-        missing: The records that name one that does not exist, or has no audio.
-        fingerprint: A hash of the audio of those that are named.
+        missing: The records that name one that does not exist, or lacks the array.
+        fingerprint: A hash of the array in those that are named.
     """
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: Corpus, array: str = "audio") -> None:
         if "reference" not in corpus.columns:
             raise OptionError(
                 'prompt="reference" needs a `reference` field, and the corpus has none. '
@@ -143,22 +148,78 @@ class NamedReference:
             wanted = names.slice(view_of(corpus).starts[number], len(part))
             places = pc.index_in(wanted, part.folder.index.table(["id"])["id"].combine_chunks())
             found.append(pc.add(places, view_of(whole).starts[number]).fill_null(-1).to_numpy())
-        self._positions = np.concatenate(found)
+        self.positions: Array = np.concatenate(found)
         named = np.asarray(pc.not_equal(names, ""))
-        absent = (self._positions < 0) | (whole.lengths()[self._positions] < 2)
+        least = 2 if array == "audio" else 1
+        absent = (self.positions < 0) | (whole.lengths(array)[self.positions] < least)
         self.alone = _own_prompt(~named)
         self.missing = Rule(
             "missing_reference",
             named & absent,
             "with a reference clip that is not in the corpus",
-            "Each `reference` must be the id of a record with audio.",
+            f"Each `reference` must be the id of a record with {array}.",
         )
-        hashes = whole.column(columns.hash_column("audio")).fill_null(0).to_numpy()
-        self.fingerprint = digest(hashes[self._positions[named & ~absent]])
+        hashes = whole.column(columns.hash_column(array)).fill_null(0).to_numpy()
+        self.fingerprint = digest(hashes[self.positions[named & ~absent]])
 
     def draw(self, rows: Rows) -> Array:
         """For each row the position in `corpus.whole` of its reference, or -1."""
-        return np.asarray(self._positions[rows.positions])
+        return np.asarray(self.positions[rows.positions])
+
+
+class PreviousClips:
+    """Finds the clip before each one in its recording, by the fields `recording` and `start`.
+
+    A record has none if the view lacks that clip or it is not `usable`. So what was held out is
+    never a prompt, and no earlier clip takes its place.
+
+    Attributes:
+        positions: For each record, where that clip is in the view, or -1.
+    """
+
+    def __init__(self, corpus: Corpus, usable: Array) -> None:
+        if lacking := [name for name in ("recording", "start") if name not in corpus.columns]:
+            raise OptionError(
+                'prompt="previous" needs the fields `recording` and `start`, and the corpus has no '
+                f"`{lacking[0]}`. `jaxtts-data segment` writes them, and `jaxtts-data edit` adds "
+                "your own."
+            )
+        view, self.positions = view_of(corpus), np.full(len(corpus), -1)
+        for folder in dict.fromkeys(part.folder for part in view.parts):
+            # Corpora may use the same names, so each folder's recordings are its own.
+            own = [(n, part) for n, part in enumerate(view.parts) if part.folder is folder]
+            here = np.concatenate([view.starts[n] + np.arange(len(part)) for n, part in own])
+            there = np.concatenate([part.take(np.arange(len(folder))) for _, part in own])
+            in_view = np.full(len(folder) + 1, -1)
+            in_view[there] = np.where(usable[here], here, -1)
+            before = _clips_before(folder.index.table(["recording", "start"]))
+            self.positions[here] = in_view[before[there]]
+
+
+def _clips_before(table: pa.Table) -> Array:
+    """For each line, the one of its recording that starts last before it does, or -1."""
+    before = np.full(len(table), -1)
+    if table.num_columns < 2:
+        return before
+    try:
+        starts = table["start"]
+        starts = as_text(pc.utf8_trim_whitespace(starts)) if starts.type == pa.string() else starts
+        starts = starts.cast(pa.float64(), safe=False).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise OptionError(
+            f'prompt="previous" needs numbers in the field `start`: {error}. Correct it with '
+            "`jaxtts-data edit`."
+        ) from error
+    names = as_text(table["recording"])
+    recordings = pc.index_in(names, names.unique().drop_null()).fill_null(-1).to_numpy()
+    order = np.flatnonzero((recordings >= 0) & ~np.isnan(starts))
+    order = order[np.lexsort((starts[order], recordings[order]))]
+    recordings, starts = recordings[order], starts[order]
+    # Clips that start together, as two channels may, do not come before one another.
+    is_new = (np.diff(recordings, prepend=-1) != 0) | (np.diff(starts, prepend=np.nan) != 0)
+    places = np.maximum.accumulate(np.arange(len(order)) * is_new) - 1
+    before[order] = np.where((places >= 0) & (recordings[places] == recordings), order[places], -1)
+    return before
 
 
 class SimilarClips:

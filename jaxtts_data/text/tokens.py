@@ -9,10 +9,12 @@ import functools
 import io
 import itertools
 import re
+import string
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +51,41 @@ _PIECE_RECORDS = 65_536
 _SUMMARY = ("length", "lowest", "blank", "failed", "reserved")
 
 
+@dataclass(frozen=True)
+class Template:
+    """A text that is made from a record's labels and fields, such as "{speaker}: {text}"."""
+
+    pattern: str
+
+    def __post_init__(self) -> None:
+        try:
+            parts = [part for part in string.Formatter().parse(self.pattern) if part[1] is not None]
+        except (TypeError, ValueError):
+            parts = []
+        if not parts or any(not name or style or how for _, name, style, how in parts):
+            raise OptionError(
+                'template must have names of columns in braces, as "{speaker}: {text}" has, not '
+                f"{self.pattern!r}. Double a brace that is part of the text."
+            )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return tuple({name: 0 for _, name, _, _ in string.Formatter().parse(self.pattern) if name})
+
+    def fill(self, value_of: Callable[[str], Any]) -> str:
+        """The text, or "" if a value is missing or blank. A number is written as Arrow casts it."""
+        parts = []
+        for before, name, _, _ in string.Formatter().parse(self.pattern):
+            value = value_of(name) if name else ""
+            if not isinstance(value, str):
+                value = pa.scalar(value).cast(pa.string()).as_py() or ""
+            if name and not value.strip():
+                return ""
+            parts += [before, value]
+        return "".join(parts)
+
+
 class Tokens:
     """The token ids of every record of a corpus. `tokens[i]` is a read-only int32 array.
 
@@ -56,8 +93,8 @@ class Tokens:
     `JAXTTS_CACHE_DIR`, or else in `jaxtts_data` under the user's cache folder.
 
     Args:
-        column: The text to use, if it is a field such as a description. Where it is missing, it
-            counts as blank.
+        column: The text to use, if it is a field such as a description, or a `Template`. Where
+            it is missing, it counts as blank.
 
     Attributes:
         lengths: Each record's number of tokens.
@@ -68,8 +105,12 @@ class Tokens:
         fingerprint: A hash of all the ids.
     """
 
-    def __init__(self, corpus: Corpus, tokenizer: AnyTokenizer, column: str = "text") -> None:
-        if column != "text" and corpus.column(column).type != pa.string():
+    def __init__(
+        self, corpus: Corpus, tokenizer: AnyTokenizer, column: str | Template = "text"
+    ) -> None:
+        if isinstance(column, Template):
+            _check_names(corpus, column)
+        elif column != "text" and corpus.column(column).type != pa.string():
             raise OptionError(f"The column {column!r} does not hold text. Name one that does.")
         self.adapter = Adapter(tokenizer)
         self.corpus = corpus
@@ -115,6 +156,17 @@ class Tokens:
         return summary | {"fingerprint": digest(summary["length"], column("crc"))}
 
 
+def _check_names(corpus: Corpus, template: Template) -> None:
+    view = view_of(corpus)
+    stored = [name for name in corpus.columns if view.stores(name)]
+    for name in template.names:
+        if name not in stored or (name != "text" and pa.types.is_nested(view.column(name).type)):
+            raise OptionError(
+                f"The template {template.pattern!r} names {name!r}, which is no label or field "
+                f"with one value a record. The corpus has {some_of(stored)}."
+            )
+
+
 class _Table:
     """One folder's tokens: all of them if they can be kept, and else those that `parts` hold.
 
@@ -125,7 +177,7 @@ class _Table:
     def __init__(
         self,
         folder: Folder,
-        column: str,
+        column: str | Template,
         adapter: Adapter,
         fingerprint: str | None,
         parts: Iterable[Part],
@@ -148,7 +200,8 @@ class _Table:
             # installing one must not keep a run in English from resuming.
             # Nor is its module, which tells a user's subclass from our class of the same name.
             outside = (romanisers.versions(), type(adapter.tokenizer).__module__)
-            inputs = [_VERSION, folder.manifest.fingerprint, column, fingerprint, *outside]
+            source = [column.pattern] if isinstance(column, Template) else column
+            inputs = [_VERSION, folder.manifest.fingerprint, source, fingerprint, *outside]
             # If a wanted record needs the missing extra too, it is raised again below.
             with contextlib.suppress(MissingExtraError):
                 values = cached("tokens", inputs, all_records, wanted_records, check_head=False)
@@ -174,7 +227,11 @@ class _Table:
             self._folder.index.cell,
             f"The token cache {self.values.get(PATH)} is damaged.",
         )
-        ids = self._adapter.attempt(cell(self._column, row), cell("language", row))[0]
+        if isinstance(self._column, Template):
+            text = self._column.fill(lambda name: cell(name, row))
+        else:
+            text = cell(self._column, row)
+        ids = self._adapter.attempt(text, cell("language", row))[0]
         if zlib.crc32(ids.data) != self._crcs[row]:
             raise CorpusError(f"{damage} Delete it and start again.")
         if not self._has_warned:
@@ -183,16 +240,24 @@ class _Table:
         return np.frombuffer(ids.tobytes(), np.int32)
 
 
-def _texts_in_pieces(folder: Folder, column: str) -> Iterator[tuple[pa.Array, pa.Array]]:
+def _texts_in_pieces(folder: Folder, column: str | Template) -> Iterator[tuple[pa.Array, pa.Array]]:
     """A folder's texts and languages, without holding a whole column. A missing text is ""."""
-    names = sorted({column, "language"} & folder.index.names)
+    wanted = column.names if isinstance(column, Template) else [column]
+    names = sorted({*wanted, "language"} & folder.index.names)
     for cells in folder.index.in_batches(names, _PIECE_RECORDS):
-        texts = cells[column] if column in names else pa.nulls(len(cells))
+        if isinstance(column, Template):
+            texts = pa.array([column.fill(record.get) for record in cells.to_pylist()])
+        else:
+            texts = cells[column] if column in names else pa.nulls(len(cells))
         yield texts.cast(pa.string()).fill_null(""), cells["language"]
 
 
 def _tokenize(
-    folder: Folder, column: str, adapter: Adapter, file: IO[bytes], wanted: Array | None = None
+    folder: Folder,
+    column: str | Template,
+    adapter: Adapter,
+    file: IO[bytes],
+    wanted: Array | None = None,
 ) -> Values:
     """Writes all the ids to a file. Returns columns about the records, and the errors' messages."""
     pieces: dict[str, list[Array]] = defaultdict(list)
@@ -248,7 +313,7 @@ def unknown_characters(
     adapter: Adapter,
     reserved: frozenset[int],
     positions: Array,
-    column: str = "text",
+    column: str | Template = "text",
 ) -> str:
     """A sentence on the characters of the first few records that get a reserved id."""
     tokenizer, words = adapter.tokenizer, Counter[tuple[str, str]]()
@@ -272,7 +337,7 @@ def unknown_characters(
         ids = some_of(sorted(reserved))
         return f"No single character is unknown, but a word or a mark has one of the ids {ids}."
     sentence = f"Unknown characters: {some_of(dict(found.most_common()), _MOST_NAMED)}."
-    if isinstance(tokenizer, CharacterTokenizer):
+    if isinstance(tokenizer, CharacterTokenizer) and isinstance(column, str):
         case = "" if tokenizer.lowercase else ", lowercase=False"
         make = f'CharacterTokenizer.from_texts(corpus.column("{column}"){case})'
         return f"{sentence} Make a tokenizer that knows them with {make}."
@@ -280,7 +345,7 @@ def unknown_characters(
 
 
 def refused_characters(
-    corpus: Corpus, adapter: Adapter, positions: Array, column: str = "text"
+    corpus: Corpus, adapter: Adapter, positions: Array, column: str | Template = "text"
 ) -> str:
     """A sentence on the characters that are refused alone, or "" if the cause is another."""
     texts = _texts(corpus, column, positions)
@@ -294,7 +359,7 @@ def refused_characters(
     return f"Refused characters: {some_of(dict.fromkeys(found), _MOST_NAMED)}." if found else ""
 
 
-def _texts(corpus: Corpus, column: str, positions: Array) -> Iterator[tuple[str, str]]:
+def _texts(corpus: Corpus, column: str | Template, positions: Array) -> Iterator[tuple[str, str]]:
     """The first few records' texts and languages, without holding a whole column."""
     wanted = defaultdict(list)
     for position in positions[:_SAMPLE_RECORDS]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
-from jaxtts_data.recipes import CodecLM
+from jaxtts_data.recipes import CodecFormat, CodecLM
 
 
 class Digits:
@@ -20,7 +20,10 @@ CODES = np.array([[0, 1, 2], [3, 4, 5]])
 
 
 def recipe(**options):
-    return CodecLM(**{"tokenizer": Digits(), "codebook_size": 10, **options})
+    ids = {name: options.pop(name) for name in vars(CodecFormat()).keys() & options.keys()}
+    return CodecLM(
+        tokenizer=Digits(), format=CodecFormat(**ids), **{"codebook_size": 10, **options}
+    )
 
 
 def test_flat_gives_each_codebook_its_own_ids_after_the_texts():
@@ -89,7 +92,7 @@ def turns(draw):
         options["before_text"] = draw(st.lists(st.integers(100, 104), max_size=2))
         options["before_speech"] = draw(st.lists(st.integers(100, 104), min_size=1, max_size=3))
         # Some tokenizers end a text with the token that also ends speech.
-        ends = st.integers(9, 108).filter(lambda n: n // 10 != 1)
+        ends = st.sampled_from([9, *range(100, 109)])
         options["after_speech"] = draw(st.lists(ends, min_size=1, max_size=4))
         if layout in ("flat", "interleaved"):
             options["code_offset"] = draw(st.permutations(range(200, 240, 10)))[:codebooks]
@@ -105,13 +108,17 @@ def turns(draw):
     return recipe(**options), draw(st.text("0123456789", min_size=1, max_size=12)), codes
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=120, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(turns())
 def test_the_inverse_gives_the_codes_back_whatever_follows(turn):
     made, text, codes = turn
     tokens = made.to_tokens(text, codes)
     assert (tokens if tokens.ndim == 1 else tokens[:, 0]).max() < made.vocab_size
-    for sequence in (tokens, np.concatenate([tokens, tokens[::-1]])):
+    speech = np.isin(
+        tokens if tokens.ndim == 1 else tokens[:, 0], [*range(12, 50), *range(200, 240)]
+    )
+    padded = [np.concatenate([0 * tokens, tokens, 0 * tokens])]
+    for sequence in (tokens, np.concatenate([tokens, tokens[speech][::-1]]), *padded):
         np.testing.assert_array_equal(made.to_codes(sequence), codes.astype(np.int32), strict=True)
     if made.layout != "interleaved":
         start = made.to_tokens(text)
@@ -119,7 +126,73 @@ def test_the_inverse_gives_the_codes_back_whatever_follows(turn):
         np.testing.assert_array_equal(made.to_codes(tokens[len(start) :]), codes)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(turns())
+def test_a_whole_generated_row_gives_its_own_codes_and_never_its_prompts(turn):
+    made, text, codes = turn
+    other = np.tile(codes[:, ::-1], 2)
+    prompt = np.concatenate([made.to_tokens("12", other), made.to_tokens("9", other)])
+    row = np.concatenate([prompt, made.to_tokens(text, codes)])
+    np.testing.assert_array_equal(made.to_codes(row), codes)
+    assert made.to_codes(np.concatenate([prompt, made.to_tokens(text)])).shape == (len(codes), 0)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(turns())
+def test_the_next_ids_allow_every_true_token_and_whatever_they_allow_decodes(turn):
+    made, text, codes = turn
+    true, start = made.to_tokens(text, codes), made.to_tokens(text)
+    if (true[: len(start)] == start).all():
+        for at in range(len(start), len(true)):
+            allowed = made.next_ids(true[:at])
+            columns = [allowed] if true.ndim == 1 else allowed
+            assert all(map(np.isin, np.atleast_1d(true[at]), columns))
+    assert not np.size(made.next_ids(true))
+
+    rng, row = np.random.default_rng(0), np.concatenate([true, start])
+    while np.size((allowed := made.next_ids(row))[:1]):
+        chosen = rng.choice(allowed) if row.ndim == 1 else [*map(rng.choice, allowed)]
+        row = np.concatenate([row, [chosen]])
+    assert made.to_codes(row).shape[1] > 0
+
+
+def test_the_next_ids_by_hand():
+    flat = recipe(codebooks=2, codebook_size=2, after_speech=(11, 30))
+    rows = [[7, 10], [7, 10, 13], [7, 10, 13, 14], [13, 14, 11], [13, 14, 11, 30]]
+    expected = [[12, 13], [14, 15], [12, 13, 11], [30], []]
+    assert [flat.next_ids(row).tolist() for row in rows] == expected
+    delayed = recipe(layout="delayed", codebook_size=2)
+    true = delayed.to_tokens("7", [[0], [1]])
+    assert [[ids.tolist() for ids in delayed.next_ids(true[:at])] for at in (2, 3, 4)] == [
+        [[12], [0, 1], [4]],
+        [[12, 11], [0, 1, 2], [0, 1]],
+        [[12], [3], [2]],
+    ]
+    mixed = recipe(layout="interleaved", interleave=(1, 2), codebooks=1, codebook_size=2)
+    rows = [[7], [7, 12], [7, 12, 13], [7, 12, 13, 8], [7, 12, 13, 10]]
+    expected = [[12, 13], [12, 13], [], [12, 13], [12, 13, 11]]
+    assert [mixed.next_ids(row).tolist() for row in rows] == expected
+
+
+@pytest.mark.parametrize("layout", ["flat", "interleaved", "stacked", "delayed"])
+def test_a_stray_id_is_an_error_that_names_its_own_place(layout):
+    made = recipe(layout=layout, codebooks=2)
+    prompt, true = made.to_tokens("3", CODES), made.to_tokens("78", CODES)
+    for at in range(3, len(true) - 1 - (layout == "delayed")):
+        place = len(prompt) + at
+        if true.ndim == 1:
+            row = np.insert(np.concatenate([prompt, true]), place, 5)
+            for tokens in (row, row[: place + 1]):
+                with pytest.raises(jd.InputError, match=f"Token {place} is 5,"):
+                    made.to_codes(tokens)
+        for column, stray in [(0, 5), (1, 11)] * (true.ndim == 2):
+            row = np.concatenate([prompt, true])
+            row[place, column] = stray
+            with pytest.raises(jd.InputError, match=f"n {place} has {stray} in column {column}"):
+                made.to_codes(row)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(turns())
 def test_a_generation_that_is_cut_short_gives_its_whole_frames(turn):
     made, text, codes = turn
@@ -169,6 +242,16 @@ def test_a_model_that_predicts_only_codes_ends_with_code_end():
         (lambda: recipe(after_speech=()), "after_speech is empty"),
         (lambda: recipe(before_text="<s>"), "before_text must be a whole number"),
         (lambda: recipe(max_prompt_frames=5), "needs prompt="),
+        (lambda: recipe(drop_prompt=0.1), "needs prompt="),
+        (lambda: recipe(prompt="start", drop_prompt=10), "from 0 to 1"),
+        (lambda: recipe(prompt="speaker", prompt_turns=2), 'needs prompt="previous"'),
+        (lambda: recipe(drop_description=0.1), "needs description"),
+        (lambda: recipe(template="speaker: text"), "names of columns in braces"),
+        (lambda: recipe(template="{text"), "names of columns in braces"),
+        (lambda: recipe(template="{text!r} {}"), "names of columns in braces"),
+        (lambda: recipe(template="{speaker}{text}").to_tokens("1"), "Pass speaker="),
+        (lambda: recipe().to_tokens("1", speaker="2"), "speaker= has no place"),
+        (lambda: CodecLM(template="{text}"), "template needs a tokenizer"),
         (lambda: CodecLM(description="caption"), "needs a tokenizer"),
         (lambda: CodecLM(tokenizer=type("T", (), {"encode": Digits.encode})()), "text_vocab_size"),
     ],

@@ -8,7 +8,7 @@ import tokenizers
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
-from jaxtts_data.recipes import CodecLM
+from jaxtts_data.recipes import CodecFormat, CodecLM
 
 from ..support import CHARACTERS, clip, damage, rows, write
 
@@ -108,11 +108,11 @@ def test_a_speaker_prompt_is_another_whole_clip_that_is_not_predicted(codes):
     for record, example in examples(codes, made, epochs=40, pack=2048):
         tokens, at, n = example["tokens"], example["prompt_lengths"], example["record_id"]
         longest[n] = max(longest[n], len(tokens))
-        np.testing.assert_array_equal(made.to_codes(tokens[at:]), record["code"])
+        np.testing.assert_array_equal(made.to_codes(tokens), record["code"])
         assert not example["loss_mask"][: at + 1].any()
         assert (at == 0) == (record["speaker"] == "alone")
         if at:
-            other = by_length[made.to_codes(tokens).shape[1]]
+            other = by_length[made.to_codes(tokens[:at]).shape[1]]
             np.testing.assert_array_equal(tokens[:at], made.to_tokens(other["text"], other["code"]))
             assert other["speaker"] == record["speaker"]
             assert other["id"] != record["id"]
@@ -213,7 +213,8 @@ def test_what_is_left_out_or_laid_out_flat_is_listed(tmp_path):
 
 
 def test_the_ids_enter_the_fingerprint(codes):
-    changes = [{}, {"text_vocab_size": 500}, {"code_offset": 900}, {"description": "style"}]
+    formats = [None, CodecFormat(text_vocab_size=500), CodecFormat(code_offset=900)]
+    changes = [*({"format": each} for each in formats), {"description": "style"}]
     assert len({jd.Batches(codes, recipe(**c), batch_size=2).fingerprint for c in changes}) == 4
 
 
@@ -237,7 +238,7 @@ def test_a_corpus_that_does_not_suit_is_explained(codes, corpus, tmp_path):
 @pytest.mark.parametrize("sizes", [{}, {"pack": 2048}], ids=["buckets", "packed"])
 def test_the_torch_form_has_input_ids_and_labels(codes, sizes):
     torch = pytest.importorskip("torch")
-    made = dataclasses.replace(recipe(), pad_token=7)
+    made = dataclasses.replace(recipe(), format=CodecFormat(pad_token=7))
     batch = next(iter(jd.torch.loader(jd.Batches(codes, made, batch_size=4, **sizes))))
     assert batch["input_ids"].dtype == batch["labels"].dtype == torch.int64
     assert (batch["labels"] == batch["input_ids"].where(batch["loss_mask"], -100)).all()

@@ -1,13 +1,13 @@
 """How a text and its codes become one sequence, and how the codes are found in it again.
 
-A turn is one text and its speech. An example is a turn, after its prompt's turn if it has one.
+A turn is one text and its speech. An example is a turn, after those of its prompt.
 """
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +73,11 @@ class OneTokenLayout:
     codebook_size: int
     text_loss: bool
     ratio: tuple[int, int] | None
+    pad: int
+
+    @property
+    def codebooks(self) -> int:
+        return len(self.offsets)
 
     def lengths(self, text_tokens: np.ndarray, frames: np.ndarray) -> np.ndarray:
         speech = frames * len(self.offsets) + len(self.marks.after_speech)
@@ -149,23 +154,75 @@ class OneTokenLayout:
         return np.concatenate([flat[:text_at], mixed, flat[text_end:speech_at], flat[speech_end:]])
 
     def codes(self, tokens: np.ndarray) -> np.ndarray:
+        if tokens.ndim == 1 and not self.is_speech(np.array(self.pad)):
+            tokens = tokens[: len(tokens) - _leading(tokens[::-1] == self.pad)]
+        codes, codebooks = self._speech(tokens).codes, len(self.offsets)
+        whole = codes[: len(codes) // codebooks * codebooks]
+        return np.ascontiguousarray(whole.reshape(-1, codebooks).T, np.int32)
+
+    def next_ids(self, tokens: np.ndarray) -> np.ndarray:
+        codes, text_is_over, after = self._speech(tokens)
+        if after:
+            return self.marks.after_speech[after:][:1].copy()
+        codebook = len(codes) % len(self.offsets)
+        ids = self.offsets[codebook] + np.arange(self._room[codebook], dtype=np.int32)
+        if self.ratio and not text_is_over:
+            is_text_due = len(codes) % self._block == 0 and self.is_speech(tokens[-1:]).any()
+            return ids[:0] if is_text_due else ids
+        return np.append(ids, self.marks.after_speech[0]) if len(codes) and not codebook else ids
+
+    @property
+    def _block(self) -> int:
+        """Text may come after a multiple of this many codes."""
+        return self.ratio[1] * len(self.offsets) if self.ratio else 2**62
+
+    def _speech(self, tokens: np.ndarray) -> "_Speech":
+        """The last turn's speech. What follows a turn counts only if it starts another."""
         if tokens.ndim != 1:
             raise InputError(f"Pass one example's tokens, of shape (n,), not {tokens.shape}.")
-        is_code, codebooks = self.is_speech(tokens), len(self.offsets)
-        # A text may hold the token that ends speech, so only one after all the text counts.
-        ends = (tokens == self.marks.after_speech[0]) & (np.cumsum(is_code) > 0)
-        if self.ratio and (text_is_over := tokens == self.marks.before_speech[-1]).any():
-            ends &= np.cumsum(text_is_over) > 0
-        found = np.flatnonzero(is_code & (np.cumsum(ends) == 0))
-        places = found[: len(found) // codebooks * codebooks].reshape(-1, codebooks)
-        codes = tokens[places] - self.offsets
-        for frame, codebook in np.argwhere((codes < 0) | (codes >= self._room))[:1]:
-            place, first = places[frame, codebook], self.offsets[codebook]
+        at, (places, text_is_over, end) = 0, self._turn(tokens)
+        while end < len(tokens):
+            later = end + len(self.marks.after_speech)
+            found, is_turn, size = self._turn(tokens[later:])
+            if not is_turn:
+                break
+            at, places, text_is_over, end = later, found, True, later + size
+        places, due = at + places, np.arange(len(places)) % len(self.offsets)
+        codes = tokens[places] - self.offsets[due]
+        for n in np.flatnonzero((codes < 0) | (codes >= self._room[due]))[:1]:
+            first = self.offsets[due[n]]
             raise InputError(
-                f"Token {place} is {tokens[place]}, but codebook {codebook} is due there, whose "
-                f"ids are {first} to {first + self._room[codebook] - 1}. Sample from those alone."
+                f"Token {places[n]} is {tokens[places[n]]}, but codebook {due[n]} is due there, "
+                f"whose ids are {first} to {first + self._room[due[n]] - 1}. Sample from "
+                "recipe.next_ids(tokens) alone."
             )
-        return np.ascontiguousarray(codes.T, np.int32)
+        return _Speech(codes, text_is_over, len(tokens) - end)
+
+    def _turn(self, tokens: np.ndarray) -> tuple[np.ndarray, bool, int]:
+        """Where the first turn must hold codes, whether its text is seen to end, and its end."""
+        is_code, places = self.is_speech(tokens), np.arange(len(tokens))
+        seen = np.cumsum(is_code)
+        is_text = ~is_code & (seen % self._block == 0)
+        # A text may hold the tokens that start and end speech, so only those after it count.
+        starts = np.flatnonzero(is_text & (tokens == self.marks.before_speech[-1]))
+        ends = tokens == self.marks.after_speech[0]
+        if len(starts):
+            start = starts[seen[starts] == seen[starts[0]]][-1]
+            is_text &= places <= start
+            ends &= places > start
+        else:
+            is_text &= bool(self.ratio) or not is_code.any()
+            ends &= seen > 0
+        end = _leading(~ends)
+        return np.flatnonzero(~is_text[:end]), bool(len(starts)), end
+
+
+class _Speech(NamedTuple):
+    """A turn's codes in order, whether its text is seen to end, and how many tokens follow them."""
+
+    codes: np.ndarray
+    text_is_over: bool
+    after: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -184,6 +241,10 @@ class FrameLayout:
     code_start: int
     code_end: int
     code_pad: int
+
+    @property
+    def codebooks(self) -> int:
+        return len(self.delays)
 
     def lengths(self, text_tokens: np.ndarray, frames: np.ndarray) -> np.ndarray:
         return np.asarray(self.marks.around(text_tokens) + frames + self._tail)
@@ -231,16 +292,63 @@ class FrameLayout:
         return [(slice(None), self.delays[0])] if alike else list(enumerate(self.delays))
 
     def codes(self, tokens: np.ndarray) -> np.ndarray:
+        if self.frame_token:  # Otherwise padding looks like a frame.
+            tokens = tokens[: len(tokens) - _leading(~tokens[::-1].any(axis=1))]
+        speech, end = self._speech(tokens)
+        frames = max(min(len(speech) if end is None else end, len(speech) - max(self.delays)), 0)
+        lines = [speech[delay:, 1 + k][:frames] for k, delay in enumerate(self.delays)]
+        return np.array(lines, np.int32)
+
+    def next_ids(self, tokens: np.ndarray) -> list[np.ndarray]:
+        speech, end = self._speech(tokens)
+        at, codes, after = len(speech), np.arange(self.codebook_size), self.marks.after_speech
+        columns: list[Any]
+        if end is None:
+            columns = [[self.frame_token, *after[: at > 0]]]
+            last = np.union1d(codes, [self.code_end]) if at else codes
+            columns += [[self.code_start] if at < d else codes if d else last for d in self.delays]
+        elif at < end + self._tail:
+            columns = [[*after[at - end :], self.frame_token][:1]]
+            for frame in (at - delay for delay in self.delays):
+                mark = self.code_end if frame == end else self.code_pad
+                columns.append([self.code_start] if frame < 0 else codes if frame < end else [mark])
+        else:
+            columns = [[]] * (1 + len(self.delays))
+        return [np.array(ids, np.int32) for ids in columns]
+
+    def _speech(self, tokens: np.ndarray) -> tuple[np.ndarray, int | None]:
+        """The positions from the last turn's first frame on, and its frames if it has ended."""
         if tokens.shape[1:] != (columns := 1 + len(self.delays),):
             raise InputError(
                 f"Pass one example's tokens, of shape (n, {columns}), not {tokens.shape}."
             )
-        speech = tokens[_leading(tokens[:, 0] != self.frame_token) :]
-        frames = min(_leading(speech[:, 0] == self.frame_token), len(speech) - max(self.delays))
-        lines = [speech[delay:, 1 + k][: max(frames, 0)] for k, delay in enumerate(self.delays)]
-        codes: np.ndarray = np.array(lines, np.int32)
-        whole = np.asarray(((codes >= 0) & (codes < self.codebook_size)).all(axis=0))
-        return codes[:, : _leading(whole)]
+        opening = [self.marks.before_speech[-1], *[self.code_start] * len(self.delays)]
+        is_opening, is_frame = (tokens == opening).all(axis=1), tokens[:, 0] == self.frame_token
+        at, first = 0, _leading(~is_frame)
+        while True:
+            starts = np.flatnonzero(is_opening[at : at + _leading(~is_frame[at:])])
+            if len(starts):
+                first = at + int(starts[-1]) + 1
+            elif at:  # What follows a turn counts only if it starts another.
+                break
+            speech = tokens[first:]
+            frame = np.arange(len(speech))[:, None] - np.array([0, *self.delays])
+            is_right = (speech >= 0) & (speech < self.codebook_size)
+            is_right[:, 0] = is_frame[first:]
+            # A model that predicts only codes ends with a codebook's mark, and not column 0's.
+            marks = [self.marks.after_speech[0], *[self.code_end] * len(self.delays)]
+            ends = frame[(speech == marks) & ~is_right & (frame >= 0)]
+            if (end := int(ends.min()) if len(ends) else None) is None:
+                break
+            at = first + end + self._tail
+        is_stray = ~is_right & (frame >= 0) & (frame < (len(speech) if end is None else end))
+        for place, column in np.argwhere(is_stray)[:1]:
+            due = f"a code from 0 to {self.codebook_size - 1}" if column else self.frame_token
+            raise InputError(
+                f"Position {first + place} has {speech[place, column]} in column {column}, but "
+                f"{due} is due there, or the end. Sample from recipe.next_ids(tokens) alone."
+            )
+        return speech, end
 
 
 Layout = OneTokenLayout | FrameLayout

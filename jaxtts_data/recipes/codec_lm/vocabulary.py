@@ -9,31 +9,24 @@ import tokenizers
 
 from jaxtts_data import InputError, OptionError
 
+from .formats import Ids
 from .layouts import FrameLayout, Layout, Marks, OneTokenLayout, cut
-
-Ids = Sequence[int] | int
 
 # The layouts in which a position holds one token, and those in which it holds a whole frame.
 ONE_TOKEN, FRAMES = ("flat", "interleaved"), ("stacked", "delayed")
-_INT32 = np.iinfo(np.int32).max
 
 
-def as_ids(name: str, value: Any, least: int = 0) -> tuple[int, ...]:
-    """An option that is one number or several, as a tuple."""
-    ids = np.ravel(value)
-    if ids.size and (ids.dtype.kind not in "iu" or ids.min() < least or ids.max() > _INT32):
-        raise OptionError(
-            f"{name} must be a whole number from {least} to {_INT32:,}, or several, not {value!r}."
-        )
-    return tuple(ids.tolist())
+def vocabulary_of(tokenizer: Any) -> dict[str, int]:
+    """The id of each token of a Hugging Face tokenizer, those that were added to it included."""
+    if isinstance(tokenizer, tokenizers.Tokenizer) and hasattr(tokenizer, "compile"):
+        tokenizer = tokenizer.compile()  # From 1.0, `tokenizers` shows its vocabulary only then.
+    return dict(tokenizer.get_vocab()) if hasattr(tokenizer, "get_vocab") else {}
 
 
 def size_of(tokenizer: Any) -> int | None:
-    """How many ids a tokenizer has, those that were added to it included, if it says."""
-    if isinstance(tokenizer, tokenizers.Tokenizer) and hasattr(tokenizer, "compile"):
-        tokenizer = tokenizer.compile()  # From 1.0, `tokenizers` shows its vocabulary only then.
-    if hasattr(tokenizer, "get_vocab"):  # The `vocab_size` of transformers leaves out added ids.
-        return int(max(tokenizer.get_vocab().values())) + 1
+    """How many ids a tokenizer has, if it says."""
+    if known := vocabulary_of(tokenizer):  # The `vocab_size` of transformers leaves out added ids.
+        return int(max(known.values())) + 1
     size = getattr(tokenizer, "vocab_size", None)
     size = size() if callable(size) else size
     return None if size is None else int(size)
@@ -41,7 +34,7 @@ def size_of(tokenizer: Any) -> int | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """Gives every token its id, and so makes the layout. `CodecLM` explains each option."""
+    """Gives every token its id, and so makes the layout. See `CodecLM` and `CodecFormat`."""
 
     layout: str
     codebooks: int | None
@@ -74,7 +67,8 @@ class Vocabulary:
         )
         if self.first_free is None:
             raise OptionError(
-                "The tokenizer does not say how many ids it has. Pass text_vocab_size."
+                "The tokenizer does not say how many ids it has. "
+                "Pass format=CodecFormat(text_vocab_size=...)."
             )
         if isinstance(layout, FrameLayout):
             last = layout.frame_token
@@ -136,7 +130,7 @@ class Vocabulary:
                 offsets = offsets + self.codebook_size * np.arange(codebooks, dtype=np.int32)
             text, frames = self.interleave or (5, 15)
             ratio = (text, frames) if self.layout == "interleaved" else None
-            layout = OneTokenLayout(**shared, offsets=offsets, ratio=ratio)
+            layout = OneTokenLayout(**shared, offsets=offsets, ratio=ratio, pad=self.pad_token or 0)
         if len(clash := marks.all()[layout.is_speech(marks.all())]):
             raise OptionError(
                 f"The special token {clash[0]} is also an id of speech. Change it, or "
@@ -170,6 +164,6 @@ class Vocabulary:
         if self.first_free is None:
             raise OptionError(
                 "The tokenizer does not say how many ids it has, so CodecLM cannot tell which are "
-                f"free. Pass text_vocab_size, or give {name}."
+                f"free. Pass format=CodecFormat(text_vocab_size=...), or give it {name}."
             )
         return np.array([self.first_free + number], np.int32)
