@@ -4,6 +4,12 @@
     jaxtts-data compute data/ljspeech codes
     python colab/train_packed.py data/ljspeech --checkpoints runs/packed
 
+On a few short clips it learns them by heart, and can say one back:
+
+    jaxtts-data compute data/few codes --model kyutai/mimi
+    python colab/train_packed.py data/few --checkpoints runs/few --codebook-size 2048 \\
+        --codebooks 8 --batch-size 2 --say "The text of a clip."
+
 It resumes on any mesh of devices, with the loop of loop.py, which must lie beside it. The model
 is a toy. What packing changes is in `Transformer.__call__`: the positions and the mask.
 """
@@ -17,6 +23,7 @@ import jax.numpy as jnp
 import loop
 import numpy as np
 import optax
+import soundfile
 from flax import nnx
 from jax.sharding import Mesh
 from loop import Batch, OnStep, Steps, Sums, all_devices
@@ -25,6 +32,8 @@ import jaxtts_data as jd
 
 RECIPE = jd.recipes.CodecLM(tokenizer=jd.text.CharacterTokenizer(), layout="flat", codebooks=1)
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(1), optax.adamw(3e-3))
+MIMI = "kyutai/mimi"
+TEMPERATURE = 0.5
 HEADS = 2
 LAYERS = 2
 
@@ -96,19 +105,30 @@ def make_steps(mesh: Mesh, model: Transformer) -> Steps:
 
 def generate(model: Transformer, recipe: jd.recipes.CodecLM, text: str, frames: int) -> np.ndarray:
     """Samples the codes of a text, (codebooks, frames), up to the speech's end or to `frames`."""
-    start = len(recipe.to_tokens(text))
-    # With code 0 throughout, each place holds the first id of the codebook that belongs there.
-    lowest = jnp.asarray(recipe.to_tokens(text, np.zeros((recipe.codebooks, frames), int)))
-    ids = jnp.arange(recipe.vocab_size)
+    start, rng = recipe.to_tokens(text), np.random.default_rng(0)
+    tokens = np.pad(start, (0, frames * recipe.codebooks))  # One shape, so one compilation.
+    graph, params = nnx.split(model)
 
-    def extend(place: jax.Array, tokens: jax.Array) -> jax.Array:
-        logits = model({"tokens": tokens[None]})[0, place - 1]
-        is_code = (lowest[place] <= ids) & (ids < lowest[place] + recipe.codebook_size)
-        may_end = (place > start) & (lowest[place] == lowest[start])
-        logits = jnp.where(is_code | (may_end & (ids == lowest[-1])), logits, -jnp.inf)
-        return tokens.at[place].set(jax.random.categorical(jax.random.key(place), logits / 0.8))
+    @jax.jit
+    def logits_at(params: Any, tokens: jax.Array, place: int) -> jax.Array:
+        return nnx.merge(graph, params)({"tokens": tokens[None]})[0, place - 1]
 
-    return recipe.to_codes(jax.lax.fori_loop(start, len(lowest) - 1, extend, lowest))
+    for place in range(len(start), len(tokens)):
+        if not len(ids := recipe.next_ids(tokens[:place])):
+            return recipe.to_codes(tokens[:place])
+        logits = np.asarray(logits_at(params, tokens, place))[ids]
+        tokens[place] = ids[np.argmax(logits / TEMPERATURE + rng.gumbel(size=len(ids)))]
+    return recipe.to_codes(tokens)
+
+
+def decode(codes: np.ndarray) -> np.ndarray:
+    """Mimi's samples for its codes, at 24 kHz."""
+    import torch
+    import transformers
+
+    with torch.no_grad():
+        decoded = transformers.MimiModel.from_pretrained(MIMI).decode(torch.tensor(codes[None]).long())
+    return decoded.audio_values[0, 0].numpy()
 
 
 def train(
@@ -148,10 +168,21 @@ def main() -> None:
     parser = loop.command_line(__doc__, steps=300, batch_size=8)
     parser.add_argument("--pack", type=int, default=1024, help="the tokens in a row")
     parser.add_argument("--codebook-size", type=int, default=1024, help="2048 for Mimi")
+    parser.add_argument("--codebooks", type=int, default=1, help="how many to train on")
+    parser.add_argument("--width", type=int, default=128, help="of the model")
+    parser.add_argument("--say", metavar="TEXT", help="afterwards, say this through Mimi")
+    parser.add_argument("--out", default="said.wav", help="the file that --say writes")
     with loop.options_of(parser) as options:
-        corpus = jd.Corpus(options.pop("corpus"))
-        recipe = dataclasses.replace(RECIPE, codebook_size=options.pop("codebook_size"))
-        _, result = train(corpus, **options, recipe=recipe, on_step=loop.log_every(25))
+        corpus, text, out = jd.Corpus(options.pop("corpus")), options.pop("say"), options.pop("out")
+        sizes = {name: options.pop(name) for name in ("codebooks", "codebook_size")}
+        recipe = dataclasses.replace(RECIPE, **sizes)
+        if text and jd.recipes.ArrayInfo(corpus, "code").frame_rates != [12.5]:
+            parser.error(f"--say needs Mimi's codes. Compute them with --model {MIMI}.")
+        model, result = train(corpus, **options, recipe=recipe, on_step=loop.log_every(25))
+        if text and jax.process_index() == 0:
+            codes = generate(model, recipe, text, frames=options["pack"] // recipe.codebooks)
+            soundfile.write(out, decode(codes), 24000)
+            print(f"wrote {out}")
     print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
 
 

@@ -205,6 +205,8 @@ class OneTokenLayout:
         is_text = ~is_code & (seen % self._block == 0)
         # A text may hold the tokens that start and end speech, so only those after it count.
         starts = np.flatnonzero(is_text & (tokens == self.marks.before_speech[-1]))
+        if self.ratio:
+            starts = starts[np.sum(self.marks.before_text == self.marks.before_speech[-1]) :]
         ends = tokens == self.marks.after_speech[0]
         if len(starts):
             start = starts[seen[starts] == seen[starts[0]]][-1]

@@ -23,10 +23,10 @@ def encodec(folder, **settings):
     return _saved(model, folder)
 
 
-def dac(folder):
+def dac(folder, codebooks=4):
     torch.manual_seed(0)
     config = transformers.DacConfig(
-        encoder_hidden_size=2, decoder_hidden_size=16, n_codebooks=4, sampling_rate=44100
+        encoder_hidden_size=2, decoder_hidden_size=16, n_codebooks=codebooks, sampling_rate=44100
     )
     model = transformers.DacModel(config)
     for layer in model.modules():
@@ -37,7 +37,7 @@ def dac(folder):
     return _saved(model, folder)
 
 
-def mimi(folder):
+def mimi(folder, codebooks=6):
     torch.manual_seed(0)
     config = transformers.MimiConfig(
         hidden_size=16,
@@ -49,7 +49,7 @@ def mimi(folder):
         upsample_groups=16,
         codebook_dim=8,
         vector_quantization_hidden_dimension=8,
-        num_quantizers=6,
+        num_quantizers=codebooks,
     )
     model = transformers.MimiModel(config)
     _without_biases(model)

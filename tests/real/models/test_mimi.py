@@ -3,6 +3,7 @@
 import huggingface_hub
 import numpy as np
 import pytest
+import soundfile
 import torch
 import transformers
 
@@ -73,3 +74,23 @@ def test_the_tokens_of_a_packed_row_decode_to_the_words_that_were_spoken(corpus,
     errors = jd.Corpus(dst).column("character_error_rate").to_pylist()
     assert len(errors) == 3
     assert max(errors) < 0.1
+
+
+def test_the_packed_example_learns_a_few_clips_and_says_one_back(
+    clips, dst, tmp_path, monkeypatch, pytestconfig
+):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath / "colab")
+    import train_packed
+
+    write(dst, clips[1::2])
+    jd.compute(dst, Codes(model=MIMI), workers=0)
+    learned, _ = train_packed.loop.split(jd.Corpus(dst))
+    assert len(learned) == 3  # They share two rows.
+    record, out = min(learned, key=lambda record: len(record["text"])), tmp_path / "said.wav"
+    sizes = "--codebook-size 2048 --codebooks 2 --pack 320 --batch-size 2 --width 32 --steps 110"
+    flags = [dst, "--checkpoints", tmp_path / "run", "--out", out, "--say", record["text"]]
+    monkeypatch.setattr("sys.argv", ["", *map(str, flags), *sizes.split()])
+    train_packed.main()
+    said, rate = soundfile.read(out)
+    assert rate == RATE
+    np.testing.assert_allclose(said, train_packed.decode(record["code"][:2]), atol=1e-4)

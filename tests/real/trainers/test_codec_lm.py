@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 
 import jaxtts_data as jd
 from jaxtts_data.converters import Utterance
-from jaxtts_data.recipes import CodecLM
+from jaxtts_data.recipes import CodecFormat, CodecLM
 
 from ..models import small
 
@@ -71,26 +72,157 @@ def test_llamas_loss_on_packed_rows_is_that_on_the_examples_one_by_one(corpus, o
     assert loss(padded, "attention_mask") == one_by_one(padded)
 
 
-@pytest.mark.filterwarnings("ignore:`max_length` is ignored")
-def test_the_delayed_layout_gives_the_inputs_and_labels_of_dias_processor(tmp_path):
-    codec, delays = small.dac(tmp_path / "dac"), [0, 8, 9, 10]
-    audio = np.random.default_rng(0).uniform(-0.5, 0.5, 20 * 512).astype(np.float32)
-    clip = Utterance("clip", text="Hello.", audio=audio, sample_rate=44100)
-    jd.converters.write([clip], tmp_path / "corpus", workers=0, codec="float32")
-    jd.compute(tmp_path / "corpus", jd.extractors.Codes(model=str(codec)), workers=0)
-    corpus, recipe = jd.Corpus(tmp_path / "corpus"), CodecLM(layout="delayed", delays=delays)
-    ours = next(iter(jd.torch.loader(jd.Batches(corpus, recipe, batch_size=1))))
+def computed(folder, codec, rate, samples):
+    """Three clips of one recording, of different lengths, with a codec's codes."""
+    rng = np.random.default_rng(0)
+    clips = [
+        Utterance(
+            f"r{n}",
+            text=text,
+            speaker=str(n % 2),
+            audio=rng.uniform(-0.5, 0.5, (3 + 2 * n) * samples).astype(np.float32),
+            sample_rate=rate,
+            fields={"recording": "talk", "start": float(n)},
+        )
+        for n, text in enumerate(["Hello.", "Oh, é.", "Yes, and you?"])
+    ]
+    jd.converters.write(clips, folder, workers=0, codec="float32")
+    jd.compute(folder, jd.extractors.Codes(model=str(codec)), workers=0)
+    corpus = jd.Corpus(folder)
     assert len(np.unique(corpus[0]["code"])) > 10
-    assert recipe.spec(corpus).seconds == pytest.approx([len(audio) / 44100])
+    return corpus
 
+
+def one_batch(corpus, recipe, **sizes):
+    batches = jd.Batches(corpus, recipe, **{"batch_size": 3, **sizes}, max_shapes=1, epochs=1)
+    (batch,) = jd.torch.loader(batches)
+    return batch
+
+
+def assert_learns(model, loss_of):
+    optimizer, losses = torch.optim.Adam(model.parameters(), 0.03), []
+    for _ in range(15):
+        losses.append(loss := loss_of())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.filterwarnings("ignore:`max_length` is ignored")
+def test_dias_format_gives_what_its_processor_does_and_trains_its_class(tmp_path):
+    codec, tokenizer = small.dac(tmp_path / "dac", codebooks=9), transformers.DiaTokenizer()
+    corpus = computed(tmp_path / "corpus", codec, 44100, 512)
+    recipe = CodecLM(tokenizer=tokenizer, format="dia", template="[S1] {text}")
+    assert recipe.spec(corpus).seconds == pytest.approx(corpus.lengths() / 44100)
     processor = transformers.DiaProcessor(
         transformers.DiaFeatureExtractor(sampling_rate=44100, hop_length=512),
-        transformers.DiaTokenizer(),
+        tokenizer,
         transformers.DacModel.from_pretrained(codec),
     )
-    theirs = processor("Hello.", audio, generation=False, output_labels=True, delay_pattern=delays)
-    assert torch.equal(ours["input_ids"][:, :-1, 1:], theirs["decoder_input_ids"].long())
-    assert torch.equal(ours["labels"][0, 1:, 1:].T, theirs["labels"])
+
+    def processed(records):
+        texts, audio = [f"[S1] {r['text']}" for r in records], [r["audio"] for r in records]
+        return processor(texts, audio, generation=False, output_labels=True)
+
+    for record in corpus:
+        ours = one_batch(corpus.select(ids=record["id"]), recipe, batch_size=1)
+        theirs = processed([record])
+        assert len(theirs) == 5
+        for key, value in theirs.items():
+            assert torch.equal(ours[key], value.long()), key
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.3}
+    cross = {"cross_hidden_size": 16, "cross_head_dim": 8}
+    cross |= {"cross_num_attention_heads": 2, "cross_num_key_value_heads": 2}
+    config = transformers.DiaConfig(encoder_config=sizes, decoder_config=sizes | cross)
+    model, batch = transformers.DiaForConditionalGeneration(config), one_batch(corpus, recipe)
+    # The processor pads on the left, and we do on the right.
+    assert model(**batch).loss.item() == pytest.approx(model(**processed([*corpus])).loss.item(), 1e-5)
+    assert_learns(model, lambda: model(**batch).loss)
+
+
+def llamas_ids():
+    """A tokenizer of characters, with the ids and the special tokens of CSM's."""
+    special = ["<|begin_of_text|>", "<|end_of_text|>", "<|AUDIO|>", "<|audio_eos|>"]
+    known = [*map(chr, range(256)), *(f"<{n}>" for n in range(256, 128000)), *special]
+    pipeline = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({token: n for n, token in enumerate(known)}, "<256>")
+    )
+    pipeline.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
+    pipeline.post_processor = tokenizers.processors.TemplateProcessing(
+        single=f"{special[0]} $A", special_tokens=[(special[0], 128000)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=pipeline,
+        bos_token=special[0],
+        eos_token=special[1],
+        pad_token=special[1],
+        additional_special_tokens=special[2:],
+    )
+
+
+def test_csms_format_gives_what_its_processor_does_and_trains_its_class(tmp_path):
+    codec, tokenizer = small.mimi(tmp_path / "mimi", codebooks=32), llamas_ids()
+    corpus = computed(tmp_path / "corpus", codec, 24000, 1920)
+    recipe = CodecLM(tokenizer=tokenizer, format="csm", prompt="previous", prompt_turns=2)
+    processor = transformers.CsmProcessor(transformers.EncodecFeatureExtractor(), tokenizer)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 4}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.3}
+    config = transformers.CsmConfig(
+        **sizes,
+        depth_decoder_config=sizes | {"backbone_hidden_size": 8},
+        codec_config=transformers.MimiConfig.from_pretrained(codec),
+    )
+    model = transformers.CsmForConditionalGeneration(config)
+    model.codec_model = transformers.MimiModel.from_pretrained(codec)
+
+    def loss_of(batch):
+        audio = model.backbone_model.embed_tokens(batch["codes"])
+        x = audio.where(batch["is_audio"][..., None], model.embed_text_tokens(batch["text_ids"]))
+        return model(inputs_embeds=x, **{k: v for k, v in batch.items() if k != "codes"}).loss
+
+    # What the checkpoint's chat template makes of a conversation.
+    turn = "<|begin_of_text|>[{speaker}]{text}<|end_of_text|><|AUDIO|><|audio_eos|>"
+    batch = one_batch(corpus, recipe)
+    for row, last in enumerate(batch["record_id"].tolist()):
+        records, size = [*corpus][: last + 1], batch["tokens_lengths"][row]
+        text = "".join(turn.format(**record) for record in records)
+        theirs = processor(text, [record["audio"] for record in records], output_labels=True)
+        assert torch.equal(batch["text_ids"][row, :size], theirs["input_ids"][0])
+        own = {key: value[row : row + 1] for key, value in batch.items()}
+        if not last:
+            assert loss_of(own).item() == pytest.approx(model(**theirs).loss.item(), 1e-5)
+        # The class predicts every turn, and we predict the last alone.
+        del theirs["attention_mask"]
+        merged = model._merge_input_ids_with_input_values(**theirs)
+        merged["labels"][:, : batch["prompt_lengths"][row]] = -100
+        assert torch.equal(own["labels"][:, :size], merged["labels"])
+        assert loss_of(own).item() == pytest.approx(model(**merged).loss.item(), 1e-5)
+    packed = one_batch(corpus, recipe, batch_size=1, pack=160)
+    assert loss_of(packed).item() == pytest.approx(loss_of(batch).item(), 1e-5)
+    assert_learns(model, lambda: loss_of(packed))
+
+
+def test_generating_from_the_next_ids_gives_codes():
+    recipe = CodecLM(tokenizer=CHARACTERS, codebooks=3, codebook_size=4, prompt="speaker")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=recipe.vocab_size, num_hidden_layers=1, **sizes)
+    start = np.append(recipe.to_tokens("a", np.ones((3, 99), int)), recipe.to_tokens("b"))
+    rows = transformers.LlamaForCausalLM(config).generate(
+        torch.tensor(start)[None].long(),
+        prefix_allowed_tokens_fn=lambda _, row: recipe.next_ids(row).tolist() or [0],
+        do_sample=True,
+        num_return_sequences=4,
+        max_new_tokens=30,
+        eos_token_id=None,
+    )
+    frames = [recipe.to_codes(row).shape[1] for row in rows]
+    assert 1 <= min(frames) < max(frames) <= 10
 
 
 def test_the_default_delays_are_musicgens(corpus):
@@ -108,7 +240,8 @@ def test_the_default_delays_are_musicgens(corpus):
     _, theirs = transformers.MusicgenForCausalLM(config).build_delay_pattern_mask(
         started, pad_token_id=16, max_length=started.shape[1] + 3
     )
-    recipe = CodecLM(layout="delayed", codebook_size=16, code_start=16, code_end=16, code_pad=16)
+    marks = CodecFormat(code_start=16, code_end=16, code_pad=16)
+    recipe = CodecLM(layout="delayed", codebook_size=16, format=marks)
     # Our last position holds the last codebook's end, which MusicGen does not have.
     np.testing.assert_array_equal(recipe.to_tokens("", codes)[:-1, 1:].T, theirs)
 
