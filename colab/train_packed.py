@@ -127,7 +127,9 @@ def decode(codes: np.ndarray) -> np.ndarray:
     import transformers
 
     with torch.no_grad():
-        decoded = transformers.MimiModel.from_pretrained(MIMI).decode(torch.tensor(codes[None]).long())
+        decoded = transformers.MimiModel.from_pretrained(MIMI).decode(
+            torch.tensor(codes[None]).long()
+        )
     return decoded.audio_values[0, 0].numpy()
 
 

@@ -211,7 +211,7 @@ def _options(value: Any, name: str, how: _Hashing) -> Any:
     """
     if not dataclasses.is_dataclass(value):
         return {k: _plain(v, f"{name}.{k}", how) for k, v in vars(value).items() if k[0] != "_"}
-    ours, options = _is_ours(value), {}
+    ours, options = _is_ours(value), dict[str, Any]()
     for field in dataclasses.fields(value):
         if field.compare:
             inside = how.covered - set(field.metadata.get("uncovered", ()))

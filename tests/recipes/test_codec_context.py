@@ -41,7 +41,7 @@ def talks(tmp_path_factory):
 
 
 def prompts(corpus, made, **sizes):
-    """By each record's number, those of the clips before it, which must be whole and unpredicted."""
+    """By each record's number, those of the clips before it, which are whole and unpredicted."""
     turns = {}
     for record in corpus.whole:
         fields = {"speaker": record["speaker"]} if made.template else {}

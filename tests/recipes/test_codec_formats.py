@@ -1,4 +1,4 @@
-"""The ready formats, by hand. tests/real/trainers compares Dia's and CSM's with their processors."""
+"""The ready formats, by hand. tests/real/trainers compares two of them with their processors."""
 
 import dataclasses
 

@@ -165,7 +165,7 @@ class OneTokenLayout:
         if after:
             return self.marks.after_speech[after:][:1].copy()
         codebook = len(codes) % len(self.offsets)
-        ids = self.offsets[codebook] + np.arange(self._room[codebook], dtype=np.int32)
+        ids: np.ndarray = self.offsets[codebook] + np.arange(self._room[codebook], dtype=np.int32)
         if self.ratio and not text_is_over:
             is_text_due = len(codes) % self._block == 0 and self.is_speech(tokens[-1:]).any()
             return ids[:0] if is_text_due else ids
@@ -295,7 +295,7 @@ class FrameLayout:
 
     def codes(self, tokens: np.ndarray) -> np.ndarray:
         if self.frame_token:  # Otherwise padding looks like a frame.
-            tokens = tokens[: len(tokens) - _leading(~tokens[::-1].any(axis=1))]
+            tokens = tokens[: len(tokens) - _leading(np.count_nonzero(tokens[::-1], axis=1) == 0)]
         speech, end = self._speech(tokens)
         frames = max(min(len(speech) if end is None else end, len(speech) - max(self.delays)), 0)
         lines = [speech[delay:, 1 + k][:frames] for k, delay in enumerate(self.delays)]

@@ -140,7 +140,9 @@ def test_dias_format_gives_what_its_processor_does_and_trains_its_class(tmp_path
     config = transformers.DiaConfig(encoder_config=sizes, decoder_config=sizes | cross)
     model, batch = transformers.DiaForConditionalGeneration(config), one_batch(corpus, recipe)
     # The processor pads on the left, and we do on the right.
-    assert model(**batch).loss.item() == pytest.approx(model(**processed([*corpus])).loss.item(), 1e-5)
+    assert model(**batch).loss.item() == pytest.approx(
+        model(**processed([*corpus])).loss.item(), 1e-5
+    )
     assert_learns(model, lambda: model(**batch).loss)
 
 
@@ -183,7 +185,7 @@ def test_csms_format_gives_what_its_processor_does_and_trains_its_class(tmp_path
     def loss_of(batch):
         audio = model.backbone_model.embed_tokens(batch["codes"])
         x = audio.where(batch["is_audio"][..., None], model.embed_text_tokens(batch["text_ids"]))
-        return model(inputs_embeds=x, **{k: v for k, v in batch.items() if k != "codes"}).loss
+        return model(inputs_embeds=x, **batch).loss
 
     # What the checkpoint's chat template makes of a conversation.
     turn = "<|begin_of_text|>[{speaker}]{text}<|end_of_text|><|AUDIO|><|audio_eos|>"
@@ -198,12 +200,16 @@ def test_csms_format_gives_what_its_processor_does_and_trains_its_class(tmp_path
             assert loss_of(own).item() == pytest.approx(model(**theirs).loss.item(), 1e-5)
         # The class predicts every turn, and we predict the last alone.
         del theirs["attention_mask"]
-        merged = model._merge_input_ids_with_input_values(**theirs)
+        merged = model._merge_input_ids_with_input_values(**theirs)  # noqa: SLF001
         merged["labels"][:, : batch["prompt_lengths"][row]] = -100
         assert torch.equal(own["labels"][:, :size], merged["labels"])
         assert loss_of(own).item() == pytest.approx(model(**merged).loss.item(), 1e-5)
-    packed = one_batch(corpus, recipe, batch_size=1, pack=160)
-    assert loss_of(packed).item() == pytest.approx(loss_of(batch).item(), 1e-5)
+    loader = jd.torch.loader(jd.Batches(corpus, recipe, batch_size=1, pack=160, epochs=1))
+    packed = max(loader, key=lambda each: each["example_mask"].sum())
+    same = torch.isin(batch["record_id"], packed["record_id"])
+    assert same.sum() > 1
+    apart = {key: value[same] for key, value in batch.items()}
+    assert loss_of(packed).item() == pytest.approx(loss_of(apart).item(), 1e-5)
     assert_learns(model, lambda: loss_of(packed))
 
 
