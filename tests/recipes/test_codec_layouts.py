@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxtts_data as jd
@@ -108,7 +108,7 @@ def turns(draw):
     return recipe(**options), draw(st.text("0123456789", min_size=1, max_size=12)), codes
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=120, deadline=None, derandomize=True)
 @given(turns())
 def test_the_inverse_gives_the_codes_back_whatever_follows(turn):
     made, text, codes = turn
@@ -126,7 +126,7 @@ def test_the_inverse_gives_the_codes_back_whatever_follows(turn):
         np.testing.assert_array_equal(made.to_codes(tokens[len(start) :]), codes)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(turns())
 def test_a_whole_generated_row_gives_its_own_codes_and_never_its_prompts(turn):
     made, text, codes = turn
@@ -137,7 +137,7 @@ def test_a_whole_generated_row_gives_its_own_codes_and_never_its_prompts(turn):
     assert made.to_codes(np.concatenate([prompt, made.to_tokens(text)])).shape == (len(codes), 0)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(turns())
 def test_the_next_ids_allow_every_true_token_and_whatever_they_allow_decodes(turn):
     made, text, codes = turn
@@ -171,7 +171,9 @@ def test_the_next_ids_by_hand():
     mixed = recipe(layout="interleaved", interleave=(1, 2), codebooks=1, codebook_size=2)
     rows = [[7], [7, 12], [7, 12, 13], [7, 12, 13, 8], [7, 12, 13, 10]]
     expected = [[12, 13], [12, 13], [], [12, 13], [12, 13, 11]]
-    assert [mixed.next_ids(row).tolist() for row in rows] == expected
+    for prompt in ([], [*mixed.to_tokens("3", [0, 1, 0])]):
+        assert [mixed.next_ids(prompt + row).tolist() for row in rows] == expected
+        assert mixed.to_codes([*prompt, 7, 13]).tolist() == [[1]]
 
 
 @pytest.mark.parametrize("layout", ["flat", "interleaved", "stacked", "delayed"])
@@ -192,7 +194,7 @@ def test_a_stray_id_is_an_error_that_names_its_own_place(layout):
                 made.to_codes(row)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(turns())
 def test_a_generation_that_is_cut_short_gives_its_whole_frames(turn):
     made, text, codes = turn

@@ -183,10 +183,12 @@ class OneTokenLayout:
         at, (places, text_is_over, end) = 0, self._turn(tokens)
         while end < len(tokens):
             later = end + len(self.marks.after_speech)
-            found, is_turn, size = self._turn(tokens[later:])
-            if not is_turn:
+            found, has_start, size = self._turn(rest := tokens[later:])
+            is_text = ~np.isin(rest, [self.pad, *self.marks.after_speech]) & ~self.is_speech(rest)
+            # An interleaved turn has speech before its text is over.
+            if not (has_start or (self.ratio and is_text.any() and not self.is_speech(rest[0]))):
                 break
-            at, places, text_is_over, end = later, found, True, later + size
+            at, places, text_is_over, end = later, found, has_start, later + size
         places, due = at + places, np.arange(len(places)) % len(self.offsets)
         codes = tokens[places] - self.offsets[due]
         for n in np.flatnonzero((codes < 0) | (codes >= self._room[due]))[:1]:
@@ -205,7 +207,7 @@ class OneTokenLayout:
         is_text = ~is_code & (seen % self._block == 0)
         # A text may hold the tokens that start and end speech, so only those after it count.
         starts = np.flatnonzero(is_text & (tokens == self.marks.before_speech[-1]))
-        if self.ratio:
+        if self.ratio or not is_code.any():  # The first may be those of `before_text`.
             starts = starts[np.sum(self.marks.before_text == self.marks.before_speech[-1]) :]
         ends = tokens == self.marks.after_speech[0]
         if len(starts):
@@ -214,7 +216,7 @@ class OneTokenLayout:
             ends &= places > start
         else:
             is_text &= bool(self.ratio) or not is_code.any()
-            ends &= seen > 0
+            ends &= (seen > 0) & (~is_text | is_code[:1].all())
         end = _leading(~ends)
         return np.flatnonzero(~is_text[:end]), bool(len(starts)), end
 
