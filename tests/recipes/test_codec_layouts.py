@@ -97,6 +97,7 @@ def turns(draw):
         if layout in ("flat", "interleaved"):
             options["code_offset"] = draw(st.permutations(range(200, 240, 10)))[:codebooks]
         else:
+            options["before_text"] = [n + 10 for n in options["before_text"]]
             options |= {f"code_{n}": draw(st.integers(0, 12)) for n in ("start", "end", "pad")}
     if layout == "delayed":
         delays = st.lists(st.integers(0, 6), min_size=codebooks, max_size=codebooks)
