@@ -52,7 +52,7 @@ def row_hashes(batch):
     return {place: state.hexdigest() for place, state in hashes.items()}
 
 
-def train(corpus, folder, say, workers=0, die_at=None):
+def train(corpus, folder, say, workers=0, die_at=None, steps=10):
     import train_flax
 
     def on_step(step, batch, loss):
@@ -63,7 +63,7 @@ def train(corpus, folder, say, workers=0, die_at=None):
                 time.sleep(0.05)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    sizes = {"steps": 10, "batch_size": 4, "max_shapes": 2, "width": 8, "save_every": 4}
+    sizes = {"steps": steps, "batch_size": 4, "max_shapes": 2, "width": 8, "save_every": 4}
     _, evaluation = train_flax.train(corpus, folder, **sizes, workers=workers, on_step=on_step)
     say(evaluation=evaluation)
 

@@ -50,9 +50,9 @@ def said(speech_folder, checkpoints):
 def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(said, checkpoints, tmp_path):
     corpus = jd.Corpus(checkpoints.with_name("aligned"))
 
-    def train_here(folder, workers):
+    def train_here(folder, workers, steps=10):
         lines = []
-        host.train(corpus, folder, lambda **line: lines.append(line), workers)
+        host.train(corpus, folder, lambda **line: lines.append(line), workers, steps=steps)
         return lines
 
     first, second = ([line for line in lines if "loss" in line] for lines in said)
@@ -68,7 +68,8 @@ def test_a_killed_pod_resumes_on_one_host_as_if_nothing_had_happened(said, check
         assert line["loss"] == pytest.approx(whole[line["step"]]["loss"], rel=1e-4)
     assert resumed_evaluation["evaluation"] == pytest.approx(evaluation["evaluation"], rel=1e-4)
     assert evaluation["evaluation"]["records"] == 7
-    assert whole[-1]["loss"] < whole[0]["loss"]
+    (untrained,) = train_here(tmp_path / "untrained", workers=0, steps=0)
+    assert evaluation["evaluation"]["loss"] < 0.999 * untrained["evaluation"]["loss"]
 
 
 @pytest.mark.parametrize(
