@@ -28,7 +28,7 @@ def check_packing(model: torch.nn.Module, batches: Batches) -> None:
     Args:
         model: On its device, with the attention that it will train with. It is called with a
             batch's entries as keywords, and returns logits, or something that has `logits`.
-        batches: Their torch form must have `input_ids`, as `CodecLM`'s has.
+        batches: Their torch form must have `labels`, as `CodecLM`'s has.
     """
     if not isinstance(batches, Batches):
         raise OptionError(f"check_packing takes Batches(corpus, recipe, ...), not {batches!r}.")
@@ -63,9 +63,9 @@ def shared_row(batches: Batches) -> dict[str, Any] | None:
 
 def check_row(model: torch.nn.Module, row: Mapping[str, Any]) -> None:
     """See `check_packing`."""
-    if "input_ids" not in row:
+    if "labels" not in row:
         raise OptionError(
-            "The check of packing is for language models, and these batches have no input_ids. "
+            "The check of packing is for language models, and these batches have no labels. "
             "Add them in the recipe's torch_form. If the model is of another kind, and masks by "
             "the segment ids itself, leave the check out: Trainer takes check_packing=False."
         )

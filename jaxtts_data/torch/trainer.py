@@ -122,8 +122,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _prepare_inputs(self, inputs: dict[str, Any]) -> Any:
         if self.args.remove_unused_columns:
             # A `compute_loss_func` takes the labels, though the model may not.
-            labels = {key: inputs[key] for key in ("labels", *self.label_names) if key in inputs}
-            inputs = inputs_for(self.model, inputs) | labels
+            kept = [*self.label_names, *(["labels"] if self.compute_loss_func else [])]
+            inputs = inputs_for(self.model, inputs) | {k: inputs[k] for k in kept if k in inputs}
         return super()._prepare_inputs(inputs)
 
     # Training

@@ -181,7 +181,7 @@ class Faulty(torch.nn.Module):
     def forward(self, input_ids, position_ids):
         x = self.llama.get_input_embeddings()(input_ids)
         x = x + self.before * torch.nn.functional.pad(x, (0, 0, 1, -1))
-        x = x + self.place * torch.arange(x[0].numel()).view_as(x).sin()
+        x = x + self.place * torch.arange(x[0].numel()).view_as(x[0]).sin()
         return self.llama(inputs_embeds=x, position_ids=position_ids, use_cache=False).logits
 
 
@@ -191,6 +191,26 @@ def test_a_faint_leak_and_positions_that_run_on_are_found(corpus):
         jd.torch.check_packing(Faulty(before=1e-3), packed(corpus))
     with pytest.raises(jd.OptionError, match="differ from those of the example alone"):
         jd.torch.check_packing(Faulty(place=0.02), packed(corpus))
+
+
+def test_what_cannot_be_checked_is_refused_unless_the_check_is_left_out(corpus, tmp_path):
+    class LossAlone(Faulty):
+        def forward(self, tokens, position_ids):
+            return {"loss": super().forward(tokens, position_ids).square().mean()}
+
+    class Unlabelled(jd.recipes.CodecLM):
+        def torch_form(self, corpus):
+            return jd.recipes.TorchForm()
+
+    with pytest.raises(jd.OptionError, match="LossAlone must return logits"):
+        jd.torch.check_packing(LossAlone(), packed(corpus))
+    batches = jd.Batches(corpus, Unlabelled(layout="flat", codebook_size=16), batch_size=2, pack=64)
+    options = {"model": LossAlone(), "max_steps": 1, "save_strategy": "no"}
+    with pytest.raises(jd.OptionError, match=r"have no labels.*check_packing=False"):
+        NotingTrainer(tmp_path, batches, **options).train()
+    for each in (batches, packed(corpus)):  # The model is not given what it does not take.
+        unchecked = NotingTrainer(tmp_path, each, options={"check_packing": False}, **options)
+        assert unchecked.train().global_step == 1
 
 
 def test_a_model_that_leaks_is_refused_before_its_first_step(corpus, tmp_path):
