@@ -1,6 +1,6 @@
 """Draws what a trained voice makes of a sentence, for the README. It needs matplotlib.
 
-python colab/picture.py lj run "A sentence that no clip says." docs/voice.png
+python colab/picture.py lj run "A new sentence." docs/voice.jpg
 """
 
 import sys
@@ -8,7 +8,6 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import train_flax
-from voice import MEL
 
 import jaxtts_data as jd
 
@@ -26,8 +25,8 @@ def main(folder: str, checkpoints: str, text: str, file: str) -> None:
     axes.set_xticks(ends - durations / 2, [names[n].rstrip("012") for n in ids], fontsize=7)
     axes.set_xticks(ends, minor=True)
     axes.tick_params(which="major", length=0, pad=4)
-    axes.set(yticks=[], ylabel="mel bands", title=f"“{text}” ({ends[-1] / MEL.frame_rate:.1f} s)")
-    figure.savefig(file, dpi=90)
+    axes.set(xlim=(ends[0] - 3, ends[-2] + 3), yticks=[], ylabel="mel bands", title=f"“{text}”")
+    figure.savefig(file, dpi=100, pil_kwargs={"quality": 90})
 
 
 if __name__ == "__main__":
