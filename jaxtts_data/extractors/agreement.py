@@ -77,25 +77,25 @@ class _Said:
             return reached.union(*(self._after_number(piece[0], place) for place in places))
         abbreviations = READINGS[self._language].abbreviations if self._language in READINGS else {}
         for short, full in abbreviations.items():
-            if _letters(short) == _letters(piece[0]):
+            if letters(short) == letters(piece[0]):
                 forms = [full, "missus", "misses"] if short == "mrs" else [full]
-                reached = reached.union(*(self._after_letters(_letters(f), places) for f in forms))
+                reached = reached.union(*(self._after_letters(letters(f), places) for f in forms))
         return reached
 
     def _after_word(self, word: str, places: set[int]) -> set[int]:
         unknown = set[int]()  # The ends of labels that may stand for the letters so far.
         for character in word:
-            if letters := _letters(character):
+            if own := letters(character):
                 unknown |= self._after_letters(_UNKNOWN, places)
                 unknown |= self._after_letters(_EVENT, places)
-                forms = [letters, *(_pinyin(character) if self._is_latin else ())]
+                forms = [own, *(_pinyin(character) if self._is_latin else ())]
                 places = unknown.union(*(self._after_letters(form, places) for form in forms))
             elif _is_spoken_sign(character):
                 places = places.union(*(self._after_any_words(place, 1) for place in places))
         return places
 
-    def _after_letters(self, letters: str, places: set[int]) -> set[int]:
-        return {p + len(letters) for p in places if self._letters.startswith(letters, p)}
+    def _after_letters(self, form: str, places: set[int]) -> set[int]:
+        return {p + len(form) for p in places if self._letters.startswith(form, p)}
 
     def _after_number(self, number: str, place: int) -> set[int]:
         """Languages inflect their numbers, so any words will do that are not another number's."""
@@ -123,10 +123,10 @@ class _Said:
 def _label_letters(label: str) -> str:
     if label.lower() in _UNKNOWN_LABELS:
         return _UNKNOWN
-    return _EVENT if re.fullmatch(_TAG, label) else _letters(label)
+    return _EVENT if re.fullmatch(_TAG, label) else letters(label)
 
 
-def _letters(text: str) -> str:
+def letters(text: str) -> str:
     """Letters, their marks and digits, in one case. That makes one letter of Turkish's four i's."""
     folded = unicodedata.normalize("NFKD", text.casefold()).replace("ı", "i").replace("\u0307", "")
     return "".join(c for c in folded if unicodedata.category(c)[0] in "LMN" and c != "ʼ")
@@ -146,8 +146,8 @@ def _pinyin(character: str) -> list[str]:
         library.pinyin(character, style, heteronym=True)[0]
         for style in (library.NORMAL, library.TONE)
     )
-    plain = [*plain, *(_letters(syllable.replace("v", "ü")) for syllable in plain)]
-    return [*map(_letters, marked), *(s + tone for s in plain for tone in ("", *"12345"))]
+    plain = [*plain, *(letters(syllable.replace("v", "ü")) for syllable in plain)]
+    return [*map(letters, marked), *(s + tone for s in plain for tone in ("", *"12345"))]
 
 
 @functools.cache
@@ -155,7 +155,7 @@ def _numbers_by_words(language: str) -> dict[str, set[int]]:
     numbers = defaultdict(set)
     for number in range(_LARGEST_KNOWN + 1):
         for words in _in_words(number, language):
-            numbers[_letters(words)].add(number)
+            numbers[letters(words)].add(number)
     return dict(numbers)
 
 

@@ -44,7 +44,8 @@ def align(record: Record, lexicon: Entries) -> Timing | Failure:
         )
     if seconds(record) > _MOST_SECONDS:
         return Failure(
-            "too_long", f"It lasts over {_MOST_SECONDS} s. Cut it with `jaxtts-data segment`."
+            "too_long",
+            f"It lasts over {_MOST_SECONDS} s. Cut it with `jaxtts-data segment --keep-text`.",
         )
     try:
         words = [token for token in spoken(record["text"], lexicon) if token not in MARKS]

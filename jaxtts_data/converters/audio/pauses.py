@@ -24,7 +24,7 @@ _MODEL = "data/silero_vad_16k_sequence.onnx"
 # Speech needs one frame above the first of these, and lasts while frames are above the second.
 _STARTS, _GOES_ON = 0.5, 0.35
 # How much of a pause an utterance keeps at each end, since the model misses soft sounds there.
-_MARGIN = 5
+MARGIN = 5
 # An utterance that is too short joins a neighbour that is no further away than this.
 _FURTHEST = 48
 
@@ -88,15 +88,20 @@ def find_utterances(probabilities: Array, least: int, most: int, pause: int) -> 
         most: At least twice `least`, so that a longer stretch can always be divided.
         pause: A pause this long ends an utterance.
     """
-    is_speech = np.zeros(len(probabilities), bool)
-    for start, end in runs(probabilities >= _GOES_ON):
-        is_speech[start:end] = probabilities[start:end].max() >= _STARTS
+    is_speech = speech_frames(probabilities)
     stretches = _joined(_between_pauses(is_speech, pause), least, most)
     return [
         part
         for stretch in stretches
         for part in _divided(stretch, probabilities, is_speech, least, most)
     ]
+
+
+def speech_frames(probabilities: Array) -> Array:
+    is_speech = np.zeros(len(probabilities), bool)
+    for start, end in runs(probabilities >= _GOES_ON):
+        is_speech[start:end] = probabilities[start:end].max() >= _STARTS
+    return is_speech
 
 
 def runs(flags: Array) -> list[list[int]]:
@@ -116,7 +121,7 @@ def _between_pauses(is_speech: Array, pause: int) -> list[Stretch]:
     for n, (start, end) in enumerate(spoken):
         earliest = (spoken[n - 1][1] + start) // 2 if n else 0
         latest = (end + spoken[n + 1][0]) // 2 if n + 1 < len(spoken) else len(is_speech)
-        stretches.append(Stretch(max(start - _MARGIN, earliest), min(end + _MARGIN, latest)))
+        stretches.append(Stretch(max(start - MARGIN, earliest), min(end + MARGIN, latest)))
     return stretches
 
 
@@ -149,8 +154,8 @@ def _divided(
         if pauses := runs(~is_speech[first : last + 1]):
             begins, ends = (first + n for n in max(pauses, key=lambda run: run[1] - run[0]))
             middle = (begins + ends) // 2
-            yield Stretch(start, min(begins + _MARGIN, middle))
-            start = max(ends - _MARGIN, middle)
+            yield Stretch(start, min(begins + MARGIN, middle))
+            start = max(ends - MARGIN, middle)
         else:
             cut = last - int(probabilities[first : last + 1][::-1].argmin())
             yield Stretch(start, cut, in_speech=True)

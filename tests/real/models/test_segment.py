@@ -67,6 +67,25 @@ def test_the_clips_come_back_with_whispers_text(clips, book, dst):
     assert "text of 4 records is model-labelled" in str(jd.converters.inspect(few))
 
 
+def test_clips_get_their_own_words_and_speaker(clips, joined, tmp_path, dst):
+    """The text has a heading that is not read, and lacks the words of one clip."""
+    texts = [clip["text"] for clip in clips[:12]]
+    ends = np.cumsum([len(clip["audio"]) + int(PAUSE * RATE) for clip in clips[:12]])
+    del texts[8]
+    text = " ".join(["CHAPTER I.", *texts])
+    book = Utterance("book", audio=joined[: ends[-1]], sample_rate=RATE, text=text, language="en")
+    change, end = ends[3] / RATE - PAUSE / 2, ends[-1] / RATE
+    (tmp_path / "book.rttm").write_text(
+        f"SPEAKER book 1 0.000 {change:.3f} <NA> <NA> A <NA> <NA>\n"
+        f"SPEAKER book 1 {change:.3f} {end - change:.3f} <NA> <NA> B <NA> <NA>\n"
+    )
+    options = {"keep_text": True, "model": "openai/whisper-tiny", "speakers": tmp_path}
+    summary = segment(write(tmp_path / "book", [book]), dst, workers=0, **options)
+    assert jd.Corpus(dst).column("text").to_pylist() == texts
+    assert jd.Corpus(dst).column("speaker").to_pylist() == 4 * ["book/A"] + 7 * ["book/B"]
+    assert (summary.rejected, summary.notes["unread_words"]) == ({"not_in_text": 1}, 2)
+
+
 def test_a_quiet_recording_loses_no_speech(joined, tmp_path):
     seconds = []
     for gain in (1, 0.001):
