@@ -139,15 +139,15 @@ def _read(file: Path) -> dict[str, list[Turn]]:
     """The turns of each recording that a file names. An empty file has one without any."""
     recordings = defaultdict[str, list[Turn]](list)
     try:
-        lines = [(number, line.strip()) for number, line in text.lines(file, Source(file))]
+        lines = list(text.lines(file, Source(file)))
     except text.EncodingError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    for number, line in lines:
+    for number, written in lines:
+        line = unicodedata.normalize("NFC", written.strip())
         if turn := _TURN.fullmatch(line):
             start, length = float(turn["start"]), float(turn["length"])
             if length:
-                speaker = unicodedata.normalize("NFC", turn["speaker"])
-                recordings[turn["recording"]].append(Turn(start, start + length, speaker))
+                recordings[turn["recording"]].append(Turn(start, start + length, turn["speaker"]))
         elif not _OTHER.match(line):
             raise InputError(
                 f"{file}, line {number} is not a turn in RTTM: {line[:80]!r}. It must be like "
