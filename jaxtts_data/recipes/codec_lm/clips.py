@@ -49,7 +49,9 @@ class TurnMaker:
 
     def texts(self, encoded: Sequence[np.ndarray], layout: Layout) -> list[np.ndarray]:
         head, tail = self.unwanted
-        return self.vocabulary.text_ids([ids[head : len(ids) - tail] for ids in encoded], layout)
+        if head or tail:
+            encoded = [ids[head : len(ids) - tail] for ids in encoded]
+        return self.vocabulary.text_ids(encoded, layout)
 
     def turns(
         self, layout: Layout, encoded: Sequence[np.ndarray], codes: Sequence[np.ndarray], given: Any

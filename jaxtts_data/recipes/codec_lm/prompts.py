@@ -48,7 +48,7 @@ class Prompts:
             before = self.clips.turns(drawn[found], [codes[row] for row in found])
             for row, tokens in zip(found, before.tokens, strict=True):
                 made.put_before(row, tokens)
-                lengths[row] += len(tokens)
+            lengths[found] += [*map(len, before.tokens)]
         return lengths
 
 

@@ -143,7 +143,11 @@ def test_dias_format_gives_what_its_processor_does_and_trains_its_class(tmp_path
     assert model(**batch).loss.item() == pytest.approx(
         model(**processed([*corpus])).loss.item(), 1e-5
     )
-    assert_learns(model, lambda: model(**batch).loss)
+    before = model(**batch).loss.item()
+    settings = {"max_steps": 15, "learning_rate": 0.05, "save_strategy": "no", "use_cpu": True}
+    args = transformers.TrainingArguments(tmp_path / "run", **settings, report_to="none")
+    jd.torch.Trainer(model, args, train_dataset=jd.Batches(corpus, recipe, batch_size=3)).train()
+    assert model(**batch).loss.item() < 0.8 * before
 
 
 def llamas_ids():
