@@ -73,6 +73,9 @@ def convert(
     *,
     format: Annotated[str | None, _flag("By default, found from the content.", "NAME")] = None,
     sample_rate: SampleRate = None,
+    loudness: Annotated[
+        float | None, _flag("Level each record to this, such as -23.", "LUFS")
+    ] = None,
     codec: Codec = None,
     language: Language = None,
     speaker: Label = None,
@@ -95,7 +98,7 @@ def convert(
     After an interruption, the same command carries on. `jaxtts-data formats` lists the formats,
     and further options for each.
     """
-    options |= {"format": format, "sample_rate": sample_rate, "codec": codec}
+    options |= {"format": format, "sample_rate": sample_rate, "codec": codec, "loudness": loudness}
     options |= {"language": language, "speaker": speaker, "split": split}
     options |= {"piece_seconds": piece_seconds, "workers": workers, "scheduler": scheduler}
     options |= {"strict": strict, "overwrite": overwrite, "append": append}
@@ -158,11 +161,12 @@ def verify(corpus: Corpus, as_json: Json = False) -> None:
 def export(
     corpus: Corpus,
     dst: Annotated[Path, Argument(help="A new or empty folder, or its URL.")],
+    format: Annotated[str, _flag("files or parquet.", "NAME")] = "files",
     audio_format: Annotated[str, _flag("wav or flac.", "NAME")] = "wav",
 ) -> None:
-    """Write a corpus back out as audio files and a manifest."""
-    chosen: Any = audio_format  # The function checks it.
-    print(jd.converters.export(corpus, dst, audio_format=chosen, progress=True))
+    """Write a corpus back out as audio files and a manifest, or as Parquet."""
+    chosen: Any = {"format": format, "audio_format": audio_format}  # The function checks them.
+    print(jd.converters.export(corpus, dst, **chosen, progress=True))
 
 
 def attach(

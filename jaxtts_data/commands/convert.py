@@ -37,6 +37,7 @@ def convert(
     *,
     format: str | None = None,
     sample_rate: int | None = None,
+    loudness: float | None = None,
     codec: Codec | None = None,
     language: str | None = None,
     speaker: str | None = None,
@@ -54,14 +55,14 @@ def convert(
 
     Args:
         src: The corpus's folder or its manifest, as a path or a URL. It may also be a converted
-            corpus, a `Corpus` or a view, to be stored again at another rate or with another codec.
+            corpus, a `Corpus` or a view, to be stored again with another rate, loudness or codec.
         format: A reader's name. By default it is found from the content.
         codec: By default "pcm16", or "float32" for a corpus that has it, and for its export.
         language, speaker, split: For rows that name none.
         options: `audio_root`, `encoding`, `separator`, `quoting`, and the format's own options.
             `jaxtts-data formats` lists them.
     """
-    options |= {"format": format, "sample_rate": sample_rate, "codec": codec}
+    options |= {"format": format, "sample_rate": sample_rate, "codec": codec, "loudness": loudness}
     options |= {"language": language, "speaker": speaker, "split": split}
     options |= {"piece_seconds": piece_seconds, "workers": workers, "scheduler": scheduler}
     options |= {"strict": strict, "overwrite": overwrite, "append": append, "progress": progress}

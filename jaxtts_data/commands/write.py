@@ -18,6 +18,7 @@ def write(
     dst: StrPath,
     *,
     sample_rate: int | None = None,
+    loudness: float | None = None,
     codec: Codec = "pcm16",
     language: str | None = None,
     piece_seconds: float | None = None,
@@ -39,6 +40,8 @@ def write(
         utterances: `Utterance`s, and a `Rejection` for each row that should be listed as lost.
         dst: A new or empty folder, or a corpus to overwrite or append to. It may be a URL.
         sample_rate: Resample to this rate. By default each clip keeps its own.
+        loudness: Give each record one gain that brings it to this many LUFS, or as near as keeps
+            its peak at -1 dBFS. Silence stays as it is.
         codec: "pcm16", "flac" (the same samples; smaller, and slower to read) or "float32".
         language: For utterances that name none.
         piece_seconds: Cut audio that has no text and no arrays into equal pieces of at most this.
@@ -56,7 +59,7 @@ def write(
         InputError: if nothing is usable, or at a rejection with `strict`.
         CorpusError: if `dst` is taken, or writing fails.
     """
-    settings = Settings(sample_rate, codec, piece_seconds, language)
+    settings = Settings(sample_rate, codec, piece_seconds, language, loudness=loudness)
     run = Run(workers, strict, overwrite, append, progress, scheduler)
     extras = Extras(dict(metadata or {}), dict(shared or {}))
     extras.check()

@@ -11,7 +11,7 @@ from jaxtts_data.corpus.folder import joined
 from jaxtts_data.corpus.manifest import Manifest
 
 EARLIER_AUDIO = "from_earlier_audio"
-"""In an entry: `convert` has resampled or rounded the output's audio since."""
+"""In an entry: `convert` has resampled, levelled or rounded the output's audio since."""
 
 BUILT_IN_CALL = "jd.extractors."
 
@@ -69,7 +69,9 @@ def difference(earlier: How, now: How, *, then: str = "now") -> str:
             changes.append(f"{name}={old.get(name)!r} ({then} {new.get(name)!r}{remark})")
     if changes:
         return "with " + ", ".join(changes)
-    for key in ("model", "frame_rate", "writes"):
+    # A built-in extractor that has gained outputs still makes the earlier ones as it did.
+    has_grown = is_built_in(earlier) and set(earlier["writes"]) < set(now["writes"])
+    for key in ("model", "frame_rate", *(() if has_grown else ["writes"])):
         if earlier[key] != now[key]:
             return f"with the {key.replace('_', ' ')} {earlier[key]!r} ({then} {now[key]!r})"
     return ""

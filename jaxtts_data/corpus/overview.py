@@ -140,7 +140,7 @@ def _sentences(how: Mapping[str, Any]) -> tuple[str, ...]:
     sentences = (
         f"By {how['extractor']}({options}) from {inputs}: {', '.join(counts)}.",
         how["model"] and f"Model: {how['model']}",
-        how[EARLIER_AUDIO] and "Computed before the audio was resampled or rounded.",
+        how[EARLIER_AUDIO] and "Computed before the audio was resampled, levelled or rounded.",
         how["renew"] and f"To renew what is stale: {how['renew']}",
     )
     return tuple(filter(None, sentences))

@@ -4,13 +4,13 @@ One that no longer holds is stale, and so is all that was made from it. A stale 
 removed. A stale array stays in its shard, marked, and is given to nobody. Every command that
 changes what a value was made from ends in `judge`.
 
-Two changes leave a value as it is, and their commands vouch for it: see `survives_resampling` and
+Two changes leave a value as it is, and their commands vouch for it: see `survives` and
 `survives_edit`. A piece of a record is a new record, and has none of `of_the_whole`.
 """
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,13 @@ from jaxtts_data.corpus.record import LABELS
 
 # Stands for the inputs of a value that was removed, so that undoing the change cannot revive it.
 _NO_INPUTS = 0
+# The built-in extractors, and the fields of `quality`, that mean the same after a gain. The
+# silences are not among them, since all that is under a fixed level counts as silent.
+_AT_ANY_LEVEL = {
+    *("transcript", "alignment", "pitch"),
+    *("bandwidth_hz", "characters_per_second", "character_error_rate"),
+}
+_DNSMOS_RATE = 16000
 
 
 def judge(
@@ -92,22 +99,38 @@ def _as_text(cell: Any) -> str:
     return cell if isinstance(cell, str) else json.dumps(cell)
 
 
-def survives_resampling(name: str, how: How) -> bool:
-    """Whether an output describes the recording, and not what a sample rate keeps of it."""
-    return not (is_built_in(how) and name == "bandwidth_hz")
+class NewAudio(NamedTuple):
+    """What `convert` did to a record's audio, besides rounding it."""
+
+    rate: int
+    new_rate: int
+    levelled: bool
 
 
-def lost_by_resampling(folder: Folder, position: int) -> list[str]:
-    """The outputs that are stale once a record has another sample rate."""
+def survives(name: str, how: How, change: NewAudio) -> bool:
+    """Whether an output describes the recording, and not what a rate or a level makes of it."""
+    if "audio" not in how["reads"]:
+        return True
+    if not is_built_in(how):  # Nothing says whether it depends on the level.
+        return not change.levelled
+    if change.levelled and not (how["extractor"] in _AT_ANY_LEVEL or name in _AT_ANY_LEVEL):
+        return False
+    if change.new_rate == change.rate or how["extractor"] != "quality":
+        return True
+    if name.startswith("dnsmos_"):
+        return change.new_rate >= min(change.rate, _DNSMOS_RATE)
+    return name != "bandwidth_hz"
+
+
+def lost_by(change: NewAudio, folder: Folder, position: int) -> list[str]:
+    """The outputs that are stale once a record has new audio."""
     computed, index = folder.manifest.computed, folder.index
     worked_on = {
         name: index.cell(inputs_column(name), position) is not None
         for name in computed
         if inputs_column(name) in index.names
     }
-    stale = {
-        n: worked and not survives_resampling(n, computed[n]) for n, worked in worked_on.items()
-    }
+    stale = {n: worked and not survives(n, computed[n], change) for n, worked in worked_on.items()}
     _pass_on(stale, worked_on, computed)
     return [name for name in stale if stale[name]]
 

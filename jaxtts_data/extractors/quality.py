@@ -2,15 +2,17 @@
 
 import math
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jaxtts_data.base.audio import Array, clipped_share, resample
 from jaxtts_data.base.errors import OptionError, import_extra
 from jaxtts_data.base.options import check_types
+from jaxtts_data.converters.audio.loudness import loudness
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import listener, pretrained, whisper
+from jaxtts_data.extractors import dnsmos, listener, pretrained, whisper
 from jaxtts_data.extractors.contract import Extraction, Record
 
 _FIELDS = (
@@ -21,8 +23,7 @@ _FIELDS = (
     "bandwidth_hz",
     "characters_per_second",
 )
-# ITU-R BS.1770 measures blocks of 0.4 s, and ignores those below -70 LUFS.
-_BLOCK_SECONDS, _SILENT_DECIBELS = 0.4, -70.0
+_SILENT_DECIBELS = -70.0
 _FRAME_SECONDS, _SILENCE_BELOW_LOUDEST = 0.01, 40.0
 _SPECTRUM_SECONDS, _BANDWIDTH_BELOW_PEAK = 0.04, 50.0
 
@@ -37,16 +38,21 @@ class Quality:
         trailing_silence       The same at the end.
         bandwidth_hz           The highest frequency within 50 dB of the mean spectrum's peak.
         characters_per_second  The text's length over the duration. None without text.
+        dnsmos_overall         The mark from 1 to 5 that listeners would give, by DNSMOS P.835.
+        dnsmos_signal          The same for the voice alone.
+        dnsmos_background      The same for what is behind it. Noise lowers it.
         character_error_rate   With `asr`: the edits that turn the text into what Whisper heard,
                                over the text's length. Only letters and digits count.
 
     Attributes:
         asr: Whether to check each text against Whisper's, which is far slower than the rest.
         model: With `asr`, the Whisper model's name on the Hugging Face Hub, or its folder.
+        dnsmos: Whether to give the three marks, which take most of the time without `asr`.
     """
 
     asr: bool = False
     model: str = whisper.DEFAULT_MODEL
+    dnsmos: bool = field(default=True, compare=False)  # It changes no other field.
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -55,48 +61,49 @@ class Quality:
         pretrained.check_model_option(self)
 
     def extraction(self, corpus: Corpus) -> Extraction:
-        for library in ("pyloudnorm", "rapidfuzz"):
+        for library in ("pyloudnorm", "rapidfuzz", *(dnsmos.LIBRARIES if self.dnsmos else ())):
             import_extra(library, extra="quality", purpose="Measuring quality")
+        fields = [*_FIELDS, *(dnsmos.FIELDS if self.dnsmos else ())]
+        load_marker = dnsmos.load if self.dnsmos else lambda: None
         if not self.asr:
-            return Extraction(reads=["audio", "text"], fields=_FIELDS, extract=_extract)
+            return Extraction(
+                reads=["audio", "text"],
+                fields=fields,
+                load=lambda device: (load_marker(), None),
+                extract=_extract,
+                cpu_only=True,
+            )
         model = listener.find(self.model)
         return Extraction(
             reads=["audio", "text", "language"],
-            fields=[*_FIELDS, "character_error_rate"],
-            load=lambda device: listener.Listener(model, device),
+            fields=[*fields, "character_error_rate"],
+            load=lambda device: (load_marker(), listener.Listener(model, device)),
             extract=_extract,
             model=model.identity,
             batch_records=4,
         )
 
 
-def _extract(loaded: listener.Listener | None, records: list[Record]) -> list[Record]:
+def _extract(models: tuple[Any, listener.Listener | None], records: list[Record]) -> list[Record]:
+    marker, loaded = models
     results = []
     for record in records:
         audio, rate, text = record["audio"], record["sample_rate"], record.get("text")
         leading, trailing = _silence_at_the_ends(audio, rate)
         fields = {
-            "loudness_lufs": _loudness(audio, rate),
+            "loudness_lufs": loudness(audio, rate),
             "clipped_share": clipped_share(audio),
             "leading_silence": leading,
             "trailing_silence": trailing,
             "bandwidth_hz": _bandwidth(audio, rate),
             "characters_per_second": len(text) * rate / len(audio) if text else None,
         }
+        if marker:
+            fields |= dnsmos.marks(marker, audio, rate)
         if loaded:
             fields["character_error_rate"] = _character_error_rate(loaded, record)
         results.append(fields)
     return results
-
-
-def _loudness(audio: Array, rate: int) -> float:
-    import pyloudnorm
-
-    # A clip that is shorter than a block is repeated to fill one.
-    samples = np.resize(audio, max(len(audio), math.floor(_BLOCK_SECONDS * rate) + 1))
-    # These are the standard's own filters at 48 kHz, carried over to any rate.
-    meter = pyloudnorm.Meter(rate, filter_class="DeMan")
-    return max(float(meter.integrated_loudness(samples)), _SILENT_DECIBELS)
 
 
 def _silence_at_the_ends(audio: Array, rate: int) -> tuple[float, float]:

@@ -88,11 +88,20 @@ def test_quality_fields_find_suspects_without_reading_audio(tmp_path):
         "unusual_loudness": {"loudness_lufs": -40.0},
         "long_silence": {"trailing_silence": 2.5},
         "narrow_band": {"bandwidth_hz": 3400.0},
+        "noisy": {"dnsmos_background": 2.0},
         "text_differs": {"character_error_rate": 0.6},
     }
     clips = [clip(0, 0.1, id=id, fields=usual | fields) for id, fields in odd.items()]
     corpus = write(tmp_path, [*clips, clip(1, 0.1, fields=usual), clip(2, 0.1)])
     assert jd.converters.preview(corpus, rows=1, sample=0).suspects == {id: [id] for id in odd}
+
+
+def test_clean_speech_is_not_narrow_beside_noise(tmp_path):
+    noisy = {"bandwidth_hz": 22e3, "dnsmos_background": 2.0}
+    clean = {"bandwidth_hz": 9e3, "dnsmos_background": 4.0}
+    corpus = write(tmp_path, [clip(n, 0.1, fields=f) for n, f in enumerate([noisy, noisy, clean])])
+    suspects = jd.converters.preview(corpus, rows=1, sample=0).suspects
+    assert suspects == {"noisy": ["clip-0", "clip-1"]}
 
 
 def test_only_parts_of_a_long_recording_are_read(tmp_path):

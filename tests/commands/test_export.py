@@ -1,7 +1,10 @@
 """`export` writes plain files, which convert to the same corpus."""
 
+import io
 import json
+import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -118,3 +121,70 @@ def test_stale_arrays_are_not_exported(tmp_path):
         export(path, out)
     corpus = jd.Corpus(path)
     assert export(corpus.select(~corpus.computed["letters"].stale), out).records == 1
+
+
+SPLITS = ["train", "dev-clean", "", "dev_clean", "all", "验证/1"]
+NAMES = ["train", "dev_clean_", "unsplit", "dev_clean", "all_", "验证_1"]
+ODD_ARRAYS = [
+    np.arange(6, dtype=np.int16).reshape(2, 3),
+    np.array([2**62 + 1]),
+    np.zeros((0, 4), np.float16),
+    np.array(True),
+    np.array([[0.5], [np.nan]]),
+    np.ones((3, 2)),
+]
+
+
+def in_splits(dst, **options):
+    """The last split has no audio."""
+    rows = [
+        row.replace(split=split, arrays={**row.arrays, "odd": odd, "codes": ODD_ARRAYS[0]})
+        for row, split, odd in zip(varied_rows(), SPLITS, ODD_ARRAYS, strict=True)
+    ]
+    rows.append(Utterance("last", text="No audio.", split="train", fields={"mos": 3.5}))
+    return write(rows, dst, metadata={"m": 1}, shared={"s": np.eye(2)}, **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"), [("files", "pcm16"), ("parquet", "pcm16"), ("parquet", "float32")]
+)
+def test_splits_and_odd_values_come_back_in_order(format, codec, tmp_path):
+    done = export(in_splits(tmp_path / "a", codec=codec), tmp_path / "out", format=format)
+    assert done.splits == dict(zip(SPLITS, NAMES, strict=True))
+    _, summary = convert(tmp_path / "out", tmp_path / "b")
+    assert contents(tmp_path / "b") == contents(tmp_path / "a")
+    assert (summary.format, summary.warnings, summary.others) == ("exported", (), ())
+
+
+@pytest.mark.parametrize("format", ["files", "parquet"])
+def test_datasets_opens_an_export_with_its_splits_apart(format, tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    # To list audio files it imports an encoder, which needs FFmpeg and is not called.
+    monkeypatch.setitem(sys.modules, "torchcodec.encoders", mock.Mock())
+    corpus = in_splits(tmp_path / "a")
+    export(corpus, tmp_path / "out", format=format)
+    opened = datasets.load_dataset(str(tmp_path / "out"), cache_dir=tmp_path / "cache")
+    assert sorted(opened) == sorted(NAMES)
+    for split, name in zip(SPLITS, NAMES, strict=True):
+        assert isinstance(opened[name].features["audio"], datasets.Audio)
+        rows = opened[name].cast_column("audio", datasets.Audio(decode=False))
+        for row, record in zip(rows, corpus.select(split=split), strict=True):
+            assert (row["id"], row["text"], row["split"]) == (record["id"], record["text"], split)
+            assert bool(row["audio"]) == ("audio" in record)
+            if audio := row["audio"]:
+                file = io.BytesIO(audio["bytes"]) if format == "parquet" else audio["path"]
+                np.testing.assert_array_equal(soundfile.read(file)[0], record["audio"])
+            if format == "parquet" and "codes" in record:
+                assert row["codes"] == record["codes"].tolist()
+
+
+def test_an_export_that_is_newer_or_lacks_a_table_is_refused(corpus, tmp_path):
+    out = export(corpus, tmp_path / "out", format="parquet").path
+    (out / "data/train-00000-of-00001.parquet").unlink()
+    with pytest.raises(jd.InputError, match="is missing"):
+        convert(out)
+    about = out / "corpus.json"
+    about.write_text(about.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(jd.InputError, match="Upgrade"):
+        convert(out)

@@ -211,13 +211,14 @@ def test_every_value_is_what_its_inputs_give_or_is_absent(first, steps):
 
 def test_resampling_makes_the_bandwidth_stale_and_keeps_the_loudness(dst, tmp_path):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 24000)
+    quality = jd.extractors.Quality(dnsmos=False)
     write(dst, [Utterance("a", audio=noise, sample_rate=24000)])
-    before = jd.compute(dst, jd.extractors.Quality(), workers=0).corpus[0]
+    before = jd.compute(dst, quality, workers=0).corpus[0]
     jd.converters.convert(dst, tmp_path / "low", sample_rate=8000, workers=0)
     low = jd.Corpus(tmp_path / "low")
     assert "bandwidth_hz" not in low[0]
     assert low[0]["loudness_lufs"] == before["loudness_lufs"]
-    assert jd.compute(low, jd.extractors.Quality(), workers=0).corpus[0]["bandwidth_hz"] <= 4000
+    assert jd.compute(low, quality, workers=0).corpus[0]["bandwidth_hz"] <= 4000
 
 
 def test_a_piece_of_a_segment_has_its_own_times(dst, tmp_path):

@@ -38,7 +38,7 @@ def measured(tmp_path_factory):
     ]
     folder = tmp_path_factory.mktemp("quality") / "corpus"
     write(folder, records)
-    jd.compute(folder, Quality(), workers=0)
+    jd.compute(folder, Quality(dnsmos=False), workers=0)
     return {record["id"]: record for record in jd.Corpus(folder)}
 
 
@@ -75,6 +75,15 @@ def test_a_record_without_text_has_no_pace(measured):
     assert measured["no text"].get("characters_per_second") is None
 
 
+def test_a_corpus_that_was_measured_without_dnsmos_gains_it(dst):
+    write(dst, [clip(0, 2.5)])
+    before = jd.compute(dst, Quality(dnsmos=False), workers=0).corpus[0]
+    after = jd.compute(dst, Quality(), workers=0).corpus[0]
+    assert "dnsmos_overall" not in before
+    assert 1 <= after["dnsmos_overall"] < 2  # It is noise alone.
+    assert after["loudness_lufs"] == before["loudness_lufs"]
+
+
 def test_a_model_without_asr_is_a_mistake():
     with pytest.raises(jd.OptionError, match="--asr"):
         Quality(model="openai/whisper-tiny")
@@ -84,6 +93,7 @@ def test_a_model_without_asr_is_a_mistake():
     ("arguments", "library", "extra"),
     [
         (["quality"], "pyloudnorm", "quality"),
+        (["quality"], "speechmos", "quality"),
         (["quality", "--asr"], "transformers", "transcript"),
         (["transcript"], "transformers", "transcript"),
         (["codes"], "transformers", "codes"),

@@ -219,7 +219,7 @@ def test_an_export_that_was_stopped_is_replaced_and_no_other_files_are(corpus, g
         jd.converters.export(corpus, out)
     assert "audio/clip-0.wav" in gcs.contents("out")
     assert "metadata.jsonl" not in gcs.contents("out")
-    assert str(jd.converters.export(few, out)) == f"Exported 15 records to {out}/metadata.jsonl."
+    assert str(jd.converters.export(few, out)) == f"Exported 15 records to {out}."
     jd.converters.export(few, tmp_path / "out")
     assert gcs.contents("out") == contents(tmp_path / "out")
     gcs.objects["mine/audio/a.wav"] = Object(b"mine")

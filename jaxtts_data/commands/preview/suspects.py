@@ -16,6 +16,7 @@ from jaxtts_data.plan.randomness import mix
 _CLIPPED_SHARE = 0.001
 _SILENT_DECIBELS = -60
 _LOUDNESS_RANGE, _LONGEST_SILENCE, _MOST_ERRORS = 12, 2, 0.25
+_NOISY_MARK, _CLEAN_MARK = 3, 3.7
 # No more of a record is read, so that long recordings cannot make the page slow.
 _SECONDS_A_RECORD = 30
 
@@ -116,7 +117,9 @@ def _by_quality(corpus: Corpus) -> list[Finding]:
     """Nothing compares as true with NaN, so a record without the fields is never found."""
     silence = np.fmax(_field(corpus, "leading_silence"), _field(corpus, "trailing_silence"))
     loudness, bandwidth = _field(corpus, "loudness_lufs"), _field(corpus, "bandwidth_hz")
-    errors = _field(corpus, "character_error_rate")
+    errors, background = _field(corpus, "character_error_rate"), _field(corpus, "dnsmos_background")
+    # Even faint noise fills the spectrum, and beside that clean speech would pass for narrow.
+    is_clean = ~(background < _CLEAN_MARK)
     # Silent records have a reason of their own.
     sounding = np.where(loudness < _SILENT_DECIBELS, np.nan, 1)
 
@@ -140,10 +143,17 @@ def _by_quality(corpus: Corpus) -> list[Finding]:
         ),
         _finding(
             "narrow_band",
-            "The bandwidth is under half the corpus's median, as after upsampling.",
-            sounding * (median(bandwidth) / 2 - bandwidth),
+            "The bandwidth is under half the clean clips' median, as after upsampling.",
+            sounding * (median(bandwidth[is_clean]) / 2 - bandwidth),
             bandwidth,
             "up to {:,.0f} Hz",
+        ),
+        _finding(
+            "noisy",
+            f"DNSMOS gives the background under {_NOISY_MARK} out of 5.",
+            sounding * (_NOISY_MARK - background),
+            background,
+            "{:.1f} out of 5",
         ),
         _finding(
             "text_differs",

@@ -4,7 +4,7 @@ import itertools
 import math
 import tempfile
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from jaxtts_data.base.audio import (
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.converters import limits
 from jaxtts_data.converters.arrays import load_arrays
+from jaxtts_data.converters.audio import loudness
 from jaxtts_data.converters.audio.headers import read_at
 from jaxtts_data.converters.audio.recording import (
     Recording,
@@ -52,10 +53,15 @@ _OPEN_RECORDINGS = 16
 
 
 class RecordMaker:
-    """Keeps the recordings of recent segments open, so that each is decoded once."""
+    """Keeps the recordings of recent segments open, so that each is decoded once.
+
+    Attributes:
+        gain: The factor by which the latest record's samples were levelled.
+    """
 
     def __init__(self, settings: Settings, scratch: Path | None) -> None:
         self.notes: Counter[str] = Counter()
+        self.gain = 1.0
         self._settings, self._scratch = settings, scratch
         self._open: OrderedDict[Any, tuple[Recording | RejectedError, ExitStack]] = OrderedDict()
 
@@ -69,6 +75,7 @@ class RecordMaker:
             utterance = _prepared(utterance)
         arrays = load_arrays(utterance.arrays)
         if utterance.audio is None:
+            self.gain = 1.0
             yield _record(utterance, utterance.id, arrays, None, 0)
         else:
             with ExitStack() as stack:
@@ -129,11 +136,13 @@ class RecordMaker:
         return "Cut it into pieces, for example with: --piece-seconds 3600"
 
     def _finished(self, samples: Array, rate: int, new_rate: int) -> Array:
-        self._note_peak(self._peak(samples))
+        peak = self._peak(samples)
         samples = resample(samples, rate, new_rate)
         if not len(samples):
             raise RejectedError("empty_audio", f"has no samples left at {new_rate} Hz.")
-        return self._as_stored(samples)
+        self._choose_gain(in_parts(lambda a, b: samples[a:b], 0, len(samples)), new_rate)
+        self._note_peak(peak)
+        return self._as_stored(samples, self.gain)
 
     @contextmanager
     def _spooled(
@@ -148,20 +157,42 @@ class RecordMaker:
                 yield part
 
         with tempfile.TemporaryFile(dir=self._scratch) as file:
-            for part in map(self._as_stored, resample_parts(checked(), recording.rate, new_rate)):
+            # Samples that are still to be levelled must not be rounded or clipped yet.
+            as_spooled = self._as_stored if self._settings.loudness is None else to_float
+            for part in map(as_spooled, resample_parts(checked(), recording.rate, new_rate)):
                 file.write(np.ascontiguousarray(part).data)
             dtype, size = part.dtype, part.itemsize
             file.truncate(length * size)  # soxr may round a length that ends in a half otherwise.
-            self._note_peak(max(peaks))
 
-            def read(start: int, stop: int) -> Array:
+            def spooled(start: int, stop: int) -> Array:
                 return np.frombuffer(read_at(file, start * size, (stop - start) * size), dtype)
 
-            yield (
-                LongAudio(read, dtype, length) if length > limits.CLIP_SAMPLES else read(0, length)
-            )
+            self._choose_gain(in_parts(spooled, 0, length), new_rate)
+            self._note_peak(max(peaks))
+            gain = self.gain
 
-    def _as_stored(self, samples: Array) -> Array:
+            def read(start: int, stop: int) -> Array:
+                return self._as_stored(spooled(start, stop), gain)
+
+            is_long = length > limits.CLIP_SAMPLES
+            yield LongAudio(read, read(0, 1).dtype, length) if is_long else read(0, length)
+
+    def _choose_gain(self, parts: Iterable[Array], rate: int) -> None:
+        """The parts are at the new rate, since resampling moves peaks and may take sound away."""
+        if self._settings.loudness is None:
+            return
+        if rate < loudness.LOWEST_RATE:
+            raise RejectedError(
+                "unsupported_audio",
+                f"would have {rate:,} Hz, and --loudness needs {loudness.LOWEST_RATE:,}. Pass a "
+                "higher --sample-rate.",
+            )
+        self.gain, note = loudness.gain_to(self._settings.loudness, map(to_float, parts), rate)
+        self.notes.update([note] if note else [])
+
+    def _as_stored(self, samples: Array, gain: float = 1.0) -> Array:
+        if gain != 1:
+            samples = to_float(samples) * np.float32(gain)
         return to_float(samples) if self._settings.codec == "float32" else to_pcm16(samples)
 
     def _peak(self, samples: Array) -> float:
@@ -174,7 +205,7 @@ class RecordMaker:
         return peak
 
     def _note_peak(self, peak: float) -> None:
-        if peak > 1 and self._settings.codec != "float32":
+        if peak > 1 and self._settings.codec != "float32" and self._settings.loudness is None:
             self.notes["clipped"] += 1
 
     def _recording(self, utterance: Utterance, stack: ExitStack, *, cut: bool) -> Recording:

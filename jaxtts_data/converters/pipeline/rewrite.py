@@ -84,7 +84,7 @@ class Rewriting:
         # `admit` keeps the ids of pieces free whenever it is told of any length for them.
         settings = dataclasses.replace(settings, piece_seconds=1) if self.cuts else settings
         admitted, stamps = admit(self._outlines(), settings, base), (digest64(self.job),)
-        for entry, size in zip(admitted, _stored_sizes(self.source), strict=True):
+        for entry, size in zip(admitted, stored_sizes(self.source), strict=True):
             yield Admitted(entry.item, entry.weight + int(size), stamps)
 
     def expand(self, outline: Utterance, scratch: Path | None) -> Iterator[Item]:
@@ -99,15 +99,16 @@ class Rewriting:
         attached = {name for part in parts for name in part.folder.manifest.attached}
         own = ShardWriter(task.folder, task.items.parent, task.stem)
         others = AttachedWriter(task.folder, task.items.parent, f"{task.stem}-attached")
-        positions, pieces = [], []
+        positions, pieces, levelled = [], [], []
         owners, seconds = defaultdict[str, list[int]](list), defaultdict[int, float](float)
         with closing(TaskRecords(task, self.expand)) as made:
             for outline, record in made:
                 position = outline.fields[POSITION]
                 positions.append(position)
                 pieces.append(record.id != outline.id)
+                levelled.append(made.levelled)
                 if record.id == outline.id:
-                    record = self._without_stale(record, position)
+                    record = self._without_stale(record, position, made)
                 elif not self.cuts:
                     record, seconds[position] = self._as_piece(record, position, seconds[position])
                 arrays = dict(record.arrays)
@@ -119,20 +120,22 @@ class Rewriting:
         if not positions:
             return made.result([])
         more = {"positions": positions, "attached": others.finish(), "owners": dict(owners)}
-        return made.result([own.finish().to_json() | more | {"pieces": pieces}])
+        more |= {"pieces": pieces, "levelled": levelled}
+        return made.result([own.finish().to_json() | more])
 
     def commit(self, to: Destination, totals: Totals, command: str) -> None:
         self._kept(to.base).commit(to.claim, totals, self.source, command)
 
-    def _without_stale(self, record: Record, position: int) -> Record:
-        """A whole record without the fields that resampling has made stale."""
+    def _without_stale(self, record: Record, position: int, made: TaskRecords) -> Record:
+        """A whole record without the fields that its new audio has made stale."""
         folder, there = self.source.locate(position)
-        if not folder.manifest.computed or record.sample_rate == folder.index.cell(
-            "sample_rate", there
-        ):
+        rate = folder.index.cell("sample_rate", there)
+        if not folder.manifest.computed or (record.sample_rate == rate and not made.levelled):
             return record
         values: dict[str, Any] = {**record.labels, **record.fields}
-        for name in staleness.lost_by_resampling(folder, there):
+        change = staleness.NewAudio(rate, record.sample_rate, made.levelled)
+        for name in staleness.lost_by(change, folder, there):
+            made.notes[f"stale_{name}"] += 1
             values = columns.edited(values, staleness.removal(name))
         labels = {label: values.pop(label) for label in LABELS}
         return dataclasses.replace(record, **labels, fields=values)
@@ -202,7 +205,7 @@ def is_segment(fields: Mapping[str, Any]) -> bool:
     return RECORDING in fields and isinstance(fields.get("start"), float)
 
 
-def _stored_sizes(source: View) -> Array:
+def stored_sizes(source: View) -> Array:
     """About how many bytes each record holds, going by its arrays' first and last axes."""
     sizes = np.zeros(len(source), np.int64)
     for name, dtype in source.arrays.items():
@@ -255,7 +258,7 @@ class _Kept:
             for column, cells in came.items():
                 section = section.append_column(column, cells.take(positions))
             wholes = pa.array(np.array(positions), mask=np.array(written[number]["pieces"]))
-            return self._with_provenance(section, wholes)
+            return self._with_provenance(section, wholes, written[number]["levelled"])
 
         beside = Beside(
             shards=[new for each in shards for new in each.values()],
@@ -276,24 +279,23 @@ class _Kept:
             command=command,
         )
 
-    def _with_provenance(self, section: pa.Table, positions: pa.Array) -> pa.Table:
+    def _with_provenance(
+        self, section: pa.Table, positions: pa.Array, levelled: list[bool]
+    ) -> pa.Table:
         """A piece's position is null. If a value outlasts new audio, the manifest says that."""
         if not (self._computed and self._earlier.num_columns):
             return section
         earlier = self._earlier.take(positions)
-
-        def differs(column: str) -> Array:
-            if column not in section.column_names or column not in earlier.column_names:
-                return np.zeros(len(section), bool)
-            return np.array(pc.not_equal(section[column], earlier[column]).fill_null(False))
-
-        changed, resampled = map(differs, _AUDIO)
+        audio, changed = columns.hash_column("audio"), np.zeros(len(section), bool)
+        if audio in section.column_names and audio in earlier.column_names:
+            changed = np.array(pc.not_equal(section[audio], earlier[audio]).fill_null(False))
         cells = dict(zip(section.column_names, section.columns, strict=True))
         cells |= {name: earlier[name] for name in earlier.column_names if name not in _AUDIO}
         if changed.any():
-            vouched = {}
+            rates = (table["sample_rate"].fill_null(0).to_pylist() for table in (earlier, section))
+            changes, vouched = list(map(staleness.NewAudio, *rates, levelled)), {}
             for name, how in self._computed.items():
-                holds = staleness.survives_resampling(name, how) | ~resampled
+                holds = np.array([staleness.survives(name, how, change) for change in changes])
                 vouched[name] = changed & holds & ("audio" in how["reads"])
                 if (
                     vouched[name] & provenance.is_set(earlier, provenance.inputs_column(name))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.languages import language_code
 from jaxtts_data.converters import limits
+from jaxtts_data.converters.audio import loudness
 from jaxtts_data.converters.utterance import Rejection
 from jaxtts_data.corpus.record import CODECS, Codec
 
@@ -20,6 +21,7 @@ class Settings:
     language: str | None = None
     speaker: str | None = None
     split: str | None = None
+    loudness: float | None = None
 
     def __post_init__(self) -> None:
         rates = limits.SAMPLE_RATES
@@ -37,6 +39,14 @@ class Settings:
             isinstance(seconds, int | float) and 0.01 <= seconds < math.inf
         ):
             raise OptionError(f"--piece-seconds must be at least 0.01, not {seconds!r}.")
+        if self.loudness is not None:
+            if not (isinstance(self.loudness, int | float) and -60 <= self.loudness < 0):
+                raise OptionError(
+                    "--loudness must be a negative number of LUFS, down to -60, such as -23, "
+                    f"not {self.loudness!r}."
+                )
+            object.__setattr__(self, "loudness", float(self.loudness))
+            loudness.library()
         for name in ("language", "speaker", "split"):
             if not isinstance(getattr(self, name), str | None):
                 raise OptionError(f"--{name} must be text, not {getattr(self, name)!r}.")

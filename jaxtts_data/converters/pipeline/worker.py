@@ -46,6 +46,15 @@ class TaskRecords:
         self._rejections: list[Rejection] = []
         self._seconds = 0.0
 
+    @property
+    def notes(self) -> Counter[str]:
+        return self._maker.notes
+
+    @property
+    def levelled(self) -> bool:
+        """Whether the latest record's audio got a gain."""
+        return self._maker.gain != 1
+
     def close(self) -> None:
         self._marker.close()
         self._maker.close()
@@ -85,7 +94,7 @@ class TaskRecords:
         return {
             "shards": shards,
             "seconds": self._seconds,
-            "notes": dict(self._maker.notes),
+            "notes": dict(self.notes),
             "rejections": [vars(rejection) for rejection in self._rejections],
         }
 
