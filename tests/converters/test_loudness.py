@@ -49,6 +49,12 @@ def test_the_command_levels_files_and_refuses_a_missing_minus(tmp_path):
     assert lufs(jd.Corpus(tmp_path / "c")[0]) == pytest.approx(-23, abs=0.05)
 
 
+def test_measures_that_came_in_files_do_not_outlive_their_level(tmp_path):
+    fields = {"loudness_lufs": -40.0, "mood": "calm"}
+    (record,) = write(tmp_path, [clip(0, audio=hiss(0.01), fields=fields)], loudness=-23)
+    assert record.keys() & fields.keys() == {"mood"}
+
+
 def test_only_the_values_that_still_hold_are_kept(tmp_path):
     source = tmp_path / "a"
     write(source, [clip(0, audio=hiss(0.01, 2.5))])

@@ -212,6 +212,13 @@ def test_an_object_reads_as_a_file_does(gcs, reads):
             assert (file.read(size), file.tell()) == (expected.read(size), expected.tell())
 
 
+def test_parquet_goes_to_a_store_and_back(corpus, gcs, tmp_path):
+    for name, out in [("here", tmp_path / "out"), ("there", f"gs://{BUCKET}/out")]:
+        jd.converters.export(corpus, out, format="parquet")
+        assert jd.converters.convert(out, tmp_path / name, workers=0).records == len(corpus)
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
 def test_an_export_that_was_stopped_is_replaced_and_no_other_files_are(corpus, gcs, tmp_path):
     out, few = f"gs://{BUCKET}/out", corpus.select(speaker="voice-1")
     gcs.fault = lambda request: 400 if request.name.endswith("clip-40.wav") else None

@@ -42,6 +42,7 @@ from jaxtts_data.converters.utterance import (
     Utterance,
 )
 from jaxtts_data.corpus.record import Record, piece_id
+from jaxtts_data.corpus.staleness import OF_ONE_LEVEL
 
 # Manifests round their times, and decoders disagree on the padding of lossy files.
 _OVERRUN_SECONDS = 0.5
@@ -80,8 +81,15 @@ class RecordMaker:
         else:
             with ExitStack() as stack:
                 for id, samples, rate in self._clips(utterance, stack):
-                    yield _record(utterance, id, arrays, samples, rate)
+                    yield _record(self._without_stale(utterance), id, arrays, samples, rate)
         self.notes.update(utterance.notes)
+
+    def _without_stale(self, utterance: Utterance) -> Utterance:
+        if self.gain == 1:
+            return utterance
+        self.notes.update(f"stale_{name}" for name in OF_ONE_LEVEL.intersection(utterance.fields))
+        fields = {name: v for name, v in utterance.fields.items() if name not in OF_ONE_LEVEL}
+        return utterance.replace(fields=fields)
 
     def _clips(
         self, utterance: Utterance, stack: ExitStack

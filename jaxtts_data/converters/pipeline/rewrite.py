@@ -135,7 +135,8 @@ class Rewriting:
         values: dict[str, Any] = {**record.labels, **record.fields}
         change = staleness.NewAudio(rate, record.sample_rate, made.levelled)
         for name in staleness.lost_by(change, folder, there):
-            made.notes[f"stale_{name}"] += 1
+            if name in values or name in record.arrays:
+                made.notes[f"stale_{name}"] += 1
             values = columns.edited(values, staleness.removal(name))
         labels = {label: values.pop(label) for label in LABELS}
         return dataclasses.replace(record, **labels, fields=values)
