@@ -285,6 +285,11 @@ def segment(
     min_seconds: Annotated[float, _flag("The shortest utterance.", "S")] = 1.0,
     max_seconds: Annotated[float, _flag("The longest utterance.", "S")] = 20.0,
     pause_seconds: Annotated[float, _flag("A pause this long ends an utterance.", "S")] = 0.7,
+    keep_text: Annotated[
+        bool, _switch("--keep-text", "Give each utterance its words from its recording's text.")
+    ] = False,
+    model: Annotated[str | None, _flag("The Whisper model for --keep-text.", "NAME")] = None,
+    speakers: Annotated[Path | None, _flag("A diarizer's RTTM files.", "FOLDER")] = None,
     sample_rate: SampleRate = None,
     codec: Codec = None,
     workers: Workers = None,
@@ -294,6 +299,7 @@ def segment(
 ) -> None:
     """Cut long recordings into utterances at pauses."""
     options: dict[str, Any] = {"min_seconds": min_seconds, "max_seconds": max_seconds}
+    options |= {"keep_text": keep_text, "model": model, "speakers": speakers}
     options |= {"pause_seconds": pause_seconds, "sample_rate": sample_rate, "codec": codec}
     options |= {"workers": workers, "scheduler": scheduler}
     options |= {"overwrite": overwrite, "append": append}

@@ -17,6 +17,7 @@ from jaxtts_data.converters import Utterance, segment
 from jaxtts_data.extractors.listener import Heard
 from jaxtts_data.extractors.passages import passages
 
+from ..support import command as run
 from ..support import write
 
 RATE = 16_000
@@ -123,7 +124,8 @@ def recordings(monkeypatch, tmp_path):
         for start, end in spoken:
             audio[start * RATE : end * RATE] = 0.1
         items = [Utterance(id, audio=audio, sample_rate=RATE, text=text) for id in ids]
-        return write(tmp_path / "recordings", items)
+        write(tmp_path / "recordings", items)
+        return tmp_path / "recordings"
 
     monkeypatch.setattr(command, "speech_probabilities", speech)
     monkeypatch.setattr(command, "model_file", lambda: Path(__file__))
@@ -137,9 +139,10 @@ def test_the_text_is_stored_and_the_rest_is_counted(recordings, monkeypatch, dst
     monkeypatch.setattr(command, "_listener", lambda model: listener)
     spoken = [(start, start + 2) for start in (0, 3, 6, 9)]
     source = recordings("a", spoken=spoken, text=f"CHAPTER I {ONE} {TWO} {THREE}")
-    summary = segment(source, dst, keep_text=True, workers=0)
+    printed = run("segment", source, dst, "--keep-text", "--model", "a/b", "--workers", "0").stdout
     assert jd.Corpus(dst).column("text").to_pylist() == [ONE, TWO, THREE]
-    assert (summary.rejected, summary.notes) == ({"not_in_text": 1}, {"unread_words": 2})
+    assert "1 row: 1 not_in_text." in printed
+    assert "Notes: 2 unread_words." in printed
 
 
 def test_options_that_cannot_work_are_refused(recordings, dst):
@@ -182,10 +185,11 @@ def test_speakers_of_two_recordings_stay_apart(recordings, tmp_path, dst):
     rttm(folder / "all.rttm", "two")
     rttm(folder / "all.rttm", "short", [(0, 60, 0)])
     source = recordings("a/one", "b/one", "b/two", "short", "without")
-    summary = segment(source, dst, speakers=folder, workers=0)
+    printed = run("segment", source, dst, "--speakers", folder, "--workers", "0").stdout
     speakers = jd.Corpus(dst).column("speaker").to_pylist()
     assert speakers == ["a/one/SPEAKER_00", "b/one/SPEAKER_01", "b/two/SPEAKER_00"]
-    assert summary.rejected == {"missing_rttm": 1, "wrong_rttm": 1}
+    assert "1 missing_rttm" in printed
+    assert "1 wrong_rttm" in printed
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,7 @@ def test_corpora_aligned_from_two_copies_of_a_folder_can_be_joined(src, dst, tmp
 
 
 def test_work_that_was_interrupted_is_kept_after_a_move(src, dst, monkeypatch):
-    def interrupt(_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     mfa(src / "clip-0.TextGrid")
