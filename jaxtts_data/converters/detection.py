@@ -18,7 +18,7 @@ from jaxtts_data.converters.manifests.lists import ListOptions
 from jaxtts_data.converters.manifests.unread import TextFiles, how_to_read
 from jaxtts_data.converters.options import Described, build, describe, flag
 from jaxtts_data.converters.readers import READERS
-from jaxtts_data.converters.source import GUESS, LAYOUT, Intake, Match, Source
+from jaxtts_data.converters.source import BESIDE, GUESS, LAYOUT, Intake, Match, Source
 from jaxtts_data.converters.utterance import Item, Utterance
 from jaxtts_data.storage.disk import StrPath
 from jaxtts_data.storage.remote_path import source_path
@@ -50,7 +50,11 @@ class Choice:
     @property
     def may_leave_audio(self) -> bool:
         """Whether the reader takes only what something lists, and so may leave clips or text."""
-        return self.match.inputs != (self.source.path,) or self.format not in ("audio", "dlas")
+        return self.match.inputs != (self.source.path,) or self.format not in (
+            "audio",
+            "cues",
+            "dlas",
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -61,7 +65,8 @@ class Choice:
         if self.match.rank == GUESS:
             advice = (
                 "If they hold transcripts, put each clip's words beside it as plain text (a.txt "
-                "beside a.wav). A list of lines such as wavs/a.wav|The text can be SRC itself"
+                "beside a.wav). A list of lines such as wavs/a.wav|The text can be SRC itself, "
+                "and --format cues reads subtitles that are named as their recordings"
             )
         return [f"Not read: {', '.join(self.others)}. {advice}."]
 
@@ -110,7 +115,7 @@ def choose(src: StrPath, format: str | None, options: Mapping[str, Any]) -> Choi
     ]
     # A reader's own option may settle a tie. It must not lead from a manifest to the bare audio,
     # which would lose the text, so that is reported as an option of the wrong format.
-    if not accepting or (accepting[0].match.rank == GUESS < choices[0].match.rank):
+    if not accepting or (accepting[0].match.rank <= BESIDE < choices[0].match.rank):
         _check_names(choices[0].format, reader_flags)
     best = accepting[0]
     _check_is_clear(best, [choice for choice in accepting if choice.match.rank == best.match.rank])
@@ -141,7 +146,7 @@ def _choices(source: Source, format: str | None, given: Mapping[str, Any]) -> li
 
 def _lacks_text(source: Source, choices: list[Choice]) -> bool:
     """Whether nothing was recognised, or only audio of which most has no transcript beside it."""
-    return not choices or (choices[0].match.rank == GUESS and not _mostly_pairs(source))
+    return not choices or (choices[0].match.rank <= BESIDE and not _mostly_pairs(source))
 
 
 def _mostly_pairs(source: Source) -> bool:

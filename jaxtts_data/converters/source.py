@@ -27,6 +27,7 @@ from jaxtts_data.storage.remote_path import is_file, is_folder
 
 # How sure a match is. The highest wins, and a tie is an error that names both.
 GUESS = 0  # Files of a kind that anything may hold, such as bare audio.
+BESIDE = 5  # Files named as the recordings beside them, which any manifest overrules.
 GENERIC = 10  # A kind of file that many formats share, such as any table.
 MANIFEST = 20  # A manifest with this format's own header, keys or shape of line.
 LAYOUT = 40  # Folders and names that only one data set has.

@@ -124,8 +124,9 @@ def is_timed(text: str) -> bool:
 
 def about_times(subject: str, text: str) -> str:
     return (
-        f"{subject} holds times, as subtitles and labels do: {text[:60]!r}. Keep only the words, "
-        "or make a table with the columns audio, start, end and text."
+        f"{subject} holds times, as subtitles and labels do: {text[:60]!r}. --format cues reads "
+        "SRT, WebVTT, Audacity's labels and Whisper's JSON beside their recordings. Otherwise keep "
+        "only the words, or make a table with the columns audio, start, end and text."
     )
 
 

@@ -39,6 +39,7 @@ from jaxtts_data.converters.readers import (
     amphion,
     audio,
     capspeech,
+    cues,
     dlas,
     exported,
     kaldi,
@@ -73,6 +74,7 @@ READERS = {
     "capspeech": capspeech.CAPSPEECH,
     "dlas": dlas.DLAS,
     "text": text_only.TEXT,
+    "cues": cues.CUES,
     "audio": audio.AUDIO,
 }
 FORMATS = tuple(READERS)

@@ -82,7 +82,10 @@ def read(source: Source, options: Options, inputs: Sequence[Path]) -> Iterator[I
             name = source.name(file)
             first = [line for _, line in text.head(file, source)]
             if are_timed(first) and not source.intake.as_written:
-                message = f"It holds times, as subtitles do. Keep only the words. {AS_WRITTEN}"
+                message = (
+                    "It holds times, as subtitles do. Keep only the words, or put it beside its "
+                    f"recording and pass --format cues. {AS_WRITTEN}"
+                )
                 yield Rejection("", "not_a_transcript", name, message)
                 continue
             for number, line in text.lines(file, source):
