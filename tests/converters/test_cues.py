@@ -53,6 +53,7 @@ FILES = [
     ("talk.en.vtt", vtt(CUES).replace("\n\n00:02", "\n\nNOTE a\nremark\n\nsecond cue\n00:02")),
     ("talk.txt", labels(CUES)),
     ("talk.txt", labels(CUES).replace("0.5", "0,5").replace("\n", "\n\\\t100,0\t900,0\n")),
+    ("talk.txt", "".join(f'"{a:E}"\t"{b}"\t"{t}"\n' for a, b, t in CUES)),
     ("talk.json", whisper(CUES)),
 ]
 

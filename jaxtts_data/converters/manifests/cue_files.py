@@ -25,8 +25,9 @@ _COMMENT = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
 # The times of single words, and ruby's readings. pysubs2 would leave both in the text.
 _UNSPOKEN = re.compile(r"<\d[\d:.]+>|<rt\b.*?(?:</rt>|(?=</ruby>))")
-_SECONDS = r" *(-?\d+(?:[.,]\d+)?) *"
+_SECONDS = r' *"?(-?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]0?[0-9])?)"? *'
 _LABEL = re.compile(rf"{_SECONDS}\t{_SECONDS}(?:\t(.*))?")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,11 @@ def _labels(path: Path, source: Source) -> Iterator[Cue | Rejection]:
         where = text.where(path, source, number)
         if found := _LABEL.fullmatch(line):
             start, end = (float(cell.replace(",", ".")) for cell in found.groups()[:2])
-            yield Cue(where, start, end, _lines(found[3] or ""))
+            words = (found[3] or "").strip()
+            # Audacity quotes nothing. These quotes can only be a spreadsheet's.
+            if (quoted := _QUOTED.fullmatch(words)) and ('"' in quoted[1] or line[0] == '"'):
+                words = quoted[1].replace('""', '"')
+            yield Cue(where, start, end, _lines(words))
         elif not line.startswith("\\"):  # Such a line has the frequencies of the label above.
             message = f"{line[:60]!r} should be a start, an end and a text, between tabs."
             yield Rejection("", "bad_cue", where, message)
