@@ -59,13 +59,17 @@ class Receipts:
 
     Attributes:
         is_still_good: Whether the files that an earlier result speaks of are still there.
+        has_earlier: Whether an earlier run left any. If not, no task spends a request on looking.
     """
 
     folder: Location
     is_still_good: Callable[[dict[str, Any]], bool]
+    has_earlier: bool = True
 
     def find(self, key: str) -> dict[str, Any] | None:
         """The result of an earlier run, unless there is none or it cannot be relied on."""
+        if not self.has_earlier:
+            return None
         try:
             result: dict[str, Any] = json.loads((self.folder / f"{key}.receipt").read_bytes())
             is_whole = result.pop("checksum") == digest(result)

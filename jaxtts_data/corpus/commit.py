@@ -141,7 +141,7 @@ def receipts(claim: Claim, unless: Callable[[dict[str, Any]], bool] | None = Non
     def is_still_good(result: dict[str, Any]) -> bool:
         return not (unless and unless(result)) and all(f.is_in(folder) for f in _files_in(result))
 
-    return jobs.Receipts(folder / UNFINISHED, is_still_good)
+    return jobs.Receipts(folder / UNFINISHED, is_still_good, has_receipts(folder))
 
 
 def _files_in(values: Any) -> Iterator[File]:

@@ -45,10 +45,12 @@ class ObjectStore(Location):
         replaced: While a folder is claimed, the version of each object that a commit will replace.
             Those versions are the ones that are read, so no commit builds on an older one.
             The locations below a folder share its dict.
+        was_empty: Whether the claimed folder that it lies in held nothing when it was claimed.
     """
 
     object: Object
     replaced: dict[Object, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    was_empty: bool = dataclasses.field(default=False, compare=False, repr=False)
 
     reads_at_once = 64
     worth_caching = True
@@ -57,10 +59,10 @@ class ObjectStore(Location):
         return str(self.object)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ObjectStore, (self.object,)
+        return ObjectStore, (self.object, {}, self.was_empty)
 
     def __truediv__(self, name: str) -> "ObjectStore":
-        return ObjectStore(self.object / name, self.replaced)
+        return ObjectStore(self.object / name, self.replaced, self.was_empty)
 
     @property
     def name(self) -> str:
@@ -151,7 +153,8 @@ class ObjectStore(Location):
 
     def move_in(self, file: Path) -> None:
         # A writer that lost its claim may have a delete of the old object on its way.
-        old = self.object.stored() if self.object.writable().repeats_versions else None
+        at_risk = self.object.writable().repeats_versions and not self.was_empty
+        old = self.object.stored() if at_risk else None
         self.object.upload(file, keep=True, unlike=old.version if old else ABSENT)
         file.unlink()
 
@@ -179,7 +182,8 @@ class ObjectStore(Location):
             for path, stored in found.items():
                 self.replaced[path] = stored.version if stored else ABSENT
             try:
-                yield _Claim(self, staging, self.object, lease, self.replaced)
+                claimed = dataclasses.replace(self, was_empty=is_new)
+                yield _Claim(claimed, staging, self.object, lease, self.replaced)
             finally:
                 for path in found:
                     del self.replaced[path]
