@@ -141,7 +141,8 @@ def receipts(claim: Claim, unless: Callable[[dict[str, Any]], bool] | None = Non
     def is_still_good(result: dict[str, Any]) -> bool:
         return not (unless and unless(result)) and all(f.is_in(folder) for f in _files_in(result))
 
-    return jobs.Receipts(folder / UNFINISHED, is_still_good, has_receipts(folder))
+    has_earlier = any(name.endswith(".receipt") for name in (folder / UNFINISHED).list())
+    return jobs.Receipts(folder / UNFINISHED, is_still_good, has_earlier)
 
 
 def _files_in(values: Any) -> Iterator[File]:
