@@ -165,6 +165,11 @@ def test_columns_that_are_only_like_times(cells, src):
     assert column(convert(put_rows(src, "json", [cells] * 2))[0], "duration") == [2, 2]
 
 
+def test_a_level_in_decibels_is_no_start(src):
+    cells = [{"loudness_lufs": -23.5 - n, "trailing_silence": 0.5 + n} for n in range(2)]
+    assert column(convert(put_rows(src, "json", cells))[0], "duration") == [2, 2]
+
+
 def test_times_as_people_write_them(src):
     good = ["0,25", "0:00.5", "00:00:00,750", "+1", "１.２５", "15e-1"]
     odd = ["1,000", "soon", "0:-1", "0:75", "0.5:01", "0:00:01:12", "0_1", "0:00:500", "1e999"]

@@ -108,7 +108,9 @@ def are_spans(starts: Sequence[Any], ends: Sequence[Any]) -> bool:
     pairs = list(zip(starts, ends, strict=True))
     with suppress(RejectedError):
         spans = {(seconds(start, ""), seconds(end, "")) for start, end in pairs if is_time(start)}
-        return len(spans) == len(pairs) and all((start or 0) < (end or 0) for start, end in spans)
+        # A padded start may lie just below zero. A level in decibels lies further.
+        ordered = all(-1 < (start or 0) < (end or 0) for start, end in spans)
+        return ordered and len(spans) == len(pairs)
     return False
 
 
