@@ -12,7 +12,6 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.html import Html, dim, join, styled, tag, text, titled
 from jaxtts_data.base.options import whole
 from jaxtts_data.base.wording import counted, some_of
-from jaxtts_data.batches.report import report_html
 from jaxtts_data.commands.preview import suspects
 from jaxtts_data.commands.preview.cards import record_card
 from jaxtts_data.corpus.corpus import Corpus, view_of
@@ -106,7 +105,7 @@ def preview(
     elif isinstance(source, jd.Batches):
         # These are imported late because they load JAX, which a corpus alone does not need.
         from jaxtts_data.batches.batches import stream_of
-        from jaxtts_data.batches.report import COMPARED_SHAPES
+        from jaxtts_data.batches.report import COMPARED_SHAPES, report_html
         from jaxtts_data.commands.preview.step import rows_html
 
         corpus, shown = stream_of(source).stages[-1].plan.corpus, rows_html(source, step, rows)
