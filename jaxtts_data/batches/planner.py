@@ -10,7 +10,7 @@ from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.wording import counted, log
 from jaxtts_data.batches.alignment import check_aligned
 from jaxtts_data.batches.bucket_choice import place
-from jaxtts_data.batches.packed_axes import check_packable
+from jaxtts_data.batches.packed_axes import check_packable, packed_lengths
 from jaxtts_data.batches.sizes import Sizing
 from jaxtts_data.batches.weighting import Weighting
 from jaxtts_data.corpus.corpus import Corpus
@@ -19,7 +19,7 @@ from jaxtts_data.plan.schedule import Schedule
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.plan.weights import Groups, Weights
 from jaxtts_data.spec import AllRows, Recipe, Rule, Spec, eligible
-from jaxtts_data.spec.contract import is_for_training
+from jaxtts_data.spec.contract import Fittable, is_for_training
 from jaxtts_data.spec.rules import nothing_fits
 
 # Leaving out a larger share of the records than this is worth a warning.
@@ -103,6 +103,7 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
     weighting = Weighting.of(weights, corpus, spec) if weights else None
     if packs := options.sizing.packs(spec):
         check_packable(name, spec, options.compact)
+        spec = _fitted_to_pack(spec, options)
 
     exclude = [*spec.exclude, *(weighting.exclusions() if weighting else [])]
     usable, excluded = eligible(name, corpus, exclude, spec.arrays)
@@ -130,6 +131,17 @@ def make_plan(options: Options, spec: Spec | None = None) -> Plan:
         schedule=Schedule(placed.decks, epochs, options.seed),
         templates=placed.templates,
     )
+
+
+def _fitted_to_pack(spec: Spec, options: Options) -> Spec:
+    """Only packed rows tell a recipe their width, since buckets are made to fit the examples."""
+    if not isinstance(recipe := options.recipe, Fittable):
+        return spec
+    lengths = packed_lengths(spec)
+    main = next(iter(lengths))
+    width = options.sizing.packed_limits(spec, [*lengths]).widths[main]
+    fitted = recipe.fitted_to_pack(width) if lengths[main].max() > width else recipe
+    return spec if fitted is recipe else fitted.spec(options.corpus)
 
 
 def _too_long(mask: Array, longest: dict[str, int], packs: bool) -> Rule:

@@ -32,6 +32,7 @@ from jaxtts_data.spec import (
 )
 from jaxtts_data.spec.contract import (
     Amended,
+    Fittable,
     Wrapper,
     check_recipe,
     columns_read,
@@ -118,6 +119,12 @@ class Extended(Wrapper):
     def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """The recipe's own, if it has one."""
         return expandable(self.recipe).expand(batch)
+
+    def fitted_to_pack(self, width: int) -> "Extended":
+        """The recipe's own, if it has one."""
+        own = self.recipe
+        fitted = own.fitted_to_pack(width) if isinstance(own, Fittable) else own
+        return self if fitted is own else replace(self, recipe=fitted)
 
     @property
     def _wanted(self) -> Mapping[str, Wanted]:

@@ -210,7 +210,7 @@ def _clips_before(table: pa.Table) -> Array:
             f'prompt="previous" needs numbers in the field `start`: {error}. Correct it with '
             "`jaxtts-data edit`."
         ) from error
-    names = as_text(table["recording"])
+    names = as_text(pc.utf8_trim_whitespace(as_text(table["recording"])))
     recordings = pc.index_in(names, names.unique().drop_null()).fill_null(-1).to_numpy()
     order = np.flatnonzero((recordings >= 0) & ~np.isnan(starts))
     order = order[np.lexsort((starts[order], recordings[order]))]

@@ -157,9 +157,9 @@ def strings_at(corpus: Corpus, column: str, positions: Array) -> list[Any]:
 class Recipe(Protocol):
     """A frozen dataclass of options. With a `train` option of False, it is for evaluation.
 
-    Its optional methods are those of `Expandable` and `HasTorchForm`. An optional attribute,
-    `columns_read`, names the labels and fields that it reads, so that a run resumes when others
-    change. It counts only in the class that defines `spec`.
+    Its optional methods are those of `Expandable`, `Fittable` and `HasTorchForm`. An optional
+    attribute, `columns_read`, names the labels and fields that it reads, so that a run resumes when
+    others change. It counts only in the class that defines `spec`.
     """
 
     def spec(self, corpus: Corpus) -> Spec: ...
@@ -171,6 +171,14 @@ class Expandable(Protocol):
 
     def expand(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """The ordinary batch from a compact one, on JAX. Users call it in the jitted step."""
+
+
+@runtime_checkable
+class Fittable(Protocol):
+    """A recipe whose examples can do with less, if a packed row would not hold them."""
+
+    def fitted_to_pack(self, width: int) -> Recipe:
+        """A recipe that keeps to this width on its first axis where it can, or else itself."""
 
 
 @runtime_checkable

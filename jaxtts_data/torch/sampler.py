@@ -7,6 +7,7 @@ import torch
 
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.options import whole
+from jaxtts_data.base.wording import log
 from jaxtts_data.loaders.checkpoint import (
     Reach,
     is_same_run,
@@ -59,10 +60,21 @@ class Progress(torch.utils.data.DistributedSampler[StepGroup]):
     def set_epoch(self, epoch: int) -> None:
         """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
         epoch = whole("epoch", epoch, 0)
+        if epoch == self.place.epoch + 1 and self.moves_on and not self._restored:
+            self._warn_if_cut_short()
         # A resumed script sets the epoch that it was in, which must not start that epoch again.
         if not (self._restored and epoch == self.place.epoch):
             self.place, self._restored = self._dealer.start(epoch), False
         self.moves_on = False
+
+    def _warn_if_cut_short(self) -> None:
+        epoch, count = self.place.epoch, self._dealer.count
+        if epoch and not self._dealer.finished(self.place) and count(epoch) > count(0):
+            log.warning(
+                f"Epoch {epoch} was left before its end. It has {count(epoch):,} batches, and the "
+                f"first had {count(0):,}, so read len(loader) before each epoch. In Lightning, use "
+                "jd.torch.lightning_loader."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         state = make_state(self._dealer.batches, self.place.step, self._reach(self.place))

@@ -84,6 +84,18 @@ def test_as_many_previous_clips_as_fit(talks):
     assert (len(found), found[9], found[23]) == (24, [3, 6], [])
 
 
+def test_previous_clips_fit_a_packed_row_and_only_a_longer_clip_is_left_out(talks):
+    made = recipe(prompt="previous", prompt_turns=9)
+    limited = dataclasses.replace(made, max_tokens=96)
+    assert prompts(talks, made, pack=96) == prompts(talks, limited)
+    too_long = report(talks, limited).ids("too_many_tokens")
+    for each in made, jd.recipes.Extended(made, fields=["age"]):
+        batches = jd.Batches(talks, each, batch_size=2, pack=96)
+        assert batches.report().ids("longer_than_pack") == too_long != []
+        assert_same(jd.Batches(talks, each, buckets=batches.buckets)[3], batches[3])
+        assert_same(pickle.loads(pickle.dumps(batches))[3], batches[3])
+
+
 def test_a_clip_that_is_held_out_or_unusable_ends_the_prompt(talks, tmp_path):
     made = recipe(prompt="previous", prompt_turns=9)
     found = prompts(talks.select(ids=[f"r{n}" for n in range(24) if n != 6]), made)
@@ -109,6 +121,8 @@ def test_starts_are_numbers_and_recordings_belong_to_their_corpus(tmp_path):
     parts = [corpus("text", 0, ["10", " 9.5", "", "100"]), corpus("ties", 4, ["0", "20", "20"])]
     expected = {0: [1], 1: [], 2: [], 3: [0], 4: [], 5: [4], 6: [4]}
     assert prompts(jd.Corpus.concat(parts), made) == expected
+    blank = [coded(n, (3, 5 + n), fields={"recording": " ", "start": n}) for n in range(2)]
+    assert prompts(write(tmp_path / "blank", blank), made) == {0: [], 1: []}
     with pytest.raises(jd.OptionError, match=r"numbers in the field `start`.*0:12"):
         made.spec(corpus("clock", 0, ["0:12"]))
     with pytest.raises(jd.OptionError, match="has no `recording`"):

@@ -129,3 +129,17 @@ def test_a_run_with_ids_has_the_name_that_release_0_2_gave_it(tmp_path):
     assert "87013b7f212fe11c9356e74d5efe2bf7" in repr(
         jd.Batches(corpus_of(tmp_path, 2), made, batch_size=1)
     )
+
+
+def test_ids_that_are_given_to_the_recipe_get_the_call_to_write():
+    ids = {"before_speech": (300, 301), "code_offset": np.int32(900), "pad_token": None}
+    with pytest.raises(jd.OptionError) as raised:
+        CodecLM(tokenizer=CHARACTERS, **ids)
+    call = str(raised.value).partition("write: ")[2].replace("...", "tokenizer=CHARACTERS")
+    assert eval(call) == CodecLM(tokenizer=CHARACTERS, format=CodecFormat(**ids))
+
+
+@pytest.mark.parametrize("layout", ["flat", "interleaved"])
+def test_a_generated_row_may_be_padded_with_an_id_of_the_text(layout):
+    made, codes = CodecLM(tokenizer=CHARACTERS, codebooks=2, layout=layout), np.ones((2, 40), int)
+    np.testing.assert_array_equal(made.to_codes([*made.to_tokens("Hello.", codes), 2, 2]), codes)

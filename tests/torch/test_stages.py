@@ -126,3 +126,13 @@ def test_only_a_run_that_began_on_outdated_values_trains_on_them(tmp_path, monke
         assert len(list(stream)) == len(list(loader)) == 3
     renewed = jd.compute(path, jd.extractors.Pitch(), workers=0).corpus
     assert len(list(jd.loader(pitched(renewed)))) == 4
+
+
+@pytest.mark.parametrize("reads_length_again", [False, True])
+def test_a_trainer_that_cuts_a_longer_epoch_short_is_told(labels, caplog, reads_length_again):
+    loader = jd.torch.loader(counted(labels, 12).then(counted(labels, 41), at=1, epoch=1))
+    length = len(loader)
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        list(itertools.islice(loader, len(loader) if reads_length_again else length))
+    assert ("Epoch 1 was left before its end" in caplog.text) != reads_length_again

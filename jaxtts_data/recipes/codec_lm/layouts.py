@@ -156,6 +156,11 @@ class OneTokenLayout:
     def codes(self, tokens: np.ndarray) -> np.ndarray:
         if tokens.ndim == 1 and not self.is_speech(np.array(self.pad)):
             tokens = tokens[: len(tokens) - _leading(tokens[::-1] == self.pad)]
+        if self.ratio and tokens.ndim == 1 and not self.is_speech(tokens[-1:]).all():
+            # `generate` may pad with an id of the text, which would seem to start another turn.
+            rest = tokens[: len(tokens) - _leading(tokens[::-1] == tokens[-1])]
+            has_ended = np.array_equal(rest[-1:], self.marks.after_speech[-1:])
+            tokens = rest if has_ended and self.is_speech(rest).any() else tokens
         codes, codebooks = self._speech(tokens).codes, len(self.offsets)
         whole = codes[: len(codes) // codebooks * codebooks]
         return np.ascontiguousarray(whole.reshape(-1, codebooks).T, np.int32)

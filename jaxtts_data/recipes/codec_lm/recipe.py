@@ -1,5 +1,6 @@
 """Language models over codec tokens, such as Orpheus, Parler-TTS, Dia and CSM."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ from jaxtts_data.recipes import (
 from jaxtts_data.text import Tokenizer, Tokens
 
 from .clips import Clips, TurnMaker
-from .formats import READY, Checkpoint, CodecFormat, as_ids
+from .formats import READY, Checkpoint, CodecFormat, as_ids, refusing_loose_ids
 from .layouts import Layout, OneTokenLayout
 from .model_inputs import BY_FORMAT, causal
 from .prompts import Prompts, dropped, named, of_the_speaker, previous
@@ -46,6 +47,7 @@ _COLUMNS_OF: dict[str | None, tuple[str, ...]] = {
 }
 
 
+@refusing_loose_ids
 @dataclass(frozen=True, kw_only=True)
 class CodecLM:
     """A text and its codec tokens as one sequence, with a mask of what is to be predicted.
@@ -77,7 +79,7 @@ class CodecLM:
             recording. "start" takes up to half of the clip's own frames out of the loss.
         max_prompt_frames: The longest prompt of any kind.
         prompt_choices: How many clips a record draws a "speaker" prompt from. Fewer pad less.
-        prompt_turns: The most "previous" clips.
+        prompt_turns: The most "previous" clips. There are fewer if `pack` has no room for them.
         drop_prompt: The share of examples that get no prompt, for guidance.
         description: A column with a second text, which gives `description`, (B, description)
             int32, and `description_lengths`.
@@ -114,6 +116,7 @@ class CodecLM:
     frame_rate: float | None = None
     token_multiple: int = 8
     train: bool = True
+    _pack = math.inf
 
     def __post_init__(self) -> None:
         check_options(self, above_zero=["frame_rate"])
@@ -314,6 +317,14 @@ class CodecLM:
         """A compact batch of this recipe is the ordinary one."""
         return dict(batch)
 
+    def fitted_to_pack(self, width: int) -> "CodecLM":
+        """`Batches` calls this, so that an example takes the "previous" clips that fit a row."""
+        if self.prompt != "previous":
+            return self
+        fitted = copy.copy(self)
+        object.__setattr__(fitted, "_pack", width)
+        return fitted
+
     def torch_form(self, corpus: Corpus) -> TorchForm:
         """Adds the arguments of the format's model, or else of a causal one of `transformers`."""
         return TorchForm(extras=BY_FORMAT.get(self.format, causal))
@@ -355,7 +366,8 @@ class CodecLM:
         if self.prompt == "speaker":
             return of_the_speaker(clips, frames, self.prompt_choices)
         if self.prompt == "previous":
-            return previous(clips, frames, self.max_tokens or math.inf, self.prompt_turns)
+            tokens = min(self.max_tokens or math.inf, self._pack)
+            return previous(clips, frames, tokens, self.prompt_turns)
         return named(clips, frames) if self.prompt == "reference" else None
 
     def _descriptions(self, clips: Clips) -> tuple[Tokens | None, list[Rule]]:

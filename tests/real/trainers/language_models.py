@@ -102,7 +102,6 @@ def fit_with_lightning(folder, batches, checkpoint=None, **options):
             saving(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
             saving(folder, "{epoch}", save_top_k=-1),
         ],
-        reload_dataloaders_every_n_epochs=1,
         accelerator="cpu",
         logger=False,
         enable_progress_bar=False,
