@@ -69,6 +69,7 @@ def check_row(model: torch.nn.Module, row: Mapping[str, Any]) -> None:
             "Add them in the recipe's torch_form. If the model is of another kind, and masks by "
             "the segment ids itself, leave the check out: Trainer takes check_packing=False."
         )
+    check_ids(model, row)
     positions = row["position_ids"][0].tolist()
     starts = [*(place for place, position in enumerate(positions) if not position), len(positions)]
     first, second = list(range(starts[1])), list(range(starts[1], starts[2]))
@@ -97,6 +98,25 @@ def check_row(model: torch.nn.Module, row: Mapping[str, Any]) -> None:
         "pack out of Batches, or use a model that starts anew where position_ids is 0, as Llama, "
         "Qwen3 and Gemma 3 do."
     )
+
+
+def check_ids(model: Any, batch: Mapping[str, Any]) -> None:
+    """Refuses ids that a causal model of `transformers` cannot embed. A GPU would not say why."""
+    name, ids = type(model).__name__, batch.get("input_ids")
+    is_known = type(model).__module__.startswith("transformers.") and name.endswith("ForCausalLM")
+    if ids is None or not is_known:
+        return
+    if ids.ndim == 3:
+        raise OptionError(
+            f"{name} takes one id for each position, and these batches have {ids.shape[2]}. "
+            'Give the recipe layout="flat" or "interleaved".'
+        )
+    size = getattr(model.get_input_embeddings(), "num_embeddings", None)
+    if size and (highest := int(ids.max())) >= size:
+        raise OptionError(
+            f"A batch has the id {highest:,}, and {name} has only {size:,} ids. "
+            "Call model.resize_token_embeddings(recipe.vocab_size) first."
+        )
 
 
 def inputs_for(model: torch.nn.Module, batch: Mapping[str, Any]) -> dict[str, Any]:

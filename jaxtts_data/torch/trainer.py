@@ -16,7 +16,7 @@ from jaxtts_data.base.errors import InputError, OptionError, import_extra
 from jaxtts_data.batches.batches import Batches, stream_of
 from jaxtts_data.torch.data_loader import Loader, loader
 from jaxtts_data.torch.epochs import Dealer
-from jaxtts_data.torch.packing_check import check_row, inputs_for, is_packed, shared_row
+from jaxtts_data.torch.packing_check import check_ids, check_row, inputs_for, is_packed, shared_row
 from jaxtts_data.torch.sampler import Progress
 
 accelerate: Any = import_extra("accelerate", extra="trainer", purpose="jd.torch.Trainer")
@@ -120,6 +120,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self._must_check = False
 
     def _prepare_inputs(self, inputs: dict[str, Any]) -> Any:
+        check_ids(self.model, inputs)
         if self.args.remove_unused_columns:
             # A `compute_loss_func` takes the labels, though the model may not.
             kept = [*self.label_names, *(["labels"] if self.compute_loss_func else [])]

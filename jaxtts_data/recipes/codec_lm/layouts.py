@@ -261,7 +261,7 @@ class FrameLayout:
     def is_speech(self, tokens: np.ndarray) -> np.ndarray:
         return np.asarray(tokens == self.frame_token)
 
-    @property
+    @cached_property
     def _tail(self) -> int:
         return max(len(self.marks.after_speech), 1 + max(self.delays))
 
@@ -288,17 +288,19 @@ class FrameLayout:
         tokens[0, :first], tokens[0, first:] = head, self.frame_token
         tokens[0, end:last] = marks.after_speech
         loss_mask[0, 1:first], loss_mask[0, first + given_frames : last] = self.text_loss, True
-        for lines, delay in self._runs():
-            tokens[1:][lines, first - 1 : first + delay] = self.code_start
-            tokens[1:][lines, first + delay : end + delay] = codes[lines]
-            tokens[1:][lines, end + delay] = self.code_end
-            loss_mask[1:][lines, first + given_frames + delay : end + delay + 1] = True
+        for own, lines, delay in self._runs:
+            tokens[lines, first - 1 : first + delay] = self.code_start
+            tokens[lines, first + delay : end + delay] = codes[own]
+            tokens[lines, end + delay] = self.code_end
+            loss_mask[lines, first + given_frames + delay : end + delay + 1] = True
         return tokens.T, loss_mask.T
 
-    def _runs(self) -> list[tuple[slice | int, int]]:
-        """Codebooks and their delay. If they all have one, they are written together."""
-        alike = min(self.delays) == max(self.delays)
-        return [(slice(None), self.delays[0])] if alike else list(enumerate(self.delays))
+    @cached_property
+    def _runs(self) -> list[tuple[slice | int, slice | int, int]]:
+        """Codebooks, their lines and their delay. If all have one, they are written together."""
+        if min(self.delays) == max(self.delays):
+            return [(slice(None), slice(1, None), self.delays[0])]
+        return [(k, 1 + k, delay) for k, delay in enumerate(self.delays)]
 
     def codes(self, tokens: np.ndarray) -> np.ndarray:
         if self.frame_token:  # Otherwise padding looks like a frame.

@@ -65,6 +65,16 @@ def test_a_run_resumes_from_every_step_with_the_same_losses(corpus, tmp_path, st
         assert resumed.history() == whole.history()
 
 
+@pytest.mark.parametrize("stream", [packed, padded])
+def test_a_model_that_cannot_embed_the_ids_is_refused(corpus, tmp_path, stream):
+    with pytest.raises(jd.OptionError, match="resize_token_embeddings"):
+        NotingTrainer(tmp_path, stream(corpus), model=tiny(vocab_size=100)).train()
+    stacked = jd.recipes.CodecLM(tokenizer=jd.text.CharacterTokenizer(), layout="stacked")
+    batches = jd.Batches(corpus, stacked, batch_size=2, pack=64 if stream is packed else None)
+    with pytest.raises(jd.OptionError, match='layout="flat"'):
+        NotingTrainer(tmp_path, batches).train()
+
+
 def test_a_run_goes_on_with_a_new_stage_and_refuses_other_changes(corpus, tmp_path):
     start = padded(first(corpus, 15), batch_size=3)
     before = NotingTrainer(tmp_path, start, max_steps=2, gradient_accumulation_steps=2)
