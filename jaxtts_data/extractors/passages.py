@@ -8,7 +8,7 @@ import difflib
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +26,21 @@ _WIDE, _OPENING = "\u3040-\u30ff\u3400-\u9fff", "“‘„«¿¡([「『（《"
 _WORD = re.compile(
     rf"(?:[{re.escape(_OPENING)}]\s*|[^\w\s]|_)*"
     rf"(?:[{_WIDE}]|[^\W_](?:(?!--)[^\s—–{_WIDE}，。、！？；：「『（《])*)"
-    rf"(?:[^\w\s{re.escape(_OPENING)}]|\s+[!?:;.,…»”—–]+(?!\S))*"
+    # A quote after a dash, or a dash after a sentence, opens what follows.
+    rf"(?:(?!(?<=[-—–])[\"']\w)[^\w\s{re.escape(_OPENING)}]"
+    r"|(?:\s+[!?:;.,…»”]+|(?<![.!?…»”\"])\s+[—–]+)(?!\S))*"
 )
+# The marks of footnotes, pages and scenes, which nobody reads out. "m²" and "[T]he" are read.
+_MARK = re.compile(
+    r"\s?\[(?:(?:Pg |Page )?\d{1,4}|[A-Z*†])\](?!\w)|\s\*(?:\s*\*){2,}(?!\S)"
+    r"|(?:(?<=[.,;:!?”’\"])|(?<=[a-z]{4}))[¹²³⁰⁴-⁹]+"
+)
+_BROKEN_WORD = re.compile(r"\b(\w+)-\s(\w+)")
 _ENDS_A_SENTENCE = re.compile(r"[.!?…。！？؟।]\W*$")
 _ENDS_A_PHRASE = re.compile(r"\W$")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _NO_MARK, _PHRASE, _SENTENCE = range(3)
-_HEADING = re.compile(r"\[.*\]\W*|(Chapter \S+|[A-Z]\w+ (\d+|[IVXLC]+)\W*)( [A-Z].*)?")
+_HEADING = re.compile(r"\[.*\]\W*|[IVX]{2}|(Chapter \S+|[A-Z]\w+ (\d+|[IVXLC]+)\W*)( [A-Z].*)?")
 _TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor", "st": "saint", "etc": "et cetera"}
 
 # The share of a clip's letters that may differ: for the search to stop, and to count as found.
@@ -63,7 +71,7 @@ class _Place(NamedTuple):
 
 def passages(text: str, heard: Sequence[str], language: str) -> Passages:
     """`heard` is Whisper's text for each clip, in order."""
-    book = _Words(text, language)
+    book = _Words(_MARK.sub("", text), language)
     clips = [_Words(words, language) for words in heard]
     places = _places(book, clips)
     matches = {n: _Match.of(book, clips[n], place) for n, place in enumerate(places) if place}
@@ -86,8 +94,20 @@ def passages(text: str, heard: Sequence[str], language: str) -> Passages:
         elif n in unclear:
             texts.append(Failure("unclear_boundary", f"A word at one end is in doubt. {both}"))
         else:
-            texts.append(written)
-    return Passages(texts, int(np.sum(~is_read)))
+            texts.append(_rejoined(written, clip.text))
+    marks = sum(bool(_WORD.search(mark)) for mark in _MARK.findall(text))
+    return Passages(texts, int(np.sum(~is_read)) + marks)
+
+
+def _rejoined(written: str, heard: str) -> str:
+    """Mends the words that a line's end has broken, if Whisper heard them as one."""
+    words = set(re.findall(r"[\w-]+", heard.casefold()))
+
+    def whole(broken: re.Match[str]) -> str:
+        forms = (joint.join(broken.groups()) for joint in ("", "-"))
+        return next((form for form in forms if form.casefold() in words), broken[0])
+
+    return _BROKEN_WORD.sub(whole, written)
 
 
 class _Words:
@@ -213,15 +233,22 @@ class _Match(NamedTuple):
 
     @classmethod
     def of(cls, book: _Words, clip: _Words, place: _Place) -> "_Match":
-        pairs = list(_paired(book.said(*place), clip.said(0, len(clip))))
-        differs = any(
+        first, stop = place
+        said = book.said(first, stop), clip.said(0, len(clip))
+        parts = difflib.SequenceMatcher(None, *said, False).get_opcodes()
+        pairs = [("".join(said[0][a:b]), "".join(said[1][c:d])) for _, a, b, c, d in parts]
+        # However short it is, a heading or a sentence that was not heard is no mishearing.
+        skips = any(
+            kind == "delete" and book.mark(first + a) == _SENTENCE and book.is_capital(first + b)
+            for kind, a, b, _, _ in parts[:-1]
+        )
+        differs = skips or any(
             abs(_size(written) - _size(heard)) > _MOST_LETTERS_APART
             or (_size(written) > _FEW_LETTERS and _likeness(written, heard) < _ALIKE)
             for written, heard in pairs
         )
         start, end = _likeness(*pairs[0]), _likeness(*pairs[-1])
         # A misheard word may be another's if punctuation parts it from the rest.
-        first, stop = place
         if stop - first > 1:
             if start < 1 and book.mark(first + 1) > min(book.mark(first), _PHRASE):
                 start = 0
@@ -267,12 +294,6 @@ def _is_a_heading(text: str) -> bool:
     capitals = sum(word[0].isupper() for word in words)
     is_a_title = text[0].isupper() and capitals > max(2, len(words) / 2)
     return is_a_title and not any(map(_ENDS_A_PHRASE.search, words))
-
-
-def _paired(written: list[str], heard: list[str]) -> Iterator[tuple[str, str]]:
-    """The letters of both, in parts that by turns agree and differ."""
-    for _, a, b, c, d in difflib.SequenceMatcher(None, written, heard, False).get_opcodes():
-        yield "".join(written[a:b]), "".join(heard[c:d])
 
 
 def _likeness(one: str, other: str) -> float:

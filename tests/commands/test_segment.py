@@ -47,6 +47,33 @@ def test_clips_get_their_words_as_written_and_unread_ones_go_nowhere(unread, wor
     assert found(text, HEARD) == ([ONE, TWO, THREE], 3 * words)
 
 
+@pytest.mark.parametrize(
+    ("two", "unread"),
+    [
+        (f"{TWO}[12]", 1),
+        (f"{TWO}¹", 1),
+        (TWO.replace("had", "[Pg 7] had"), 1),
+        (TWO.replace("had", "* * * had"), 0),
+        (TWO.replace("Nobody", "No- body"), 0),
+        (f"— {TWO}", 0),
+    ],
+)
+def test_the_marks_of_a_printed_page_are_not_stored(two, unread):
+    assert found(f"{ONE} {two} {THREE}", HEARD) == ([ONE, TWO, THREE], unread)
+
+
+def test_a_quote_goes_with_the_words_that_it_opens():
+    texts = [ONE, f"{TWO[:-1]}--", f'"{THREE}"']
+    assert found(f"{ONE} {texts[1]}{texts[2]}", HEARD)[0] == texts
+
+
+@pytest.mark.parametrize("unread", ["II", "END", "No."])
+def test_a_short_heading_or_sentence_within_a_clip_is_no_mishearing(unread):
+    text = f"{ONE} {unread} {TWO} {THREE}"
+    assert found(text, [" ".join(HEARD[:2]), HEARD[2]])[0] == ["differs_from_text", THREE]
+    assert found(text, HEARD)[0] == [ONE, TWO, THREE]
+
+
 def test_speech_that_is_not_in_the_text_is_rejected():
     heard = [ASIDE, HEARD[0], "Morning.", HEARD[1], f"{HEARD[2]} End of chapter."]
     texts, _ = found(f"{ONE} {TWO} {THREE}", heard)
@@ -198,6 +225,7 @@ def test_speakers_of_two_recordings_stay_apart(recordings, tmp_path, dst):
         (["one"], PYANNOTE, "may describe any of"),
         (["other"], PYANNOTE, "no RTTM file for any"),
         (["a/one", "old/a/one"], PYANNOTE, "both describe"),
+        (["a/one"], PYANNOTE.replace("{}", "{:.0}two", 1), "names another"),
         (["a/one"], PYANNOTE.replace("{:.3f}", "1,5", 1), "line 1 is not a turn"),
     ],
 )
@@ -205,5 +233,5 @@ def test_doubtful_rttm_files_are_refused(recordings, tmp_path, dst, names, line,
     for name in names:
         rttm(tmp_path / f"rttm/{name}.rttm", "waveform", line=line)
     with pytest.raises(jd.InputError, match=message):
-        segment(recordings("a/one", "b/one"), dst, speakers=tmp_path / "rttm")
+        segment(recordings("a/one", "b/one", "two"), dst, speakers=tmp_path / "rttm")
     assert not dst.exists()

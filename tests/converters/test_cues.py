@@ -209,3 +209,22 @@ def test_a_video_in_another_folder(src, tmp_path):
         film.mux([*sound.encode(frame), *sound.encode()])
     corpus, _ = convert(src, audio_root=tmp_path / "films")
     assert (column(corpus, "duration"), corpus.languages) == ([1.5, 1.75, 1], ("en",))
+
+
+def test_remarks_sounds_songs_and_line_breaks_are_not_stored_as_speech(tmp_path):
+    shown = [
+        "ANN (V.O.): Go on.",
+        "*laughs* It was (SIGHS) *so* (very) odd",
+        "# La la #",
+        "今日は\n雨",
+    ]
+    cues, corpus, _ = read(
+        tmp_path / "src", {"talk.srt": srt((n, n + 1, text) for n, text in enumerate(shown))}
+    )
+    assert cues == [(0, 1, "Go on."), (1, 2, "It was *so* (very) odd"), (3, 4, "今日は雨")]
+    assert column(corpus, "speaker") == ["ANN", "", ""]
+
+
+def test_whispers_translation_is_no_transcript(tmp_path):
+    with pytest.raises(jd.InputError, match="translation"):
+        read(tmp_path / "src", {"talk.json": whisper(CUES, task="translate", language="german")})

@@ -67,7 +67,13 @@ class Diarization:
             for name, turns in recordings.items():
                 # pyannote calls any audio that it got in memory "waveform".
                 names = [own] * (len(recordings) == 1) + [own.parent / name]
-                if id := _recording([_path(n.as_posix()) for n in names], by_name, file):
+                found = {_recording(_path(n.as_posix()), by_name, file) for n in names} - {""}
+                if len(found) > 1:
+                    raise InputError(
+                        f"{file} is named after one recording, but its second column names "
+                        f"another, {name!r}. Correct the one that is wrong."
+                    )
+                for id in found:
                     if id in self._places:
                         other = self._places[id][0]
                         raise InputError(f"{other} and {file} both describe {id!r}. Remove one.")
@@ -130,7 +136,7 @@ def parts(turns: list[Turn], probabilities: Array) -> Iterator[Part]:
 
 def _files(folder: Path) -> list[Path]:
     if not folder.exists():
-        raise InputError(f"{folder} does not exist. Pass the folder of a diarizer's RTTM files.")
+        raise InputError(f"{folder} does not exist. Pass a local folder of RTTM files.")
     found = (f for f in folder.rglob("*") if f.suffix.lower() == ".rttm" and f.name[0] != ".")
     return sorted(found) if folder.is_dir() else [folder]
 
@@ -157,23 +163,20 @@ def _read(file: Path) -> dict[str, list[Turn]]:
     return dict(recordings) or {file.stem: []}
 
 
-def _recording(names: list[PurePosixPath], by_name: dict[str, list[str]], file: Path) -> str:
-    """The id that the first name which fits any stands for. Either may lack the outer folders."""
-    for name in names:
-        ids = by_name.get(name.name, [])
-        fitting = [id for id in ids if _path(id) == name] or [
-            id
-            for id in ids
-            if all(a == b for a, b in zip(_path(id).parts[::-1], name.parts[::-1], strict=False))
-        ]
-        if len(fitting) > 1:
-            raise InputError(
-                f"{file} may describe any of {some_of(fitting, 3)}. Put it in folders like those "
-                f"of its recording, as in {fitting[0]}.rttm."
-            )
-        if fitting:
-            return fitting[0]
-    return ""
+def _recording(name: PurePosixPath, by_name: dict[str, list[str]], file: Path) -> str:
+    """The id that a name stands for, or "". Either may lack the outer folders."""
+    ids = by_name.get(name.name, [])
+    fitting = [id for id in ids if _path(id) == name] or [
+        id
+        for id in ids
+        if all(a == b for a, b in zip(_path(id).parts[::-1], name.parts[::-1], strict=False))
+    ]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{file} may describe any of {some_of(fitting, 3)}. Put it in folders like those "
+            f"of its recording, as in {fitting[0]}.rttm."
+        )
+    return fitting[0] if fitting else ""
 
 
 def _path(name: str) -> PurePosixPath:

@@ -13,10 +13,21 @@ from jaxtts_data.converters.utterance import Rejection
 _NEAR = 0.1
 _REPEATED_WORDS = 3
 _TURN = re.compile(r"(?:>>+|[-‐–—](?![-\d]))\s*")
-_NAME = re.compile(r"\[([^\]]+)\]:\s*|([^\W\d_][\w.'’-]*(?: [\w.'’#-]+){0,3}) ?:(?:\s+|$)")
+# A remark may follow a name, as in "ANN (V.O.):".
+_NAME = re.compile(
+    r"\[([^\]]+)\]:\s*"
+    r"|([^\W\d_][\w.'’-]*(?:,? [\w.'’#-]+){0,3})(?: ?\([^()]*\)| ?\[[^\]]*\])? ?:(?:\s+|$)"
+)
 _NUMBERED = re.compile(r"(?i)(speaker|spk)[ _-]?(\d+|[a-z])")
-# Round brackets within a sentence may hold speech.
-_SOUND = re.compile(r"\[[^\]]*\]|【[^】]*】|(^|(?<=[.?!] ))[(（][^()（）]*[)）]|^\*[^*]*\*$")
+# Round brackets or stars within a sentence may hold speech, unless it is a common sound's name.
+_SOUND = re.compile(
+    r"\[[^\]]*\]|【[^】]*】|(^|(?<=[.?!] ))[(（][^()（）]*[)）]|^\*[^*]*\*$"
+    r"|(?i:[(*](\w+ )?((laugh|chuckl|giggl|sigh|cough|gasp|groan|sniff|scoff|sobb?|cheer)"
+    r"(e?s|ing|ter)|applause|music|clears throat)[)*])"
+)
+_SUNG = re.compile(r"[♪♫]|^# | #$")
+# Chinese and Japanese have no space where a line breaks.
+_WIDE_BREAK = re.compile(r"(?<=[\u3001-\u30ff\u3400-\u9fff，])\n(?=[\u3040-\u30ff\u3400-\u9fff])")
 _GAP = re.compile(r"(?i)[\[(]\s*(_+|\?+|(inaudible|unintelligible|crosstalk|bleep)[^\])]*)\s*[\])]")
 
 
@@ -96,7 +107,8 @@ def spoken(cues: Sequence[Cue]) -> Iterator[Cue | Rejection]:
 def _said(cue: Cue, names: Collection[str]) -> tuple[Cue, int]:
     """The cue without names, dashes and sounds, and how many turns of speech it has."""
     voices, turns = list(cue.voices), [""]
-    lines = re.split(r"\n|(?=>>)(?<!>)|(?<=[.?!]) (?=- ?[^\W\d])", "\n".join(cue.lines))
+    shown = _WIDE_BREAK.sub("", "\n".join(cue.lines))
+    lines = re.split(r"\n|(?=>>)(?<!>)|(?<=[.?!]) (?=- ?[^\W\d])", shown)
     for line in map(str.strip, lines):
         if dash := _TURN.match(line):
             line = line[dash.end() :]
@@ -110,7 +122,7 @@ def _said(cue: Cue, names: Collection[str]) -> tuple[Cue, int]:
             turns.append("")
         turns[-1] = f"{turns[-1]} {line}".strip()
     turns = [" ".join(_SOUND.sub(" ", turn).split()) for turn in turns]
-    turns = [turn for turn in turns if re.search(r"\w", turn) and not re.search("[♪♫]", turn)]
+    turns = [turn for turn in turns if re.search(r"\w", turn) and not _SUNG.search(turn)]
     return replace(cue, lines=tuple(turns), voices=tuple(dict.fromkeys(voices))), len(turns)
 
 

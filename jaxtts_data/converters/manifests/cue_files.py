@@ -146,6 +146,10 @@ def _segments(path: Path, source: Source) -> Iterator[Cue | Rejection]:
         return
     if not isinstance(whole, dict) or not isinstance(whole.get("segments"), list):
         return
+    if whole.get("task") == "translate":
+        message = "It is a translation, and not what is said. Run Whisper to transcribe."
+        yield Rejection("", "not_a_transcript", name, message)
+        return
     # WhisperX, which writes word_segments, may say "en" whatever language it has heard.
     language = "" if "word_segments" in whole else str(whole.get("language") or "")
     for number, segment in enumerate(whole["segments"], 1):
