@@ -165,8 +165,9 @@ def test_columns_that_are_only_like_times(cells, src):
     assert column(convert(put_rows(src, "json", [cells] * 2))[0], "duration") == [2, 2]
 
 
-def test_a_level_in_decibels_is_no_start(src):
-    cells = [{"loudness_lufs": -23.5 - n, "trailing_silence": 0.5 + n} for n in range(2)]
+@pytest.mark.parametrize(("name", "value"), [("level", -23.5), ("leading_silence", 0.1)])
+def test_a_level_or_a_silence_is_no_start(name, value, src):
+    cells = [{name: value + n, "trailing_silence": 0.5 + n} for n in range(2)]
     assert column(convert(put_rows(src, "json", cells))[0], "duration") == [2, 2]
 
 

@@ -22,6 +22,7 @@ from jaxtts_data.converters.audio.headers import read_at
 from jaxtts_data.converters.manifests.cells import label
 from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry
 from jaxtts_data.converters.utterance import RejectedError, Span
+from jaxtts_data.corpus.staleness import OF_ONE_LEVEL
 
 # The key of a column, for each of the roles "start", "end" and "duration" that has one.
 _Keys = Mapping[str, str]
@@ -153,6 +154,7 @@ class Segments:
                 raise _question(row, used[0], rate)
             return
         taken = {key for role, key in self._columns.roles(row.cells).items() if role != "end"}
+        taken |= OF_ONE_LEVEL  # What `quality` measures, such as two silences, marks no part.
         free = [n for n in row.cells if n not in taken and not _NAMED_AS["duration"].search(n)]
         for names in reversed([*((name,) for name in free), *itertools.pairwise(free)]):
             if _mark_parts(first, names):
