@@ -90,6 +90,8 @@ def fit(
     state, train_step, eval_step = model_steps
     sharding = NamedSharding(mesh, PartitionSpec(data_axis(mesh)))
     folder = checkpoints if "://" in str(checkpoints) else Path(checkpoints).absolute()
+    if Path(folder).is_file():  # Orbax would let the training start.
+        raise jd.InputError(f"{checkpoints} is a file. Name a folder for the checkpoints.")
     with ocp.CheckpointManager(
         folder, options=ocp.CheckpointManagerOptions(max_to_keep=2)
     ) as saved:
@@ -104,6 +106,7 @@ def fit(
                     f"Orbax says: {str(error).splitlines()[0]}"
                 ) from error
             state, start = restored["model"], jd.resume_step(batches, restored["loader"])
+            print(f"Restored step {start} from {checkpoints}.", flush=True)
 
         with iter(
             jd.loader(batches, sharding=sharding, start_step=start, workers=workers)

@@ -1,7 +1,7 @@
 """Trains a small voice on any mesh of devices, resumes where it stopped, and says a sentence.
 
     pip install ".[examples]"
-    python colab/train_flax.py data/ljspeech --checkpoints run --say "Any sentence." --wav said.wav
+    python colab/train_flax.py lj --checkpoints run --say "Any new sentence." --wav said.wav
 
 The model is in voice.py and the loop in loop.py, which must lie beside this file. On a pod, run it
 on every host with --distributed.
@@ -39,6 +39,8 @@ def with_features(path: Path | str, workers: int = 0) -> jd.Corpus:
             "The corpus has phones without durations. To replace them, on a copy if another model "
             f"needs them, run: jaxtts-data compute {path} --for fastspeech --overwrite"
         )
+    if "durations" not in corpus.arrays and not any(corpus.column("text").to_pylist()):
+        raise jd.InputError(f"No record has text. Run: jaxtts-data compute {path} transcript")
     for name, kind in (("durations", jd.extractors.Alignment), ("pitch", jd.extractors.Pitch)):
         how = corpus.computed.get(name)
         if name not in corpus.arrays:
@@ -140,7 +142,9 @@ def phone_ids(corpus: jd.Corpus, text: str, lexicon: str | None = None) -> list[
 
 def say(model: Voice, ids: list[int]) -> np.ndarray:
     """Audio at `MEL.sample_rate`."""
-    audio = MEL.invert(model.speak(ids)[0])
+    # A predicted mel has jumps that no sound has. It is heard better smoothed, and fitted loosely.
+    mel = np.pad(model.speak(ids)[0], ((0, 0), (1, 1)), mode="edge")
+    audio = MEL.invert((mel[:, :-2] + 2 * mel[:, 1:-1] + mel[:, 2:]) / 4, iterations=4)
     return audio / max(1, np.abs(audio).max())
 
 

@@ -13,7 +13,7 @@ from jaxtts_data.recipes import length_mask
 
 MEL = jd.features.Mel.hifigan()
 DROPOUT = 0.2
-USUAL_FRAMES, USUAL_HZ = 7, 180
+USUAL_FRAMES, CAREFUL_FRAMES, USUAL_HZ = 7, 9, 180
 LOG_PITCHES = np.linspace(np.log(60), np.log(500), 96, dtype=np.float32)
 # Sounds that are made in a like way, or at a like place. A rare one learns from its relatives.
 FAMILIES = (
@@ -112,6 +112,8 @@ class Voice(nnx.Module):
         """The mel of new phones, (bands, frames), and each phone's frames."""
         row = np.array([ids])
         x, log_frames, log_pitches = nnx.jit(Voice.encode)(self, row, row >= 0)
+        # It speaks with care: at an even pace, the shortest phones last long enough to be heard.
+        log_frames = 0.7 * log_frames + 0.3 * np.log(CAREFUL_FRAMES)
         durations = np.rint(np.exp(log_frames)).clip(1, MEL.frame_rate).astype(np.int32)
         middles = durations[0].cumsum() - durations[0] / 2
         log_pitch = np.interp(np.arange(durations.sum()), middles, log_pitches[0])

@@ -100,7 +100,7 @@ def test_the_command_computes_what_is_missing_and_says_numbers(
     assert "No training clip has the sound AH, so ER0 stands in." in printed.err
     said = soundfile.info("said.wav")
     assert said.samplerate == 22050
-    assert said.frames == pytest.approx(11 * 7 * 256, rel=0.15)  # Ten phones, and any pauses.
+    assert said.frames == pytest.approx(11 * 8 * 256, rel=0.15)  # Ten phones, and any pauses.
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,7 @@ def test_the_command_computes_what_is_missing_and_says_numbers(
         (["--say", ""], "no word to say"),
         (["--wav", "a.wav"], "need --say"),
         (["--say", "Seven", "--wav", "no/a.wav"], "a folder that exists"),
+        (["--checkpoints", __file__], "is a file. Name a folder"),
     ],
 )
 def test_what_cannot_be_said_is_refused_before_training(run, flags, message, tmp_path, capsys):
@@ -125,6 +126,7 @@ def test_what_cannot_be_said_is_refused_before_training(run, flags, message, tmp
     [
         ({"language": "de"}, "No record got durations"),
         ({"language": ""}, "--language en"),
+        ({"text": ""}, "No record has text. Run: jaxtts-data compute .* transcript"),
         ({"arrays": {"phone_id": np.arange(3)}}, "--for fastspeech --overwrite"),
     ],
 )
