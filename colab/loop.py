@@ -105,7 +105,10 @@ def fit(
                     f"{checkpoints} holds no checkpoint of this model. Name another folder. "
                     f"Orbax says: {str(error).splitlines()[0]}"
                 ) from error
-            state, start = restored["model"], jd.resume_step(batches, restored["loader"])
+            try:
+                state, start = restored["model"], jd.resume_step(batches, restored["loader"])
+            except jd.OptionError as error:
+                raise jd.OptionError(f"{error} Or start anew, in another folder.") from error
             print(f"Restored step {start} from {checkpoints}.", flush=True)
 
         with iter(

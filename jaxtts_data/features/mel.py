@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -196,13 +197,13 @@ class Mel:
         Griffin-Lim guesses the phases, so speech is clear but metallic. It runs on NumPy, and the
         same mel always gives the same audio.
         """
-        bands = np.asarray(features, np.float64)
+        bands = np.asarray(features)
         if bands.ndim != 2 or len(bands) != self.num_mels:
             raise InputError(
                 f"invert takes one mel of shape ({self.num_mels}, frames), not {bands.shape}. From "
                 'a batch, pass batch["mel"][row, :, : batch["mel_lengths"][row]].'
             )
-        return inversion.audio_of(self, bands, count("iterations", iterations))
+        return inversion.audio_of(self, bands.astype(np.float64), count("iterations", iterations))
 
     def statistics(
         self, records: Iterable[Mapping[str, Any]], *, per_band: bool = False
@@ -214,6 +215,8 @@ class Mel:
         Args:
             per_band: Whether each is an array with a number for each band, and not one float.
         """
+        if isinstance(records, str | os.PathLike):
+            raise InputError(f"statistics takes records. Pass jd.Corpus({str(records)!r}).")
         frames, sums = 0, np.zeros((2, self.num_mels))
         for record in records:
             if "audio" in record:
