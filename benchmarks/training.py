@@ -40,7 +40,7 @@ def run(data: Data, board: Scoreboard) -> None:
     print(f"| Batches | Compilations | Seconds to step {_STEPS} | Waiting for data |")
     print("|---|---|---|---|")
     shares = {}
-    for name, shapes in (("Eight buckets", 8), ("Padded to the longest row", 1)):
+    for name, shapes in (("Buckets", 8), ("Padded to the longest row", 1)):
         state, step, _ = train_flax.make_steps(mesh, train_flax.make_model(corpus, width=96))
         compilations.clear()
         start = time.perf_counter()
@@ -63,7 +63,7 @@ def run(data: Data, board: Scoreboard) -> None:
             f"| {name} | {sum(compilations)} | {end - start:.1f} | {shares[name]:.2%} |", flush=True
         )
     print()
-    board.at_most("Percent of the steps' time spent waiting", 100 * shares["Eight buckets"], 2)
+    board.at_most("Percent of the steps' time spent waiting", 100 * shares["Buckets"], 2)
     compact = jd.Batches(jd.Corpus(data.corpus()), data.xtts(), batch_size=32, compact=True)
     board.note("Milliseconds to expand a compact XTTS batch", _expanding(data.xtts(), compact))
 
