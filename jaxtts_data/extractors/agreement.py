@@ -32,13 +32,20 @@ _SPOKEN_PUNCTUATION = "%‰&@#/§"
 _WORDS_A_SIGN, _LETTERS_A_SIGN = 3, 24
 # Numbers up to this one are recognised in words, so that one is not taken for another.
 _LARGEST_KNOWN = 2100
+# English says "$5" as "five dollars", and its commas and endings leave a whole number whole.
+_PRICE = re.compile(rf"([$£€¥₹])({_NUMBER}(?: (?:thousand|[mb]illion|trillion)\b)?)")
+_BESIDE_DIGITS = re.compile(r",(?=\d{3})|(?:st|nd|rd|th)$")
+_PARTS_OF_NUMBERS = ("hundred", "thousand", "hundredth", "thousandth", "oh", "o", "nought")
+# Unicode takes these for letters, but they are typed as apostrophes or are not said.
+_NO_LETTERS = dict.fromkeys(map(ord, "´ʻ™"))
 
 
 def disagreement(text: str, labels: Sequence[str], language: str) -> str:
     """Where the two first differ, in words. It is empty if they agree."""
-    said = _Said(labels, language_code(language).partition("-")[0] or "en")
-    places = {0}
-    for piece in _PIECE.finditer(unicodedata.normalize("NFKC", text).lower()):
+    code = language_code(language).partition("-")[0] or "en"
+    said, places = _Said(labels, code), {0}
+    text = unicodedata.normalize("NFKC", text.translate(_NO_LETTERS)).lower()
+    for piece in _PIECE.finditer(_PRICE.sub(r" \2 \1 ", text) if code == "en" else text):
         places = said.past_events(places)
         if not (reached := said.after(piece, places)):
             found = said.label_at(max(places))
@@ -100,11 +107,30 @@ class _Said:
     def _after_number(self, number: str, place: int) -> set[int]:
         """Languages inflect their numbers, so any words will do that are not another number's."""
         ends = self._after_any_words(place, len(number))
+        if self._language == "en":
+            number = _BESIDE_DIGITS.sub("", number)
         if not number.isdecimal() or len(number) > len(str(_LARGEST_KNOWN)):
             return ends
         known = _numbers_by_words(self._language)
-        meant = {end: known.get(self._letters[place:end], ()) for end in ends}
+        meant = {end: known.get(self._number_between(place, end), ()) for end in ends}
         return {end for end in ends if not meant[end] or int(number) in meant[end]}
+
+    def _number_between(self, start: int, end: int) -> str:
+        """Those letters. English does not inflect, so there the words around a number are cut."""
+        if self._language != "en":
+            return self._letters[start:end]
+        known = _numbers_by_words("en")
+        spans = [
+            (max(start, a), b)
+            for label, (a, b) in zip(
+                self._labels, itertools.pairwise([0, *self._ends]), strict=True
+            )
+            if start < b <= end
+            and any(
+                w in known or w in _PARTS_OF_NUMBERS for w in map(letters, re.split("[- ]", label))
+            )
+        ]
+        return self._letters[spans[0][0] : spans[-1][1]] if spans else ""
 
     def _after_any_words(self, place: int, signs: int) -> set[int]:
         whole_words = [end for end in self._ends if end > place][: signs * _WORDS_A_SIGN]
@@ -123,7 +149,7 @@ class _Said:
 def _label_letters(label: str) -> str:
     if label.lower() in _UNKNOWN_LABELS:
         return _UNKNOWN
-    return _EVENT if re.fullmatch(_TAG, label) else letters(label)
+    return _EVENT if re.fullmatch(_TAG, label) else letters(label.translate(_NO_LETTERS))
 
 
 def letters(text: str) -> str:
