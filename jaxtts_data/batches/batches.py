@@ -14,7 +14,6 @@ from jaxtts_data.base.options import one_of, whole
 from jaxtts_data.base.wording import log
 from jaxtts_data.batches import sizes
 from jaxtts_data.batches.consumption import Consumed, consumed
-from jaxtts_data.batches.fingerprint import source_name
 from jaxtts_data.batches.hosts import HostRows, Shardings
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options, make_plan, warn_of_exclusions
@@ -236,7 +235,7 @@ class Batches:
     def __repr__(self) -> str:
         # Grain compares this text when it restores a state, so it is made from content alone.
         stages = self._stream.stages
-        return f"Batches({type(stages[0].plan.recipe).__name__}, {source_name(stages)})"
+        return f"Batches({type(stages[0].plan.recipe).__name__}, {self._stream.source_name})"
 
     def _with(self, stream: Stream) -> "Batches":
         twin = copy.copy(self)

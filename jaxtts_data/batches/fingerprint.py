@@ -49,7 +49,7 @@ def fingerprint_parts(plan: Plan) -> Parts:
 
 
 def _work_out_parts(plan: Plan) -> Parts:
-    groups, read = plan.groups, columns_read(plan.recipe)
+    read = columns_read(plan.recipe)
 
     def content(value: Any) -> str:
         if isinstance(value, Corpus):
@@ -61,9 +61,7 @@ def _work_out_parts(plan: Plan) -> Parts:
         **_recipe_parts(plan),
         **{f"input {name}": content(value) for name, value in plan.spec.depends_on.items()},
         "usable records": cached_digest(plan.bucket_of >= 0),
-        "weights": cached_digest(groups.of_record, groups.record_mass) if groups else "none",
-        "buckets": cached_digest(plan.sizes(), plan.bucket_of),
-        **({"packing": _packing(plan.templates)} if plan.templates else {}),
+        **_order_parts(plan),
     }
     return _numbers(plan) | {name: digest(value)[:16] for name, value in hashes.items()}
 
@@ -109,6 +107,16 @@ def _numbers(plan: Plan) -> Parts:
     return {"plan version": str(PLAN_VERSION), "seed": str(plan.seed), "epochs": str(epochs)}
 
 
+def _order_parts(plan: Plan) -> Parts:
+    """What, with the seed, decides which records each step holds."""
+    groups = plan.groups
+    return {
+        "buckets": cached_digest(plan.sizes(), plan.bucket_of),
+        "weights": cached_digest(groups.of_record, groups.record_mass) if groups else "none",
+        **({"packing": _packing(plan.templates)} if plan.templates else {}),
+    }
+
+
 def _corpus_parts(corpus: Corpus, arrays: Sequence[str], read: Sequence[str] | None) -> Parts:
     view = view_of(corpus)
 
@@ -145,7 +153,7 @@ def _recipe_parts(plan: Plan) -> Parts:
 
 def first_parts(plan: Plan) -> Parts:
     """The parts as a state of version 1 holds them. Its "corpus" covers every label and field."""
-    groups, view = plan.groups, view_of(plan.corpus)
+    view = view_of(plan.corpus)
 
     def content(value: Any) -> str:
         if isinstance(value, Corpus):
@@ -156,9 +164,7 @@ def first_parts(plan: Plan) -> Parts:
     hashes = {
         "corpus": view.digest(plan.spec.arrays),
         "recipe": digest(type(plan.recipe).__name__, options),
-        "buckets": cached_digest(plan.sizes(), plan.bucket_of),
-        "weights": cached_digest(groups.of_record, groups.record_mass) if groups else "none",
-        **({"packing": _packing(plan.templates)} if plan.templates else {}),
+        **_order_parts(plan),
         **{name: content(value) for name, value in plan.spec.depends_on.items()},
     }
     return _numbers(plan) | {name: value[:16] for name, value in hashes.items()}

@@ -115,8 +115,7 @@ class Stage:
             keys = np.zeros(len(rows), np.uint64)
             return Slots(bucket, records, rows, [None] * len(rows), keys, places)
         numbers = [self.first_number + number for number in numbers]
-        key = derive(plan.seed, "examples")
-        keys = at(key, np.array([number % 2**64 for number in numbers], np.uint64))
+        keys = at(self._draws_key, np.array([number % 2**64 for number in numbers], np.uint64))
         return Slots(bucket, records, rows, [*numbers], keys, places)
 
     def turns_before(self, step: int) -> Array:
@@ -161,6 +160,10 @@ class Stage:
             first_number=earlier.first_number + earlier.numbers_before(step),
             past=Past(earlier, values["levels"], values["turns"], absent, values["counts"]),
         )
+
+    @cached_property
+    def _draws_key(self) -> int:
+        return derive(self.plan.seed, "examples")
 
     @cached_property
     def _packed(self) -> PackedOrder | None:

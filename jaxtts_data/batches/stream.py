@@ -14,7 +14,7 @@ import jax
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.workers import available_cores
-from jaxtts_data.batches.fingerprint import stream_parts
+from jaxtts_data.batches.fingerprint import source_name, stream_parts
 from jaxtts_data.batches.hosts import HostRows
 from jaxtts_data.batches.maker import Batch
 from jaxtts_data.batches.planner import Options
@@ -60,7 +60,8 @@ class Stream:
         return self.stage_at(number).slots(self._from_start(number), self.host, rows)
 
     def batch(self, number: int, rows: Sequence[int] | None = None) -> Batch:
-        return self.stage_at(number).maker.make(self.step(number, rows))
+        stage = self.stage_at(number)
+        return stage.maker.make(stage.slots(self._from_start(number), self.host, rows))
 
     def shapes(self) -> list[tuple[dict[str, int], Shape]]:
         """Each bucket's sizes and this host's arrays, but for those that an earlier stage has."""
@@ -117,6 +118,11 @@ class Stream:
     @property
     def fingerprint(self) -> str:
         return digest(self.fingerprint_parts)[:32]
+
+    @cached_property
+    def source_name(self) -> str:
+        """Grain's own loaders ask for it whenever they save a state."""
+        return source_name(self.stages)
 
     @property
     def useful_threads(self) -> int:

@@ -142,8 +142,8 @@ def _saved_stages(state: Mapping[str, Any]) -> Any:
 
 
 def _versions(plan: Plan) -> list[int]:
-    folders = (part.folder for part in view_of(plan.corpus).parts)
-    return [version for _, version in {(f.location, f.manifest.version): None for f in folders}]
+    version = plan.corpus.version
+    return list(version) if isinstance(version, tuple) else [version]
 
 
 def _changes(saved: Mapping[str, str], plan: Plan, version: int) -> str:
