@@ -40,7 +40,8 @@ class BatchMaker:
     """Reads the records of a step's slots, and pads their examples. Threads can share it."""
 
     def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
-        self._layouts = [Layout(plan.spec.fields, b.widths, compact) for b in plan.buckets]
+        fields = {**plan.spec.fields, **(plan.spec.compact_fields if compact else {})}
+        self._layouts = [Layout(fields, bucket.widths, compact) for bucket in plan.buckets]
         self.has_large_arrays = bool(self._layouts[-1].recycled_bytes)
         self.sequence_axes = self._layouts[-1].sequence_axes
         self._plan, self._mask_damage = plan, mask_damage
@@ -53,7 +54,7 @@ class BatchMaker:
                     plan.rows(n) * made.recycled_bytes.get(key, 0)
                     for n, made in enumerate(self._layouts)
                 )
-                for key in plan.spec.fields
+                for key in fields
             }
         )
 

@@ -55,6 +55,7 @@ class Spec:
             depend on nothing else, leave the record as it is, and use NumPy, not JAX. It may add
             `row_flags`. An `AllRows` is the fast way to write it.
         fields: The batch's arrays, and how they are padded.
+        compact_fields: Arrays that only compact batches have, such as the audio of a `derived` mel.
         arrays: The stored arrays that `example` gets. Records that lack one are excluded.
         exclude: Records that are not eligible. Each is counted under the first rule that applies.
         count: Records to count and list without excluding them, such as those that get truncated.
@@ -79,6 +80,7 @@ class Spec:
     axes: Mapping[str, Axis]
     example: Callable[[Example, Row], Example]
     fields: Mapping[str, Field]
+    compact_fields: Mapping[str, Field] = field(default_factory=dict)
     arrays: Sequence[str] = ("audio",)
     exclude: Sequence[Rule] = ()
     count: Sequence[Rule] = ()
