@@ -195,7 +195,6 @@ def _numpy_rows(mel: Mel, audio: np.ndarray, linear: bool) -> np.ndarray:
 
 
 def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:
-    import jax
     import jax.numpy as jnp
 
     width, constants = audio.shape[-1], constants_of(mel)
@@ -207,48 +206,53 @@ def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:
     zeros = jnp.zeros_like(signal.sum(axis=-1), np.int32)
     lengths = zeros + (width if lengths is None else lengths.astype(np.int32).clip(0, width))
 
-    # A frame is `reach` neighbouring hops side by side: slices, where a gather would be slow.
+    # A frame is `reach` neighbouring hops end to end: slices, where a gather would be slow. Its
+    # samples go on the first axis, so that no product below has to transpose its input.
     reach = -(-mel.fft_size // hop)
     padded = _jax_pad(mel, signal, lengths[..., None], (count + reach - 1) * hop)
-    hops = padded.reshape(*padded.shape[:-1], count + reach - 1, hop)
-    frames = jnp.concatenate([hops[..., i : i + count, :] for i in range(reach)], axis=-1)
-    spectrum = _jax_rfft(frames[..., : mel.fft_size] * constants.window)
-    valid = jnp.arange(count) < mel.frames(lengths)[..., None, None]
+    hops = jnp.moveaxis(padded.reshape(*padded.shape[:-1], count + reach - 1, hop), -1, 0)
+    frames = jnp.concatenate([hops[..., i : i + count] for i in range(reach)])[: mel.fft_size]
+    spectrum = _jax_rfft(frames * constants.window.reshape(-1, *[1] * audio.ndim))
     if linear:
-        return jnp.where(valid, _energy(jnp, mel, spectrum).swapaxes(-1, -2), 0)
+        made = jnp.moveaxis(_energy(jnp, mel, spectrum), 0, -2)
+    else:
+        filters = constants.filters.toarray()
+        bands = _product("mb,b...->m...", filters, _energy(jnp, mel, spectrum[: filters.shape[1]]))
+        made = _compress(jnp, mel, constants, jnp.moveaxis(bands, 0, -2))
+    return jnp.where(jnp.arange(count) < mel.frames(lengths)[..., None, None], made, 0)
 
-    filters = constants.filters.toarray()
-    energy = _energy(jnp, mel, spectrum[..., : filters.shape[1]])
-    bands = jnp.einsum("mb,...fb->...mf", filters, energy, precision=jax.lax.Precision.HIGHEST)
-    return jnp.where(valid, _compress(jnp, mel, constants, bands), 0)
+
+def _product(subscripts: str, constant: np.ndarray, array: Any) -> Any:
+    import jax
+
+    return jax.numpy.einsum(subscripts, constant, array, precision=jax.lax.Precision.HIGHEST)
 
 
 def _jax_rfft(frames: Any) -> Any:
-    """XLA cannot split an FFT by rows: each device would get the whole batch. Products split.
+    """The FFT of the first axis, up to its phases' signs, by one round of Cooley and Tukey.
 
-    So with several devices this is one round of Cooley and Tukey's method, as two small products.
+    XLA cannot split its own FFT by rows, so each device would get the whole batch. Products split.
     """
     import jax
-    import jax.numpy as jnp
 
-    if jax.device_count() == 1:
-        return jnp.fft.rfft(frames)
-    size = frames.shape[-1]
+    size, rest = len(frames), frames.shape[1:]
     parts = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
 
     def waves(turns: np.ndarray) -> np.ndarray:
         return np.array([np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)], np.float32)
 
     # Sample `b` of part `a` goes to bin `k + parts * h`. `p` and `q` are real or imaginary.
-    low, within = np.arange(parts), np.arange(size // parts)
-    bins = low[:, None] + parts * np.arange(size // 2 // parts + 1)
-    cos, sin = waves(within[:, None, None] * bins / size)
-    product = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
-    folded = frames.reshape(*frames.shape[:-1], parts, size // parts)
-    halfway = product("...ab,pak->...kpb", folded, waves(np.outer(low, low) / parts))
-    made = product("...kpb,pqbkh->q...hk", halfway, np.array([[cos, sin], [-sin, cos]]))
-    made = made.reshape(*made.shape[:-2], bins.size)[..., : size // 2 + 1]
-    return jax.lax.complex(made[0], made[1])
+    low, within = np.arange(parts // 2 + 1), np.arange(size // parts)
+    bins = low[:, None] + parts * within
+    first = waves(np.outer(low, np.arange(parts)) / parts).swapaxes(0, 1)
+    cos, sin = waves(bins[..., None] * within / size)
+    second = np.block([[cos, -sin], [sin, cos]])
+    halfway = _product("kpa,a...->kp...", first, frames.reshape(parts, len(within), *rest))
+    made = _product("kij,kj...->ki...", second, halfway.reshape(len(low), 2 * len(within), *rest))
+    made = jax.lax.complex(made[:, : len(within)], made[:, len(within) :])
+    # Those are the bins with a low `k`. A real signal's others mirror them.
+    made = jax.numpy.concatenate([made, jax.lax.rev(made[1 : parts - len(low) + 1], (0, 1))])
+    return made.swapaxes(0, 1).reshape(size, *rest)[: size // 2 + 1]
 
 
 def _jax_pad(mel: Mel, signal: Any, lengths: Any, width: int) -> Any:

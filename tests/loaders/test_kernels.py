@@ -69,16 +69,11 @@ def test_expand_lowers_for_a_tpu_and_leaves_rows_on_their_devices(cases, name):
     assert not any(op in program for op in ("all-gather", "all-to-all", "all-reduce", "collective"))
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-@pytest.mark.parametrize("fft_size", [400, 331])
-def test_a_mel_is_the_same_by_the_fft_of_one_device_and_the_products_of_several(
-    monkeypatch, fft_size, devices
-):
-    monkeypatch.setattr(jax, "device_count", lambda: devices)
-    mel = jd.features.Mel(fft_size=fft_size, win_length=320, num_mels=10 + devices)
+@pytest.mark.parametrize("fft_size", [400, 331, 441, 322, 330])
+def test_the_products_give_the_fft_of_any_size(fft_size):
+    mel = jd.features.Mel(fft_size=fft_size, win_length=320, num_mels=10)
     audio = TABLE.reshape(2, -1)[:, :2000]
-    assert ("stablehlo.fft" in jax.jit(mel).lower(audio).as_text()) == (devices == 1)
-    np.testing.assert_allclose(jax.jit(mel)(audio), mel(audio), atol=1e-4)
+    np.testing.assert_allclose(jax.jit(mel.linear)(audio), mel.linear(audio), atol=1e-4)
 
 
 def test_cudnn_finds_each_example_from_its_lengths_and_offsets(own_folder):
