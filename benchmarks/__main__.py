@@ -21,6 +21,7 @@ _BENCHMARKS = (
     "capspeech",
     "conjoined",
     "text_to_speech",
+    "f5",
     "crops",
     "storage",
     "cold",

@@ -145,7 +145,7 @@ class Extended(Wrapper):
             if not isinstance(how, Field)
         }
         fields = own | {key: _as_added(key, made.field) for key, made in stored.items()}
-        if clash := _keys(spec.fields) & _keys(fields):
+        if clash := _keys({**spec.fields, **spec.compact_fields}) & _keys(fields):
             raise OptionError(f"The recipe's batches have {min(clash)!r} already. Leave it out.")
 
         # One `Extended` may hold another, which needs draws and names of its own.

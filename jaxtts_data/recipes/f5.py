@@ -1,13 +1,27 @@
 """The dataset of F5-TTS and E2, with the span that their training step draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxtts_data import Corpus, OptionError, RowFlag
 from jaxtts_data.features import Mel
-from jaxtts_data.recipes import Axis, Field, Row, Rule, Spec, check_options, text_rules
+from jaxtts_data.recipes import (
+    AllRows,
+    Axis,
+    Field,
+    Rows,
+    Rule,
+    Spec,
+    check_options,
+    length_mask,
+    pcm_dtype,
+    text_rules,
+    widened,
+)
 from jaxtts_data.text import Tokenizer, Tokens
 
 _PADDING_ID = -1
@@ -25,6 +39,8 @@ class F5:
 
     These models read a token beside each frame. So an example's text starts at its first frame, and
     is filled up with -1 to its last, in a packed row too.
+
+    A compact batch has `mel_audio` and `mel_audio_lengths` in the place of the mel and its lengths.
 
     Attributes:
         tokenizer: An `F5Tokenizer` for a released checkpoint, or else any other.
@@ -61,18 +77,18 @@ class F5:
         samples = corpus.lengths(sample_rate=mel.sample_rate)
         frames, seconds = mel.frames(samples), samples / mel.sample_rate
 
-        def example(record: dict[str, Any], row: Row) -> dict[str, Any]:
-            bands = mel(record["audio"])
-            length, ids = bands.shape[1], tokens[row.position]
-            # The text fits, unless a transform has shortened the audio.
-            text, kept = np.full(length, _PADDING_ID, np.int32), min(len(ids), length)
-            text[:kept] = ids[:kept]
+        @AllRows
+        def example(rows: Rows) -> dict[str, Any]:
+            audio, texts = rows.spans("audio"), tokens.take(rows.positions)
+            lengths, needed = mel.frames(audio.lengths), tokens.lengths[rows.positions]
+            # A text fits, unless a transform has shortened its audio.
+            kept = np.minimum(needed, lengths)
             return {
-                "mel": bands,
-                "text": text,
+                "audio": audio,
+                "text": [ids[:count] for ids, count in zip(texts, kept.tolist(), strict=True)],
                 "text_lengths": kept,
-                "span_mask": self._span(length, row),
-                "row_flags": RowFlag.TRUNCATED.value * (kept < len(ids)),
+                "span_mask": self._span_masks(lengths, rows),
+                "row_flags": RowFlag.TRUNCATED.value * (kept < needed),
             }
 
         per_second = mel.sample_rate / mel.hop_length
@@ -80,10 +96,25 @@ class F5:
             axes={"frames": Axis(frames, self.frame_multiple, per_second=per_second)},
             example=example,
             fields={
-                "mel": Field((mel.num_mels, "frames"), lengths="mel_lengths"),
+                "mel": Field(
+                    (mel.num_mels, "frames"),
+                    lengths="mel_lengths",
+                    source=lambda example: mel(example["audio"]),
+                    derived=True,
+                ),
                 "text": Field(("frames",), "int32", pad=_PADDING_ID),
                 "text_lengths": Field((), "int32"),
                 "span_mask": Field(("frames",), "bool", filler=False),
+            },
+            compact_fields={
+                "mel_audio": Field(
+                    # A clip may reach up to a hop beyond its frames.
+                    (lambda widths: (widths["frames"] + 1) * mel.hop_length,),
+                    lengths="mel_audio_lengths",
+                    audio=True,
+                    source="audio",
+                    compact_dtype=pcm_dtype(corpus, mel.sample_rate),
+                )
             },
             exclude=[
                 *text_rules(tokens),
@@ -96,13 +127,21 @@ class F5:
                 ),
             ],
             sample_rate=mel.sample_rate,
+            pcm=True,
             depends_on={"tokenizer": tokens.fingerprint},
         )
 
-    def _span(self, frames: int, row: Row) -> np.ndarray:
+    def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
+        """The ordinary batch from a compact one. Call it in the jitted step."""
+        full = widened(batch)
+        audio, samples = full.pop("mel_audio"), full.pop("mel_audio_lengths")
+        bands = self.mel(audio, samples)[..., : full["text"].shape[-1]]
+        return full | {"mel": bands, "mel_lengths": self.mel.frames(samples)}
+
+    def _span_masks(self, frames: np.ndarray, rows: Rows) -> list[np.ndarray]:
         least, most = self.frac_lengths_mask
-        length = max(1, int((least + (most - least) * row.random.random()) * frames))
-        start = row.random.integers(max(1, frames - length))
-        mask = np.zeros(frames, bool)
-        mask[start : start + length] = True
-        return mask
+        shares = least + (most - least) * rows.random.random()
+        lengths = np.maximum(1, (shares * frames).astype(np.int64))
+        starts = rows.random.integers(np.maximum(1, frames - lengths))
+        masks = length_mask(starts + lengths, frames.max()) & ~length_mask(starts, frames.max())
+        return [mask[:count] for mask, count in zip(masks, frames.tolist(), strict=True)]

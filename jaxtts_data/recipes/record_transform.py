@@ -163,6 +163,10 @@ def applied(
         reading = _Row(row, lambda other: prepare(changed(other, seed) if others_too else other))
         return spec.example(prepare(own), reading) | made
 
+    if any(field.audio for field in spec.compact_fields.values()):
+        # The ordinary batch is made of the steps' own floats, so the compact one must hold those.
+        wide = {key: replace(f, compact_dtype=None) for key, f in spec.compact_fields.items()}
+        spec = replace(spec, compact_fields=wide, pcm=False)
     return replace(spec, example=example, prepare=None, cache_bytes=0)
 
 

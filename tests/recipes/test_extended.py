@@ -13,7 +13,7 @@ from jaxtts_data.recipes import F5, Extended, Field, TextToSpeech, Vocoder, Wave
 from jaxtts_data.transforms import AddNoise, Clip, TrimSilence
 
 from ..computing.extractors import Letters
-from ..support import CHARACTERS, RATE, assert_same, clip, damage, noise, rows, write, xtts
+from ..support import CHARACTERS, RATE, Lengths, assert_same, clip, damage, noise, rows, write, xtts
 from .cases import CASES, random_gain
 from .test_compact import assert_expands, both
 
@@ -58,7 +58,7 @@ def with_values(record, rng, **values):
     return record | values
 
 
-@pytest.mark.parametrize("recipe", [TTS, F5(tokenizer=CHARACTERS)], ids=["all rows", "one by one"])
+@pytest.mark.parametrize("recipe", [TTS, Lengths(np.ones(12, int))], ids=["all rows", "one by one"])
 def test_columns_and_arrays_come_with_their_records(labelled, recipe):
     fields = {"emotion": EMOTIONS} | dict.fromkeys(["mos", "age", "read", "voice"])
     batches = stream(labelled, recipe, fields=fields)
@@ -153,8 +153,8 @@ def test_compact_batches_expand_to_the_ordinary_ones(cases, name):
 def test_it_expands_and_evaluates_only_if_its_recipe_does(labelled):
     recipe = Extended(Extended(F5(tokenizer=CHARACTERS, train=False)), fields=["age"])
     assert (recipe.train, Extended(TTS).train) == (False, True)
-    with pytest.raises(jd.OptionError, match="needs F5 to have an expand method"):
-        jd.Batches(labelled, recipe, batch_size=4, compact=True)
+    with pytest.raises(jd.OptionError, match="needs Lengths to have an expand method"):
+        jd.Batches(labelled, Extended(Lengths(np.ones(12, int))), batch_size=4, compact=True)
 
 
 def test_a_recipes_cache_changes_nothing(labelled):

@@ -1,11 +1,17 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import jaxtts_data as jd
 from jaxtts_data.features import Mel
-from jaxtts_data.recipes import F5
+from jaxtts_data.recipes import F5, Extended, Field
+from jaxtts_data.transforms import AddNoise
 
 from ..support import CHARACTERS, clip, rows, write
+from .test_compact import assert_expands, both
+
+RECIPE = F5(tokenizer=CHARACTERS, max_seconds=2)
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +22,7 @@ def clips(tmp_path_factory):
 
 
 def stream(clips, **options):
-    return jd.Batches(clips, F5(tokenizer=CHARACTERS, max_seconds=2), **options)
+    return jd.Batches(clips, RECIPE, **options)
 
 
 def test_a_row_holds_its_records_mel_and_text(clips):
@@ -67,6 +73,54 @@ def test_packed_text_starts_at_its_examples_first_frame(clips):
     lengths = np.take_along_axis(batch["text_lengths"], batch["mel_segment_ids"] - 1, axis=1)
     has_token = (batch["mel_positions"] < lengths) & (batch["mel_segment_ids"] > 0)
     np.testing.assert_array_equal(batch["text"] >= 0, has_token)
+
+
+@pytest.mark.parametrize(
+    ("mel", "stored", "dtype"),
+    [
+        (Mel.vocos(), {"codec": "flac"}, np.int16),
+        (Mel.vocos(), {"codec": "float32"}, np.float32),
+        (Mel.capspeech(), {}, np.int16),
+        (Mel(sample_rate=24000, fft_size=1023, win_length=800, center=False), {}, np.int16),
+        (Mel.hifigan(), {}, np.float32),
+    ],
+    ids=["flac", "float32", "BigVGAN", "odd", "resampled"],
+)
+def test_a_compact_batch_expands_to_the_ordinary_one(tmp_path, mel, stored, dtype):
+    # Some clips end just at the edge of their bucket, and the last batch has filler.
+    lengths = [7200, 9983, 9984, 10239, 10240, 10495, 10496]
+    made = [clip(n, (size + 0.25) / 24000, sample_rate=24000) for n, size in enumerate(lengths)]
+    corpus, recipe = write(tmp_path / "c", made, **stored), dataclasses.replace(RECIPE, mel=mel)
+    assert corpus.lengths().tolist() == lengths
+    ordinary, compact = both(corpus, recipe)
+    assert compact[0].keys() - ordinary[0].keys() == {"mel_audio", "mel_audio_lengths"}
+    assert ordinary[0].keys() - compact[0].keys() == {"mel", "mel_lengths"}
+    assert compact[0]["mel_audio"].dtype == dtype
+    assert not all(batch["example_mask"].all() for batch in compact)
+    assert_expands(ordinary, compact, recipe)
+
+
+def loud_start(record, rng):
+    return record | {"audio": 9.1 * record["audio"][:400]}
+
+
+def test_a_transforms_audio_is_neither_rounded_nor_clipped_and_may_cut_the_text(clips):
+    corpus = clips.select(np.arange(len(clips)) < 4)
+    recipe = Extended(RECIPE, transform=loud_start, max_stretch=1)
+    ordinary, compact = both(corpus, recipe, max_shapes=1)
+    for row in rows(ordinary):
+        audio = corpus[int(row["record_id"])]["audio"]
+        np.testing.assert_array_equal(row["mel"][:, :2], Mel.vocos()(9.1 * audio[:400]))
+        assert (row["text"] >= 0).sum() == row["text_lengths"] == row["mel_lengths"] == 2
+        assert row["row_flags"] == jd.RowFlag.TRUNCATED
+    assert_expands(ordinary, compact, recipe)
+
+
+def test_added_fields_keep_the_audio_in_16_bits_and_cannot_take_its_key(clips):
+    corpus = clips.select(np.arange(len(clips)) < 4)
+    assert both(corpus, Extended(RECIPE, fields=["duration"]))[1][0]["mel_audio"].dtype == np.int16
+    with pytest.raises(jd.OptionError, match="have 'mel_audio' already"):
+        both(corpus, Extended(RECIPE, fields={"mel_audio": Field()}, transform=AddNoise()))
 
 
 @pytest.mark.parametrize(
