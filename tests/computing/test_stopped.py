@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,6 +84,52 @@ def test_stopped_work_is_kept_unless_the_code_has_changed(dst, load, work, value
     with pytest.raises(KeyboardInterrupt):
         work(dst, load("faulty", "u70"), overwrite)
     assert bool(work(dst, load(value), overwrite)) == (value == "faulty")
+    assert set(jd.Corpus(dst).column("score").to_pylist()) == {value}
+
+
+SCRIPT = """
+import argparse, dataclasses, functools
+import jaxtts_data as jd
+
+{setting}
+
+def extract(model, records, value):
+    if stops(records):
+        raise KeyboardInterrupt
+    return [{{"score": value()}} for _ in records]
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    def extraction(self, corpus):
+        work = functools.partial(extract, value=value)
+        return jd.extractors.Extraction(reads=["text"], fields=["score"], extract=work)
+"""
+
+
+@pytest.mark.parametrize("value", ["faulty", "mended"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "SETTINGS = {{'values': [{0!r}]}}\ndef value(): return SETTINGS['values'][0]",
+        "args = argparse.Namespace(name={0!r}, workers={1})\ndef value(): return args.name",
+        "def giving(name): return lambda: name\nvalue = giving({0!r})",
+        "def value(*, name={0!r}): return name",
+        "value = functools.partial(str, {0!r})",
+    ],
+)
+def test_stopped_work_is_kept_unless_a_scripts_settings_have_changed(dst, setting, value):
+    def run(value, workers, stop_at):
+        def stops(records):
+            return any(record["id"] == stop_at for record in records)
+
+        script = {"__name__": "__main__", "stops": mock.Mock(side_effect=stops)}
+        exec(SCRIPT.format(setting=setting.format(value, workers)), script)
+        return jd.compute(dst, script["Score"](), workers=0)
+
+    write(dst, utterances())
+    with pytest.raises(KeyboardInterrupt):
+        run("faulty", 8, "u70")
+    assert bool(run(value, 2, None).reused) == (value == "faulty")
     assert set(jd.Corpus(dst).column("score").to_pylist()) == {value}
 
 
