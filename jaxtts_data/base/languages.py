@@ -58,6 +58,11 @@ def language_code(name: str) -> str:
     return "-".join([_CODES.get(tag[1], tag[1]), *map(_cased, subtags)])
 
 
+def base_language(name: str) -> str:
+    """A language's code without its region or script: "pt" for "pt_br"."""
+    return language_code(name).partition("-")[0]
+
+
 def is_language(name: str) -> bool:
     """Whether a cell plainly names a known language, with or without a region or a script.
 

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jaxtts_data.base.errors import import_extra
-from jaxtts_data.base.languages import language_code
+from jaxtts_data.base.languages import base_language
 from jaxtts_data.text import spelling
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 from jaxtts_data.text.xtts import READINGS
@@ -42,7 +42,7 @@ _NO_LETTERS = dict.fromkeys(map(ord, "´ʻ™"))
 
 def disagreement(text: str, labels: Sequence[str], language: str) -> str:
     """Where the two first differ, in words. It is empty if they agree."""
-    code = language_code(language).partition("-")[0] or "en"
+    code = base_language(language) or "en"
     said, places = _Said(labels, code), {0}
     text = unicodedata.normalize("NFKC", text.translate(_NO_LETTERS)).lower()
     for piece in _PIECE.finditer(_PRICE.sub(r" \2 \1 ", text) if code == "en" else text):
@@ -119,17 +119,8 @@ class _Said:
         """Those letters. English does not inflect, so there the words around a number are cut."""
         if self._language != "en":
             return self._letters[start:end]
-        known = _numbers_by_words("en")
-        spans = [
-            (max(start, a), b)
-            for label, (a, b) in zip(
-                self._labels, itertools.pairwise([0, *self._ends]), strict=True
-            )
-            if start < b <= end
-            and any(
-                w in known or w in _PARTS_OF_NUMBERS for w in map(letters, re.split("[- ]", label))
-            )
-        ]
+        words = zip(self._labels, [0, *self._ends], self._ends, strict=False)
+        spans = [(max(start, a), b) for w, a, b in words if start < b <= end and _has_a_number(w)]
         return self._letters[spans[0][0] : spans[-1][1]] if spans else ""
 
     def _after_any_words(self, place: int, signs: int) -> set[int]:
@@ -141,9 +132,12 @@ class _Said:
             for end in range(place + 1, last + 1)
             if end in whole_words or unicodedata.east_asian_width(self._letters[end - 1]) == "W"
         ]
-        return {
-            end for end in ends if not re.search(r"\d(?<![a-z][1-5])", self._letters[place:end])
-        }
+        return {end for end in ends if not _DIGIT.search(self._letters[place:end])}
+
+
+def _has_a_number(label: str) -> bool:
+    words = map(letters, re.split("[- ]", label))
+    return any(word in _numbers_by_words("en") or word in _PARTS_OF_NUMBERS for word in words)
 
 
 def _label_letters(label: str) -> str:

@@ -12,9 +12,10 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types, positive
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import lexicon, phone_ids, sphinx
+from jaxtts_data.extractors import phone_ids, sphinx
 from jaxtts_data.extractors.contract import Extraction, Failure, Record
-from jaxtts_data.extractors.readers import Reader
+from jaxtts_data.extractors.pronunciation import lexicon
+from jaxtts_data.extractors.pronunciation.reader import Reader
 from jaxtts_data.extractors.textgrids import TextGrids
 from jaxtts_data.extractors.times import Timing, count_frames, in_frames
 

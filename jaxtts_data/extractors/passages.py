@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.languages import language_code
-from jaxtts_data.extractors import english_numbers
+from jaxtts_data.base.languages import base_language
 from jaxtts_data.extractors.agreement import letters
 from jaxtts_data.extractors.contract import Failure
+from jaxtts_data.extractors.pronunciation import english_numbers
 from jaxtts_data.text import spelling
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
@@ -114,7 +114,7 @@ class _Words:
     """A text's words, both as they are written and as one row of the letters that are said."""
 
     def __init__(self, text: str, language: str) -> None:
-        self.text, language = text, language_code(language).partition("-")[0]
+        self.text, language = text, base_language(language)
         self._spans = np.fromiter((word.span() for word in _WORD.finditer(text)), (np.int32, 2))
         said = [_said(text[start:end], language) for start, end in self._spans]
         self.letters, self.starts = "".join(said), np.cumsum([0, *map(len, said)])

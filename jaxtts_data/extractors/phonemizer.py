@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from jaxtts_data.base.errors import CorpusError, OptionError
-from jaxtts_data.base.languages import language_code
+from jaxtts_data.base.languages import base_language, language_code
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus import methods
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.provenance import PHONES
-from jaxtts_data.extractors import arpabet, english, phone_ids
-from jaxtts_data.extractors.clauses import MARKS, PUNCTUATION, plain, unreadable
+from jaxtts_data.extractors import phone_ids
 from jaxtts_data.extractors.contract import Failure
-from jaxtts_data.extractors.lexicon import key, read
 from jaxtts_data.extractors.phones import spelled_out
-from jaxtts_data.extractors.readers import Reader
+from jaxtts_data.extractors.pronunciation import arpabet, english
+from jaxtts_data.extractors.pronunciation.clauses import MARKS, PUNCTUATION, plain, unreadable
+from jaxtts_data.extractors.pronunciation.lexicon import key, read
+from jaxtts_data.extractors.pronunciation.reader import Reader
 from jaxtts_data.extractors.times import PAUSE
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
@@ -114,7 +115,7 @@ class Phonemizer:
         """A TextGrid's phones are whole entries of the aligner's dictionary."""
         ipa = self._lexicon.ipa_of(language or next(iter(self._lexicon.ipa), ""))
         entries, words = self._lexicon.arpabet | ipa, []
-        for token in plain(text, language_code(language).partition("-")[0]).split():
+        for token in plain(text, base_language(language)).split():
             if word := token.strip(".,;:!?\"'()-"):
                 if not (ways := entries.get(word) or entries.get(key(word))):
                     raise unreadable(word, "the lexicon lacks")

@@ -8,11 +8,12 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.base.options import check_types
 from jaxtts_data.corpus.corpus import Corpus
-from jaxtts_data.extractors import lexicon, phone_ids
-from jaxtts_data.extractors.clauses import MARKS
+from jaxtts_data.extractors import phone_ids
 from jaxtts_data.extractors.contract import Extraction, Failure, Record
-from jaxtts_data.extractors.lexicon import ARPABET
-from jaxtts_data.extractors.readers import Reader
+from jaxtts_data.extractors.pronunciation import lexicon
+from jaxtts_data.extractors.pronunciation.clauses import MARKS
+from jaxtts_data.extractors.pronunciation.lexicon import ARPABET
+from jaxtts_data.extractors.pronunciation.reader import Reader
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 _IPA_SYMBOLS = (

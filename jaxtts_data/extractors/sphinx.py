@@ -5,12 +5,12 @@ from typing import Any
 
 from jaxtts_data.base.audio import resample, to_pcm16
 from jaxtts_data.base.errors import import_extra
-from jaxtts_data.extractors.arpabet import pronunciations
-from jaxtts_data.extractors.clauses import MARKS
 from jaxtts_data.extractors.contract import Failure, Record
-from jaxtts_data.extractors.english import spoken
-from jaxtts_data.extractors.lexicon import Entries
 from jaxtts_data.extractors.phone_ids import NO_LANGUAGE, NO_WORDS, is_english
+from jaxtts_data.extractors.pronunciation.arpabet import pronunciations
+from jaxtts_data.extractors.pronunciation.clauses import MARKS
+from jaxtts_data.extractors.pronunciation.english import spoken
+from jaxtts_data.extractors.pronunciation.lexicon import Entries
 from jaxtts_data.extractors.times import Interval, Timing, seconds
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.extractors import Phonemizer, Phones
-from jaxtts_data.extractors.arpabet import dictionary_package
-from jaxtts_data.extractors.clauses import MARKS
-from jaxtts_data.extractors.english import spoken
+from jaxtts_data.extractors.pronunciation.arpabet import dictionary_package
+from jaxtts_data.extractors.pronunciation.clauses import MARKS
+from jaxtts_data.extractors.pronunciation.english import spoken
 from jaxtts_data.text import UnsupportedTextError
 
 from ..support import clip, python, write
@@ -281,7 +281,7 @@ def test_two_versions_of_espeak_are_never_mixed(dst, monkeypatch):
     texts(dst, "ja", language="de")
     corpus = computed(dst, Phones())
     texts(dst, "nein", language="de", start=1, append=True)
-    monkeypatch.setattr("jaxtts_data.extractors.espeak.version", lambda: "another")
+    monkeypatch.setattr("jaxtts_data.extractors.pronunciation.espeak.version", lambda: "another")
     with pytest.raises(jd.CorpusError, match="espeak_version"):
         computed(dst, Phones())
     with pytest.raises(jd.CorpusError, match="espeak_version"):

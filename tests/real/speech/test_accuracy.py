@@ -14,8 +14,9 @@ from praatio import textgrid
 
 import jaxtts_data as jd
 from jaxtts_data.amphion import PHONES
-from jaxtts_data.extractors import Alignment, Phones, Pitch, arpabet
-from jaxtts_data.extractors.arpabet import dictionary, pronunciations
+from jaxtts_data.extractors import Alignment, Phones, Pitch
+from jaxtts_data.extractors.pronunciation import arpabet
+from jaxtts_data.extractors.pronunciation.arpabet import dictionary, pronunciations
 
 from ...extractors.results import computed, failures
 from ...support import write
@@ -115,7 +116,7 @@ def test_most_words_that_are_taken_out_of_the_dictionary_are_guessed_right(monke
     words = dict(dictionary())
     hidden = random.Random(0).sample(sorted(filter(str.isalpha, words)), 200)
     known = {word: [unstressed(way.split()) for way in words.pop(word)] for word in hidden}
-    monkeypatch.setattr("jaxtts_data.extractors.arpabet.dictionary", lambda: words)
+    monkeypatch.setattr("jaxtts_data.extractors.pronunciation.arpabet.dictionary", lambda: words)
     analogy = functools.cache(arpabet._analogy.__wrapped__)  # noqa: SLF001
     monkeypatch.setattr(arpabet, "_analogy", analogy)
     right = np.mean([unstressed(pronunciations(word, {})[0]) in known[word] for word in hidden])

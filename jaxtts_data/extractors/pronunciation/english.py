@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from jaxtts_data.extractors.arpabet import dictionary, is_listed, spells
-from jaxtts_data.extractors.clauses import (
+from jaxtts_data.extractors.pronunciation.arpabet import dictionary, is_listed, spells
+from jaxtts_data.extractors.pronunciation.clauses import (
     MARKS,
     PUNCTUATION,
     SOUND_MARK,
@@ -13,8 +13,8 @@ from jaxtts_data.extractors.clauses import (
     plain,
     unreadable,
 )
-from jaxtts_data.extractors.english_numbers import in_full
-from jaxtts_data.extractors.lexicon import STAND_IN, Entries, set_aside
+from jaxtts_data.extractors.pronunciation.english_numbers import in_full
+from jaxtts_data.extractors.pronunciation.lexicon import STAND_IN, Entries, set_aside
 from jaxtts_data.text.spelling import in_words
 
 

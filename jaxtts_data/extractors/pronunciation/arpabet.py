@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from jaxtts_data.base.errors import missing_extra
-from jaxtts_data.extractors.clauses import unreadable
+from jaxtts_data.extractors.pronunciation.clauses import unreadable
 
 _HISSING, _VOICELESS = ("S", "Z", "SH", "ZH", "CH", "JH"), ("P", "T", "K", "F", "TH")
 
@@ -107,7 +107,7 @@ def pronunciations(word: str, lexicon: Mapping[str, list[list[str]]]) -> list[li
     return [list(_by_analogy(word))]
 
 
-def after(before: str, word: str, lexicon: Mapping[str, list[list[str]]]) -> list[str]:
+def in_context(before: str, word: str, lexicon: Mapping[str, list[list[str]]]) -> list[str]:
     """The usual way to say a word after another: "to live" and "a live" differ."""
     ways = pronunciations(word, lexicon)
     # "I read" and "I wound" may be in the past.

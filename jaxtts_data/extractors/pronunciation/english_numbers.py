@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from jaxtts_data.extractors.clauses import around
+from jaxtts_data.extractors.pronunciation.clauses import around
 from jaxtts_data.text.spelling import expand_numbers, in_words
 
 # Each entry is a unit's spellings, its name, and its plural if that is not the name and an "s".

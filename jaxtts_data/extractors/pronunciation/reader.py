@@ -4,19 +4,20 @@ import importlib.metadata
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 
 from jaxtts_data.base.languages import language_code
-from jaxtts_data.extractors import arpabet, east_asian, english, espeak
-from jaxtts_data.extractors.clauses import (
+from jaxtts_data.extractors.phone_ids import is_english
+from jaxtts_data.extractors.pronunciation import arpabet, east_asian, english, espeak
+from jaxtts_data.extractors.pronunciation.clauses import (
     MARKS,
     PUNCTUATION,
     SOUND_MARK,
     mark_of,
     plain,
 )
-from jaxtts_data.extractors.lexicon import STAND_IN, Lexicon, set_aside
-from jaxtts_data.extractors.phone_ids import is_english
+from jaxtts_data.extractors.pronunciation.lexicon import STAND_IN, Lexicon, set_aside
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 Words = list[list[str]]
@@ -72,7 +73,7 @@ class Reader:
             entries = self._lexicon.arpabet
             tokens = english.spoken(text, entries)
             return [
-                [token] if token in MARKS else arpabet.after(before, token, entries)
+                [token] if token in MARKS else arpabet.in_context(before, token, entries)
                 for before, token in pairwise([".", *tokens])
             ]
         words = (
@@ -110,7 +111,7 @@ class Reader:
             parts = SOUND_MARK.split(text)
             text = " ".join(p if p in MARKS else self._voice(language).prepared(p) for p in parts)
         else:
-            say = lambda clause: _refused(clause, language)  # noqa: E731
+            say = partial(_refused, language=language)
         words: Words = []
         for place, part in enumerate(_BREAK.split(text)):
             if part in given:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from jaxtts_data.amphion import PHONES
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError, OptionError
-from jaxtts_data.base.languages import language_code
+from jaxtts_data.base.languages import base_language
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.manifests import text
 from jaxtts_data.converters.source import Source
-from jaxtts_data.extractors.arpabet import spells
-from jaxtts_data.extractors.clauses import in_ascii, unreadable
+from jaxtts_data.extractors.pronunciation.arpabet import spells
+from jaxtts_data.extractors.pronunciation.clauses import in_ascii, unreadable
 from jaxtts_data.storage.disk import StrPath
 
 ARPABET = PHONES[: PHONES.index("sp")]
@@ -47,7 +47,7 @@ class Lexicon(NamedTuple):
     ipa: dict[str, Entries]
 
     def ipa_of(self, language: str) -> Entries:
-        return self.ipa.get(_base(language)) or self.ipa.get("", {})
+        return self.ipa.get(base_language(language)) or self.ipa.get("", {})
 
     @property
     def digest(self) -> str:
@@ -56,7 +56,7 @@ class Lexicon(NamedTuple):
 
     def check(self, in_ipa: Sequence[str], has_arpabet: bool) -> None:
         """Raises `OptionError` if it would serve none of a corpus's languages, or a wrong one."""
-        if "" in self.ipa and len(names := sorted(set(map(_base, in_ipa)))) > 1:
+        if "" in self.ipa and len(names := sorted(set(map(base_language, in_ipa)))) > 1:
             raise OptionError(
                 f"The lexicon does not say whether its IPA is of {some_of(names)}. Put a line "
                 f"such as '# language: {names[0]}' above each language's entries."
@@ -69,10 +69,6 @@ class Lexicon(NamedTuple):
         if any(self) and not (has_arpabet and self.arpabet) and not any(map(self.ipa_of, in_ipa)):
             has = f"IPA for {some_of(self.ipa)}" if self.ipa else "ARPAbet"
             raise OptionError(f"The lexicon is in {has}, which no record is. {_ENGLISH}")
-
-
-def _base(language: str) -> str:
-    return language_code(language).partition("-")[0]
 
 
 def key(word: str) -> str:
@@ -144,7 +140,7 @@ def read(file: StrPath | None) -> Lexicon:
     entries, language = [], ""
     for number, line in _lines(path):
         if heading := _LANGUAGE.fullmatch(line):
-            language = _base(heading[1])
+            language = base_language(heading[1])
             continue
         if re.fullmatch(r'"[^"\t]+"(?:\t"?[^"\t]*"?)+', line):  # As a spreadsheet may save it.
             line = line.replace('"', "")

@@ -12,7 +12,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from jaxtts_data.base.errors import MissingExtraError
-from jaxtts_data.extractors.clauses import unreadable
+from jaxtts_data.extractors.pronunciation.clauses import unreadable
 from jaxtts_data.text.tokenizer import UnsupportedTextError
 
 # The letters that each language of the Latin script has beyond a to z.

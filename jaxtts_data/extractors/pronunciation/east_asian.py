@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from jaxtts_data.base.errors import import_extra, missing_extra
-from jaxtts_data.extractors.clauses import unreadable
+from jaxtts_data.extractors.pronunciation.clauses import unreadable
 from jaxtts_data.text import chinese
 from jaxtts_data.text.spelling import in_words
 

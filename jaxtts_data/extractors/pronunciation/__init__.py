@@ -1,0 +1,1 @@
+"""How written text is said, in any language. `reader` chooses among the other modules."""
