@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from jaxtts_data.base.errors import InputError
+from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.options import whole
-from jaxtts_data.base.wording import log
 from jaxtts_data.loaders.checkpoint import (
     Reach,
     is_same_run,
@@ -32,8 +31,10 @@ class Progress(torch.utils.data.DistributedSampler[StepGroup]):
         self.rank, self.num_replicas = dealer.rank, dealer.world_size
         self.place = dealer.start(0)
         self.moves_on = self._restored = False
+        self._first_length = 0
 
     def __len__(self) -> int:
+        self._first_length = self._first_length or self._dealer.count(self.epoch)
         return self._dealer.count(self.epoch)
 
     def __iter__(self) -> Iterator[StepGroup]:
@@ -50,6 +51,7 @@ class Progress(torch.utils.data.DistributedSampler[StepGroup]):
     def begin(self) -> None:
         """Notes that an iteration starts."""
         if self.moves_on:
+            self._refuse_if_cut_short()
             self.place = self._dealer.start(self.place.epoch + 1)
         self.moves_on = False
 
@@ -61,19 +63,20 @@ class Progress(torch.utils.data.DistributedSampler[StepGroup]):
         """See `Loader.set_epoch`. Scripts written for `DistributedSampler` call it here."""
         epoch = whole("epoch", epoch, 0)
         if epoch == self.place.epoch + 1 and self.moves_on and not self._restored:
-            self._warn_if_cut_short()
+            self._refuse_if_cut_short()
         # A resumed script sets the epoch that it was in, which must not start that epoch again.
         if not (self._restored and epoch == self.place.epoch):
             self.place, self._restored = self._dealer.start(epoch), False
         self.moves_on = False
 
-    def _warn_if_cut_short(self) -> None:
-        epoch, count = self.place.epoch, self._dealer.count
-        if epoch and not self._dealer.finished(self.place) and count(epoch) > count(0):
-            log.warning(
-                f"Epoch {epoch} was left before its end. It has {count(epoch):,} batches, and the "
-                f"first had {count(0):,}, so read len(loader) before each epoch. In Lightning, use "
-                "jd.torch.lightning_loader."
+    def _refuse_if_cut_short(self) -> None:
+        """A trainer that reads the length once ends there, though a stage has added batches."""
+        count, left = self._dealer.count(self.place.epoch), len(self._dealer.groups(self.place))
+        if left and count - left == self._first_length:
+            raise OptionError(
+                f"Epoch {self.place.epoch} has {count:,} batches, but was left after "
+                f"{count - left:,}, the length of an earlier one. Read len(loader) before each "
+                "epoch. In Lightning, return jd.torch.lightning_loader from train_dataloader."
             )
 
     def state_dict(self) -> dict[str, Any]:

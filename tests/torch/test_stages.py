@@ -128,11 +128,17 @@ def test_only_a_run_that_began_on_outdated_values_trains_on_them(tmp_path, monke
     assert len(list(jd.loader(pitched(renewed)))) == 4
 
 
-@pytest.mark.parametrize("reads_length_again", [False, True])
-def test_a_trainer_that_cuts_a_longer_epoch_short_is_told(labels, caplog, reads_length_again):
-    loader = jd.torch.loader(counted(labels, 12).then(counted(labels, 41), at=1, epoch=1))
-    length = len(loader)
-    for epoch in range(3):
-        loader.set_epoch(epoch)
-        list(itertools.islice(loader, len(loader) if reads_length_again else length))
-    assert ("Epoch 1 was left before its end" in caplog.text) != reads_length_again
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_trainer_that_cuts_a_longer_epoch_short_is_stopped(labels, sets_epoch):
+    def train(steps):
+        loader = jd.torch.loader(counted(labels, 12).then(counted(labels, 41), at=1, epoch=1))
+        first = len(loader)
+        for epoch in range(3):
+            if sets_epoch:
+                loader.set_epoch(epoch)
+            list(itertools.islice(loader, steps(first, len(loader))))
+
+    train(lambda first, now: now)
+    train(lambda first, now: first - 1)  # A limit of the user's own.
+    with pytest.raises(jd.OptionError, match=r"Epoch 1 has \d+ batches, but was left after"):
+        train(lambda first, now: first)

@@ -1,6 +1,7 @@
 """`jd.torch.Trainer`, the check of packing and Lightning, with tiny models of `transformers`."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
@@ -272,6 +273,13 @@ def test_lightning_resumes_from_every_checkpoint(corpus, tmp_path, stream, accum
         checkpoint = tmp_path / f"{name}.ckpt"
         resumed = fit_with_lightning(tmp_path / name, batches, checkpoint, **options)
         assert resumed == whole[done:], name
+
+
+def test_lightning_is_stopped_if_it_cuts_short_a_plain_loaders_longer_epoch(corpus, tmp_path):
+    batches = STREAMS["growing"](corpus)
+    plain = mock.patch("jaxtts_data.torch.lightning_loader", lambda _, b: jd.torch.loader(b))
+    with plain, pytest.raises(jd.OptionError, match=r"return jd\.torch\.lightning_loader"):
+        fit_with_lightning(tmp_path, batches, max_epochs=4)
 
 
 def test_the_guides_lightning_run_trains_and_refuses_a_leak(corpus, tmp_path, monkeypatch):
