@@ -35,6 +35,7 @@ from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary
 from jaxtts_data.converters.utterance import Item, RejectedError, Rejection, Utterance
 from jaxtts_data.corpus.corpus import Corpus, view_of
+from jaxtts_data.corpus.provenance import labelled_by
 from jaxtts_data.corpus.record import Codec, piece_id
 from jaxtts_data.corpus.scope import opened
 from jaxtts_data.corpus.selection import RECORDING
@@ -182,6 +183,8 @@ class _Cutter:
             clips = list(map(_with_text, clips, heard, found.texts))
             notes = ["unread_words"] * found.unread_words
         whole = of_the_whole(source.locate(position)[0])
+        if self.model:  # If a model wrote the text, it wrote every passage of it.
+            whole.remove(labelled_by("text"))
         fields = {k: v for k, v in fields_of(source, position).items() if k not in whole}
         # If this is an utterance itself, the times go on counting in its own recording.
         recording, offset = (fields[RECORDING], fields["start"]) if is_segment(fields) else (id, 0)

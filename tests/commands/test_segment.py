@@ -166,8 +166,10 @@ def test_the_text_is_stored_and_the_rest_is_counted(recordings, monkeypatch, dst
     monkeypatch.setattr(command, "_listener", lambda model: listener)
     spoken = [(start, start + 2) for start in (0, 3, 6, 9)]
     source = recordings("a", spoken=spoken, text=f"CHAPTER I {ONE} {TWO} {THREE}")
+    jd.edit(source, {"id": ["a"], "text_labelled_by": ["a model"]})
     printed = run("segment", source, dst, "--keep-text", "--model", "a/b", "--workers", "0").stdout
     assert jd.Corpus(dst).column("text").to_pylist() == [ONE, TWO, THREE]
+    assert jd.Corpus(dst).column("text_labelled_by").to_pylist() == ["a model"] * 3
     assert "1 row: 1 not_in_text." in printed
     assert "Notes: 2 unread_words." in printed
 
