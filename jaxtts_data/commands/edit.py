@@ -132,10 +132,8 @@ def edit(
         except InputError as error:
             raise InputError(f"{error} Nothing was changed.") from None
         named = {name: _given_to(base, table, name) for name in table.columns if name in LABELS}
-        revision, changed = (
-            Revision(claim, base, "edit"),
-            defaultdict[str, Array](lambda: np.zeros(len(base), bool)),
-        )
+        revision = Revision(claim, base, "edit")
+        changed = defaultdict[str, Array](lambda: np.zeros(len(base), bool))
 
         def change(name: str, positions: Array, new: Sequence[Any]) -> None:
             if len(positions):

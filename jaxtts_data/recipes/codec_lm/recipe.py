@@ -243,13 +243,8 @@ class CodecLM:
 
     def spec(self, corpus: Corpus) -> Spec:
         clips = Clips(corpus, self._maker, self.array)
-        layout, exclude, lengths, typical, count = (
-            clips.layout,
-            clips.rules,
-            clips.lengths,
-            None,
-            [],
-        )
+        layout, exclude, lengths = clips.layout, clips.rules, clips.lengths
+        typical, count = None, []
         if isinstance(layout, OneTokenLayout) and layout.ratio:
             why = "laid out flat, since they have too few frames for their text"
             fast = layout.is_too_fast(clips.text_tokens, clips.frames)
