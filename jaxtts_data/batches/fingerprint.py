@@ -16,9 +16,11 @@ from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.batches.planner import Plan
 from jaxtts_data.batches.stage import Stage
-from jaxtts_data.corpus.columns import ID_HASH, common_schema, labels_and_fields
+from jaxtts_data.corpus.columns import ID_HASH
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.digests import array_digest, column_digest
+from jaxtts_data.corpus.fields import field_names
+from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.plan.schedule import PLAN_VERSION
 from jaxtts_data.plan.templates import Templates
 from jaxtts_data.spec.contract import Amended, Recipe, Wrapper, columns_read
@@ -126,8 +128,7 @@ def _corpus_parts(corpus: Corpus, arrays: Sequence[str], read: Sequence[str] | N
         return column_digest(view, name)
 
     if read is None:
-        schemas = (part.folder.index.schema for part in view.parts)
-        read = [*labels_and_fields(common_schema(schemas)), *_IDS]
+        read = [*LABELS, *field_names(view), *_IDS]
     hashes = {
         "records": column_digest(view, ID_HASH),
         **{f"array {name}": array_digest(view, name) for name in arrays},
@@ -158,7 +159,7 @@ def first_parts(plan: Plan) -> Parts:
     def content(value: Any) -> str:
         if isinstance(value, Corpus):
             return view_of(value).digest(plan.spec.arrays)
-        return _hash(value.first if isinstance(value, Amended) else value)
+        return _hash(value.first() if isinstance(value, Amended) else value)
 
     options = _options(plan.recipe, "recipe", _Hashing(_covered(plan, plan.recipe), first=True))
     hashes = {

@@ -11,8 +11,8 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.wording import as_lines, counted, duration, text_table
 from jaxtts_data.corpus import overview
 from jaxtts_data.corpus.corpus import Corpus, view_of
+from jaxtts_data.corpus.fields import field_names
 from jaxtts_data.corpus.scope import opened
-from jaxtts_data.corpus.selection import field_names, totals_by
 from jaxtts_data.storage.disk import StrPath
 
 _MOST_NAMES = 10
@@ -122,7 +122,7 @@ def inspect(corpus: Corpus | StrPath) -> Inspection:
 def _groups(corpus: Corpus, column: str) -> dict[str, dict[str, float]]:
     return {
         str(row["name"]): {"records": row["records"], "hours": row["seconds"] / 3600}
-        for row in totals_by(view_of(corpus), column).to_pylist()
+        for row in overview.totals_by(view_of(corpus), column).to_pylist()
     }
 
 

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest64
 from jaxtts_data.corpus import columns
+from jaxtts_data.corpus.fields import as_text
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.view import View
 
@@ -100,12 +101,6 @@ def _with_earlier(new: pa.Table, old: pa.Table, names: list[str], arrival: int) 
         cells[place] = (cells[place] or []) + values
     column = _OF_VALUES.field(EARLIER)
     return new.set_column(new.schema.get_field_index(EARLIER), column, pa.array(cells, column.type))
-
-
-def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A column as the names of groups, with null for what is blank."""
-    cells = cells.cast(pa.string())
-    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def hashes(names: pa.ChunkedArray) -> Array:

@@ -1,7 +1,7 @@
 """What a corpus holds, from its index alone: as figures, as words, and as tables and plots."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from jaxtts_data.base.html import (
     titled,
 )
 from jaxtts_data.base.wording import counted, duration
+from jaxtts_data.corpus.fields import as_numbers, field_names
 from jaxtts_data.corpus.methods import EARLIER_AUDIO
 from jaxtts_data.corpus.provenance import (
     DURATIONS,
@@ -33,7 +34,6 @@ from jaxtts_data.corpus.provenance import (
     labelled_by,
 )
 from jaxtts_data.corpus.record import LABELS
-from jaxtts_data.corpus.selection import field_names, numeric_field, parse_numbers, totals_by
 from jaxtts_data.corpus.view import View
 
 _MOST_NAMES = 10
@@ -41,25 +41,32 @@ _FIRST_RECORDS = 5
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 
 
-def _finite_values(view: View, name: str) -> Array:
-    values = numeric_field(view, name)
-    return np.zeros(0) if values is None else values[np.isfinite(values)]
+def totals_by(view: View, column: str) -> pa.Table:
+    """Each value's `name`, `records` and `seconds`, with the most records first."""
+    return (
+        pa.table({"name": view.column(column), "duration": view.column("duration")})
+        .group_by("name", use_threads=False)
+        .aggregate([("duration", "count"), ("duration", "sum")])
+        .rename_columns({"duration_count": "records", "duration_sum": "seconds"})
+        .sort_by([("records", "descending"), ("name", "ascending")])
+    )
 
 
 def spreads_of(view: View) -> dict[str, dict[str, float]]:
-    found = {}
+    return {name: spread for name, spread, _ in _spreads(view)}
+
+
+def _spreads(view: View) -> Iterator[tuple[str, dict[str, float], Array]]:
+    """Each numeric field's name, its figures and its finite values."""
     for name in field_names(view):
-        if len(values := _finite_values(view, name)):
-            cells = view.column(name)
-            if cells.type == pa.string():
-                cells, is_wrong = parse_numbers(cells)
-            else:
-                is_wrong = np.zeros(0, bool)
+        if (numbers := as_numbers(view.column(name))) is None:
+            continue
+        floats, (cells, is_wrong) = numbers.floats(), numbers
+        if len(values := floats[np.isfinite(floats)]):
             others = len(cells) - cells.null_count - len(values) + int(is_wrong.sum())
             quantiles = np.quantile(values, list(_QUANTILES.values())).tolist()
             figures = dict(zip(_QUANTILES, quantiles, strict=True))
-            found[name] = {"records": len(values), **figures, "not_numbers": others}
-    return found
+            yield name, {"records": len(values), **figures, "not_numbers": others}, values
 
 
 def spread_rows(found: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
@@ -221,13 +228,13 @@ def _groups(noun: str, totals: pa.Table) -> Html:
 
 
 def _numeric_fields(corpus: View) -> list[Html]:
-    if not (spreads := spreads_of(corpus)):
+    spreads, plots = {}, {}
+    for name, spread, values in _spreads(corpus):
+        spreads[name], plots[name] = spread, html.spread(values)
+    if not spreads:
         return []
     header, *lines = spread_rows(spreads)
-    rows = [
-        (text(name), *figures, html.spread(_finite_values(corpus, name)))
-        for name, *figures in lines
-    ]
+    rows = [(text(name), *figures, plots[name]) for name, *figures in lines]
     return [titled("Numeric fields", table((*header, "min to max"), rows, range(1, len(header))))]
 
 

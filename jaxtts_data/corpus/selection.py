@@ -1,14 +1,11 @@
-"""Choosing and grouping a view's records by the columns of its index.
-
-A CSV's cells are stored as text, so text that is compared with a number is read as one.
-"""
+"""Choosing and grouping a view's records by the columns of its index."""
 
 import functools
 import itertools
 import re
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +15,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.errors import InputError, OptionError
 from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, some_of
-from jaxtts_data.corpus.arrivals import as_text
+from jaxtts_data.corpus.fields import as_numbers, as_text, parse_numbers
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.view import View
 
@@ -31,9 +28,6 @@ _PIECE_NUMBERS = r"(#\d{4,})+$"
 _POSITION = "_position"
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _MISSING = re.compile(r"No match for FieldRef\.Name\((.*?)\) in ")
-_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_WHOLE = r"^-?\d{1,18}$"
-_EXACT_AS_FLOAT = 2**53
 
 
 def flagged(view: View, mask: Any) -> Array:
@@ -159,7 +153,7 @@ def _used_as_numbers(expression: pc.Expression, columns: dict[str, pa.ChunkedArr
     numeric = fitting(set())
     # Two columns of text can be compared as they are, but then "10" comes before "9".
     for name in texts:
-        if name not in numeric and is_mostly_numbers(columns[name]):
+        if name not in numeric and as_numbers(columns[name]):
             tied = fitting(numeric | {name})
             numeric = tied if len(tied) > len(numeric) + 1 else numeric
     return numeric
@@ -223,57 +217,3 @@ def _as_text(view: View, column: str) -> pa.ChunkedArray:
     if pa.types.is_nested(cells.type):
         raise OptionError(f"Cannot split by {column}, which holds lists. Name a label or a field.")
     return as_text(cells)
-
-
-def totals_by(view: View, column: str) -> pa.Table:
-    """Each value's `name`, `records` and `seconds`, with the most records first."""
-    return (
-        pa.table({"name": view.column(column), "duration": view.column("duration")})
-        .group_by("name", use_threads=False)
-        .aggregate([("duration", "count"), ("duration", "sum")])
-        .rename_columns({"duration_count": "records", "duration_sum": "seconds"})
-        .sort_by([("records", "descending"), ("name", "ascending")])
-    )
-
-
-def field_names(view: View) -> list[str]:
-    """The columns that are neither labels nor descriptions of arrays."""
-    standard = view.columns.index("language_id") + 1
-    return [name for name in view.columns[standard:] if "." not in name]
-
-
-def numeric_field(view: View, name: str) -> Array | None:
-    """A field as floats, with NaN where a record has no number. None if it is not numeric."""
-    if name not in view.columns:
-        return None
-    cells = view.column(name)
-    if cells.type == pa.string() and is_mostly_numbers(cells):
-        cells = parse_numbers(cells).values
-    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        return None
-    return np.asarray(cells.cast(pa.float64(), safe=False).fill_null(np.nan))
-
-
-class Parsed(NamedTuple):
-    """`values` is null where a cell is blank or wrong. A wrong one has text that is no number."""
-
-    values: pa.ChunkedArray
-    is_wrong: Array
-
-
-def parse_numbers(cells: pa.ChunkedArray) -> Parsed:
-    """A column of text as floats, or as integers if floats could not tell them apart."""
-    trimmed = pc.utf8_trim_whitespace(cells.fill_null(""))
-    is_number = pc.match_substring_regex(trimmed, _NUMBER)
-    numbers = pc.if_else(is_number, trimmed, None)
-    values = numbers.cast(pa.float64())
-    is_large = (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_AS_FLOAT
-    if is_large and pc.all(pc.match_substring_regex(numbers, _WHOLE)).as_py():
-        values = numbers.cast(pa.int64())
-    return Parsed(values, np.asarray(pc.and_not(pc.not_equal(trimmed, ""), is_number)))
-
-
-def is_mostly_numbers(cells: pa.ChunkedArray) -> bool:
-    """Whether a column of text has more numbers than words."""
-    values, is_wrong = parse_numbers(cells)
-    return bool(len(values) - values.null_count > is_wrong.sum())

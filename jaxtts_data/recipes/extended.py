@@ -17,8 +17,8 @@ from jaxtts_data.base.options import one_of, positive
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.corpus.corpus import Corpus, view_of
 from jaxtts_data.corpus.digests import array_digest
+from jaxtts_data.corpus.fields import as_numbers, field_names
 from jaxtts_data.corpus.provenance import computed, why_mixed
-from jaxtts_data.corpus.selection import field_names, is_mostly_numbers, parse_numbers
 from jaxtts_data.recipes import record_transform
 from jaxtts_data.recipes.arrays import ArrayInfo
 from jaxtts_data.recipes.record_transform import Step
@@ -161,10 +161,12 @@ class Extended(Wrapper):
         elif sources:
             raise OptionError(f"{min(sources)!r} is given as a Field, so a transform must make it.")
         classes, contents = self._class_names(), {key: s.content for key, s in stored.items()}
-        content = Amended(
-            digest(classes, {key: each.now for key, each in contents.items()}),
-            digest(classes, {key: each.first for key, each in contents.items()}),
-        )
+
+        def first_content() -> str:
+            arrays = {key: view_of(corpus).digest([key]) for key in stored if key in corpus.arrays}
+            return digest(classes, contents | arrays)
+
+        content = Amended(digest(classes, contents), first_content)
         return replace(
             spec,
             example=_with_values(AllRows.of(spec.example), stored),
@@ -211,7 +213,7 @@ class _Stored(NamedTuple):
     field: Field
     take: Callable[[Any], Array]
     exclude: list[Rule]
-    content: Amended
+    content: str | None
 
 
 def _stored(
@@ -232,13 +234,9 @@ def _stored(
         absent = absent | np.asarray(pc.equal(column, "").fill_null(True))
     exclude = _stale(corpus, name)
     if labels is None:
-        if (
-            _holds_text(column)
-            and name in field_names(view_of(corpus))
-            and is_mostly_numbers(column)
-        ):
-            column, is_wrong = parse_numbers(column)  # A CSV's cells are stored as text.
-            column = column.cast(pa.float64(), safe=False)
+        is_text_field = _holds_text(column) and name in field_names(view_of(corpus))
+        if is_text_field and (parsed := as_numbers(column)):  # A CSV's cells are stored as text.
+            column, is_wrong = parsed.values.cast(pa.float64(), safe=False), parsed.is_wrong
             absent = np.asarray(column.is_null()) & ~is_wrong
             why, fix = f"whose {name!r} is not a number", "Correct or clear it with jd.edit."
             exclude.append(Rule(f"unreadable_{name}", is_wrong, why, fix))
@@ -260,8 +258,7 @@ def _stored(
             f"missing gives {name!r} the value {missing!r}, which is no {values.dtype}. Give it "
             "such a number, or one of its labels if they are strings."
         )
-    content = cached_digest(values)
-    return _Stored(Field((), values.dtype.name), values.take, exclude, Amended(content, content))
+    return _Stored(Field((), values.dtype.name), values.take, exclude, cached_digest(values))
 
 
 def _holds_text(column: pa.ChunkedArray) -> bool:
@@ -301,12 +298,9 @@ def _ids(column: pa.ChunkedArray, name: str, labels: Sequence[str | int]) -> Arr
 
 
 def _stale(corpus: Corpus, name: str) -> list[Rule]:
-    output = computed(view_of(corpus)).get(name)
-    if (
-        output
-        and name in field_names(view_of(corpus))
-        and (why := why_mixed(view_of(corpus), name))
-    ):
+    view = view_of(corpus)
+    output = computed(view).get(name)
+    if output and name in field_names(view) and (why := why_mixed(view, name)):
         raise OptionError(why)
     return [stale(output)] if output else []
 
@@ -326,5 +320,4 @@ def _array(corpus: Corpus, name: str) -> _Stored:
         return np.stack([record[name] for record in records])
 
     exclude = [*unusable(corpus, [name]), odd]
-    content = Amended(array_digest(view, name), view.digest([name]))
-    return _Stored(Field(shape, stored.batch_dtype), take, exclude, content)
+    return _Stored(Field(shape, stored.batch_dtype), take, exclude, array_digest(view, name))

@@ -14,8 +14,8 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import OptionError
 from jaxtts_data.corpus import columns
-from jaxtts_data.corpus.arrivals import as_text
 from jaxtts_data.corpus.corpus import Corpus, view_of
+from jaxtts_data.corpus.fields import as_text
 from jaxtts_data.corpus.record import piece_id
 from jaxtts_data.plan.randomness import mix
 from jaxtts_data.spec import Rows, Rule

@@ -10,7 +10,7 @@ from jaxtts_data.base.errors import DamageError
 from jaxtts_data.base.wording import counted
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.corpus import Corpus, view_of
-from jaxtts_data.corpus.selection import numeric_field
+from jaxtts_data.corpus.fields import as_numbers
 from jaxtts_data.plan.randomness import mix
 
 _CLIPPED_SHARE = 0.001
@@ -109,8 +109,8 @@ def _some_audio(corpus: Corpus, position: int) -> Array:
 
 def _field(corpus: Corpus, name: str) -> Array:
     """A field of the `quality` extractor, with NaN for the records that lack it."""
-    values = numeric_field(view_of(corpus), name)
-    return np.full(len(corpus), np.nan) if values is None else values.copy()
+    numbers = as_numbers(corpus.column(name)) if name in corpus.columns else None
+    return numbers.floats().copy() if numbers else np.full(len(corpus), np.nan)
 
 
 def _by_quality(corpus: Corpus) -> list[Finding]:
