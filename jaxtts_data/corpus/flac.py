@@ -1,11 +1,10 @@
 """FLAC, cut into runs of frames that can be decoded without the rest of their stream."""
 
-import os
 from typing import NamedTuple
 
-import soundfile
+import numpy as np
 
-from jaxtts_data.base.audio import Array, ForwardOnly, encode_audio, memory_file
+from jaxtts_data.base.audio import Array, encode_audio
 from jaxtts_data.base.errors import DamageError
 
 _MAGIC = b"fLaC"
@@ -67,16 +66,13 @@ def runs(stream: bytes) -> list[Run]:
 
 def decode(frames: bytes | memoryview, samples: int) -> Array:
     """The first `samples` int16 samples of a stream, or of some of its runs."""
-    with memory_file() as file:
-        if frames[: len(_MAGIC)] != _MAGIC:
-            file.write(_HEADER)
-        file.write(frames)
-        file.seek(0)
-        try:
-            with ForwardOnly(os.dup(file.fileno())) as sound:
-                decoded: Array = sound.read(samples, "int16")
-        except soundfile.LibsndfileError as error:
-            raise DamageError(f"its FLAC cannot be decoded ({error.error_string})") from error
-    if decoded.shape != (samples,):
+    import miniaudio  # Nearly twice as quick as soundfile. Imported late, for a quick start.
+
+    header = b"" if frames[: len(_MAGIC)] == _MAGIC else _HEADER
+    try:
+        decoded = np.frombuffer(miniaudio.flac_read_s16(header + frames).samples, np.int16)
+    except miniaudio.DecodeError as error:
+        raise DamageError("its FLAC cannot be decoded") from error
+    if len(decoded) < samples:
         raise DamageError(f"its FLAC holds {len(decoded):,} of {samples:,} samples")
-    return decoded
+    return decoded[:samples]
