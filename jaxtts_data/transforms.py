@@ -5,6 +5,7 @@ and so reads only the samples that it keeps. Grain's `map` runs it on one record
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -84,7 +85,8 @@ class _OneStream(Randoms):
     def integers(
         self, low: Any, high: Any = None, *, endpoint: bool = False, where: Any = True
     ) -> Array:
-        return np.array([self._rng.integers(low, np.asarray(high).item(), endpoint=endpoint)])
+        low, high = np.asarray(low).item(), np.asarray(high).item()
+        return np.array([self._rng.integers(low, high, endpoint=endpoint)])
 
 
 class MeasuringMap(grain.transforms.Map):
@@ -339,44 +341,76 @@ class SplitReference(grain.transforms.RandomMap):
         one_of("clip_mode", self.clip_mode, ("start", "mid"))
 
     def random_map(self, record: dict[str, Any], rng: Generator) -> dict[str, Any]:
-        other = record.get("reference_record")
-        source = other or record
-        # A list of a few dozen numbers is quicker to work on than an array.
-        durations, phones = source["durations"].tolist(), len(record["durations"])
-        if len(durations) - durations.count(0) < 2:
-            raise InputError(f"Record {source['id']!r} needs two phones with frames to be split.")
-        size = max(1, int(rng.integers(int(0.1 * phones), int(0.5 * phones), endpoint=True)))
-        size = min(size, len(durations) - 1)
-        if self.clip_mode == "mid":
-            first = int(rng.integers(0, len(durations) - size - 1, endpoint=True))
-        else:
-            first = int(durations[0] == 0 and size == 1)
-        first, end = _with_frames(durations, first, first + size)
+        (parts,) = by_row(self.on_rows([record], _OneStream(rng)), 1)
+        return {**record, **parts}
 
-        start = sum(durations[:first])
-        frames = (start, start + sum(durations[first:end]))
-        example = dict(record)
-        example["phone_id_frame"] = record["phone_id"].repeat(record["durations"])
-        if other:
-            source = {**other, "phone_id_frame": other["phone_id"].repeat(other["durations"])}
-        else:
-            source = example
+    def on_rows(self, records: Sequence[Mapping[str, Any]], random: Randoms) -> Columns:
+        """Returns both parts of every record, as a list under each key."""
+        sources = [record.get("reference_record") or record for record in records]
+        of_sources = _Phones(sources)
+        own = np.array([source is record for source, record in zip(sources, records, strict=True)])
+        of_records = of_sources if own.all() else _Phones(records)
+        first, end = self._prompts(of_sources, of_records.counts, random)
+        frames = of_sources.frames_before(first), of_sources.frames_before(end)
+        parts: Columns = {}
         for keys, (low, high) in ((_FRAME_KEYS, frames), (_PHONE_KEYS, (first, end))):
+            cuts = list(map(slice, low.tolist(), high.tolist()))
+            gaps = cuts if own.all() else list(map(slice, low * own, high * own))
             for key in keys:
-                array = source[key]
-                example["ref_" + key] = array[..., low:high]
-                if not other:
-                    rest = array[..., high:]
-                    example[key] = np.concatenate([array[..., :low], rest], -1) if low else rest
-        return example
+                parts["ref_" + key] = [
+                    array[..., cut] for array, cut in zip(of_sources[key], cuts, strict=True)
+                ]
+                parts[key] = list(map(_without, of_records[key], gaps))
+        return parts
 
-
-def _with_frames(durations: list[int], first: int, end: int) -> tuple[int, int]:
-    in_prompt = any(durations[first:end])
-    if in_prompt and (any(durations[end:]) or any(durations[:first])):
+    def _prompts(self, sources: "_Phones", phones: Array, random: Randoms) -> tuple[Array, Array]:
+        """Each prompt's first phone and its end. Its size goes by the target's `phones`."""
+        least, most = (0.1 * phones).astype(int), (0.5 * phones).astype(int)
+        size = np.maximum(1, random.integers(least, most, endpoint=True))
+        size = np.minimum(size, sources.counts - 1)
+        if self.clip_mode == "mid":
+            first = random.integers(0, sources.counts - size - 1, endpoint=True)
+        else:
+            first = ((size == 1) & (sources.frames_before(1) == 0)).astype(int)
+        end = np.minimum(first + size, sources.counts)
+        taken = sources.frames_before(end) - sources.frames_before(first)
+        lopsided = (taken == 0) | (taken == sources.frames_before(sources.counts))
+        for row in np.flatnonzero(lopsided).tolist():
+            first[row], end[row] = _with_frames(sources.records[row], first[row], end[row])
         return first, end
-    sounding = [phone for phone, frames in enumerate(durations) if frames]
-    if in_prompt:
+
+
+class _Phones(dict[str, list[Array]]):
+    """Some records' arrays by key, with `phone_id_frame`. Their phones are summed as one array."""
+
+    def __init__(self, records: Sequence[Mapping[str, Any]]) -> None:
+        for key in ("code", "pitch", *_PHONE_KEYS):
+            self[key] = [record[key] for record in records]
+        self.records, self.counts = records, np.array([*map(len, self["durations"])])
+        durations = np.concatenate(self["durations"])
+        self._frames = np.cumulative_sum(durations, dtype=np.int64, include_initial=True)
+        bounds = np.cumulative_sum(self.counts, include_initial=True)
+        self._firsts = bounds[:-1]
+        repeated = np.concatenate(self["phone_id"]).repeat(durations)
+        edges = itertools.pairwise(self._frames[bounds].tolist())
+        self["phone_id_frame"] = [repeated[low:high] for low, high in edges]
+
+    def frames_before(self, phones: Array | int) -> Array:
+        """How many frames each record has before one of its phones."""
+        return np.asarray(self._frames[self._firsts + phones] - self._frames[self._firsts])
+
+
+def _without(array: Array, gap: slice) -> Array:
+    rest = array[..., gap.stop :]
+    return np.concatenate([array[..., : gap.start], rest], -1) if gap.start else rest
+
+
+def _with_frames(record: Mapping[str, Any], first: int, end: int) -> tuple[int, int]:
+    """Moves a prompt that has none of the record's frames, or all of them."""
+    sounding = np.flatnonzero(record["durations"]).tolist()
+    if len(sounding) < 2:
+        raise InputError(f"Record {record['id']!r} needs two phones with frames to be split.")
+    if first <= sounding[0] < end:
         return first, sounding[-1]
     if sounding[-2] >= end:
         return first, min(phone for phone in sounding if phone >= end) + 1

@@ -1,6 +1,5 @@
 """Amphion's NaturalSpeech2 dataset."""
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -122,15 +121,8 @@ class NaturalSpeech2:
                     records, rows.other_arrays(partner.draw(rows)), strict=True
                 ):
                     record["reference_record"] = other
-            examples = [
-                _shortened(split.random_map(record, rng), room)
-                for record, rng, room in zip(records, rows.random.each(), rows.room(), strict=True)
-            ]
-            keys = [ref + key for ref in ("", "ref_") for key in (*_ARRAYS, "phone_id_frame")]
-            return {key: [made[key] for made in examples] for key in keys} | {
-                "spkid": speaker_ids[rows.positions],
-                "row_flags": [made.get("row_flags", 0) for made in examples],
-            }
+            parts = _shortened(split.on_rows(records, rows.random), rows.room())
+            return parts | {"spkid": speaker_ids[rows.positions]}
 
         return Spec(
             axes=self._axes(corpus, whole_target),
@@ -249,12 +241,19 @@ class NaturalSpeech2:
         return fields | ({"spkid": Field((), "int32")} if self.return_ref_fields else {})
 
 
-def _shortened(example: dict[str, Any], room: Mapping[str, int]) -> dict[str, Any]:
-    example = _shortener(room["frames"], room["phones"], "").map(example)
-    return _shortener(room["ref_frames"], room.get("ref_phones"), "ref_").map(example)
-
-
-_shortener = functools.lru_cache(maxsize=1024)(ShortenPhones)
+def _shortened(parts: dict[str, Any], rooms: list[Mapping[str, int]]) -> dict[str, Any]:
+    """Shortens the few rows that do not fit their room, in place."""
+    parts["row_flags"] = [0] * len(rooms)
+    for ref in ("", "ref_"):
+        frames, phones = ref + "frames", ref + "phones"
+        rows = zip(rooms, parts[ref + "pitch"], parts[ref + "durations"], strict=True)
+        for row, (room, pitch, durations) in enumerate(rows):
+            if len(pitch) > room[frames] or len(durations) > room.get(phones, math.inf):
+                example = {key: column[row] for key, column in parts.items()}
+                shorten = ShortenPhones(room[frames], room.get(phones), ref)
+                for key, value in shorten.map(example).items():
+                    parts[key][row] = value
+    return parts
 
 
 def _has_zero_pitch(corpus: Corpus) -> np.ndarray:
