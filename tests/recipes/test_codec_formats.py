@@ -131,14 +131,6 @@ def test_a_run_with_ids_has_the_name_that_release_0_2_gave_it(tmp_path):
     )
 
 
-def test_ids_that_are_given_to_the_recipe_get_the_call_to_write():
-    ids = {"before_speech": (300, 301), "code_offset": np.int32(900), "pad_token": None}
-    with pytest.raises(jd.OptionError) as raised:
-        CodecLM(tokenizer=CHARACTERS, **ids)
-    call = str(raised.value).partition("write: ")[2].replace("...", "tokenizer=CHARACTERS")
-    assert eval(call) == CodecLM(tokenizer=CHARACTERS, format=CodecFormat(**ids))
-
-
 @pytest.mark.parametrize("layout", ["flat", "interleaved"])
 def test_a_generated_row_may_be_padded_with_an_id_of_the_text(layout):
     made, codes = CodecLM(tokenizer=CHARACTERS, codebooks=2, layout=layout), np.ones((2, 40), int)

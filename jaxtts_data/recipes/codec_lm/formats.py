@@ -1,9 +1,8 @@
 """What a checkpoint expects of a sequence: your own ids, or those of a published model."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,6 @@ from jaxtts_data import InputError, OptionError
 from jaxtts_data.recipes import check_options
 
 Ids = Sequence[int] | int
-Class = TypeVar("Class", bound=type[Any])
 
 _INT32 = np.iinfo(np.int32).max
 # For each of SNAC's three levels, the lines that hold a frame's codes, in order of time.
@@ -68,23 +66,6 @@ class CodecFormat:
         for name in ("before_text", "before_speech", "after_speech", "code_offset"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_ids(name, value))
-
-
-def refusing_loose_ids(recipe: Class) -> Class:
-    """Ids that are given to the recipe itself get the call to write, and not a `TypeError`."""
-    init, names = recipe.__init__, vars(CodecFormat()).keys()
-
-    @functools.wraps(init)
-    def checked(self: Any, *args: Any, **options: Any) -> None:
-        if ids := [f"{n}={np.asarray(v).tolist()!r}" for n, v in options.items() if n in names]:
-            raise OptionError(
-                "A checkpoint's ids go in format. Keep the other options, and write: "
-                f"CodecLM(..., format=jd.recipes.CodecFormat({', '.join(ids)}))"
-            )
-        init(self, *args, **options)
-
-    recipe.__init__ = checked
-    return recipe
 
 
 class Needed(NamedTuple):

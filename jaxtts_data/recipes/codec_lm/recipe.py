@@ -28,7 +28,7 @@ from jaxtts_data.recipes import (
 from jaxtts_data.text import Tokenizer, Tokens
 
 from .clips import Clips, TurnMaker
-from .formats import READY, Checkpoint, CodecFormat, as_ids, refusing_loose_ids
+from .formats import READY, Checkpoint, CodecFormat, as_ids
 from .layouts import Layout, OneTokenLayout
 from .model_inputs import BY_FORMAT, causal
 from .prompts import Prompts, dropped, named, of_the_speaker, previous
@@ -47,7 +47,6 @@ _COLUMNS_OF: dict[str | None, tuple[str, ...]] = {
 }
 
 
-@refusing_loose_ids
 @dataclass(frozen=True, kw_only=True)
 class CodecLM:
     """A text and its codec tokens as one sequence, with a mask of what is to be predicted.
