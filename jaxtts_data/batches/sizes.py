@@ -112,10 +112,8 @@ class Sizing:
         """Buckets for records of these lengths. Their `rows` count records, not examples."""
         multiples = {name: axis.multiple for name, axis in spec.axes.items()}
         if self.align:
-            lengths, multiples = (
-                aligned_lengths(spec, lengths, self.align),
-                dict.fromkeys(lengths, 1),
-            )
+            lengths = aligned_lengths(spec, lengths, self.align)
+            multiples = dict.fromkeys(lengths, 1)
         if self.buckets is None:
             return choose(
                 lengths, multiples, self.max_shapes, lambda e: self._records(spec, e), mass

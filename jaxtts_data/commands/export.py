@@ -110,12 +110,11 @@ def export(
 
 def _refuse_stale(corpus: Corpus) -> None:
     """An export has no provenance, so a stale or mixed array in it would pass for a sound one."""
-    for name, output in computed(view_of(corpus)).items():
-        if name in corpus.arrays and (why := why_mixed(view_of(corpus), name)):
+    view = view_of(corpus)
+    for name, output in computed(view).items():
+        if name in view.arrays and (why := why_mixed(view, name)):
             raise CorpusError(why)
-        if name in corpus.arrays and (
-            count := int((output.stale & view_of(corpus).has(name)).sum())
-        ):
+        if count := int((output.stale & view.has(name)).sum()):
             raise CorpusError(
                 f"{name!r} is stale in {counted(count, 'record')}, and an export cannot mark that. "
                 f"Renew it with: {output.command}\n"

@@ -50,11 +50,8 @@ class Choice:
     @property
     def may_leave_audio(self) -> bool:
         """Whether the reader takes only what something lists, and so may leave clips or text."""
-        return self.match.inputs != (self.source.path,) or self.format not in (
-            "audio",
-            "cues",
-            "dlas",
-        )
+        takes_all = self.format in ("audio", "cues", "dlas")
+        return self.match.inputs != (self.source.path,) or not takes_all
 
     @property
     def warnings(self) -> list[str]:
