@@ -230,22 +230,25 @@ class Shard:
         return lambda _, read, *arguments: read(fill, *arguments), Table(maker.finish([0])), 0
 
     def _call(self, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `read(fill, *arguments)` on a sound copy in the cache, or else on the shard.
+        """Calls `read(fill, *arguments)` on the copy in the cache, or else on the shard.
 
-        An error names the record `number`.
+        An error names the record `number`. A copy is dropped only if the shard does better.
         """
-        if self._cache and (copy := self._cache.copy_of(self.file)):
-            try:
-                return read(shard_table.filling(copy), *arguments)
-            except (DamageError, OSError) as error:
-                self._cache.drop(self.file, error)
-                self._chunks = ()
+        fault = None
         try:
+            if self._cache and (copy := self._cache.copy_of(self.file)):
+                try:
+                    return read(shard_table.filling(copy), *arguments)
+                except (DamageError, OSError) as error:
+                    fault, self._chunks = error, ()
             if self._fill is None:
                 self._fill = shard_table.filling(self._open())
-            return read(self._fill, *arguments)
+            result = read(self._fill, *arguments)
         except (CorpusError, OSError) as error:
             raise self._explain(error, self.file, number, is_lost=self._fill is None) from None
+        if self._cache and fault:
+            self._cache.drop(self.file, fault)
+        return result
 
     def _open(self) -> OpenFile:
         return (self._folder / self.file.path).open(self.file.bytes)

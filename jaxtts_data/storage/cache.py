@@ -106,7 +106,7 @@ def cached(
 
 
 def _write(path: Path, make: Callable[[IO[bytes]], Values], check_head: bool) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
         values = make(file)
         head_bytes = file.tell()
         file.write(bytes(-head_bytes % _ALIGNMENT))

@@ -14,7 +14,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -100,11 +99,8 @@ class Disk(Location):
     def open(self, size: int) -> "_OpenFile":
         return _OpenFile(self.path, size)
 
-    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
+    def measure(self, like: str = "") -> Measure:
         with self.path.open("rb") as file:
-            if copy:
-                shutil.copyfileobj(file, copy)
-                file.seek(0)
             checksum = hashlib.file_digest(file, lambda: file_hasher(like)).hexdigest()
             return Measure(file.tell(), checksum)
 
@@ -148,8 +144,7 @@ class _OpenFile:
     def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
         descriptor = self._open() if self._kept is None else self._kept
         try:
-            if len(buffers) > _MOST_BUFFERS or os.preadv(descriptor, buffers, start) < stop - start:
-                _read_patiently(descriptor, buffers, start)
+            read_at(descriptor, buffers, start, stop)
         finally:
             if self._kept is None:
                 os.close(descriptor)
@@ -160,6 +155,12 @@ class _OpenFile:
             os.close(descriptor)
             raise DamageError(f"the file has {size:,} bytes instead of {self._size:,}")
         return descriptor
+
+
+def read_at(descriptor: int, buffers: Sequence[memoryview], start: int, stop: int) -> None:
+    """As `OpenFile.read_into`, for a file that is open already."""
+    if len(buffers) > _MOST_BUFFERS or os.preadv(descriptor, buffers, start) < stop - start:
+        _read_patiently(descriptor, buffers, start)
 
 
 def _read_patiently(descriptor: int, buffers: Sequence[memoryview], position: int) -> None:
@@ -254,12 +255,15 @@ def publish(temporary: Path, path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, which becomes `path` if the block ends without an error."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a name to write to, which becomes `path` if the block ends without an error.
+
+    Unless it is `durable`, nothing waits for the disk, and a power cut may leave it damaged.
+    """
     temporary = temporary_name(path)
     try:
         yield temporary
-        publish(temporary, path)
+        (publish if durable else Path.replace)(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 

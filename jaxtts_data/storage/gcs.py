@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from jaxtts_data.base.errors import CorpusError, import_extra
 from jaxtts_data.storage import service
-from jaxtts_data.storage.service import Page, SignedReads, Sink, Stored, Upload
+from jaxtts_data.storage.service import Page, SignedReads, Sink, Stored, Take, Upload
 from jaxtts_data.storage.stopwatch import Outgoing
 
 _ENDPOINT = "https://storage.googleapis.com"
@@ -115,15 +115,15 @@ class Gcs(service.WritableService):
         blob = self._bucket.blob(key, generation=int(version) if version else None)
         blob.download_to_file(SimpleNamespace(write=sink), checksum=None, **_ONE_TRY)
 
-    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
+    def read_range(self, key: str, start: int, stop: int, take: Take) -> int | None:
         url = f"{self._endpoint}/storage/v1{self._bucket.blob(key).path}?alt=media"
         if self._bucket.user_project:
             url += f"&userProject={quote(self._bucket.user_project)}"
         headers: dict[str, str] = {}
         with self._signing:
             self._credentials.before_request(self._token_transport, "GET", url, headers)
-        if found := self._reads.read(url, headers, start, stop):
-            return found
+        if (size := self._reads.read(url, headers, start, stop, take)) is not None:
+            return size
         blob = self._described(key)
         if blob.size <= start:
             return None
@@ -132,7 +132,8 @@ class Gcs(service.WritableService):
             start=start, end=stop - 1, raw_download=True, checksum=None, **_ONE_TRY
         )
         # An emulator may ignore the range, and send everything.
-        return data[start:stop] if len(data) == blob.size else data, blob.size
+        take([data[start:stop] if len(data) == blob.size else data])
+        return int(blob.size)
 
     def upload(self, key: str, upload: Upload) -> str:
         blob = self._bucket.blob(key, chunk_size=_UPLOAD_CHUNK_BYTES)

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 from jaxtts_data.base.errors import CorpusError, OptionError, import_extra
 from jaxtts_data.base.imports import silence_the_hub
 from jaxtts_data.storage import service
-from jaxtts_data.storage.service import Page, Sink, Stored, part_of, range_header
+from jaxtts_data.storage.service import Page, Sink, Stored, Take, deliver, range_header
 from jaxtts_data.storage.stopwatch import incoming
 
 _SIGN_IN = "Run `hf auth login`, or set HF_TOKEN."
@@ -91,15 +91,15 @@ class Hub(service.Service):
             for chunk in response.iter_bytes(service.CHUNK_BYTES):
                 sink(chunk)
 
-    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
+    def read_range(self, key: str, start: int, stop: int, take: Take) -> int | None:
         with self._get(self._url(key, None), {"Range": range_header(start, stop)}) as response:
             if response.status_code == 416:
                 return None
             self._check(response)
             if response.status_code != 206:  # The Hub takes ranges, so this is not its answer.
                 raise service.PassingError(f"HTTP {response.status_code} to a request for a range")
-            body = b"".join(incoming(response.iter_bytes()))
-            return part_of(body, response.headers.get("Content-Range"), start, stop)
+            content_range = response.headers.get("Content-Range")
+            return deliver(response.iter_bytes(), content_range, start, stop, take)
 
     def _url(self, key: str, version: str | None) -> str:
         where = {"repo_type": "dataset", "revision": version or self._revision}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from jaxtts_data.base.errors import CorpusError
 from jaxtts_data.base.wording import one_line
@@ -137,8 +137,8 @@ class Location(ABC):
         """Opens a file that should have this size."""
 
     @abstractmethod
-    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
-        """Reads the whole file, and writes it to `copy` if that is given.
+    def measure(self, like: str = "") -> Measure:
+        """Reads the whole file.
 
         Args:
             like: A checksum of the kind that is wanted: see `file_hasher`.

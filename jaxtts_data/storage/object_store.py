@@ -140,8 +140,8 @@ class ObjectStore(Location):
     def open(self, size: int) -> "_OpenObject":
         return _OpenObject(self.object, size)
 
-    def measure(self, like: str = "", copy: IO[bytes] | None = None) -> Measure:
-        return Measure(*self.object.download(like, copy))
+    def measure(self, like: str = "") -> Measure:
+        return Measure(*self.object.download(like, None))
 
     def still_holds(self, written: Measure) -> bool:
         # An upload is checked, and is whole or absent, so there is no need to fetch it.
@@ -198,10 +198,9 @@ class _OpenObject:
     def read_into(self, buffers: Sequence[memoryview], start: int, stop: int) -> None:
         if start == stop:
             return  # A request cannot name an empty range.
-        data, size = self.object.read_range(start, stop)
-        if size != self.size:
-            raise DamageError(f"the file has {size:,} bytes instead of {self.size:,}")
-        rest = memoryview(data)
+        tries: list[bytes] = []
+        self.object.read_range(start, stop, self.size, lambda got: tries.append(b"".join(got)))
+        rest = memoryview(tries[-1])
         for buffer in buffers:
             buffer[:], rest = rest[: len(buffer)], rest[len(buffer) :]
 

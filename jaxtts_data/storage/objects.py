@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from jaxtts_data.base.digest import file_hasher
-from jaxtts_data.base.errors import OptionError
+from jaxtts_data.base.errors import DamageError, OptionError
 from jaxtts_data.storage.retries import with_retries
 from jaxtts_data.storage.service import (
     ABSENT,
@@ -20,6 +20,7 @@ from jaxtts_data.storage.service import (
     PassingError,
     Service,
     Stored,
+    Take,
     Upload,
     WritableService,
 )
@@ -83,16 +84,19 @@ class Object:
         self.download("", file, version=version)
         return file.getvalue()
 
-    def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
-        """Some of the bytes, and the size of the whole object."""
+    def read_range(self, start: int, stop: int, size: int, take: Take) -> None:
+        """Gives `take` some of the bytes of an object that should have this size.
 
-        def read(client: Service) -> tuple[bytes, int]:
-            return client.read_range(self.key, start, stop) or (
-                b"",
-                client.describe(self.key).bytes,
-            )
+        Raises:
+            DamageError: if it has another. `take` may have been given some of its bytes.
+        """
 
-        return self._call(read)
+        def read(client: Service) -> int:
+            found = client.read_range(self.key, start, stop, take)
+            return client.describe(self.key).bytes if found is None else found
+
+        if (found := self._call(read)) != size:
+            raise DamageError(f"the file has {found:,} bytes instead of {size:,}")
 
     def download(
         self, like: str, file: IO[bytes] | None, *, version: str | None = None, newest: bool = True

@@ -17,11 +17,11 @@ from jaxtts_data.storage.service import (
     SignedReads,
     Sink,
     Stored,
+    Take,
     Upload,
-    part_of,
+    deliver,
     range_header,
 )
-from jaxtts_data.storage.stopwatch import incoming
 
 # A presigned URL ends with its credentials, which boto3 renews ten minutes before they do.
 _URL_SECONDS = 300
@@ -30,6 +30,7 @@ _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _OPTIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE", "JAXTTS_S3_REQUESTER_PAYS")
 _LARGEST_PUT_BYTES = 4 << 30
+_LARGEST_OBJECT_BYTES = 5 << 40
 _PASSING_CODES = {"BadDigest", "ConditionalRequestConflict", "IncompleteBody", "RequestTimeout"}
 _CREDENTIAL_CODES = {
     "ExpiredToken",
@@ -167,7 +168,7 @@ class S3(service.WritableService):
     def describe(self, key: str) -> Stored:
         # A refused HEAD does not say why, so the first byte is asked for. An empty object has none.
         if answer := self._get_range(key, 0, 1):
-            size = _part(answer, 0, 1)[1]
+            size = _deliver(answer, 0, 1, list)
         else:
             answer = self._client.head_object(Bucket=self._bucket, Key=key)
             size = answer["ContentLength"]
@@ -186,22 +187,25 @@ class S3(service.WritableService):
         return Page(objects | folders, answer.get("NextContinuationToken", ""))
 
     def download(self, key: str, version: str | None, sink: Sink) -> None:
-        answer = self._get(key, **_given(IfMatch=version))
+        if version is None:  # As for each shard's table, where boto3's own work would count.
+            self.read_range(key, 0, _LARGEST_OBJECT_BYTES, lambda chunks: list(map(sink, chunks)))
+            return
+        answer = self._get(key, IfMatch=version)
         with answer["Body"]:
-            if version and answer["ETag"] != version:
+            if answer["ETag"] != version:
                 raise service.PassingError("it sent an old copy, perhaps from a cache")
             for chunk in answer["Body"].iter_chunks(service.CHUNK_BYTES):
                 sink(chunk)
 
-    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
+    def read_range(self, key: str, start: int, stop: int, take: Take) -> int | None:
         url = self._url(self._signer, key, time.monotonic() // _URL_SECONDS)
-        if found := self._reads.read(url, self._payment, start, stop):
-            return found
+        if (size := self._reads.read(url, self._payment, start, stop, take)) is not None:
+            return size
         if not (answer := self._get_range(key, start, stop)):
             return None
-        found = _part(answer, start, stop)
+        size = _deliver(answer, start, stop, take)
         self._sign_for_the_buckets_region()
-        return found
+        return size
 
     def upload(self, key: str, upload: Upload) -> str:
         with self._connecting:
@@ -287,9 +291,9 @@ def _header(answer: Any, name: str) -> str | None:
     return value
 
 
-def _part(answer: Any, start: int, stop: int) -> tuple[bytes, int]:
-    body = b"".join(incoming(answer["Body"].iter_chunks(service.CHUNK_BYTES)))
-    return part_of(body, answer.get("ContentRange"), start, stop)
+def _deliver(answer: Any, start: int, stop: int, take: Take) -> int:
+    body = answer["Body"].iter_chunks(service.CHUNK_BYTES)
+    return deliver(body, answer.get("ContentRange"), start, stop, take)
 
 
 def _upload_as_one_part(

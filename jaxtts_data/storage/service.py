@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -22,6 +22,8 @@ CHUNK_BYTES = 64 << 10
 PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 Sink = Callable[[bytes], object]
+Take = Callable[[Iterable[bytes]], object]
+"""Reads all the chunks of a range as they arrive. A later try calls it again, from the start."""
 
 
 class ConflictError(CorpusError):
@@ -143,8 +145,8 @@ class Service(ABC):
     def download(self, key: str, version: str | None, sink: Sink) -> None: ...
 
     @abstractmethod
-    def read_range(self, key: str, start: int, stop: int) -> tuple[bytes, int] | None:
-        """Some bytes and the whole object's size, or None if it ends before `start`."""
+    def read_range(self, key: str, start: int, stop: int, take: Take) -> int | None:
+        """Gives `take` some bytes. Returns the object's size, or None if it ends before `start`."""
 
 
 class WritableService(Service):
@@ -202,26 +204,29 @@ class SignedReads:
         self._lock = threading.Lock()
 
     def read(
-        self, url: str, headers: Mapping[str, str], start: int, stop: int
-    ) -> tuple[bytes, int] | None:
-        """The bytes as stored and the whole object's size, or None if the library must be asked."""
+        self, url: str, headers: Mapping[str, str], start: int, stop: int, take: Take
+    ) -> int | None:
+        """As `Service.read_range`, with the bytes as stored. None if the library must be asked."""
         scheme, _, host, target = url.split("/", 3)
         try:
-            response = self._pool(f"{scheme}//{host}").urlopen(
+            with self._pool(f"{scheme}//{host}").urlopen(
                 "GET",
                 f"/{target}",
                 headers={**headers, "Range": range_header(start, stop)},
                 redirect=False,
                 preload_content=False,
-            )
-            body = b"".join(incoming(response.stream(CHUNK_BYTES, decode_content=False)))
+            ) as response:
+                if response.status == 206:
+                    # Each chunk costs some Python, so those of a long range are long too.
+                    length = max(CHUNK_BYTES, min((stop - start) // 16, 16 * CHUNK_BYTES))
+                    chunks = response.stream(length, decode_content=False)
+                    return deliver(chunks, response.headers.get("Content-Range"), start, stop, take)
+                response.drain_conn()
         except self._broken as error:
             raise PassingError(str(error)) from None
         if response.status in PASSING_STATUSES:
             raise PassingError(f"HTTP {response.status}")
-        if response.status != 206:
-            return None
-        return part_of(body, response.headers.get("Content-Range"), start, stop)
+        return None
 
     def _pool(self, origin: str) -> Any:
         with self._lock:
@@ -248,11 +253,23 @@ def range_header(start: int, stop: int) -> str:
     return f"bytes={start}-{stop - 1}"
 
 
-def part_of(body: bytes, content_range: str | None, start: int, stop: int) -> tuple[bytes, int]:
-    """From an answer to a ranged request. A server may ignore the range, and send everything."""
-    if not content_range:
-        return body[start:stop], len(body)
+def deliver(
+    body: Iterable[bytes], content_range: str | None, start: int, stop: int, take: Take
+) -> int:
+    """Hands on the answer to a ranged request, and returns the size of the whole object."""
+    if not content_range:  # A server may ignore the range, and send everything.
+        whole = b"".join(incoming(body))
+        take([whole[start:stop]])
+        return len(whole)
     size = int(content_range.rpartition("/")[2])
-    if len(body) != min(stop, size) - start:
+    take(_exactly(min(stop, size) - start, incoming(body)))
+    return size
+
+
+def _exactly(count: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if (count := count - len(chunk)) < 0:
+            raise PassingError("its answer was too long")
+        yield chunk
+    if count:
         raise PassingError("its answer was cut short")
-    return body, size

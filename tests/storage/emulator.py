@@ -63,7 +63,7 @@ class Emulator(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.requests, self.lock = {}, [], threading.Lock()
         self.fault = lambda request: None
-        self.uploads, self.cached = {}, None
+        self.uploads, self.cached, self.range_bytes = {}, None, 0
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def put_folder(self, folder, prefix):
@@ -180,5 +180,6 @@ class _Handler(QuietHandler):
             if not (data := stored.data[first : last + 1]):
                 return 416, b"Not satisfiable", {}
             span = f"bytes {first}-{first + len(data) - 1}/{len(stored.data)}"
+            self.server.range_bytes += len(data)
             return 206, data, {"Content-Range": span}
         return 200, stored.data if kind == "read" else stored.resource(name), {}

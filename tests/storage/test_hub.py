@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,15 +19,14 @@ def url(hub, speech_folder):
     return hub.put_folder(speech_folder, "a b%#?é")
 
 
-def test_a_shard_is_fetched_whole_and_once(hub, url, corpus):
+def test_a_shard_is_fetched_in_large_pieces_and_once(hub, url, corpus):
     here, there = (jd.Batches(c, xtts(), batch_size=8, epochs=1) for c in (corpus, jd.Corpus(url)))
     assert here.fingerprint == there.fingerprint
     for step, batch in enumerate(jd.loader(there)):
         assert_same(batch, here[step])
     assert step == len(here) - 1
     assert_same(jd.Corpus(Path(url))[3], corpus[3])
-    assert len(hub.seen("read", ".arrayrecord")) == 1
-    assert not hub.seen("range")
+    assert (len(hub.seen("range")), hub.seen("read", ".arrayrecord")) == (1, [])
 
 
 def test_the_token_goes_to_the_hub_alone_and_no_telemetry_is_sent(hub, url):
@@ -37,12 +37,15 @@ def test_the_token_goes_to_the_hub_alone_and_no_telemetry_is_sent(hub, url):
         ("stat", "Bearer a-token"),
         ("resolve", "Bearer a-token"),
         ("read", None),
+        ("range", None),
     }
 
 
-def test_a_shard_that_the_cache_has_no_room_for_is_read_in_ranges(hub, url, corpus):
-    assert_same(jd.Corpus(url, cache_bytes=1000)[3], corpus[3])
-    assert (len(hub.seen("range")), hub.seen("read", ".arrayrecord")) == (1, [])
+def test_a_shard_that_the_cache_has_no_room_for_is_read_record_by_record(hub, url, corpus):
+    there = jd.Corpus(url, cache_bytes=1000)
+    for position in (3, 4):
+        assert_same(there[position], corpus[position])
+    assert len(hub.seen("range")) == 2
 
 
 @pytest.mark.parametrize("revision", ["v1.0", "refs/pr/3", "refs/convert/parquet"])
@@ -62,10 +65,11 @@ def test_listings_turn_pages(hub, src):
     assert (top / "a").parent == top.parent == top
 
 
-def test_damage_is_named_and_an_outage_is_not_damage(hub, own_folder, monkeypatch):
+def test_damage_is_named_and_an_outage_is_not_damage(hub, own_folder, tmp_path, monkeypatch):
     damage(own_folder, "clip-7")
     url = hub.put_folder(own_folder)
     assert jd.converters.verify(url).damaged_ids == ("clip-7",)
+    shutil.rmtree(tmp_path / "cache/shards")
     batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=4, on_error="mask")
     monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
     for fault in ["drop", (429, ""), (401, "RepoNotFound")]:
