@@ -26,6 +26,7 @@ _Result = TypeVar("_Result")
 # Tasks are made ahead of the workers until those that wait hold this much.
 _AHEAD_BYTES = 1 << 30
 _ATTEMPTS = 3
+_RECEIPT = ".receipt"
 # Starting processes takes about as long as going through this much data without them.
 _SMALL_JOB_BYTES = 256 << 20
 
@@ -53,33 +54,40 @@ class Finished(NamedTuple, Generic[_Input, _Result]):
     reused: bool
 
 
-@dataclass(frozen=True)
 class Receipts:
     """Where results are kept. A result must then be a dict of JSON values.
 
-    Attributes:
+    Args:
         is_still_good: Whether the files that an earlier result speaks of are still there.
-        has_earlier: Whether an earlier run left any. If not, no task spends a request on looking.
     """
 
-    folder: Location
-    is_still_good: Callable[[dict[str, Any]], bool]
-    has_earlier: bool = True
+    def __init__(self, folder: Location, is_still_good: Callable[[dict[str, Any]], bool]) -> None:
+        self._folder = folder
+        # If no earlier run left any, no task spends a request on looking for its own.
+        self._is_still_good = is_still_good if any(map(is_receipt, folder.list())) else None
 
     def find(self, key: str) -> dict[str, Any] | None:
         """The result of an earlier run, unless there is none or it cannot be relied on."""
-        if not self.has_earlier:
+        if not self._is_still_good:
             return None
         try:
-            result: dict[str, Any] = json.loads((self.folder / f"{key}.receipt").read_bytes())
+            result: dict[str, Any] = json.loads((self._folder / receipt_name(key)).read_bytes())
             is_whole = result.pop("checksum") == digest(result)
         except (FileNotFoundError, ValueError, KeyError):
             return None
-        return result if is_whole and self.is_still_good(result) else None
+        return result if is_whole and self._is_still_good(result) else None
 
     def keep(self, key: str, result: dict[str, Any]) -> None:
         content = json.dumps({**result, "checksum": digest(result)})
-        (self.folder / f"{key}.receipt").write(content.encode())
+        (self._folder / receipt_name(key)).write(content.encode())
+
+
+def receipt_name(key: str) -> str:
+    return key + _RECEIPT
+
+
+def is_receipt(name: str) -> bool:
+    return name.endswith(_RECEIPT)
 
 
 def workers_for(data_bytes: int) -> int | None:

@@ -3,6 +3,7 @@
 Columns that start with "_" are private. They hold hashes, and where attached arrays lie.
 """
 
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -173,7 +174,29 @@ def _to_column(name: str, values: list[Any]) -> pa.Array:
         return _as_text(values)
     if kind == pa.float64():
         values = [None if value is None else float(value) for value in values]
-    return pa.array(values, kind)
+    return _to_array(values, kind)
+
+
+def _to_array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """As `pa.array`, which imports pandas if it can, and so doubles a worker's time to start."""
+    if kind == pa.null():
+        return pa.nulls(len(values))
+    buffers, children = [np.packbits([v is not None for v in values], bitorder="little")], []
+    if kind == pa.string() or pa.types.is_list(kind):
+        is_text = kind == pa.string()
+        cells = [(v or "").encode() if is_text else v or () for v in values]
+        buffers.append(np.array([0, *itertools.accumulate(map(len, cells))], np.int32))
+        if is_text:
+            buffers.append(np.frombuffer(b"".join(cells), np.uint8))
+        else:
+            children.append(_to_array([part for cell in cells for part in cell], kind.value_type))
+    elif kind == pa.bool_():
+        buffers.append(np.packbits([bool(v) for v in values], bitorder="little"))
+    else:
+        buffers.append(np.array([0 if v is None else v for v in values], str(kind)))
+    return pa.Array.from_buffers(
+        kind, len(values), [*map(pa.py_buffer, buffers)], children=children
+    )
 
 
 def _type_of(value: Any) -> pa.DataType:
@@ -194,7 +217,7 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 
 def _as_text(values: list[Any]) -> pa.Array:
-    return pa.array(
+    return _to_array(
         [v if v is None or isinstance(v, str) else json.dumps(v, sort_keys=True) for v in values],
         pa.string(),
     )

@@ -68,7 +68,7 @@ def claim_corpus(folder: Location, *, changes: bool = True) -> Iterator[Claim]:
 def _refuse_interrupted_conversion(folder: Location) -> None:
     """That conversion could not go on after any other change to the corpus."""
     names = (folder / UNFINISHED).list()
-    if JOB in names and any(name[0].isdigit() and name.endswith(".receipt") for name in names):
+    if JOB in names and any(name[0].isdigit() and jobs.is_receipt(name) for name in names):
         raise CorpusError(
             f"A conversion into {folder} was interrupted. Run it again to finish it, or remove "
             f"{folder / UNFINISHED} to give it up."
@@ -141,8 +141,7 @@ def receipts(claim: Claim, unless: Callable[[dict[str, Any]], bool] | None = Non
     def is_still_good(result: dict[str, Any]) -> bool:
         return not (unless and unless(result)) and all(f.is_in(folder) for f in _files_in(result))
 
-    has_earlier = any(name.endswith(".receipt") for name in (folder / UNFINISHED).list())
-    return jobs.Receipts(folder / UNFINISHED, is_still_good, has_earlier)
+    return jobs.Receipts(folder / UNFINISHED, is_still_good)
 
 
 def _files_in(values: Any) -> Iterator[File]:
@@ -167,7 +166,7 @@ def stopped_work(folder: Location, *, but: str | tuple[str, ...] = ()) -> set[st
     """
     paths = set()
     for name in (folder / UNFINISHED).list():
-        if name.endswith(".receipt") and not name.startswith(but):
+        if jobs.is_receipt(name) and not name.startswith(but):
             with suppress(ValueError):
                 files = list(_files_in(json.loads((folder / UNFINISHED / name).read_bytes())))
                 paths |= {f"{UNFINISHED}/{name}", *(file.path for file in with_tables(files))}

@@ -32,11 +32,6 @@ _AT_ANY_LEVEL = {
     *("bandwidth_hz", "characters_per_second", "character_error_rate"),
 }
 _DNSMOS_RATE = 16000
-OF_ONE_LEVEL = {
-    *("loudness_lufs", "clipped_share", "leading_silence", "trailing_silence"),
-    *("dnsmos_overall", "dnsmos_signal", "dnsmos_background"),
-}
-"""The other fields of `quality`. In files, such as an export, only their names tell them."""
 
 
 def judge(

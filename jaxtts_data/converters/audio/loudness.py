@@ -14,6 +14,11 @@ SILENT_LUFS = -70.0
 """The standard measures blocks of 0.4 s, and ignores those below this."""
 LOWEST_RATE = 4000
 """The standard's filter turns at 1.7 kHz, and is unstable at a rate that cannot hold that."""
+OF_ONE_LEVEL = {
+    *("loudness_lufs", "clipped_share", "leading_silence", "trailing_silence"),
+    *("dnsmos_overall", "dnsmos_signal", "dnsmos_background"),
+}
+"""The fields of `quality` that a gain makes stale. In an export, only their names tell them."""
 
 _BLOCK_SECONDS, _RELATIVE_GATE = 0.4, -10.0
 # The decibel to spare is for the peaks between samples, which resampling brings out.

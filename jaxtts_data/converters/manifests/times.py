@@ -19,10 +19,10 @@ import soundfile
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.audio.headers import read_at
+from jaxtts_data.converters.audio.loudness import OF_ONE_LEVEL
 from jaxtts_data.converters.manifests.cells import label
 from jaxtts_data.converters.manifests.columns import NONE, Columns, Entry
 from jaxtts_data.converters.utterance import RejectedError, Span
-from jaxtts_data.corpus.staleness import OF_ONE_LEVEL
 
 # The key of a column, for each of the roles "start", "end" and "duration" that has one.
 _Keys = Mapping[str, str]

@@ -1,11 +1,8 @@
 """The checks that need no decoding, or that need to see every row: types, files and ids."""
 
-import math
 import re
 import stat
-import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +10,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.base.languages import as_stored, language_code
-from jaxtts_data.converters.arrays import path_or_array
+from jaxtts_data.base.languages import as_stored
 from jaxtts_data.converters.idset import IdSet
+from jaxtts_data.converters.pipeline.normalisation import label_of, normalised
 from jaxtts_data.converters.pipeline.settings import Settings
+from jaxtts_data.converters.pipeline.tasks import Admitted
 from jaxtts_data.converters.utterance import (
     Command,
     Item,
@@ -28,8 +26,8 @@ from jaxtts_data.converters.utterance import (
 )
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.folder import Folder
-from jaxtts_data.corpus.record import LABELS, check_name, piece_id
-from jaxtts_data.storage.remote_path import as_path, version_of
+from jaxtts_data.corpus.record import piece_id
+from jaxtts_data.storage.remote_path import version_of
 
 # Rough sizes of 16-bit audio, which only decide where shards end.
 _BYTES_PER_SECOND = 48_000
@@ -39,15 +37,6 @@ _LOSSY_EXPANSION = 8
 
 
 _PIECE = r"#\d{4,}$"
-
-
-@dataclass(frozen=True)
-class Admitted:
-    """An item, about how many bytes it will store, and the sizes and versions of its files."""
-
-    item: Item
-    weight: int = 0
-    stamps: tuple[int | str, ...] = ()
 
 
 def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Iterator[Admitted]:
@@ -66,7 +55,7 @@ def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Ite
                 "Pass each as jaxtts_data.converters.Utterance(id, text=..., audio=...)."
             )
         where = item.where or f"item {number}"
-        if overruled := [n for n, value in defaults.items() if _label(item, n) not in (value, "")]:
+        if overruled := [n for n in defaults if label_of(item, n) not in (defaults[n], "")]:
             item = item.replace(notes=(*item.notes, *(f"kept_own_{name}" for name in overruled)))
         try:
             item = normalised(item, where=where, **defaults)
@@ -77,70 +66,6 @@ def admit(items: Iterable[Item], settings: Settings, base: Folder | None) -> Ite
         except RejectedError as error:
             entry = Admitted(error.at(str(item.id), where))
         yield entry
-
-
-def normalised(utterance: Utterance, **defaults: str) -> Utterance:
-    """A copy with plain types, absolute paths, and arrays that the caller can no longer change.
-
-    Raises:
-        RejectedError: if this row is bad.
-        InputError: if the program that made it is, and so every row would be.
-    """
-    values = dict(vars(utterance))
-    for name in (*LABELS, "where"):
-        values[name] = _label(utterance, name) or defaults.get(name, "")
-    if not values["id"].strip():
-        raise RejectedError("blank_id", "The id is blank.")
-    for name in (*utterance.arrays, *utterance.fields):
-        check_name(name)
-    values["arrays"] = {name: path_or_array(value) for name, value in utterance.arrays.items()}
-    values["fields"] = {name: _plain(value) for name, value in utterance.fields.items()}
-    values["files"] = tuple(as_path(file).absolute() for file in utterance.files)
-    if utterance.channels is not None:
-        values["channels"] = tuple(utterance.channels)
-    if isinstance(utterance.audio, bytearray | memoryview):
-        values["audio"] = bytes(utterance.audio)
-    elif not isinstance(utterance.audio, bytes | Span | Command | Tracks | None):
-        values["audio"] = path_or_array(utterance.audio)
-    if isinstance(values["audio"], np.ndarray):
-        if not utterance.sample_rate or utterance.sample_rate != int(utterance.sample_rate):
-            raise InputError(
-                f"{values['id']!r}: audio that is an array needs Utterance(sample_rate=...), "
-                f"a whole number of Hz, but it is {utterance.sample_rate!r}."
-            )
-        values["sample_rate"] = int(utterance.sample_rate)
-    values["start"], values["end"] = _times(utterance)
-    return Utterance(**values)
-
-
-def _label(utterance: Utterance, name: str) -> str:
-    value = getattr(utterance, name)
-    if isinstance(value, str | int | np.integer):
-        if name == "language":
-            return language_code(str(value))
-        # One speaker must not become two for the way that an accent was composed.
-        return unicodedata.normalize("NFC", str(value)) if name == "speaker" else str(value)
-    if value is None or (isinstance(value, float) and math.isnan(value)):  # As pandas has it.
-        return ""
-    raise InputError(f"{utterance.id!r}: {name} must be a str, not {type(value).__name__}.")
-
-
-def _times(utterance: Utterance) -> tuple[float, float | None]:
-    start = float(utterance.start or 0)
-    end = None if utterance.end is None or utterance.end == -1 else float(utterance.end)
-    if not 0 <= start < 1e9 or not (end is None or abs(end) < 1e9):
-        raise RejectedError("segment_out_of_range", f"The segment runs from {start} to {end} s.")
-    if end is not None and end <= start:
-        raise RejectedError("empty_segment", f"The segment runs from {start:g} to {end:g} s.")
-    return start, end
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(part) for key, part in value.items()}
-    return [_plain(part) for part in value] if isinstance(value, list | tuple) else value
 
 
 def _measured(utterance: Utterance) -> Admitted:

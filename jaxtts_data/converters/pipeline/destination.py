@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from jaxtts_data import jobs
 from jaxtts_data.base.errors import CorpusError, OptionError
 from jaxtts_data.base.wording import some_of
 from jaxtts_data.converters.pipeline.settings import Run
@@ -59,14 +60,14 @@ class Destination:
 
     def give_up(self) -> None:
         """Removes this run's work, and leaves that of a stopped run as it was."""
-        is_stopped = any(path.endswith(".receipt") for path in self.found)
+        is_stopped = any(map(jobs.is_receipt, self.found))
         abandon(self.claim, self.found if is_stopped else frozenset())
         if is_stopped and self.earlier_job:
             (self.claim.folder / UNFINISHED / JOB).write(self.earlier_job)
 
     def has_made_shards(self) -> bool:
         new = _files_in(self.claim.folder) - self.found
-        return all(any(p.endswith(end) for p in new) for end in (".receipt", ".arrayrecord"))
+        return any(map(jobs.is_receipt, new)) and any(p.endswith(".arrayrecord") for p in new)
 
     def check_is_the_same(self, shards: list[NewShard]) -> None:
         """A run may finish tidying up after its own commit. It may not replace any other corpus."""

@@ -9,10 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from jaxtts_data.base.wording import as_lines, by_name, counted, duration
-from jaxtts_data.converters.pipeline.admission import Admitted
 from jaxtts_data.converters.pipeline.records import RecordMaker
 from jaxtts_data.converters.pipeline.run import Origin
 from jaxtts_data.converters.pipeline.settings import Run, Settings
+from jaxtts_data.converters.pipeline.tasks import Admitted
 from jaxtts_data.converters.utterance import RejectedError, Rejection, Utterance
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.record import encode, stored_arrays

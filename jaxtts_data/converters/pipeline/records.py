@@ -26,6 +26,7 @@ from jaxtts_data.converters import limits
 from jaxtts_data.converters.arrays import load_arrays
 from jaxtts_data.converters.audio import loudness
 from jaxtts_data.converters.audio.headers import read_at
+from jaxtts_data.converters.audio.loudness import OF_ONE_LEVEL
 from jaxtts_data.converters.audio.recording import (
     Recording,
     Request,
@@ -35,14 +36,13 @@ from jaxtts_data.converters.audio.recording import (
     from_array,
     open_recording,
 )
-from jaxtts_data.converters.pipeline.admission import normalised
+from jaxtts_data.converters.pipeline.normalisation import normalised
 from jaxtts_data.converters.pipeline.settings import Settings
 from jaxtts_data.converters.utterance import (
     RejectedError,
     Utterance,
 )
 from jaxtts_data.corpus.record import Record, piece_id
-from jaxtts_data.corpus.staleness import OF_ONE_LEVEL
 
 # Manifests round their times, and decoders disagree on the padding of lossy files.
 _OVERRUN_SECONDS = 0.5

@@ -21,11 +21,11 @@ import soundfile
 from jaxtts_data.base.audio import PART_SAMPLES, Array, in_parts
 from jaxtts_data.base.digest import digest, digest64
 from jaxtts_data.base.errors import DamageError, OptionError
-from jaxtts_data.converters.pipeline.admission import Admitted, admit
+from jaxtts_data.converters.pipeline.admission import admit
 from jaxtts_data.converters.pipeline.destination import Destination
 from jaxtts_data.converters.pipeline.settings import Settings
 from jaxtts_data.converters.pipeline.summary import Totals
-from jaxtts_data.converters.pipeline.tasks import ShardTask
+from jaxtts_data.converters.pipeline.tasks import Admitted, ShardTask
 from jaxtts_data.converters.pipeline.worker import TaskRecords
 from jaxtts_data.converters.utterance import Item, RejectedError, Utterance
 from jaxtts_data.corpus import arrivals, columns, names, provenance, staleness

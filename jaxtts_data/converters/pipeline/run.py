@@ -18,11 +18,11 @@ from jaxtts_data import jobs
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
 from jaxtts_data.base.wording import by_name, counted
-from jaxtts_data.converters.pipeline.admission import Admitted, admit
+from jaxtts_data.converters.pipeline.admission import admit
 from jaxtts_data.converters.pipeline.destination import Destination, claim_destination
 from jaxtts_data.converters.pipeline.settings import Run, Settings
 from jaxtts_data.converters.pipeline.summary import Summary, Totals
-from jaxtts_data.converters.pipeline.tasks import ShardTask, cut_tasks
+from jaxtts_data.converters.pipeline.tasks import Admitted, ShardTask, cut_tasks
 from jaxtts_data.converters.pipeline.worker import (
     Expand,
     as_it_is,

@@ -21,7 +21,6 @@ from jaxtts_data import jobs
 from jaxtts_data.base.code import code_digest
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import InputError
-from jaxtts_data.converters.pipeline.admission import Admitted
 from jaxtts_data.converters.pipeline.settings import Settings
 from jaxtts_data.converters.utterance import Item, Rejection, Utterance, files_of
 from jaxtts_data.corpus.manifest import VERSION
@@ -36,6 +35,15 @@ _TASK_ROWS = (1_000, 8_000)
 # Not even the segments of one recording make a task, or a shard, longer than this.
 MOST_ITEMS = 32_000
 _BATCH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """An item, about how many bytes it will store, and the sizes and versions of its files."""
+
+    item: Item
+    weight: int = 0
+    stamps: tuple[int | str, ...] = ()
 
 
 @dataclass(frozen=True)
