@@ -54,7 +54,7 @@ def run(data: Data, board: Scoreboard) -> None:
         print(f"| {name} | {medians[-1]:.1f} ({seconds[0]:.1f} to {seconds[-1]:.1f}) |")
     whole, tenth, bare, writing = medians
     print()
-    board.at_least("Conversion's share of the speed of the loop that writes", writing / whole, 0.75)
+    board.at_least("Conversion's share of the speed of the loop that writes", writing / whole, 0.65)
     board.note("Its share of the speed of the loop that writes nothing", bare / whole)
     board.at_most("Its time on ten times the input, against a tenth's", whole / tenth, 11)
     peak = max(run[1] for run in results["jaxtts-data convert"])

@@ -44,7 +44,9 @@ def in_parts(read: Callable[[int, int], Array], start: int, stop: int) -> Iterat
 def to_float(audio: Array) -> Array:
     """Returns float32 samples. Float32 input is returned as it is, not copied."""
     if audio.dtype == np.int16:
-        return np.asarray(np.multiply(audio, PCM_SCALE, dtype=np.float32))
+        floats = audio.astype(np.float32)
+        floats *= PCM_SCALE
+        return floats
     return audio.astype(np.float32, copy=False)
 
 

@@ -1,5 +1,6 @@
 """Content hashes, for checksums and fingerprints."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterable
@@ -14,6 +15,12 @@ from jaxtts_data.base.audio import LongAudio
 _to_json = json.JSONEncoder(sort_keys=True).encode
 
 
+@functools.cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works `dtype.name` out in Python each time."""
+    return dtype.name
+
+
 def digest(*parts: Any) -> str:
     """A SHA-256 hex digest of arrays (dtype, shape and values), bytes and JSON values."""
     return digest_all(parts)
@@ -23,7 +30,7 @@ def digest_all(parts: Iterable[Any]) -> str:
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
-            state.update(f"{part.dtype.name}{part.shape}".encode())
+            state.update(f"{dtype_name(part.dtype)}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         elif isinstance(part, LongAudio):  # It hashes as the array that it stands for.
             state.update(f"{part.dtype.name}{(len(part),)}".encode())

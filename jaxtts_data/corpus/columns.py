@@ -3,9 +3,9 @@
 Columns that start with "_" are private. They hold hashes, and where attached arrays lie.
 """
 
-import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -181,22 +181,29 @@ def _to_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     """As `pa.array`, which imports pandas if it can, and so doubles a worker's time to start."""
     if kind == pa.null():
         return pa.nulls(len(values))
-    buffers, children = [np.packbits([v is not None for v in values], bitorder="little")], []
-    if kind == pa.string() or pa.types.is_list(kind):
-        is_text = kind == pa.string()
-        cells = [(v or "").encode() if is_text else v or () for v in values]
-        buffers.append(np.array([0, *itertools.accumulate(map(len, cells))], np.int32))
-        if is_text:
-            buffers.append(np.frombuffer(b"".join(cells), np.uint8))
-        else:
-            children.append(_to_array([part for cell in cells for part in cell], kind.value_type))
+    children = None
+    if kind == pa.string():
+        texts = [(value or "").encode() for value in values]
+        if sum(map(len, texts)) >= 2**31:  # Arrow must cut them into several arrays.
+            return pa.array(values, kind)
+        data = [_offsets(texts), b"".join(texts)]
+    elif pa.types.is_list(kind):
+        lists = [value or () for value in values]
+        data, children = [_offsets(lists)], [_to_array([*chain(*lists)], kind.value_type)]
     elif kind == pa.bool_():
-        buffers.append(np.packbits([bool(v) for v in values], bitorder="little"))
+        data = [_bits(values)]
     else:
-        buffers.append(np.array([0 if v is None else v for v in values], str(kind)))
-    return pa.Array.from_buffers(
-        kind, len(values), [*map(pa.py_buffer, buffers)], children=children
-    )
+        data = [np.array([0 if value is None else value for value in values], str(kind))]
+    buffers = map(pa.py_buffer, [_bits([value is not None for value in values]), *data])
+    return pa.Array.from_buffers(kind, len(values), list(buffers), children=children)
+
+
+def _offsets(cells: Iterable[Sized]) -> Array:
+    return np.array([0, *accumulate(map(len, cells))], np.int32)
+
+
+def _bits(values: list[Any]) -> Array:
+    return np.packbits(np.array(values, bool), bitorder="little")
 
 
 def _type_of(value: Any) -> pa.DataType:

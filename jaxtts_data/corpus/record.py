@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from jaxtts_data.base.audio import Array, LongAudio, to_float, to_pcm16
+from jaxtts_data.base.digest import dtype_name
 from jaxtts_data.base.errors import InputError
 from jaxtts_data.corpus import flac
 
@@ -27,7 +28,7 @@ _parse = json.JSONDecoder().raw_decode
 
 
 def storable(dtype: np.dtype[np.generic]) -> bool:
-    return dtype.name in _CODES
+    return dtype_name(dtype) in _CODES
 
 
 def pack(arrays: Mapping[str, Array], strings: Mapping[str, str]) -> bytes:
@@ -35,8 +36,8 @@ def pack(arrays: Mapping[str, Array], strings: Mapping[str, str]) -> bytes:
     chunks, offset = [], 0
     # Widest first keeps every array aligned without gaps, which the format forbids.
     for name, array in sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])):
-        code = _CODES[array.dtype.name]
-        chunks.append(array.astype(DTYPES[code], copy=False).tobytes())
+        code = _CODES[dtype_name(array.dtype)]
+        chunks.append(np.ascontiguousarray(array, DTYPES[code]).data)
         span = [offset, offset + array.nbytes]
         header[name] = {"dtype": code, "shape": array.shape, "data_offsets": span}
         offset += array.nbytes

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.digest import file_hasher
+from jaxtts_data.base.digest import dtype_name, file_hasher
 from jaxtts_data.corpus import columns
 from jaxtts_data.corpus.manifest import SHARDS, UNFINISHED, File
 from jaxtts_data.corpus.record import Codec, Record, encode, pack, stored_arrays
@@ -35,7 +35,7 @@ class Encoded(NamedTuple):
     @staticmethod
     def of_record(record: Record, codec: Codec) -> "Encoded":
         arrays = stored_arrays(record, codec)
-        dtypes = {name: array.dtype.name for name, array in arrays.items()}
+        dtypes = {name: dtype_name(array.dtype) for name, array in arrays.items()}
         return Encoded(
             encode(record, arrays, codec), dtypes, columns.describe_record(record, arrays)
         )
@@ -128,7 +128,7 @@ class AttachedWriter:
 
     def add(self, id: str, name: str, array: Array) -> None:
         entry, cells = pack({name: array}, {"id": id}), columns.describe_array(name, array)
-        self._writers[name].add(Encoded([entry], {name: array.dtype.name}, cells))
+        self._writers[name].add(Encoded([entry], {name: dtype_name(array.dtype)}, cells))
 
     def finish(self) -> dict[str, Any]:
         """Each array's `NewShard`, as JSON values."""

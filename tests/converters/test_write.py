@@ -44,6 +44,28 @@ def test_every_kind_of_audio(tmp_path, dst, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_worker_loads_nothing_that_only_reading_a_corpus_needs(dst, small_tasks):
+    def note_imports(row):
+        slow = {"pandas", "pyarrow.compute", "jaxtts_data.corpus.folder"} & sys.modules.keys()
+        return row.replace(text=f"Loaded {sorted(slow)}")
+
+    arrays, fields = {"pitch": np.ones(2)}, {"score": 0.5, "good": True}
+    rows = (Utterance(n, arrays=arrays, fields=fields, prepare=note_imports) for n in range(101))
+    corpus, summary = write(rows, dst, workers=1)
+    assert (summary.shards, corpus[100]["text"]) == (2, "Loaded []")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [(True, False), (0, 1 - 2**63), (-0.5, float("inf")), ("é𝄞", ""), (None, None)],
+    ids=repr,
+)
+def test_the_index_has_each_kind_of_field_with_its_gaps(dst, values):
+    cells = [(*values, None)[n * n % 7 % 3] for n in range(20)]
+    rows = (Utterance(n, text="Hi", fields={"kind": cell}) for n, cell in enumerate(cells))
+    assert repr(column(write(rows, dst)[0], "kind")) == repr(cells)
+
+
 def test_arrays_fields_and_what_the_corpus_shares(tmp_path, dst):
     np.save(tmp_path / "codes.npy", np.ones((2, 3), ">i2"))
     buffer = np.zeros(2, np.float32)
