@@ -188,10 +188,10 @@ def test_damage_to_an_earlier_version_harms_no_other(path):
 def test_pruning_and_restoring_keep_the_work_of_a_stopped_compute(tmp_path):
     write(path := tmp_path / "c", clips(range(90)))
     jd.edit(path, split="train")
-    stop_at = ["u80"]
+    (stop := tmp_path / "stop").touch()
 
     def extract(model, records):
-        if any(record["id"] in stop_at for record in records):
+        if stop.exists() and any(record["id"] == "u80" for record in records):
             raise KeyboardInterrupt
         return [{"ones": np.ones(2)} for _ in records]
 
@@ -201,7 +201,7 @@ def test_pruning_and_restoring_keep_the_work_of_a_stopped_compute(tmp_path):
     restore(path, 1)
     prune(path, keep=1)
     jd.converters.upgrade(path)
-    stop_at.clear()
+    stop.unlink()
     assert jd.compute(path, extractor, workers=0).reused > 0
     assert verify(path).ok
 
