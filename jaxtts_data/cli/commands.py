@@ -205,6 +205,9 @@ def compute(
     workers: Annotated[int | None, _flag("By default one a core, or 1 on a GPU.", "N")] = None,
     scheduler: Scheduler = None,
     device: Annotated[str, _flag("Where models run, such as cuda.", "NAME")] = "cpu",
+    batch_seconds: Annotated[
+        float | None, _flag("Padded audio in a model's batch. On a GPU, 120 by default.", "SECONDS")
+    ] = None,
     overwrite: Annotated[
         bool, _switch("--overwrite", "Compute again, and replace what is there.")
     ] = False,
@@ -230,6 +233,7 @@ def compute(
     else:
         extractors = [_extractor(name)(**options)]
     how: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "device": device}
+    how |= {"batch_seconds": batch_seconds}
     for extractor in extractors:
         with _resumable():
             done = jd.compute(corpus, extractor, overwrite=overwrite, progress=True, **how)

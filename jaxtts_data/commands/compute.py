@@ -16,7 +16,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.base.code import code_digest
 from jaxtts_data.base.digest import digest
 from jaxtts_data.base.errors import CorpusError, InputError
-from jaxtts_data.base.options import whole
+from jaxtts_data.base.options import positive, whole
 from jaxtts_data.base.wording import as_lines, counted, log, one_line, some_of
 from jaxtts_data.base.workers import available_cores
 from jaxtts_data.corpus import columns, provenance
@@ -46,6 +46,8 @@ from jaxtts_data.storage.location import Claim, Location
 # any other. A task leaves a shard for each array, and is what a kill can lose.
 _TASKS = 64
 _TASK_SECONDS = (30.0, 3600.0)
+# As long as the longest clip that `codes` takes by default, so a batch needs no more memory.
+_BATCH_SECONDS = 120.0
 # If an extractor raises at each of this many records before it has made anything, it is at fault.
 _PATIENCE = 100
 
@@ -116,6 +118,7 @@ def compute(
     workers: int | None = None,
     scheduler: str | None = None,
     device: str = "cpu",
+    batch_seconds: float | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Computation:
@@ -131,12 +134,16 @@ def compute(
             one in all if the model runs on a GPU. With 0, this process does the work.
         scheduler: The address of a Dask scheduler, whose workers then do the work instead.
         device: Where the model runs, such as "cuda".
+        batch_seconds: The most audio in a batch, with its padding. A longer clip goes alone. By
+            default 120, but on a CPU codecs and Whisper get one clip at a time, as with 0.
         overwrite: Compute every record again, and replace what was made with other options.
         progress: Show a progress bar.
     """
     check_extractor(extractor)
     if workers is not None:
         whole("workers", workers, 0)
+    if batch_seconds:
+        positive("batch_seconds", batch_seconds)
     scope = Scope(corpus, "compute")
     with claim_corpus(scope.location) as claim:
         base = Folder(claim.folder)
@@ -146,14 +153,15 @@ def compute(
             device = "cpu"
         if workers is None:
             workers = available_cores() if device == "cpu" else 1
+        if batch_seconds is None:
+            batch_seconds = 0 if extraction.pads and device == "cpu" else _BATCH_SECONDS
         pool = {"workers": workers, "scheduler": scheduler}
         how = describe(extractor, extraction)
         backlog = Backlog(base, extraction, how, scope.chosen(base), overwrite)
         run = _Run(claim, base, extraction, how, backlog, device)
         if backlog.pending.any():
-            run.extract(
-                code_digest([extractor, extraction.extract, extraction.load]), pool, progress
-            )
+            code = code_digest([extractor, extraction.extract, extraction.load])
+            run.extract(code, batch_seconds, pool, progress)
         if extraction.shared:
             run.share(pool)
         run.commit()
@@ -197,12 +205,14 @@ class _Run:
         if backlog.replaced.any():
             self._remove_earlier()
 
-    def extract(self, code: str, pool: dict[str, Any], progress: bool) -> None:
+    def extract(
+        self, code: str, batch_seconds: float, pool: dict[str, Any], progress: bool
+    ) -> None:
         """`code` is a hash of the extractor's code, or empty for one of ours."""
         claim, extraction = self._claim, self._extraction
         inputs = self._backlog.input_hashes()
         place = (claim.folder, claim.folder.route(), claim.scratch)
-        first_error, tasks = "", list(self._tasks(inputs, code))
+        first_error, tasks = "", list(self._tasks(inputs, code, batch_seconds))
         stopped = {n for n in (claim.folder / UNFINISHED).list() if n.startswith(self._key_start)}
         if lost_tasks := len(stopped - {f"{task.key}.receipt" for task in tasks}):
             log.warning(
@@ -270,7 +280,7 @@ class _Run:
         is_new = self._backlog.replaced.any() or not self._earlier
         return is_new and self.counts["raised"] == self.counts["tried"]
 
-    def _tasks(self, inputs: Array, code: str) -> Iterator[jobs.Task[Share]]:
+    def _tasks(self, inputs: Array, code: str, batch_seconds: float) -> Iterator[jobs.Task[Share]]:
         view = view_of(all_of(self._base))
         positions = np.flatnonzero(self._backlog.pending)
         seconds = view.column("duration").to_numpy()[positions]
@@ -278,6 +288,8 @@ class _Run:
         ends = np.cumsum(weights)
         # A power of two, so that an append seldom moves the cuts of a run that was stopped.
         size = 2 ** np.rint(np.log2(ends[-1] / _TASKS))
+        if self._extraction.pads and batch_seconds:
+            size = np.inf  # The more clips a task has, the more alike are those of a batch.
         numbers = (ends - weights) // np.clip(size, *_TASK_SECONDS)
         seconds *= "audio" in self._extraction.reads
         ids = view.id_hashes()
@@ -285,9 +297,11 @@ class _Run:
         mine = code and [code, self._backlog.overwrite]
         how = digest(method(self._how), self._how["writes"], self._metadata, self._device, mine)
         groups = np.split(np.arange(len(positions)), np.flatnonzero(np.diff(numbers)) + 1)
-        for number, group in enumerate(groups):
+        for number, unsorted in enumerate(groups):
+            group = unsorted[np.argsort(-seconds[unsorted], kind="stable")]
             stem, own = f"computed-{number:05d}", positions[group]
-            share = Share(stem, own, seconds[group], self._claim.scratch / f"{stem}.marker")
+            marker = self._claim.scratch / f"{stem}.marker"
+            share = Share(stem, own, seconds[group], batch_seconds, marker)
             key = f"{self._key_start}{stem}-{digest(how, ids[own], inputs[own])[:24]}"
             yield jobs.Task(share, len(own), key=key)
 

@@ -58,7 +58,9 @@ class Extraction:
         only: True for each record to work on. By default, all of them.
         metadata: JSON values to add to `corpus.metadata`, such as a vocabulary.
         shared: Takes the model, and gives arrays to add to `corpus.shared`.
-        batch_records: The most records that `extract` is given at once.
+        batch_records: The most records that `extract` is given at once. They are of like length.
+        pads: Whether `extract` pads its clips into one batch for the model. That pays only on a
+            GPU, so on a CPU it gets one clip at a time, unless `compute` has `batch_seconds`.
         revision: Raise it when a change to the code changes the results. `compute` then renews all
             that a lower one made.
         cpu_only: Whether the model runs on the CPU whatever the device, so that each core gets a
@@ -77,6 +79,7 @@ class Extraction:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     shared: Callable[[Any], Mapping[str, Array]] | None = None
     batch_records: int = 16
+    pads: bool = False
     revision: int = 1
     cpu_only: bool = False
 
@@ -115,6 +118,10 @@ def check_extraction(extraction: Extraction, records: int) -> None:
         )
     if bool(outputs) != bool(extraction.extract) or not (outputs or extraction.shared):
         raise OptionError("An Extraction needs `extract` and the `arrays` or `fields` it writes.")
+    if extraction.pads and "audio" not in extraction.reads:
+        raise OptionError(
+            '`pads` is for batches of clips. Leave it out, or add "audio" to `reads`.'
+        )
     whole("batch_records", extraction.batch_records)
     whole("revision", extraction.revision)
     if extraction.sample_rate is not None:

@@ -9,7 +9,8 @@ import itertools
 import math
 import re
 import unicodedata
-from typing import NamedTuple
+from collections.abc import Generator, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,19 @@ class Heard(NamedTuple):
         return bool(self.doubt and self.doubt.reason in ("incomplete_text", "repeating_text"))
 
 
+class _Question(NamedTuple):
+    """Audio that fits in a window, its language if known, and its seconds of sure speech."""
+
+    audio: Array
+    code: str
+    seconds: float
+
+
+# The work on one clip. It yields each window that it needs and is sent what was heard there, so
+# that the windows of many clips can go through Whisper together.
+_Hearing = Generator[_Question, Heard, Heard]
+
+
 def find(name: str) -> pretrained.Pretrained:
     """Checks that both models are there."""
     model = whisper.find(name)
@@ -86,39 +100,57 @@ class Listener:
 
     def hear(self, audio: Array, language: str) -> Heard:
         """The text of a clip at `SAMPLE_RATE`. If `language` is empty, Whisper detects it."""
+        return self.hear_all([(audio, language)])[0]
+
+    def hear_all(self, clips: Iterable[tuple[Array, str]]) -> list[Heard]:
+        """The same for several. Each batch has the next window of every clip that needs one."""
+        hearings = list(itertools.starmap(self._clip, clips))
+        heard: dict[_Hearing, Any] = dict.fromkeys(hearings)
+        while hearings:
+            asked = {}
+            for hearing in hearings:
+                try:
+                    asked[hearing] = hearing.send(heard[hearing])
+                except StopIteration as end:
+                    heard[hearing] = end.value
+            if hearings := list(asked):
+                heard.update(zip(hearings, self._answers(list(asked.values())), strict=True))
+        return list(heard.values())
+
+    def _clip(self, audio: Array, language: str) -> _Hearing:
         code = whisper.code_of(language)
         if code and code not in self.whisper.languages:
             unknown = f"This Whisper does not know {language!r}."
             return Heard("", Failure("unsupported_language", unknown))
-        heard = self._stretch(audio, code)
+        heard = yield from self._stretch(audio, code)
         if not heard.text and not heard.is_partial:
             return Heard("", Failure("no_speech", "No speech was heard in it."))
         return heard
 
-    def _stretch(self, audio: Array, code: str) -> Heard:
+    def _stretch(self, audio: Array, code: str) -> _Hearing:
         if len(audio) < _FRAME or not np.ptp(audio):
             return Heard("")
         audio = audio - audio.mean()
         audio *= _PEAK / np.abs(audio).max()
         speech, frames = _speech(audio), math.ceil(len(audio) / _FRAME)
         if (spans := _between_gaps(speech, frames)) != [(0, frames)]:
-            return self._parts(audio, spans, code)
+            return (yield from self._parts(audio, spans, code))
         if len(audio) > self.whisper.most_samples:
             heard = Heard("", _incomplete("It goes on for over 30 s without a pause to cut it at."))
         else:
-            heard = self._window(audio, code, speech)
+            heard = yield _Question(audio, code, _seconds(speech))
         is_sparse = not heard.doubt and _size(heard.text) < _FEW_BYTES_A_SECOND * _seconds(speech)
         if (heard.is_partial or is_sparse) and (cut := _pause(audio, speech)):
-            halves = self._parts(audio, [(0, cut), (cut, frames)], code)
+            halves = yield from self._parts(audio, [(0, cut), (cut, frames)], code)
             # Whisper may have skipped a phrase. If the speaker is just slow, the halves add little.
             has_more = not halves.doubt and _size(halves.text) > _MORE * _size(heard.text)
             return halves if heard.is_partial or has_more else heard
         return heard
 
-    def _parts(self, audio: Array, spans: list[tuple[int, int]], code: str) -> Heard:
+    def _parts(self, audio: Array, spans: list[tuple[int, int]], code: str) -> _Hearing:
         text, doubt = "", None
         for start, end in spans:
-            heard = self._stretch(audio[start * _FRAME : end * _FRAME], code)
+            heard = yield from self._stretch(audio[start * _FRAME : end * _FRAME], code)
             is_unspaced = text and _is_wide(text[-1]) and _script(text[-1]) != "HANGUL"
             text = f"{text}{'' if is_unspaced else ' '}{heard.text}".strip()
             if heard.is_partial:
@@ -126,11 +158,17 @@ class Listener:
             doubt = doubt or heard.doubt
         return Heard(text, doubt)
 
-    def _window(self, audio: Array, code: str, speech: Array) -> Heard:
-        window, seconds = self.whisper.encode(audio), _seconds(speech)
-        likeliest = max(window.languages, key=window.languages.__getitem__)
-        is_speech = _is_speech(window, seconds, len(audio) / SAMPLE_RATE)
-        reading = self.whisper.read(window, code or likeliest) if is_speech else None
+    def _answers(self, questions: list[_Question]) -> list[Heard]:
+        windows = self.whisper.encode([question.audio for question in questions])
+        spoken = [n for n, question in enumerate(questions) if _is_speech(windows[n], question)]
+        codes = [questions[n].code or _likeliest(windows[n]) for n in spoken]
+        read = dict(
+            zip(spoken, self.whisper.read([windows[n] for n in spoken], codes), strict=True)
+        )
+        return [self._answer(each, windows[n], read.get(n)) for n, each in enumerate(questions)]
+
+    def _answer(self, question: _Question, window: Window, reading: Reading | None) -> Heard:
+        code, seconds, likeliest = question.code, question.seconds, _likeliest(window)
         if not reading or (reading.is_whole and not any(map(str.isalnum, reading.text))):
             missed = _unclear("Whisper heard no words in a part that sounds like speech.")
             return Heard("", missed if seconds >= 1 else None)
@@ -148,7 +186,7 @@ class Listener:
             return None
         if other < max(0.5, _CERTAIN * own):
             # An accent misleads the model too. But then its text in that language is the worse one.
-            rival = self.whisper.read(window, likeliest)
+            (rival,) = self.whisper.read([window], [likeliest])
             is_better = rival.log_probability > reading.log_probability
             if not is_better or _doubt_of_text(rival, likeliest, 0):
                 return None
@@ -159,8 +197,13 @@ class Listener:
         )
 
 
-def _is_speech(window: Window, seconds: float, duration: float) -> bool:
-    """The VAD is sure of speech for `seconds`. If those are few, Whisper decides."""
+def _likeliest(window: Window) -> str:
+    return max(window.languages, key=window.languages.__getitem__)
+
+
+def _is_speech(window: Window, question: _Question) -> bool:
+    """If the VAD is sure of few seconds of speech, Whisper decides."""
+    seconds, duration = question.seconds, len(question.audio) / SAMPLE_RATE
     if seconds >= max(1, duration / 2):
         return True
     # Whisper takes a short word for no speech too, but is then sure of its language.

@@ -80,7 +80,8 @@ class Quality:
             load=lambda device: (load_marker(), listener.Listener(model, device)),
             extract=_extract,
             model=model.identity,
-            batch_records=4,
+            batch_records=whisper.MOST_WINDOWS,
+            pads=True,
         )
 
 
@@ -100,9 +101,10 @@ def _extract(models: tuple[Any, listener.Listener | None], records: list[Record]
         }
         if marker:
             fields |= dnsmos.marks(marker, audio, rate)
-        if loaded:
-            fields["character_error_rate"] = _character_error_rate(loaded, record)
         results.append(fields)
+    if loaded:
+        for fields, errors in zip(results, _character_error_rates(loaded, records), strict=True):
+            fields["character_error_rate"] = errors
     return results
 
 
@@ -133,21 +135,27 @@ def _power(decibels: float) -> float:
     return math.pow(10, decibels / 10)
 
 
-def _character_error_rate(loaded: listener.Listener, record: Record) -> float | None:
+def _character_error_rates(loaded: listener.Listener, records: list[Record]) -> list[float | None]:
     """None if there is no text to check, or Whisper cannot write down all of the speech."""
     from rapidfuzz.distance import Levenshtein
 
-    language = record.get("language") or ""
-    written = _letters_and_digits(loaded.whisper.spelled_alike(record.get("text") or "", language))
-    if not written:
-        return None
-    audio = resample(record["audio"], record["sample_rate"], whisper.SAMPLE_RATE)
-    heard = loaded.hear(audio, language)
-    reason = heard.doubt and heard.doubt.reason
-    if heard.is_partial or reason in ("unsupported_language", "other_script"):
-        return None
-    spoken = _letters_and_digits(loaded.whisper.spelled_alike(heard.text, language))
-    return Levenshtein.distance(written, spoken) / len(written)
+    languages = [record.get("language") or "" for record in records]
+
+    def letters(text: str, number: int) -> str:
+        return _letters_and_digits(loaded.whisper.spelled_alike(text, languages[number]))
+
+    def clip(number: int) -> tuple[Array, str]:
+        audio, rate = records[number]["audio"], records[number]["sample_rate"]
+        return resample(audio, rate, whisper.SAMPLE_RATE), languages[number]
+
+    written = [letters(record.get("text") or "", n) for n, record in enumerate(records)]
+    checked = [n for n, text in enumerate(written) if text]
+    rates: list[float | None] = [None] * len(records)
+    for n, heard in zip(checked, loaded.hear_all(map(clip, checked)), strict=True):
+        reason = heard.doubt and heard.doubt.reason
+        if not (heard.is_partial or reason in ("unsupported_language", "other_script")):
+            rates[n] = Levenshtein.distance(written[n], letters(heard.text, n)) / len(written[n])
+    return rates
 
 
 def _letters_and_digits(text: str) -> str:

@@ -9,7 +9,7 @@ from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.extractors import listener, pretrained
 from jaxtts_data.extractors.contract import Extraction, Failure, Record
 from jaxtts_data.extractors.listener import Listener
-from jaxtts_data.extractors.whisper import DEFAULT_MODEL, SAMPLE_RATE
+from jaxtts_data.extractors.whisper import DEFAULT_MODEL, MOST_WINDOWS, SAMPLE_RATE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +36,14 @@ class Transcript:
             fields=["text"],
             only=np.asarray(pc.equal(corpus.column("text").fill_null(""), "")),
             load=lambda device: Listener(model, device),
-            extract=lambda loaded, records: [_result(loaded, record) for record in records],
+            extract=_extract,
             sample_rate=SAMPLE_RATE,
             model=model.identity,
-            batch_records=4,
+            batch_records=MOST_WINDOWS,
+            pads=True,
         )
 
 
-def _result(loaded: Listener, record: Record) -> Record | Failure:
-    text, doubt = loaded.hear(record["audio"], record.get("language") or "")
-    return doubt or {"text": text}
+def _extract(loaded: Listener, records: list[Record]) -> list[Record | Failure]:
+    heard = loaded.hear_all((record["audio"], record.get("language") or "") for record in records)
+    return [doubt or {"text": text} for text, doubt in heard]

@@ -1,6 +1,7 @@
 """The Whisper model: what it makes of up to 30 s of audio, and how sure it is."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxtts_data.base.audio import Array
@@ -10,6 +11,8 @@ from jaxtts_data.extractors import pretrained
 # The largest that is practical on a CPU: about 1 GB in each worker.
 DEFAULT_MODEL = "openai/whisper-small"
 SAMPLE_RATE = 16000
+# Each takes the memory of 30 s, however short it is.
+MOST_WINDOWS = 32
 
 _CODES = {"jv": "jw", "nb": "no", "fil": "tl", "cmn": "zh"}
 
@@ -53,7 +56,7 @@ def code_of(language: str) -> str:
 
 
 class Whisper:
-    """A loaded model. It decodes greedily, one window at a time, so its text is repeatable.
+    """A loaded model. It decodes greedily, so its text is repeatable.
 
     Attributes:
         languages: The codes of those that it knows.
@@ -70,37 +73,53 @@ class Whisper:
         self.languages = list(self._language_ids) or ["en"]
         self.most_samples: int = self._features.n_samples
 
-    def encode(self, audio: Array) -> Window:
+    def encode(self, clips: Sequence[Array]) -> list[Window]:
+        """Each is padded to a whole window, in a batch as alone."""
         import torch
 
         network, settings = self._network, self._network.generation_config
         with pretrained.repeatably():
-            inputs = self._features(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+            inputs = self._features(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
             encoded = network.model.encoder(inputs.input_features.to(network.device))
-            start = torch.tensor([[settings.decoder_start_token_id]], device=network.device)
+            start = torch.full((len(clips), 1), settings.decoder_start_token_id).to(network.device)
             # The first token is a language's, or the one for no speech.
-            first = network(encoder_outputs=encoded, decoder_input_ids=start).logits[0, 0]
-            no_speech = float(first.softmax(0)[settings.no_timestamps_token_id - 1])
-            shares = first[list(self._language_ids.values())].softmax(0).tolist() or [1.0]
-        return Window(encoded, no_speech, dict(zip(self.languages, shares, strict=True)))
+            firsts = network(encoder_outputs=encoded, decoder_input_ids=start).logits[:, 0].cpu()
+            return list(map(self._window, encoded.last_hidden_state, firsts))
 
-    def read(self, window: Window, language: str) -> Reading:
-        """The text in a language. If another is spoken, the model translates it."""
+    def _window(self, encoded: Any, first: Any) -> Window:
+        no_speech = first.softmax(0)[self._network.generation_config.no_timestamps_token_id - 1]
+        shares = first[list(self._language_ids.values())].softmax(0).tolist() or [1.0]
+        return Window(encoded, float(no_speech), dict(zip(self.languages, shares, strict=True)))
+
+    def read(self, windows: Sequence[Window], languages: Sequence[str]) -> list[Reading]:
+        """Each one's text in a language. If another is spoken, the model translates it."""
+        import torch
+        from transformers.modeling_outputs import BaseModelOutput
+
+        if not windows:
+            return []
+        told = {"task": "transcribe", "language": list(languages)} if self._language_ids else {}
         with pretrained.repeatably(), pretrained.quietly():
             output = self._network.generate(
-                encoder_outputs=window.encoded,
-                **({"task": "transcribe", "language": language} if self._language_ids else {}),
+                encoder_outputs=BaseModelOutput(torch.stack([each.encoded for each in windows])),
+                **told,
                 return_timestamps=False,
                 num_beams=1,
                 force_unique_generate_call=True,
                 return_dict_in_generate=True,
                 output_scores=True,
             )
-            ids = output.sequences[0, -len(output.scores) :].tolist()
-            steps = zip(output.scores, ids, strict=True)
-            total = sum(float(scores[0].log_softmax(0)[token]) for scores, token in steps)
-            text = " ".join(self._tokenizer.decode(ids, skip_special_tokens=True).split())
-        return Reading(text, ids[-1] == self._tokenizer.eos_token_id, total / len(ids))
+            ids = output.sequences[:, -len(output.scores) :]
+            steps = zip(output.scores, ids.split(1, dim=1), strict=True)
+            chosen = torch.cat([scores.log_softmax(1).gather(1, at) for scores, at in steps], dim=1)
+            return list(map(self._reading, ids.tolist(), chosen.tolist()))
+
+    def _reading(self, ids: list[int], log_probabilities: list[float]) -> Reading:
+        """A row that ends before the others of its batch is padded."""
+        end = self._tokenizer.eos_token_id
+        count = ids.index(end) + 1 if end in ids else len(ids)
+        text = " ".join(self._tokenizer.decode(ids[:count], skip_special_tokens=True).split())
+        return Reading(text, end in ids, sum(log_probabilities[:count]) / count)
 
     def spelled_alike(self, text: str, language: str) -> str:
         """English in one spelling, so that "Mr. Grey, forty-two" equals "mister gray 42"."""

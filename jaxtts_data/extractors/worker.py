@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxtts_data.base.audio import Array, resample, to_float
-from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError
+from jaxtts_data.base.errors import CorpusError, DamageError, Error, InputError, OptionError
 from jaxtts_data.corpus.folder import Folder
 from jaxtts_data.corpus.shard_writer import AttachedWriter
 from jaxtts_data.extractors.contract import (
@@ -25,16 +25,14 @@ from jaxtts_data.storage.location import Location, overlapped
 RAISED = "extractor_error"
 """The reason for a record at which the extractor raised an exception."""
 
-# A batch holds at most this much audio, unless it is a single record.
-_BATCH_SECONDS = 240.0
-
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """The records of one task.
+    """The records of one task, which alone decides its batches.
 
     Attributes:
-        seconds: How much audio is read of each.
+        seconds: How much audio is read of each, from the longest to the shortest.
+        batch_seconds: The most audio in a batch of several, if each is padded to the longest.
         crashed: The records that have crashed a worker, each with the signal's name. Once a worker
             has crashed at all, this is not None, and records are taken one at a time.
     """
@@ -42,6 +40,7 @@ class Share:
     stem: str
     positions: Array
     seconds: Array
+    batch_seconds: float
     marker: Path
     crashed: dict[int, str] | None = None
 
@@ -117,15 +116,14 @@ class Worker:
 
     def _batches(self, share: Share) -> Iterator[list[int]]:
         most = self._extraction.batch_records if share.crashed is None else 1
-        batch: list[int] = []
-        total = 0.0
-        for position, seconds in zip(share.positions.tolist(), share.seconds, strict=True):
-            if batch and (len(batch) == most or total + seconds > _BATCH_SECONDS):
-                yield batch
-                batch, total = [], 0.0
-            batch.append(position)
-            total += seconds
-        yield batch
+        start = 0
+        while start < len(share.positions):
+            seconds = share.seconds[start : start + most]
+            fits = seconds[0] * np.arange(1, len(seconds) + 1) <= share.batch_seconds
+            is_alike = seconds >= seconds[0] / 2
+            count = max(1, int(np.sum(fits & is_alike)))
+            yield share.positions[start : start + count].tolist()
+            start += count
 
     def _read(self, position: int) -> Record | Failure:
         folder, extraction = self._folder, self._extraction
@@ -153,8 +151,27 @@ class Worker:
             of_the_machine = isinstance(error, Error | OSError | ImportError | MemoryError)
             if of_the_machine and not isinstance(error, InputError):
                 raise
+            message = f"{type(error).__name__}: {error}"
+            if self._extraction.pads and "out of memory" in message.lower():
+                message = _out_of_memory(records)
+                if len(records) > 1:  # Smaller batches would make the rounding depend on the GPU.
+                    raise OptionError(message) from None
             if len(records) == 1:
-                return [Failure(RAISED, f"{type(error).__name__}: {error}")]
+                return [Failure(RAISED, message)]
         else:
             return checked(self._extraction, results, len(records))
         return [result for record in records for result in self._extract([record])]
+
+
+def _out_of_memory(records: list[Record]) -> str:
+    if len(records) == 1:
+        return (
+            "The GPU ran out of memory at this clip alone. Cut it with `jaxtts-data segment`, or "
+            "use a GPU with more memory free."
+        )
+    seconds = len(records) * len(records[0]["audio"]) / records[0]["sample_rate"]
+    return (
+        f"The GPU ran out of memory at a batch of {len(records):,} clips, {seconds:.0f} s with "
+        f"their padding. Pass --batch-seconds {seconds // 2:.0f}, or fewer --workers. The finished "
+        "work is kept."
+    )

@@ -197,6 +197,7 @@ def test_an_extractor_that_always_raises_changes_nothing_and_can_be_mended(path)
         ({"reads": "text"}, "list of names"),
         ({"arrays": ["audio"]}, "cannot name"),
         ({"fields": ["text"]}, "also reads"),
+        ({"pads": True}, "batches of clips"),
         ({"only": [True]}, "one boolean"),
         ({"extract": lambda _, records: []}, "0 results for 4"),
         ({"extract": lambda _, records: [{"b": 1}] * 4}, "dict of 'a', not 'b'"),
@@ -227,14 +228,6 @@ def test_shared_arrays_are_renewed_when_they_differ(path):
     assert "Nothing to do" in str(compute(path, tags("a")))
     compute(path, tags("b", "c"))
     assert sorted(jd.Corpus(path).shared) == ["b", "c"]
-
-
-def test_long_recordings_are_read_one_at_a_time(dst, log, monkeypatch):
-    monkeypatch.setattr("jaxtts_data.commands.compute._TASK_SECONDS", (3600, 3600))
-    seconds = [1, 1, 300, 130, 130, 1]
-    write(dst, [clip(n, s, id=f"c{n}", text="a", sample_rate=8000) for n, s in enumerate(seconds)])
-    compute(dst, Letters(log=log))
-    assert log.read_text().splitlines() == ["c0 c1", "c2", "c3", "c4 c5"]
 
 
 def test_a_corpus_of_format_1_is_computed_edited_and_then_upgraded(dst):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import transformers
 
 import jaxtts_data as jd
 from jaxtts_data.extractors import Codes, pretrained
-from jaxtts_data.extractors.codes import find_codec
+from jaxtts_data.extractors.codes import Codec, find_codec
 from jaxtts_data.extractors.presets import for_recipe
 
 from ...support import command, write
@@ -65,6 +66,30 @@ def test_codes_are_the_models_own_for_each_clip_alone(kind, models, folder, thre
     assert min(len(set(codebook)) for codebook in codes) > 20
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "rows"),
+    [
+        ("mimi", {}, 6),
+        ("dac", {}, 6),
+        ("encodec", {}, 6),
+        ("encodec", {"use_causal_conv": False}, 1),
+        ("encodec", {"norm_type": "time_group_norm"}, 1),
+    ],
+)
+def test_padding_reaches_no_frame_of_a_batch(kind, settings, rows, models, clips, dst, tmp_path):
+    model = small.encodec(tmp_path / "model", **settings) if settings else models[kind]
+    # Each is cut in loud speech, at another place in its last frame. The last two are crumbs.
+    lengths = [15361, 15360, 15359, 14000, 12345, 9999, 1500, 1000]
+    cuts = [clips[0].audio[9000 - n % 7 :][:n] for n in lengths]
+    write(dst, [clips[0].replace(id=str(len(c)), audio=c, sample_rate=24000) for c in cuts])
+    jd.compute(dst, Codes(model=model), workers=0)
+    with mock.patch.object(Codec, "_codes", autospec=True, side_effect=Codec._codes) as calls:
+        jd.compute(dst, Codes(model=model, name="batched"), workers=0, batch_seconds=60)
+    assert max(len(call.args[2]) for call in calls.call_args_list) == rows
+    for record in jd.Corpus(dst):
+        np.testing.assert_array_equal(record["batched"], record["code"], strict=True)
+
+
 def test_workers_give_the_same_codes(models, folder):
     jd.compute(folder, Codes(model=models["encodec"]), workers=0)
     jd.compute(folder, Codes(model=models["encodec"], name="again"), workers=2)
@@ -73,10 +98,19 @@ def test_workers_give_the_same_codes(models, folder):
 
 
 def test_a_long_clip_is_listed_and_the_rest_go_on(models, folder):
-    flags = ["--model", models["mimi"], "--max-seconds", 3, "--workers", 0]
+    flags = [
+        "--model",
+        models["mimi"],
+        "--max-seconds",
+        1.85,
+        "--batch-seconds",
+        60,
+        "--workers",
+        0,
+    ]
     result = command("compute", folder, "codes", *flags)
     assert "too_long" in result.stdout + result.stderr
-    assert ["code" in record for record in jd.Corpus(folder)] == [True, False, True, True]
+    assert ["code" in record for record in jd.Corpus(folder)] == [False, False, True, True]
 
 
 def test_a_folder_is_known_by_its_files_and_a_name_by_its_commit(models, folder, tmp_path):

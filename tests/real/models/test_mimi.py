@@ -49,6 +49,13 @@ def test_codes_are_the_models_own(corpus):
         np.testing.assert_array_equal(record["code"], own)
 
 
+def test_a_batch_gives_each_clips_own_codes_in_every_frame(corpus, clips, dst):
+    write(dst, [clips[1], clips[7]])
+    batched = jd.compute(dst, Codes(model=MIMI), workers=0, batch_seconds=60).corpus
+    for record, alone in zip(batched, (corpus[0], corpus[2]), strict=True):
+        np.testing.assert_array_equal(record["code"], alone["code"], strict=True)
+
+
 def test_the_tokens_of_a_packed_row_decode_to_the_words_that_were_spoken(corpus, dst):
     recipe = jd.recipes.CodecLM(
         tokenizer=jd.text.CharacterTokenizer(),

@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import jaxtts_data as jd
 from jaxtts_data.extractors import Quality, Transcript
 from jaxtts_data.extractors.pretrained import Pretrained
+from jaxtts_data.extractors.whisper import Whisper
 
 from ...support import command, write
 from . import small
@@ -41,10 +43,10 @@ def test_only_records_without_text_get_it(clips, dst):
         assert reason in result.stdout + result.stderr
 
 
-def results(folder, records):
+def results(folder, records, **options):
     """Each record's text, or the reason for which it has none."""
     write(folder, [record.replace(text="") for record in records])
-    done = jd.compute(folder, Transcript(model=small.WHISPER), workers=0)
+    done = jd.compute(folder, Transcript(model=small.WHISPER), workers=0, **options)
     reasons = {failure["id"]: failure["reason"] for failure in done.failures}
     return {record["id"]: record["text"] or reasons[record["id"]] for record in done.corpus}
 
@@ -78,6 +80,25 @@ def test_a_wrong_language_gets_no_translation(clips, dst):
     assert results(dst, records) == {"de": "other_language", "ru": "other_language"}
 
 
+def test_a_batch_gives_each_clip_its_own_text_or_reason(clips, tmp_path):
+    short, rate = clips[1], clips[1].sample_rate
+    apart = np.concatenate([short.audio, np.zeros(4 * rate, np.int16), clips[7].audio])
+    records = [
+        short.replace(id="apart", audio=apart),
+        clips[3].replace(id="detected", language=""),
+        clips[5].replace(id="told"),
+        clips[3].replace(id="german", language="de"),
+        clips[3].replace(id="klingon", language="tlh"),
+        short.replace(id="music", audio=np.tile(melody(rate), 2)),
+    ]
+    alone = results(tmp_path / "alone", records)
+    with mock.patch.object(Whisper, "read", autospec=True, side_effect=Whisper.read) as calls:
+        assert results(tmp_path / "batched", records, batch_seconds=60) == alone
+    assert len(calls.call_args_list[0].args[1]) >= 4
+    assert "surpassed" in alone["apart"]
+    assert list(alone.values())[3:] == ["other_language", "unsupported_language", "no_speech"]
+
+
 @pytest.mark.parametrize(("tokens", "end"), [(28, "exhibition"), (6, "incomplete_text")])
 def test_text_is_never_cut_off_at_the_limit_on_tokens(clips, dst, monkeypatch, tokens, end):
     def limited(*arguments):
@@ -104,7 +125,7 @@ def test_the_error_rate_finds_a_wrong_text_and_forgives_spelling(clips, dst):
         clips[6].replace(id="year"),
     ]
     write(dst, records)
-    jd.compute(dst, Quality(asr=True, model=small.WHISPER), workers=0)
+    jd.compute(dst, Quality(asr=True, model=small.WHISPER), workers=0, batch_seconds=60)
     rate = {record["id"]: record.get("character_error_rate") for record in jd.Corpus(dst)}
     assert (rate["shouted"], rate["silent"], rate["no text"]) == (0, 1, None)
     assert rate["one more word"] == pytest.approx(5 / 31)
