@@ -13,7 +13,7 @@ from jaxtts_data.corpus.corpus import view_of
 from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.recipes import Axis, Field, Spec
 
-from ..support import clip, command, damage, drawn, write
+from ..support import command, damage, drawn, write
 from .conftest import clips
 from .extractors import Doubled, Given, Heard, Letters
 

@@ -14,7 +14,7 @@ import transformers
 
 import jaxtts_data as jd
 from jaxtts_data.extractors import Codes, pretrained
-from jaxtts_data.extractors.codes import Codec, find_codec
+from jaxtts_data.extractors.codes import find_codec
 from jaxtts_data.extractors.presets import for_recipe
 
 from ...support import command, write
@@ -83,9 +83,10 @@ def test_padding_reaches_no_frame_of_a_batch(kind, settings, rows, models, clips
     cuts = [clips[0].audio[9000 - n % 7 :][:n] for n in lengths]
     write(dst, [clips[0].replace(id=str(len(c)), audio=c, sample_rate=24000) for c in cuts])
     jd.compute(dst, Codes(model=model), workers=0)
-    with mock.patch.object(Codec, "_codes", autospec=True, side_effect=Codec._codes) as calls:
+    codec = getattr(transformers, f"{kind.title()}Model")
+    with mock.patch.object(codec, "encode", autospec=True, side_effect=codec.encode) as calls:
         jd.compute(dst, Codes(model=model, name="batched"), workers=0, batch_seconds=60)
-    assert max(len(call.args[2]) for call in calls.call_args_list) == rows
+    assert max(len(call.args[1]) for call in calls.call_args_list) == rows
     for record in jd.Corpus(dst):
         np.testing.assert_array_equal(record["batched"], record["code"], strict=True)
 
