@@ -214,7 +214,7 @@ class _Run:
         place = (claim.folder, claim.folder.route(), claim.scratch)
         first_error, tasks = "", list(self._tasks(inputs, code, batch_seconds))
         stopped = {n for n in (claim.folder / UNFINISHED).list() if n.startswith(self._key_start)}
-        if lost_tasks := len(stopped - {f"{task.key}.receipt" for task in tasks}):
+        if lost_tasks := len(stopped - {jobs.receipt_name(task.key) for task in tasks}):
             log.warning(
                 f"Cannot use {lost_tasks:,} of a stopped run's {counted(len(stopped), 'task')}, "
                 "since the records to compute, the options or the code have changed."
