@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.languages import language_code
+from jaxtts_data.base.languages import base_language
 from jaxtts_data.extractors import pretrained
 
 # The largest that is practical on a CPU: about 1 GB in each worker.
@@ -51,7 +51,7 @@ def find(name: str) -> pretrained.Pretrained:
 
 
 def code_of(language: str) -> str:
-    code = language_code(language).partition("-")[0]
+    code = base_language(language)
     return _CODES.get(code, code)
 
 
