@@ -21,6 +21,7 @@ import jaxtts_data as jd
 
 from .data import Data
 from .harness import BATCH, Scoreboard, Stream, ours, race
+from .lance_peer import lance_on_disk
 from .streams import bucketed, by_workers, padded_samples, streamed
 
 os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
@@ -40,7 +41,8 @@ def run(data: Data, board: Scoreboard) -> None:
             "Lhotse Shar": by_workers(functools.partial(_shar, shar, dtype)),
             "LitData": by_workers(functools.partial(_litdata, chunks, dtype)),
         }
-        rates = race({"jaxtts_data": ours(batches), **peers}, data.rounds, data.seconds)
+        with lance_on_disk(data, dtype) as peers["Lance"]:
+            rates = race({"jaxtts_data": ours(batches), **peers}, data.rounds, data.seconds)
         board.rates(f"Audio alone, as {dtype}", rates)
         ratio = rates["jaxtts_data"].median / max(rates[name].median for name in peers)
         board.at_least(f"Audio as {dtype}: times the fastest peer", ratio, target)

@@ -11,6 +11,7 @@ import jaxtts_data as jd
 from .audio_alone import spdl_streams
 from .data import Data
 from .harness import BATCH, Rate, Scoreboard, Stream, ours
+from .lance_peer import lance_folder, lance_on_disk
 from .xtts import lhotse_streams
 
 
@@ -26,23 +27,25 @@ def run(data: Data, board: Scoreboard) -> None:
         "SPDL, audio alone": spdl_streams(data, "float32"),
         "Lhotse, audio alone": lhotse_streams(data.listing()),
     }
-    files = [path for top in (data.corpus(), data.wavs()) for path in top.rglob("*.*")]
-    rates = {}
-    for name, settings in contenders.items():
-        each = (
-            Rate(
-                setting, [_cold(start, files, data.clips // 2) for _ in range(min(data.rounds, 3))]
-            )
-            for setting, start in settings.items()
-        )
-        rates[name] = max(each, key=lambda rate: rate.median)
+    folders = data.corpus(), data.wavs(), lance_folder(data)
+    files = [path for top in folders for path in top.rglob("*") if path.is_file()]
+
+    def rate(setting: str, start: Stream) -> Rate:
+        rounds = range(min(data.rounds, 3))
+        return Rate(setting, [_cold(start, files, data.clips // 2) for _ in rounds])
+
+    with lance_on_disk(data, "float32", (2, 8)) as contenders["Lance, audio alone"]:
+        rates = {
+            name: max(itertools.starmap(rate, settings.items()), key=lambda rate: rate.median)
+            for name, settings in contenders.items()
+        }
     board.rates("With a cold page cache", rates)
     board.note(
         "Cold XTTS: times Lhotse", rates["XTTS"].median / rates["Lhotse, audio alone"].median
     )
-    board.note(
-        "Cold audio: times SPDL", rates["Audio alone"].median / rates["SPDL, audio alone"].median
-    )
+    for peer in ("SPDL", "Lance"):
+        ratio = rates["Audio alone"].median / rates[f"{peer}, audio alone"].median
+        board.note(f"Cold audio: times {peer}", ratio)
 
 
 def _cold(start: Stream, files: Iterable[Path], clips: int) -> float:

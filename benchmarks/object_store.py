@@ -4,13 +4,16 @@ The server and the link share the cores with the loader, so bare requests show w
 """
 
 import functools
+import gc
 import http.client
 import itertools
 import os
 import random
 import shutil
+import statistics
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,11 +26,14 @@ import numpy as np
 import webdataset
 
 import jaxtts_data as jd
+from jaxtts_data.storage.cache import cache_folder
 from jaxtts_data.storage.location import overlapped
-from tests.real.stores.seaweed import BUCKET, seaweed
+from tests.real.stores.seaweed import BUCKET, READER, seaweed
+from tests.support import finish_caching
 
 from .data import Data
-from .harness import BATCH, Scoreboard, Stream, ours, race
+from .harness import BATCH, Rate, Scoreboard, Stream, ours, race
+from .lance_peer import lance_folder, lance_in_store
 from .slow_link import Link, Traffic, slow_link
 from .streams import streamed
 
@@ -42,19 +48,27 @@ def run(data: Data, board: Scoreboard) -> None:
     if not shutil.which("weed"):
         board.missed.append("object_store was not run, since SeaweedFS's `weed` is not on PATH")
         return
-    folders = {"corpus": data.corpus(), "tars": data.made("tars", lambda f: _write_tars(f, data))}
+    folders = {
+        "corpus": data.corpus(),
+        "tars": data.made("tars", lambda folder: _write_tars(folder, data)),
+        "lance": lance_folder(data),
+    }
     with (
         tempfile.TemporaryDirectory(dir=data.scratch) as scratch,
         seaweed(Path(scratch, "server")) as server,
         slow_link(server.port, _DELAY_SECONDS) as link,
         mock.patch.dict(os.environ, server.environment, AWS_ENDPOINT_URL=link.endpoint),
         mock.patch.dict(os.environ, JAXTTS_CACHE_DIR=f"{scratch}/cache", no_proxy="127.0.0.1"),
+        warnings.catch_warnings(),
     ):
+        # Workers that wait for a network may outnumber the cores, of which torch warns.
+        warnings.filterwarnings("ignore", "This DataLoader will create")
         for name, folder in folders.items():
             server.put_folder(folder, f"s3://{BUCKET}/{name}")
         tars = _signed_urls(sorted(folders["tars"].iterdir()), "tars", link)
         _price(data, board, link, list(tars))
         _race(data, board, link, tars)
+        _first_epoch(data, board, link, list(tars))
 
 
 def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
@@ -63,9 +77,7 @@ def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
     def traffic(batches: jd.Batches, steps: range) -> Traffic:
         for step in steps:
             batches[step]
-        for thread in threading.enumerate():
-            if thread.name == "jaxtts-cache":
-                thread.join()
+        finish_caching()
         return link.take_traffic()
 
     def epoch(corpus: jd.Corpus, recipe: Any, number: int) -> Traffic:
@@ -83,11 +95,10 @@ def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
         ),
         "With the cache, the first": epoch(cached := _with_cache(), audio, 0),
         "With the cache, the second": epoch(cached, audio, 1),
-        "With the cache, the third": epoch(cached, audio, 2),
     }
     assert sum(1 for _ in _clips(tars)) == len(corpus)
     epochs["WebDataset, each"] = link.take_traffic()
-    stored = sum(file.stat().st_size for file in data.corpus().rglob("*.*"))
+    stored = _stored_bytes(data)
     print(f"\n### An epoch of {len(corpus):,} clips, stored in {stored / 1e6:,.0f} MB\n")
     print("| Epoch | Requests | MB |\n|---|---|---|")
     for name, (requests, size, _) in epochs.items():
@@ -101,27 +112,78 @@ def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> No
     def our(corpus: jd.Corpus) -> dict[str, Stream]:
         return ours(jd.Batches(corpus, jd.recipes.TextToSpeech(), batch_size=BATCH))
 
-    clips, clip_bytes = functools.partial(_clips, list(tars)), sum(tars.values()) // data.clips
+    clip_bytes = sum(tars.values()) // data.clips
     contenders = {
         "jaxtts_data": our(jd.Corpus(_CORPUS)),
         "jaxtts_data, with a full cache": our(_with_cache()),
-        "WebDataset": {
-            f"{workers} workers": functools.partial(streamed, clips, "float32", workers)
-            for workers in (0, 2, 4)
-        },
+        "WebDataset": _webdataset(list(tars)),
         _LIMIT: {
             f"{threads} threads": functools.partial(_bare, link, tars, clip_bytes, threads)
             for threads in (64, 128)
         },
     }
-    # Workers that wait for a network may outnumber the cores, of which torch warns.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")
+    # With keys and a region, Lance's client looks for nothing else.
+    store = {
+        "aws_access_key_id": READER["AWS_ACCESS_KEY_ID"],
+        "aws_secret_access_key": READER["AWS_SECRET_ACCESS_KEY"],
+        "aws_region": "us-east-1",
+        "aws_endpoint": link.endpoint,
+        "allow_http": "true",
+    }
+    with lance_in_store(f"s3://{BUCKET}/lance", store) as contenders["Lance"]:
         rates = race(contenders, data.rounds, 3 * data.seconds)
     board.rates("From an object store, with 30 ms added to each request", rates)
     rate, goal = rates["jaxtts_data"].median, min(1000, rates[_LIMIT].median)
     board.at_least("Object store: clips a second", rate, round(goal))
-    board.note("Object store: times WebDataset", rate / rates["WebDataset"].median)
+    for peer in ("WebDataset", "Lance"):
+        board.note(f"Object store: times {peer}", rate / rates[peer].median)
+
+
+def _first_epoch(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
+    """From opening the corpus, with an empty cache folder, to the last of an epoch's batches.
+
+    WebDataset's time too starts with nothing open, and ends when it has given as many clips.
+    """
+    steps, fetched = data.clips // BATCH, []
+
+    def our() -> Iterator[int]:
+        batches = jd.Batches(_with_cache(), jd.recipes.TextToSpeech(), batch_size=BATCH)
+        return ours(batches)["defaults"]()
+
+    def rate(start: Stream) -> float:
+        link.take_traffic()
+        begun = time.perf_counter()
+        stream = start()
+        clips = sum(itertools.islice(stream, steps))
+        seconds = time.perf_counter() - begun
+        del stream
+        gc.collect()
+        finish_caching()
+        return clips / seconds
+
+    theirs = {setting: Rate(setting, []) for setting in _webdataset(tars)}
+    own = Rate("defaults", [])
+    for _ in range(data.rounds):
+        for setting, start in _webdataset(tars).items():
+            theirs[setting].rounds.append(rate(start))
+        shutil.rmtree(cache_folder())
+        own.rounds.append(rate(our))
+        fetched.append(link.take_traffic().bytes)
+    best = max(theirs.values(), key=lambda rate: rate.median)
+    rates = {"jaxtts_data, with an empty cache": own, "WebDataset": best}
+    board.rates("The first epoch from an object store, start-up included", rates)
+    board.at_least("First epoch with the cache: times WebDataset", own.median / best.median, 1)
+    times = statistics.median(fetched) / _stored_bytes(data)
+    board.at_most("First epoch with the cache: bytes fetched, times the corpus", times, 1.05)
+
+
+def _webdataset(tars: list[str]) -> dict[str, Stream]:
+    clips = functools.partial(_clips, tars)
+    return {f"{n} workers": functools.partial(streamed, clips, "float32", n) for n in (0, 2, 4)}
+
+
+def _stored_bytes(data: Data) -> int:
+    return sum(file.stat().st_size for file in data.corpus().rglob("*.*"))
 
 
 def _with_cache() -> jd.Corpus:
