@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxtts_data.base.audio import Array
-from jaxtts_data.base.errors import InputError, OptionError
+from jaxtts_data.base.errors import CorpusError, InputError, OptionError
 from jaxtts_data.base.languages import as_stored
 from jaxtts_data.base.wording import counted, some_of
 from jaxtts_data.corpus.fields import as_numbers, as_text, parse_numbers
+from jaxtts_data.corpus.provenance import computed
 from jaxtts_data.corpus.record import LABELS
 from jaxtts_data.corpus.view import View
 
@@ -28,6 +29,7 @@ _PIECE_NUMBERS = r"(#\d{4,})+$"
 _POSITION = "_position"
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _MISSING = re.compile(r"No match for FieldRef\.Name\((.*?)\) in ")
+_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
 
 
 def flagged(view: View, mask: Any) -> Array:
@@ -71,6 +73,7 @@ def checked_positions(view: View, positions: Any, name: str) -> Array:
 def matching(view: View, column: str, values: Any, among: Array) -> Array:
     """True where a column has one of the values. Each of them must occur in the corpus."""
     cells, wanted = view.column(column), _plain(values)
+    _refuse_stale(view, [column], among)
     wanted = wanted if isinstance(wanted, list) else [wanted]
     if column in LABELS:
         wanted = [str(value) for value in wanted]
@@ -97,10 +100,8 @@ def meeting(view: View, expression: pc.Expression, among: Array) -> Array:
     """True where an expression is. Text that it uses as a number must be one in `among`."""
     # An expression does not list its columns, but it prints their names.
     printed = str(expression)
-    names = [
-        name for name in view.columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", printed)
-    ]
-    columns = {name: view.column(name) for name in names}
+    columns = {name: view.column(name) for name in _named_in(printed, view.columns)}
+    _refuse_stale(view, _named_in(_QUOTED.sub("", printed), columns), among)
     for name in _used_as_numbers(expression, columns):
         columns[name] = _numbers(view, name, among)
     table = pa.table({**columns, _POSITION: np.arange(len(view))}).filter(among)
@@ -112,6 +113,21 @@ def meeting(view: View, expression: pc.Expression, among: Array) -> Array:
         types = ", ".join(f"{name} is {cells.type}" for name, cells in columns.items())
         cause = str(error).partition("\n")[0].rstrip(".")
         raise OptionError(f"Cannot select by {printed}: {cause}. Here {types}.") from None
+
+
+def _named_in(text: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+
+
+def _refuse_stale(view: View, columns: list[str], among: Array) -> None:
+    """An edit clears what was computed from it, so a condition would drop the mended records."""
+    for name, output in computed(view).items():
+        if name in columns and (count := int((output.changed & ~view.has(name) & among).sum())):
+            raise CorpusError(
+                f"Cannot select by {name!r}: it is stale in {counted(count, 'record')}. "
+                f"Renew it with: {output.command}\n"
+                f"Or leave those out first, with corpus.select(~corpus.computed[{name!r}].changed)."
+            )
 
 
 def _used_as_numbers(expression: pc.Expression, columns: dict[str, pa.ChunkedArray]) -> set[str]:

@@ -2,6 +2,7 @@ import json
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -285,3 +286,23 @@ def test_a_new_text_warns_of_phones_that_were_not_computed(dst, caplog):
     assert not caplog.text
     jd.edit(dst, {"id": ["a", "b"], "text": ["So.", "So."]})
     assert "'phone_id' of 1 record" in caplog.text
+
+
+def test_no_selection_drops_a_mended_record_for_its_stale_field(dst):
+    write(dst, clips(["size", "two", "x"]))
+
+    def extract(_, records):
+        return [{"size": len(record["text"])} for record in records]
+
+    sizes = Given({"reads": ["text"], "fields": ["size"], "extract": extract})
+    jd.compute(dst, sizes, workers=0)
+    jd.edit(dst, {"id": ["c2"], "text": ["three"]})
+    corpus, long = jd.Corpus(dst), pc.field("size") > 3
+    for condition in ({"mask": long}, {"size": 4}):
+        with pytest.raises(jd.CorpusError, match="'size': it is stale in 1 record"):
+            corpus.select(**condition)
+    assert len(corpus.select(~corpus.computed["size"].changed).select(long)) == 1
+    assert len(corpus.select(long, ids=["c0", "c1"])) == 1
+    assert len(corpus.select(pc.field("text") == "size")) == 1
+    jd.compute(dst, sizes, workers=0)
+    assert len(jd.Corpus(dst).select(long)) == 2
