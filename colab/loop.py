@@ -148,6 +148,8 @@ def command_line(description: str, *, steps: int, batch_size: int) -> argparse.A
     parser.add_argument("--checkpoints", required=True, help="where to save, and to resume from")
     parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--batch-size", type=int, default=batch_size, help="rows on all devices")
+    parser.add_argument("--say", metavar="TEXT", help="for the model to speak, once it is trained")
+    parser.add_argument("--wav", type=Path, help="where to save that; by default said.wav")
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--distributed", action="store_true", help="join the other hosts of a pod")
     return parser
@@ -157,6 +159,11 @@ def command_line(description: str, *, steps: int, batch_size: int) -> argparse.A
 def options_of(parser: argparse.ArgumentParser) -> Iterator[dict[str, Any]]:
     """The flags' values. A mistake in them, or in the corpus, ends the program with its message."""
     options = vars(parser.parse_args())
+    if options["say"] is None and options["wav"]:
+        parser.error("--wav needs --say, with the text to speak")
+    wav = options["wav"] = options["wav"] or Path("said.wav")
+    if wav.is_dir() or not wav.parent.is_dir():
+        parser.error(f"--wav must name a file in a folder that exists, not {wav}")
     if options.pop("distributed"):
         jax.distributed.initialize()
     try:

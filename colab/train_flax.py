@@ -151,16 +151,11 @@ def say(model: Voice, ids: list[int]) -> np.ndarray:
 def main() -> None:
     parser = loop.command_line(__doc__, steps=STEPS, batch_size=BATCH_SIZE)
     parser.add_argument("--max-shapes", type=int, default=MAX_SHAPES)
-    parser.add_argument("--say", help="text for the model to speak, once it is trained")
-    parser.add_argument("--wav", type=Path, help="where to save that; by default said.wav")
     parser.add_argument("--lexicon", help="for --say, the dictionary that made the TextGrids")
     with loop.options_of(parser) as options:
         text, wav, lexicon = (options.pop(name) for name in ("say", "wav", "lexicon"))
-        if text is None and (wav or lexicon):
-            parser.error("--wav and --lexicon need --say, with the text to speak")
-        wav = wav or Path("said.wav")
-        if wav.is_dir() or not wav.parent.is_dir():
-            parser.error(f"--wav must name a file in a folder that exists, not {wav}")
+        if text is None and lexicon:
+            parser.error("--lexicon needs --say, with the text to speak")
         corpus = with_features(options.pop("corpus"), options["workers"])
         if excluded := jd.Batches(corpus, RECIPE, batch_size=1).report().excluded:
             counts = ", ".join(f"{count} {reason}" for reason, count in excluded.items())

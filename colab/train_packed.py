@@ -15,6 +15,7 @@ is a toy. What packing changes is in `Transformer.__call__`: the positions and t
 """
 
 import dataclasses
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -172,19 +173,19 @@ def main() -> None:
     parser.add_argument("--codebook-size", type=int, default=1024, help="2048 for Mimi")
     parser.add_argument("--codebooks", type=int, default=1, help="how many to train on")
     parser.add_argument("--width", type=int, default=128, help="of the model")
-    parser.add_argument("--say", metavar="TEXT", help="afterwards, say this through Mimi")
-    parser.add_argument("--out", default="said.wav", help="the file that --say writes")
     with loop.options_of(parser) as options:
-        corpus, text, out = jd.Corpus(options.pop("corpus")), options.pop("say"), options.pop("out")
+        corpus, text, wav = jd.Corpus(options.pop("corpus")), options.pop("say"), options.pop("wav")
         sizes = {name: options.pop(name) for name in ("codebooks", "codebook_size")}
         recipe = dataclasses.replace(RECIPE, **sizes)
         if text and jd.recipes.ArrayInfo(corpus, "code").frame_rates != [12.5]:
             parser.error(f"--say needs Mimi's codes. Compute them with --model {MIMI}.")
+        if text and not (find_spec("torch") and find_spec("transformers")):
+            parser.error('--say needs torch and transformers. Run: pip install ".[codes]"')
         model, result = train(corpus, **options, recipe=recipe, on_step=loop.log_every(25))
         if text and jax.process_index() == 0:
             codes = generate(model, recipe, text, frames=options["pack"] // recipe.codebooks)
-            soundfile.write(out, decode(codes), 24000)
-            print(f"wrote {out}")
+            soundfile.write(wav, decode(codes), 24000, format="WAV")
+            print(f"Said it in {wav}.")
     print(f"evaluation on {result['records']} records: loss {result['loss']:.3f}")
 
 

@@ -109,7 +109,7 @@ def test_the_command_computes_what_is_missing_and_says_numbers(
         (["--say", "Shoes."], "needs the sound SH, which no training clip has"),
         (["--say", "Seven 24/7"], "24/7"),
         (["--say", ""], "no word to say"),
-        (["--wav", "a.wav"], "need --say"),
+        (["--wav", "a.wav"], "needs --say"),
         (["--say", "Seven", "--wav", "no/a.wav"], "a folder that exists"),
         (["--checkpoints", __file__], "is a file. Name a folder"),
     ],

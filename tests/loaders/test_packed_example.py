@@ -91,3 +91,14 @@ def test_generated_codes_stay_in_their_codebooks(train_packed, recipe, quick_com
     assert codes.shape[0] == 3
     assert 1 <= codes.shape[1] <= 9
     assert 0 <= codes.min() < codes.max() < 16
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_training(
+    train_packed, folder, tmp_path, monkeypatch, capsys
+):
+    flags = [folder, "--checkpoints", tmp_path / "run", "--say", "Hi.", "--wav", tmp_path / "no/a"]
+    monkeypatch.setattr("sys.argv", ["", *map(str, flags)])
+    with pytest.raises(SystemExit):
+        train_packed.main()
+    assert "--wav must name a file in a folder that exists" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
