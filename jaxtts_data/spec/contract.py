@@ -39,10 +39,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class Amended:
-    """A value of `Spec.depends_on`, and the one in its place in loader states of version 1."""
+    """A value of `Spec.depends_on`, and what gives the one in its place in states of version 1."""
 
     now: Any
-    first: Any
+    first: Callable[[], Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
