@@ -160,12 +160,17 @@ def write_spans(targets: list[Target]) -> None:
 
 
 class _Done(NamedTuple):
-    """The values that were last read for a row: `array[start:stop]`."""
+    """The values that were last read for a row: `array[start:stop]`.
+
+    Attributes:
+        written: The same as the batch has them, if nothing changed them but their dtype.
+    """
 
     array: object
     start: int
     stop: int
     values: Array
+    written: Array | None
 
 
 class _Writer:
@@ -183,21 +188,23 @@ class _Writer:
         if len(array.shape) != 1:
             raise InputError(f"{self._key!r} is audio, so it cannot have the shape {array.shape}.")
         if done and done.array is array and done.start <= start and stop <= done.stop:
-            self._copy(row, done.values[start - done.start : stop - done.start])
-        elif not isinstance(array, StoredArray):
-            self._copy(row, array[start:stop])
-            done = _Done(array, 0, len(array), array)
+            values = done.written
+            if values is None or values.dtype != self._dtype or self._changes:
+                values = done.values
+            self._copy(row, values[start - done.start : stop - done.start])
         elif (
-            count == array.shape[0]
+            isinstance(array, StoredArray)
+            and count == array.shape[0]
             and array.is_plain
             and array.dtype == self._dtype
             and not self._changes
         ):
             array.read_whole_into(self._bytes[first_byte : first_byte + count * self._size])
-            done = _Done(array, start, stop, self._out[row])
+            done = _Done(array, start, stop, self._out[row], None)
         else:
-            done = _Done(array, start, stop, array.read(start, stop))
-            self._copy(row, done.values)
+            read = array.read(start, stop) if isinstance(array, StoredArray) else array[start:stop]
+            self._copy(row, read)
+            done = _Done(array, start, stop, read, None if self._changes else self._out[row])
         # NumPy would hand the GIL to another thread for this, which costs more than the work.
         rest = self._bytes[first_byte + count * self._size : first_byte + self._row_bytes]
         if len(rest) <= len(_ZEROS):
