@@ -42,7 +42,7 @@ class BatchMaker:
     def __init__(self, plan: Plan, mask_damage: bool, compact: bool) -> None:
         fields = {**plan.spec.fields, **(plan.spec.compact_fields if compact else {})}
         self._layouts = [Layout(fields, bucket.widths, compact) for bucket in plan.buckets]
-        self.has_large_arrays = bool(self._layouts[-1].recycled_bytes)
+        self.has_large_arrays = any(column.is_large for column in self._layouts[-1].columns)
         self.sequence_axes = self._layouts[-1].sequence_axes
         self._plan, self._mask_damage = plan, mask_damage
         self._reader = Reader(plan.corpus, plan.spec)

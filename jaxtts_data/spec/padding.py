@@ -20,6 +20,8 @@ Allocate = Callable[[str, tuple[int, ...], np.dtype[Any]], Array]
 
 # A row of this many bytes is padded as it is written. Smaller ones are cheaper to preset together.
 _LARGE_ROW_BYTES = 1 << 16
+# From this size of a row on, the system would give a batch new pages, which are slow to touch.
+_RECYCLED_ROW_BYTES = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -134,12 +136,11 @@ class Layout:
                 self.leaves[spec.mask] = ((shape[axis],), np.dtype(np.float32))
             if shape and varies(spec.shape[axis]):
                 self.sequence_axes |= {key: 1 + axis} | ({spec.mask: 1} if spec.mask else {})
-            if (size := math.prod(shape) * dtype.itemsize) >= _LARGE_ROW_BYTES and not spec.batched:
+            size = 0 if spec.batched else math.prod(shape) * dtype.itemsize
+            if size >= _RECYCLED_ROW_BYTES:
                 self.recycled_bytes[key] = size
             around = (shape[:axis], shape[axis + 1 :])
-            self.columns.append(
-                _Column(key, spec, dtype, shape, *around, key in self.recycled_bytes)
-            )
+            self.columns.append(_Column(key, spec, dtype, shape, *around, size >= _LARGE_ROW_BYTES))
 
 
 class Canvas:
@@ -156,13 +157,14 @@ class Canvas:
         self._lengths: dict[str, list[int]] = {}
         self.flags = np.zeros(rows, np.uint8)
         for key, spec, dtype, shape, *_, is_large in self._columns:
-            if is_large and allocate:
-                self._arrays[key] = allocate(key, (rows, *shape), dtype)
-            elif spec.pad:
-                self._arrays[key] = np.full((rows, *shape), spec.pad, dtype)
+            if allocate and key in layout.recycled_bytes:
+                array = allocate(key, (rows, *shape), dtype)
             else:
-                self._arrays[key] = np.zeros((rows, *shape), dtype)
-            self._lengths[key] = [0] * rows
+                array = np.empty((rows, *shape), dtype)
+            if not is_large:
+                # Bytes are cleared more quickly than wider numbers.
+                (array if spec.pad else array.view(np.uint8)).fill(spec.pad)
+            self._arrays[key], self._lengths[key] = array, [0] * rows
 
     def write(self, columns: Columns) -> None:
         """Writes every row. `Spans` are read now, as directly into their place as can be."""
