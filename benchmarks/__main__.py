@@ -23,6 +23,7 @@ _BENCHMARKS = (
     "text_to_speech",
     "f5",
     "crops",
+    "flac",
     "storage",
     "cold",
     "object_store",

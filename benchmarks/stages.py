@@ -1,5 +1,6 @@
 """Where one thread's time goes, in microseconds of CPU a clip."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ import numpy as np
 
 import jaxtts_data as jd
 from jaxtts_data.corpus.corpus import view_of
+from jaxtts_data.corpus.view import View
 
 from .data import Data
 from .harness import BATCH, Scoreboard
@@ -23,11 +25,12 @@ def run(data: Data, board: Scoreboard) -> None:
     )
     wavegrad = jd.Batches(corpus, jd.recipes.WaveGrad(use_cache=False), batch_size=BATCH)
     view, mel = view_of(corpus), jd.features.Mel.coqui()
+    flac = view_of(jd.Corpus(data.corpus("flac")))
     records = [xtts.record_ids(step).tolist() for step in range(_STEPS)]
     clip = view.read(int(np.argsort(corpus.lengths())[len(corpus) // 2]))["audio"]
     crops, trim = wavegrad[0]["audio"], jd.transforms.TrimSilence()
 
-    def read(step: int) -> None:
+    def read(view: View, step: int) -> None:
         for position in records[step]:
             view.find(position, "audio").read()
 
@@ -43,7 +46,8 @@ def run(data: Data, board: Scoreboard) -> None:
 
     stages: dict[str, Callable[[int], object]] = {
         "Planning a step": xtts.record_ids,
-        "Reading and checking a clip": read,
+        "Reading and checking a clip": functools.partial(read, view),
+        "The same, and decoding its FLAC": functools.partial(read, flac),
         "All of XTTS, compact": compact.__getitem__,
         "Only overwriting the memory of an XTTS batch": overwrite,
         "All of XTTS": xtts.__getitem__,

@@ -1,4 +1,4 @@
-"""XTTS batches from FLAC, through a resampler, from slow storage, and after a far seek."""
+"""XTTS batches through a resampler, from slow storage, and after a far seek."""
 
 import dataclasses
 import os
@@ -9,30 +9,23 @@ from unittest import mock
 import jaxtts_data as jd
 
 from .data import Data
-from .harness import BATCH, Scoreboard, Stream, ours, race
-from .xtts import lhotse_streams
+from .harness import BATCH, Scoreboard, ours, race
 
 _DELAY_SECONDS = 0.02
 
 
 def run(data: Data, board: Scoreboard) -> None:
     pcm, recipe = jd.Corpus(data.corpus()), data.xtts()
-    flac = jd.Batches(jd.Corpus(data.corpus("flac")), recipe, batch_size=BATCH)
     other_rate = dataclasses.replace(recipe, sample_rate=24000)
     resampled = jd.Batches(pcm, other_rate, batch_size=BATCH)
     contenders = {
-        "FLAC corpus": ours(flac),
-        "FLAC corpus, one thread": _one_thread(flac),
-        "Lhotse on FLAC files": lhotse_streams(data.listing("flac")),
         "Resampled at every read": ours(resampled),
-        "Resampled, one thread": _one_thread(resampled),
+        "One thread": {"1 thread": lambda: (BATCH for _ in jd.loader(resampled, threads=1))},
     }
     rates = race(contenders, data.rounds, data.seconds)
-    board.rates("FLAC and resampling", rates)
-    two, one, lhotse, two_resampling, one_resampling = (rate.median for rate in rates.values())
-    board.at_least("FLAC: times Lhotse", two / lhotse, 1.5)
-    board.at_least("FLAC: gain from the second core", two / one, 1.2)
-    board.at_least("Resampling: gain from the second core", two_resampling / one_resampling, 1.2)
+    board.rates("Resampling", rates)
+    two, one = (rate.median for rate in rates.values())
+    board.at_least("Resampling: gain from the second core", two / one, 1.2)
 
     batches = jd.Batches(jd.Corpus(data.corpus(), reads_at_once=64), recipe, batch_size=BATCH)
     read = os.preadv
@@ -59,7 +52,3 @@ def run(data: Data, board: Scoreboard) -> None:
     early, late = map(statistics.median, seconds.values())
     print(f"\n### Planning and the first batch\n\n- From step 0: {early * 1000:.0f} ms")
     board.at_most("From step 10^9, against that", late / early, 1.1)
-
-
-def _one_thread(batches: jd.Batches) -> dict[str, Stream]:
-    return {"1 thread": lambda: (BATCH for _ in jd.loader(batches, threads=1))}
