@@ -11,6 +11,7 @@ from jaxtts_data.base.audio import Array
 from jaxtts_data.corpus.corpus import Corpus
 from jaxtts_data.plan.randomness import Random, Randoms
 from jaxtts_data.spec.spans import Spans
+from jaxtts_data.storage.location import overlapped
 
 Example = dict[str, Any]
 Columns = dict[str, Any]
@@ -127,11 +128,17 @@ class AllRows:
 
 
 def by_row(columns: Columns, rows: int) -> Iterator[Example]:
-    """Each row's values, as a dict."""
+    """Each row's values, as a dict. Spans are read when due, so the next reuses their memory."""
     examples: Iterable[Example] = columns.get(EXAMPLES, itertools.repeat({}, rows))
-    others = {key: read_column(column) for key, column in columns.items() if key != EXAMPLES}
-    for row, example in enumerate(examples):
-        yield {**example, **{key: column[row] for key, column in others.items()}}
+    others = {
+        key: overlapped(each.read_row, range(rows), each.reads_at_once)
+        if isinstance(each, Spans)
+        else map(each.__getitem__, range(rows))
+        for key, each in columns.items()
+        if key != EXAMPLES
+    }
+    for example, *values in zip(examples, *others.values(), strict=True):
+        yield {**example, **dict(zip(others, values, strict=True))}
 
 
 def read_column(column: Any) -> Any:
