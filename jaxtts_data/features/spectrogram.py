@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 # NumPy transforms this many windowed samples at a time, so that they stay in the cache.
-_BLOCK_SAMPLES = 1 << 17
+_BLOCK_SAMPLES = 1 << 16
 # SciPy transforms several frames at once, and any that are left over with other code, which may
 # round differently. So it always gets a multiple of this many frames.
 _LANES = 16
@@ -134,11 +134,14 @@ def _slaney_mel(hz: float) -> float:
     return _KNEE_MEL + float(np.log(hz / _KNEE_HZ)) / _LOG_STEP
 
 
+def _floats(audio: Any) -> Any:
+    signal = audio.astype(np.float32, copy=False)
+    return signal * PCM_SCALE if audio.dtype == np.int16 else signal
+
+
 def _signal(xp: ModuleType, mel: Mel, audio: Any) -> Any:
     """Returns the float32 samples after pre-emphasis."""
-    signal = audio.astype(np.float32, copy=False)
-    if audio.dtype == np.int16:
-        signal = signal * PCM_SCALE
+    signal = _floats(audio)
     if mel.preemphasis:
         changes = signal[..., 1:] - mel.preemphasis * signal[..., :-1]
         signal = xp.concatenate([signal[..., :1], changes], axis=-1)
@@ -167,31 +170,31 @@ def _numpy_rows(mel: Mel, audio: np.ndarray, linear: bool) -> np.ndarray:
     bands = np.empty((rows, _height(mel, linear), count), np.float32)
     if not bands.size:
         return bands
-    signal = _signal(np, mel, audio)
+    # Samples become floats a block at a time: each whole copy of a clip costs page faults.
+    signal = _signal(np, mel, audio) if mel.preemphasis else audio
     if mel.pad_mode == "reflect" and samples > pad:  # np.pad gives the same, more slowly.
         padded = np.concatenate([signal[:, pad:0:-1], signal, signal[:, -2 : -2 - pad : -1]], 1)
     else:
         padded = np.pad(signal, ((0, 0), (pad, pad)), mel.pad_mode if samples else "constant")
-    padded = np.ascontiguousarray(padded)
-    strides = (padded.strides[0], mel.hop_length * padded.itemsize, padded.itemsize)
-    frames = np.ndarray((rows, count, size), np.float32, padded, strides=strides)
 
     # A block is several short rows, or part of a long one.
-    span = min(count, max(1, _BLOCK_SAMPLES // size))
+    span, hop = min(count, max(1, _BLOCK_SAMPLES // size)), mel.hop_length
     height, bins = min(rows, max(1, _BLOCK_SAMPLES // size // count)), constants.filters.shape[1]
     windowed = np.zeros((-(-height * span // _LANES) * _LANES, size), np.float32)
     for row in range(0, rows, height):
         for start in range(0, count, span):
-            block = frames[row : row + height, start : start + span]
-            used = len(block) * block.shape[1]
-            np.multiply(block, constants.window, out=windowed[:used].reshape(block.shape))
+            out = bands[row : row + height, :, start : start + span]
+            shape, used = (len(out), out.shape[2], size), len(out) * out.shape[2]
+            part = padded[row : row + height, start * hop : (start + span - 1) * hop + size]
+            part = np.ascontiguousarray(_floats(part))
+            block = np.ndarray(shape, np.float32, part, strides=(part.strides[0], 4 * hop, 4))
+            np.multiply(block, constants.window, out=windowed[:used].reshape(shape))
             spectrum = constants.rfft(windowed[: -(-used // _LANES) * _LANES], workers=1)
-            energy = _energy(np, mel, spectrum)[:used].T
-            made = energy if linear else constants.filters @ energy[:bins]
-            made = made.reshape(-1, *block.shape[:2]).swapaxes(0, 1)
-            bands[row : row + height, :, start : start + span] = made
-    out: np.ndarray = bands if linear else _compress(np, mel, constants, bands)
-    return out
+            made = _energy(np, mel, spectrum)[:used].T
+            if not linear:
+                made = _compress(np, mel, constants, constants.filters @ made[:bins])
+            out[...] = made.reshape(-1, *shape[:2]).swapaxes(0, 1)
+    return bands
 
 
 def _jax_rows(mel: Mel, audio: Any, lengths: Any, linear: bool) -> Any:

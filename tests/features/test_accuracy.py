@@ -1,6 +1,5 @@
 """The table of docs/mel.md: how far float32 rounding takes a mel from the exact one."""
 
-import functools
 import re
 
 import jax.numpy as jnp
@@ -34,8 +33,11 @@ def exact(mel, audio):
     return values.clip(*mel.clip) if mel.clip else values
 
 
-def difference(mel, clip, array=np.asarray):
-    return np.abs(np.asarray(mel(array(clip.astype(np.float32)))) - exact(mel, clip)).max()
+def difference(mel, clip, width):
+    """The larger of NumPy's and JAX's. Clips of one width share a compiled function."""
+    expected, padded = exact(mel, clip), np.pad(clip.astype(np.float32), (0, width - len(clip)))
+    made = np.array([mel(array(padded), len(clip)) for array in (np.asarray, jnp.asarray)])
+    return np.abs(made[..., : expected.shape[1]] - expected).max()
 
 
 @pytest.mark.parametrize("name", GOLDEN)
@@ -56,7 +58,7 @@ def test_the_manuals_figures_are_true(reference, pytestconfig):
     assert len(rows) == 10
     for expression, stated, limit in rows:
         mel = eval(expression, {"Mel": Mel})
-        worst = max(clips[mel.sample_rate], key=functools.partial(difference, mel))
+        width = max(map(len, clips[mel.sample_rate]))
         # Another processor's FFT rounds otherwise, so the stated figure need only be near.
-        largest = max(difference(mel, worst, array) for array in (np.asarray, jnp.asarray))
+        largest = max(difference(mel, clip, width) for clip in clips[mel.sample_rate])
         assert float(stated) / 3 < largest < float(limit), expression
