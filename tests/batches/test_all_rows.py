@@ -176,3 +176,36 @@ def test_where_keeps_each_sides_changes_to_its_own_rows(corpus, read):
 def test_an_array_must_be_listed(corpus, make):
     with pytest.raises(jd.Error, match=r"'pitch' is not in Spec\.arrays"):
         jd.Batches(corpus, Made(make), batch_size=4)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class ClipAndCrop:
+    dtypes: tuple
+    halved: str
+
+    def spec(self, corpus):
+        @AllRows
+        def example(rows):
+            whole = rows.spans().crop(5, 3000)
+            made = {"clip": whole, "crop": whole.crop(45, 500)}
+            if self.halved:
+                made[self.halved] = made[self.halved].map(lambda samples, row: samples >> 1)
+            return made
+
+        fields = {
+            key: Field((width,), dtype, audio=True)
+            for key, width, dtype in zip(["clip", "crop"], [3000, 500], self.dtypes, strict=True)
+        }
+        axes = {"samples": Axis(np.ones(len(corpus), int), width=1)}
+        return Spec(axes=axes, example=example, fields=fields, pcm=True)
+
+
+@pytest.mark.parametrize("halved", ["", "clip", "crop"])
+@pytest.mark.parametrize(
+    "dtypes", [("float32", "float32"), ("float32", "int16"), ("float16", "float32")]
+)
+def test_a_crop_does_not_depend_on_how_its_clip_is_written(corpus, dtypes, halved):
+    batch = jd.Batches(corpus, ClipAndCrop(dtypes, halved), batch_size=4)[0]
+    for position, found in zip(batch["record_id"], batch["crop"], strict=True):
+        stored = np.int16(corpus[position]["audio"][50:550] * 32768) >> (halved == "crop")
+        np.testing.assert_array_equal(found, stored if dtypes[1] == "int16" else stored / 32768)

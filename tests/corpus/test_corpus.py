@@ -211,3 +211,16 @@ def test_opening_and_converting_load_no_framework(speech_folder):
         "print([name for name in ('jax', 'grain', 'torch') if name in sys.modules])"
     )
     assert python("-c", script, speech_folder).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("rate", [8000, 11_111, 96_000, 100_001])
+def test_flac_gives_back_any_samples_at_any_rate(tmp_path, rate):
+    """FLAC has other kinds of frame for a steady level, for noise and for unused low bits."""
+    rng = np.random.default_rng(0)
+    steps = np.repeat([7, 0, -32768, 32767], 9000)
+    wild, smooth = rng.integers(-32768, 32768, 20_000), np.sin(np.arange(20_001) / 9) * 3000
+    signals = [np.int16(s) for s in (steps, wild, smooth, np.int16(smooth) // 4 * 4, wild[:4097])]
+    utterances = [clip(n, audio=audio, sample_rate=rate) for n, audio in enumerate(signals)]
+    corpus = write(tmp_path, utterances, codec="flac")
+    for record, audio in zip(corpus, signals, strict=True):
+        np.testing.assert_array_equal(record["audio"], audio / 32768)
