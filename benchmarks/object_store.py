@@ -16,6 +16,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -148,7 +149,8 @@ def _first_epoch(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> 
 
     def our() -> Iterator[int]:
         batches = jd.Batches(_with_cache(), jd.recipes.TextToSpeech(), batch_size=BATCH)
-        return ours(batches)["defaults"]()
+        with closing(iter(jd.loader(batches))) as stream:
+            yield from (len(batch["record_id"]) for batch in stream)
 
     def rate(start: Stream) -> float:
         link.take_traffic()

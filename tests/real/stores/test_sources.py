@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -13,10 +14,17 @@ import jaxtts_data as jd
 from benchmarks.slow_link import slow_link
 
 from ...converters import layouts
-from ...converters.corpora import CLIPS, command_after, contents, convert, encoded, noise, put
-from ...support import command
+from ...converters.corpora import CLIPS, contents, convert, encoded, noise, put
+from ...support import MAIN, command
 
 CLIPS_IN_A_SOURCE, SAMPLES = 480, 125_000
+# A lease is also renewed by the clock, so a slow run would make more requests than a quick one.
+LIMITED = """
+import resource
+from jaxtts_data.storage import object_store
+resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes}, {most_bytes}))
+object_store._RENEW_SECONDS = object_store._FRESH_SECONDS = 3600
+"""
 
 
 def parquet(path, clips):
@@ -49,7 +57,7 @@ def test_a_source_is_streamed(name, make, passes, server, s3, src, tmp_path):
     size, local, peak = (src / name).stat().st_size, tmp_path / "local", 0
     server.put_folder(src, f"{s3}/src")
     local.mkdir()
-    limited = command_after(f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size // 8},) * 2)")
+    limited = [sys.executable, "-c", LIMITED.format(most_bytes=size // 8) + MAIN]
     line = [*limited, "convert", f"{s3}/src", f"{s3}/corpus", "--workers", "0"]
     with slow_link(server.port, 0) as link:
         folders = {"TMPDIR": str(local), "JAXTTS_CACHE_DIR": str(local)}
