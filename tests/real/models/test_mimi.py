@@ -95,7 +95,7 @@ def test_the_packed_example_learns_a_few_clips_and_says_one_back(
     assert len(learned) == 3  # They share two rows.
     record, out = min(learned, key=lambda record: len(record["text"])), tmp_path / "said.wav"
     sizes = "--codebook-size 2048 --codebooks 2 --pack 320 --batch-size 2 --width 32 --steps 110"
-    flags = [dst, "--checkpoints", tmp_path / "run", "--out", out, "--say", record["text"]]
+    flags = [dst, "--checkpoints", tmp_path / "run", "--wav", out, "--say", record["text"]]
     monkeypatch.setattr("sys.argv", ["", *map(str, flags), *sizes.split()])
     train_packed.main()
     said, rate = soundfile.read(out)
