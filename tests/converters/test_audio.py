@@ -95,6 +95,21 @@ def test_a_wav_header_with_a_wrong_length(riff, data, stored):
     np.testing.assert_array_equal(audio * 32768, SAMPLES)
 
 
+def test_a_plain_wav_gives_what_the_decoder_gives_however_it_is_damaged(tmp_path):
+    wav = encoded(noise(0))
+    files = [wav, wav[:-1], wav[:-2], wav[:44], wav + b"\1\1"]
+    files += [wav[:44] + start + wav[48:] for start in (b"wvpk", b"OggS")]
+    files += [wav[:n] + bytes([wav[n] ^ bit]) + wav[n + 1 :] for n in range(44) for bit in (2, 64)]
+
+    def outcome(name, start):
+        rows = (Utterance(n, audio=file, start=start) for n, file in enumerate(files))
+        corpus, summary = write(rows, tmp_path / name)
+        clips = [(r["id"], r["sample_rate"], r["audio"].tobytes()) for r in corpus]
+        return clips, list(corpus.rejected()), summary.notes
+
+    assert outcome("plain", 0) == outcome("decoded", 1e-9)  # A segment goes to the decoder.
+
+
 def test_tags_after_the_samples_are_not_samples(stored):
     wav = encoded(SAMPLES)
     assert len(stored(wav + b"LIST\x08\0\0\0INFOabcd")) == len(SAMPLES)

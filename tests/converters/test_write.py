@@ -53,6 +53,7 @@ def test_a_worker_loads_nothing_that_only_reading_a_corpus_needs(dst, small_task
     rows = (Utterance(n, arrays=arrays, fields=fields, prepare=note_imports) for n in range(101))
     corpus, summary = write(rows, dst, workers=1)
     assert (summary.shards, corpus[100]["text"]) == (2, "Loaded []")
+    assert str(summary).startswith("Wrote 101 records (no audio) in 2 shards")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,10 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from jaxtts_data.base.audio import Array
+from jaxtts_data.converters import limits
 from jaxtts_data.converters.utterance import RejectedError
+
+PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 
 # What programs write as the length when they write to a pipe.
 _PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 0x1_0000_0000))
@@ -68,6 +71,20 @@ def read_at(file: Readable, offset: int, size: int) -> bytes:
 
 def truncated(detail: str) -> RejectedError:
     return RejectedError("truncated_audio", f"is cut short: {detail}. Copy it again.")
+
+
+def plain_wav_rate(head: bytes, size: int) -> int | None:
+    """The rate of a whole mono WAV of 16 bits that holds nothing else. None for any other file.
+
+    Every byte of such a header follows from the rate and the file's size, so all of it is checked.
+    """
+    rate, data = int.from_bytes(head[24:28], "little"), size - PLAIN_WAV.size
+    if rate not in limits.SAMPLE_RATES or data % 2 or not 0 < data < _PLACEHOLDERS[0].start:
+        return None
+    form = (16, 1, 1, rate, 2 * rate, 2, 16)
+    header = PLAIN_WAV.pack(b"RIFF", size - 8, b"WAVEfmt ", *form, b"data", data)
+    is_compressed = head.startswith((b"wvpk", b"OggS"), PLAIN_WAV.size)  # As libsndfile checks.
+    return rate if head.startswith(header) and not is_compressed else None
 
 
 def repair_wav(file: Readable, size: int) -> Window | None:

@@ -84,6 +84,9 @@ def open_recording(audio: Encoded | Tracks, request: Request, stack: ExitStack) 
     size = file.seek(0, io.SEEK_END)
     if not size:
         raise RejectedError("empty_audio", "is an empty file.")
+    as_it_is = request.whole and request.channels is None
+    if as_it_is and (rate := headers.plain_wav_rate(read_at(file, 0, 64), size)):
+        return _from_plain_wav(file, size, rate)
     head = read_at(file, after_id3(file), 64)
     if container := _container_of(head):
         return _spool(
@@ -165,6 +168,21 @@ def _open_bytes(audio: Encoded, request: Request, stack: ExitStack) -> Readable:
     except (FileNotFoundError, PermissionError) as error:
         raise RejectedError("unreadable_audio", f"cannot be opened: {error.strerror}.") from error
     return file if isinstance(audio, Path) else Window(file, audio.offset, audio.size)
+
+
+def _from_plain_wav(file: Readable, size: int, rate: int) -> Recording:
+    """The commonest source needs no decoder, and opening one takes longer than reading a clip."""
+
+    def read(start: int, stop: int) -> Array:
+        file.seek(headers.PLAIN_WAV.size + 2 * start)
+        data = b""
+        while missing := 2 * (stop - start) - len(data):  # A network file system may give less.
+            if not (more := file.read(missing)):
+                raise truncated("it shrank as it was read")
+            data += more
+        return np.frombuffer(data, "<i2")
+
+    return Recording(rate, (size - headers.PLAIN_WAV.size) // 2, read)
 
 
 def _real_file(file: Readable, request: Request, stack: ExitStack) -> io.FileIO:

@@ -40,7 +40,7 @@ def normalised(utterance: Utterance, **defaults: str) -> Utterance:
     if isinstance(values["audio"], np.ndarray):
         if not utterance.sample_rate or utterance.sample_rate != int(utterance.sample_rate):
             raise InputError(
-                f"{values['id']!r}: audio that is an array needs Utterance(sample_rate=...), "
+                f"{values['id']!r}: audio that is an array needs sample_rate=..., "
                 f"a whole number of Hz, but it is {utterance.sample_rate!r}."
             )
         values["sample_rate"] = int(utterance.sample_rate)

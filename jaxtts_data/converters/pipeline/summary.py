@@ -46,7 +46,8 @@ class Summary:
     warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        audio = f" ({duration(self.seconds)} of audio)" if self.seconds else ""
+        amount = f"{duration(self.seconds)} of" if self.seconds else "no"
+        audio = f" ({amount} audio)" if self.records else ""
         lines = [
             f"Wrote {counted(self.records, 'record')}{audio} "
             f"in {counted(self.shards, 'shard')} to {self.path}."
