@@ -134,6 +134,8 @@ class F5:
     def expand(self, batch: Mapping[str, Any]) -> dict[str, jax.Array]:
         """The ordinary batch from a compact one. Call it in the jitted step."""
         full = widened(batch)
+        if "mel" in full:
+            return full
         audio, samples = full.pop("mel_audio"), full.pop("mel_audio_lengths")
         bands = self.mel(audio, samples)[..., : full["text"].shape[-1]]
         return full | {"mel": bands, "mel_lengths": self.mel.frames(samples)}

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
@@ -8,7 +9,7 @@ from jaxtts_data.features import Mel
 from jaxtts_data.recipes import F5, Extended, Field
 from jaxtts_data.transforms import AddNoise
 
-from ..support import CHARACTERS, clip, rows, write
+from ..support import CHARACTERS, assert_same, clip, rows, write
 from .test_compact import assert_expands, both
 
 RECIPE = F5(tokenizer=CHARACTERS, max_seconds=2)
@@ -98,6 +99,11 @@ def test_a_compact_batch_expands_to_the_ordinary_one(tmp_path, mel, stored, dtyp
     assert compact[0]["mel_audio"].dtype == dtype
     assert not all(batch["example_mask"].all() for batch in compact)
     assert_expands(ordinary, compact, recipe)
+
+
+def test_expand_leaves_an_ordinary_batch_as_it_is(clips):
+    batch = stream(clips, batch_size=2)[0]
+    assert_same(jax.device_get(RECIPE.expand(batch)), batch)
 
 
 def loud_start(record, rng):
