@@ -3,6 +3,7 @@
 The server and the link share the cores with the loader, so bare requests show what is left of them.
 """
 
+import collections
 import functools
 import gc
 import http.client
@@ -76,8 +77,7 @@ def _price(data: Data, board: Scoreboard, link: Link, tars: list[str]) -> None:
     """An epoch is as many steps of a training stream as there are clips to fill."""
 
     def traffic(batches: jd.Batches, steps: range) -> Traffic:
-        for step in steps:
-            batches[step]
+        collections.deque(overlapped(batches.__getitem__, steps, 3), maxlen=0)
         finish_caching()
         return link.take_traffic()
 
@@ -118,10 +118,7 @@ def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> No
         "jaxtts_data": our(jd.Corpus(_CORPUS)),
         "jaxtts_data, with a full cache": our(_with_cache()),
         "WebDataset": _webdataset(list(tars)),
-        _LIMIT: {
-            f"{threads} threads": functools.partial(_bare, link, tars, clip_bytes, threads)
-            for threads in (64, 128)
-        },
+        _LIMIT: {"128 threads": functools.partial(_bare, link, tars, clip_bytes, 128)},
     }
     # With keys and a region, Lance's client looks for nothing else.
     store = {
@@ -132,7 +129,7 @@ def _race(data: Data, board: Scoreboard, link: Link, tars: dict[str, int]) -> No
         "allow_http": "true",
     }
     with lance_in_store(f"s3://{BUCKET}/lance", store) as contenders["Lance"]:
-        rates = race(contenders, data.rounds, 3 * data.seconds)
+        rates = race(contenders, data.rounds, 2 * data.seconds)
     board.rates("From an object store, with 30 ms added to each request", rates)
     rate, goal = rates["jaxtts_data"].median, min(1000, rates[_LIMIT].median)
     board.at_least("Object store: clips a second", rate, round(goal))
