@@ -79,13 +79,13 @@ class F5:
 
         @AllRows
         def example(rows: Rows) -> dict[str, Any]:
-            audio, texts = rows.spans("audio"), tokens.take(rows.positions)
+            audio = rows.spans("audio")
             lengths, needed = mel.frames(audio.lengths), tokens.lengths[rows.positions]
             # A text fits, unless a transform has shortened its audio.
             kept = np.minimum(needed, lengths)
             return {
                 "audio": audio,
-                "text": [ids[:count] for ids, count in zip(texts, kept.tolist(), strict=True)],
+                "text": _filled_up(tokens.take(rows.positions), lengths),
                 "text_lengths": kept,
                 "span_mask": self._span_masks(lengths, rows),
                 "row_flags": RowFlag.TRUNCATED.value * (kept < needed),
@@ -147,3 +147,12 @@ class F5:
         starts = rows.random.integers(np.maximum(1, frames - lengths))
         masks = length_mask(starts + lengths, frames.max()) & ~length_mask(starts, frames.max())
         return [mask[:count] for mask, count in zip(masks, frames.tolist(), strict=True)]
+
+
+def _filled_up(texts: list[np.ndarray], frames: np.ndarray) -> list[np.ndarray]:
+    """Each text with an id for each of its frames, so that all fields have one length."""
+    rows = np.full((len(texts), frames.max()), _PADDING_ID, np.int32)
+    filled = [row[:count] for row, count in zip(rows, frames.tolist(), strict=True)]
+    for row, ids in zip(filled, texts, strict=True):
+        row[: len(ids)] = ids[: len(row)]
+    return filled

@@ -76,6 +76,13 @@ def test_packed_text_starts_at_its_examples_first_frame(clips):
     np.testing.assert_array_equal(batch["text"] >= 0, has_token)
 
 
+def test_a_field_that_is_made_from_the_batch_can_be_packed(clips):
+    energy = Field(("frames",), batched=lambda batch: batch["mel"].max(axis=1))
+    recipe = Extended(RECIPE, fields={"energy": energy})
+    batch = jd.Batches(clips, recipe, batch_size=2, pack=400)[0]
+    np.testing.assert_array_equal(batch["energy"], batch["mel"].max(axis=1))
+
+
 @pytest.mark.parametrize(
     ("mel", "stored", "dtype"),
     [
