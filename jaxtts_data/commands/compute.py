@@ -142,7 +142,7 @@ def compute(
     check_extractor(extractor)
     if workers is not None:
         whole("workers", workers, 0)
-    if batch_seconds:
+    if batch_seconds not in (None, 0):
         positive("batch_seconds", batch_seconds)
     scope = Scope(corpus, "compute")
     with claim_corpus(scope.location) as claim:

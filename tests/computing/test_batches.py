@@ -90,6 +90,8 @@ def test_another_batch_size_leaves_nothing_stale(path):
     again = computed(path)
     assert (again.computed, again.complete, again.stale) == (0, 60, {})
     assert "batch_seconds must be" in command("compute", path, name, "--batch-seconds", -1).stderr
+    with pytest.raises(jd.OptionError, match="batch_seconds must be"):
+        computed(path, batch_seconds="")
 
 
 def test_a_clip_that_raises_fails_alone(path):
