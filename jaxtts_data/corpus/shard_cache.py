@@ -75,9 +75,10 @@ class ShardCache:
 
     def _open(self, shard: File) -> OpenFile | None:
         path, source = self._path(shard), self._source / shard.path
+        with contextlib.suppress(OSError):  # A cache that is read-only can still be used.
+            os.utime(path)  # It tells other processes that the copy is in use.
         try:
             with contextlib.suppress(FileNotFoundError, DamageError):
-                os.utime(path)  # It tells other processes that the copy is in use.
                 return growing_copy.opened(path, source, shard.bytes, self)
             if time.monotonic() >= self._full_until and self._reserve(path, shard.bytes):
                 return growing_copy.opened(path, source, shard.bytes, self)
@@ -115,9 +116,18 @@ class ShardCache:
             return False
         for name in sorted(idle, key=used_at.__getitem__):
             if excess > 0:
-                (self._folder / name).unlink(missing_ok=True)
+                _evict(self._folder / name)
                 excess -= sizes[name]
         return True
+
+
+def _evict(path: Path) -> None:
+    """It is emptied too, or an idle reader that has it open would keep its room on the disk."""
+    with contextlib.suppress(OSError), path.open("r+b") as file:
+        path.unlink()
+        if not os.fstat(file.fileno()).st_nlink:  # It has no other name.
+            file.truncate(0)
+    path.unlink(missing_ok=True)
 
 
 def _stat(path: Path) -> os.stat_result | None:

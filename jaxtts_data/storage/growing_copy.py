@@ -12,6 +12,7 @@ import functools
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ _GAP = re.compile(b"\0+")
 
 # By process, since a fork lacks the threads that would give its parent's slots back.
 _slots: dict[int, threading.Semaphore] = {}
+# When a fetch that others may have waited for last failed, by copy.
+_failed_at: dict[Path, float] = {}
 
 
 class Watcher(Protocol):
@@ -51,11 +54,15 @@ def opened(path: Path, source: Location, size: int, watcher: Watcher) -> OpenFil
 
     Raises:
         DamageError: if the file is not of `file_size(size)`.
+        OSError: if it has gaps, and cannot be written.
     """
     file, marks = Disk(path).open(file_size(size)), bytearray(_pages(size))
     file.read_into([memoryview(marks)], size, file_size(size))
+    if 0 not in marks:
+        return file
+    path.open("r+b").close()
     assert isinstance(source, ObjectStore)
-    return _Incomplete(path, source, size, watcher) if 0 in marks else file
+    return _Incomplete(path, source, size, watcher)
 
 
 @contextmanager
@@ -90,9 +97,11 @@ class _Incomplete:
                 self.source.open(self.size).read_into(buffers, start, stop)
 
     def _add(self, file: IO[bytes], pages: range) -> bool:
-        """False if the disk is full. The copy then stays as it is, and serves what it has."""
+        """Whether they are now in the copy. On a full disk it stays, and serves what it has."""
         self.watcher.note_miss()
         try:
+            if self.has_room and self.source.limits_requests:
+                return self._fetch_in_turn(file, pages)
             if self.has_room:
                 self._fetch_with_piece(file, pages)
                 return True
@@ -103,11 +112,20 @@ class _Incomplete:
             self.watcher.note_fault(self.source, error)
         return False
 
-    def _fetch_with_piece(self, file: IO[bytes], pages: range) -> None:
-        if self.source.limits_requests:
-            with alone_with(file):
+    def _fetch_in_turn(self, file: IO[bytes], pages: range) -> bool:
+        """False if a turn before it failed, or readers would sit out an outage one by one."""
+        asked_at = time.monotonic()
+        with alone_with(file):
+            if _failed_at.get(self.path, 0.0) > asked_at:
+                return False
+            try:
                 self._fill_pieces(file, pages)
-            return
+            except CorpusError:
+                _failed_at[self.path] = time.monotonic()
+                raise
+        return True
+
+    def _fetch_with_piece(self, file: IO[bytes], pages: range) -> None:
         self._fetch(file, pages)
         slots = _slots.setdefault(os.getpid(), threading.Semaphore(_PIECES_AT_ONCE))
         if slots.acquire(blocking=False):

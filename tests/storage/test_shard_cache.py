@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -131,6 +133,56 @@ def test_a_full_cache_takes_no_more_until_shards_lie_idle(gcs, url, local, tmp_p
     os.utime(idle, (0, 0))
     read(cached(url, 2 * COPY_BYTES), local, [3, 4])
     assert (idle.exists(), busy.exists(), len(copies(tmp_path))) == (False, True, 2)
+
+
+def test_a_copy_that_makes_room_frees_its_disk_though_a_reader_has_it_open(url, local, tmp_path):
+    read(cached(url), local, [0, 1])
+    read(resting := cached(url), local, [0, 1])
+    opened, linked = copies(tmp_path)
+    (backup := tmp_path / "backup").hardlink_to(linked)
+    with opened.open("rb") as file:
+        for copy in (opened, linked):
+            os.utime(copy, (0, 0))
+        read(cached(url, 2 * COPY_BYTES), local, [2, 3])
+        assert (os.fstat(file.fileno()).st_size, backup.stat().st_size) == (0, COPY_BYTES)
+    read(resting, local)
+
+
+def test_a_cache_that_is_read_only_serves_what_it_has(gcs, url, local, caplog):
+    read(cached(url), local)
+    gcs.requests.clear()
+    with mock.patch("os.utime", side_effect=OSError(errno.EROFS, "Read-only file system")):
+        read(cached(url), local)
+    assert not gcs.seen("range")
+    assert not caplog.messages
+
+
+def test_readers_of_the_hub_do_not_sit_out_an_outage_in_turn(
+    hub, corpus, speech_folder, monkeypatch
+):
+    monkeypatch.setattr("jaxtts_data.storage.growing_copy._PIECE_PAGES", PIECE_PAGES)
+    there = jd.Corpus(hub.put_folder(speech_folder))
+    there[0]
+    monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
+    under_way, at_once = [], []
+
+    def fail_slowly(request):
+        under_way.append(request)
+        at_once.append(len(under_way))
+        time.sleep(0.2)
+        under_way.pop()
+        return 503, ""
+
+    hub.fault = fail_slowly
+    with ThreadPoolExecutor(8) as pool:
+        reads = [pool.submit(there.__getitem__, position) for position in range(50, 58)]
+    assert all("JAXTTS_RETRY_SECONDS" in str(each.exception()) for each in reads)
+    assert max(at_once) > 1
+    hub.fault = lambda request: None
+    read(there, corpus, [50])
+    hub.requests.clear()
+    read(there, corpus, [50])
+    assert not hub.requests
 
 
 def test_processes_share_the_limit(gcs, url, tmp_path):
