@@ -106,7 +106,8 @@ def cached(
 
 
 def _write(path: Path, make: Callable[[IO[bytes]], Values], check_head: bool) -> None:
-    with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+    # What a power cut damages is made again, if opening the file finds it.
+    with replacing(path, durable=not check_head) as temporary, temporary.open("wb") as file:
         values = make(file)
         head_bytes = file.tell()
         file.write(bytes(-head_bytes % _ALIGNMENT))

@@ -188,7 +188,8 @@ def test_a_full_disk_only_costs_time_and_leaves_no_file(speech_folder, cache, ca
         return evaluation(speech_folder), outcome(jd.Corpus(speech_folder), trimming)
 
     full = OSError(errno.ENOSPC, "No space left on device")
-    with as_large(), mock.patch("os.fsync", side_effect=full):
+    writing = mock.patch("pyarrow.ipc.new_stream", side_effect=full)
+    with as_large(), writing, mock.patch("os.fsync", side_effect=full):
         found = both()
     assert not files(cache) + list(cache.rglob("*.tmp"))
     assert caplog.text.count("cannot be written (No space left on device)") == 1
