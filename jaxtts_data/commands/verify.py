@@ -101,10 +101,12 @@ def verify(corpus: Corpus | StrPath, *, progress: bool = False) -> Verification:
         chosen = scope.chosen(folder)
         records = int(chosen.sum())
         size = sum(shard.bytes for shard in manifest.all_shards) * records // len(chosen)
+        # A cached copy may stand only for a shard that was just found sound.
+        doubted = [shard for shard in manifest.all_shards if faults.get(shard.path) != ""]
         with jobs.run(
             _tasks(folder, chosen),
             _damage_in_section,
-            setup=lambda: folder,
+            setup=lambda: folder.uncached(doubted),
             workers=jobs.workers_for(size),
             progress="Checking records" if progress else None,
         ) as finished:

@@ -79,6 +79,13 @@ class Folder:
         """The folder as it is now, to be read with the same options."""
         return Folder(self.location, self._cache_bytes, self._chosen_reads_at_once)
 
+    def uncached(self, shards: Iterable[File]) -> "Folder":
+        """Itself, once it is set to use no copies of these shards in this process."""
+        if self._cache:
+            for shard in shards:
+                self._cache.bypass(shard)
+        return self
+
     @property
     def reads_at_once(self) -> int:
         return self._chosen_reads_at_once or self.location.reads_at_once

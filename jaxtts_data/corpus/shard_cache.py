@@ -6,6 +6,7 @@ used one would only add traffic. Only shards that lie idle make room.
 
 import contextlib
 import logging
+import math
 import os
 import time
 from pathlib import Path
@@ -55,6 +56,10 @@ class ShardCache:
             held = self._held[shard.checksum] = _Held(self._open(shard), now + _LOOK_AGAIN_SECONDS)
         self._hits_in_a_row = self._hits_in_a_row + 1 if held.copy else 0
         return held.copy
+
+    def bypass(self, shard: File) -> None:
+        """From now on this process reads the shard from the store."""
+        self._held[shard.checksum] = _Held(None, math.inf)
 
     def drop(self, shard: File, why: Exception) -> None:
         """Removes a copy that could not give what the store gives. A new one is begun later."""

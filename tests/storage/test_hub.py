@@ -69,7 +69,7 @@ def test_damage_is_named_and_an_outage_is_not_damage(hub, own_folder, tmp_path, 
     damage(own_folder, "clip-7")
     url = hub.put_folder(own_folder)
     assert jd.converters.verify(url).damaged_ids == ("clip-7",)
-    shutil.rmtree(tmp_path / "cache/shards")
+    shutil.rmtree(tmp_path / "cache/shards", ignore_errors=True)
     batches = jd.Batches(jd.Corpus(url), xtts(), batch_size=4, on_error="mask")
     monkeypatch.setenv("JAXTTS_RETRY_SECONDS", "0")
     for fault in ["drop", (429, ""), (401, "RepoNotFound")]:
@@ -77,6 +77,15 @@ def test_damage_is_named_and_an_outage_is_not_damage(hub, own_folder, tmp_path, 
         with pytest.raises(jd.CorpusError, match=r"RETRY_SECONDS|HF_TOKEN") as raised:
             batches[0]
         assert not isinstance(raised.value, jd.DamageError)
+
+
+def test_verify_judges_the_hubs_shards_and_not_their_copies(hub, own_folder):
+    url = hub.put_folder(own_folder)
+    assert len(list(jd.Corpus(url))) == 60
+    damage(own_folder, "clip-7")
+    hub.put_folder(own_folder)
+    for corpus in (url, jd.Corpus(url).select(ids=["clip-6", "clip-7"])):
+        assert jd.converters.verify(corpus).damaged_ids == ("clip-7",)
 
 
 def test_passing_faults_are_retried(hub, url, corpus):
