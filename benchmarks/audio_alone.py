@@ -94,10 +94,11 @@ def _write_litdata(folder: Path, data: Data) -> None:
 
 
 def _litdata(folder: Path, dtype: str, workers: int) -> Iterator[int]:
-    """Bare samples, which need no parsing."""
+    """Bare samples, which need no parsing. Decoding many at once, its default, is much slower."""
 
     def clips() -> Iterator[Any]:
-        dataset = litdata.StreamingDataset(str(folder), shuffle=True, seed=random.getrandbits(16))
+        seed = random.getrandbits(16)
+        dataset = litdata.StreamingDataset(str(folder), shuffle=True, seed=seed, batch_decode=0)
         return (np.frombuffer(item, np.int16) for item in dataset)
 
     return streamed(clips, dtype, workers)
