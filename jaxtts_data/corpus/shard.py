@@ -19,7 +19,15 @@ from jaxtts_data.corpus.index import Listing
 from jaxtts_data.corpus.manifest import REMAKE_TABLE, RESTORE, File, ReplacedError, why_missing
 from jaxtts_data.corpus.record import decode, decode_labels, read_header
 from jaxtts_data.corpus.shard_cache import ShardCache
-from jaxtts_data.corpus.shard_table import BLOCK_BYTES, HEADER, Fill, Place, Table, TableMaker
+from jaxtts_data.corpus.shard_table import (
+    BLOCK_BYTES,
+    HEADER,
+    Fill,
+    Place,
+    Range,
+    Table,
+    TableMaker,
+)
 from jaxtts_data.storage.cache import Values, cached
 from jaxtts_data.storage.location import Location, OpenFile
 from jaxtts_data.storage.service import RefusedError
@@ -118,15 +126,6 @@ class StoredArray:
         return np.frombuffer(data, self.dtype, samples)
 
 
-def _array_in(data: memoryview, start: int, place: Place) -> Array:
-    """A whole plain array, in bytes that were read from the offset `start` on."""
-    first = place.offset - start
-    array = np.ndarray(place.shape, place.kind.dtype, data, first)
-    if checksum(data[first : first + array.nbytes]) != place.checksum:
-        raise DamageError(_WRONG)
-    return array
-
-
 # A record's arrays are read in one go, unless that means this many bytes that nobody wants.
 _MOST_UNWANTED_BYTES = 64 << 10
 # ... or so many bytes in all that holding them twice would matter.
@@ -177,27 +176,31 @@ class Shard:
     def arrays(self, number: int, names: Collection[str] | None, *more: str) -> dict[str, Array]:
         """Reads all of a record's arrays or those of the named ones that it has, and `more`."""
         call, table, line = self._locate(number)
-        places = table.places(line, (*more, *(table.names if names is None else names)))
-        arrays: dict[str, Array] = call(line, self._read_all, table, line, places)
+        ranges = table.ranges(line, (*more, *(table.names if names is None else names)))
+        arrays: dict[str, Array] = call(line, self._read_all, table, line, ranges)
         return arrays
 
     def _read_all(
-        self, fill: Fill, table: Table, number: int, places: dict[str, Place]
+        self, fill: Fill, table: Table, number: int, ranges: list[Range]
     ) -> dict[str, Array]:
         """Reads arrays of one record, in a single read if they lie close together."""
-        if len(places) > 1:
-            starts, stops = zip(*map(table.byte_range, places.values()), strict=True)
-            start = min(starts)
-            size = max(stops) - start
+        arrays, data, first = {}, None, 0
+        if len(ranges) > 1:
+            _, starts, stops, _ = zip(*ranges, strict=True)
+            first = min(starts)
+            size = max(stops) - first
             if size < min(sum(stops) - sum(starts) + _MOST_UNWANTED_BYTES, _MOST_BYTES_TOGETHER):
-                data = shard_table.read(fill, start, size)
-                if all(place.kind.layout == "plain" for place in places.values()):
-                    return {name: _array_in(data, start, place) for name, place in places.items()}
-                fill = functools.partial(_copy_from, data, start)
-        return {
-            name: StoredArray(self._call, table, number, place).read_from(fill)
-            for name, place in places.items()
-        }
+                data = shard_table.read(fill, first, size)
+                fill = functools.partial(_copy_from, data, first)
+        for name, start, stop, plain in ranges:
+            if data is not None and plain:
+                known, dtype, shape = plain
+                if checksum(data[start - first : stop - first]) != known:
+                    raise DamageError(_WRONG)
+                arrays[name] = np.ndarray(shape, dtype, data, start - first)
+            elif place := table.place(number, name):
+                arrays[name] = StoredArray(self._call, table, number, place).read_from(fill)
+        return arrays
 
     def record(self, number: int, names: Collection[str] | None) -> dict[str, Any]:
         """As `arrays`, with the record's labels and fields."""

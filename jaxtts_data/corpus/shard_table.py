@@ -60,6 +60,11 @@ class Place(NamedTuple):
     shape: tuple[int, ...]
 
 
+Range = tuple[str, int, int, tuple[int, np.dtype[Any], tuple[int, ...]] | None]
+"""An array's name, the offsets between which it lies and, if it is plain, its checksum, dtype and
+shape. Named tuples would take longer to make than a small array takes to read."""
+
+
 class Extent(NamedTuple):
     """One block of an array that is not plain: its first value's number, and its bytes."""
 
@@ -97,17 +102,24 @@ class Table:
         kind = self._kinds[line[0] - 1]
         return Place(kind, line[1], line[2], line[3], line[4], line[5 : 5 + kind.rank])
 
-    def places(self, number: int, names: Iterable[str]) -> dict[str, Place]:
-        """Those of the named arrays that the record has."""
-        return {name: place for name in names if (place := self.place(number, name))}
-
-    def byte_range(self, place: Place) -> tuple[int, int]:
-        """The offsets between which all of an array lies."""
-        if place.kind.layout == "plain":
-            return place.offset, place.offset + math.prod(place.shape) * place.kind.dtype.itemsize
-        _, offsets, sizes, _ = self.extents
-        last = place.first_block + place.blocks - 1
-        return offsets[place.first_block], offsets[last] + sizes[last]
+    def ranges(self, number: int, names: Iterable[str]) -> list[Range]:
+        """Those of the named arrays that the record has. It is quicker than `place` for each."""
+        found: list[Range] = []
+        for name in filter(self._lines.__contains__, names):
+            lines, layout = self._lines[name]
+            line = layout.unpack_from(lines, number * layout.size)
+            if not line[0]:
+                continue
+            dtype, rank, how = self._kinds[line[0] - 1]
+            if how == "plain":
+                start, shape = line[1], line[5 : 5 + rank]
+                plain = line[2], dtype, shape
+                found.append((name, start, start + math.prod(shape) * dtype.itemsize, plain))
+            else:
+                _, offsets, sizes, _ = self.extents
+                last = line[3] + line[4] - 1
+                found.append((name, offsets[line[3]], offsets[last] + sizes[last], None))
+        return found
 
 
 class TableMaker:
