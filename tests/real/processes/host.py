@@ -1,4 +1,4 @@
-"""One host of a small pod, as a script: host.py CORPUS FOLDER INDEX COUNT PORT."""
+"""One host of a small pod, as a script: host.py CORPUS FOLDER INDEX COUNT PORT REPORT."""
 
 import functools
 import hashlib
@@ -37,7 +37,9 @@ def join(index, count, port):
 
 
 def say(**values):
-    print("@", json.dumps(values), flush=True)
+    """Adds a line to REPORT. On standard output, gloo's own lines would cut into it."""
+    with Path(sys.argv[-1]).open("a") as report:
+        print(json.dumps(values), file=report)
 
 
 def row_hashes(batch):
@@ -124,7 +126,7 @@ def meshes(corpus):
 
 
 if __name__ == "__main__":
-    corpus, folder, index, count, port = sys.argv[1:]
+    corpus, folder, index, count, port, _ = sys.argv[1:]
     jax.config.update("jax_disable_most_optimizations", True)
     join(int(index), int(count), port)
     meshes(jd.Corpus(corpus))

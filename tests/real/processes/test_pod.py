@@ -32,9 +32,9 @@ def said(speech_folder, checkpoints):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    lines = [
-        [sys.executable, host.__file__, speech_folder, checkpoints, n, 2, port] for n in (0, 1)
-    ]
+    reports = [checkpoints.with_name(f"said-{n}.jsonl") for n in (0, 1)]
+    script = [sys.executable, host.__file__, speech_folder, checkpoints]
+    lines = [[*script, n, 2, port, reports[n]] for n in (0, 1)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     hosts = [subprocess.Popen(list(map(str, line)), **pipes) for line in lines]
     try:
@@ -43,7 +43,7 @@ def said(speech_folder, checkpoints):
         for process in hosts:
             process.kill()
     assert -signal.SIGKILL in [process.returncode for process in hosts], outputs
-    return [[json.loads(x[2:]) for x in out.splitlines() if x.startswith("@ ")] for out in outputs]
+    return [list(map(json.loads, report.read_text().splitlines())) for report in reports]
 
 
 @pytest.mark.usefixtures("quick_compiling")
