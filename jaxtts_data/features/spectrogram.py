@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from jaxtts_data.features.mel import Mel
 
 
-# NumPy transforms this many windowed samples at a time, so that they stay in the cache.
-_BLOCK_SAMPLES = 1 << 16
+# NumPy transforms this many windowed samples at a time: few enough to stay in the cache, and
+# enough that threads seldom wait for each other between two calls.
+_BLOCK_SAMPLES = 1 << 18
 # SciPy transforms several frames at once, and any that are left over with other code, which may
 # round differently. So it always gets a multiple of this many frames.
 _LANES = 16
