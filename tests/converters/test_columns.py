@@ -123,7 +123,9 @@ def test_columns_that_differ_only_in_case(other, kind, wavs):
             put_jsonl(wavs / "t.jsonl", [row]),
             {"format": "text"} if kind == "text" else {},
         )
-    with pytest.raises(jd.InputError, match=f"'text' and '{other.strip()} ?'") as refusal:
+    # pyarrow 17 sorts a struct's fields as it writes them, so either may come first.
+    named = f"'{other.strip()} ?'"
+    with pytest.raises(jd.InputError, match=f"'text' and {named}|{named} and 'text'") as refusal:
         convert(file, **options)
     assert column(convert(file, **options, **advised(refusal.value))[0], "text") == [
         "Good morning."

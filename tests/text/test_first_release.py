@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import jaxtts_data as jd
-from jaxtts_data.text import UnsupportedTextError, XTTSTokenizer
+from jaxtts_data.text import UnsupportedTextError, XTTSTokenizer, spelling
 from tests import support
 from tests.text import first_release
 from tests.text.vocabularies import write_vocabulary
@@ -102,7 +102,9 @@ def path(tmp_path_factory):
     ("recipe", "state"),
     [(jd.recipes.TextToSpeech, RELEASED_STATE), (OwnRecipe, RELEASED_OWN_STATE)],
 )
-def test_a_stored_run_resumes_with_the_same_batches(path, tmp_path, recipe, state):
+def test_a_stored_run_resumes_with_the_same_batches(path, tmp_path, monkeypatch, recipe, state):
+    # The tokenizer's own hash names the num2words with which the states were stored.
+    monkeypatch.setattr(spelling, "version", lambda: "num2words-0.5.14")
     corpus = write_corpus(tmp_path / "corpus", [*ACCEPTED, *REFUSED[:5]])
     # This comes first, so that its cached tokens would spoil the next stream if that shared them.
     with pytest.raises(jd.Error, match="another stream"):
