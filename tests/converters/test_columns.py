@@ -115,17 +115,18 @@ def test_columns_that_differ_only_in_case(other, kind, wavs):
     elif kind == "tar":
         members = [("a.wav", encoded(noise(0))), ("a.json", json.dumps(labels))]
         file = layouts.put_tar(wavs / "t.tar", members)
-    elif kind in ("parquet", "struct"):
-        row = row if kind == "parquet" else {"audio": "c0.wav", "json": labels}
+    elif kind == "parquet":
         pq.write_table(pa.Table.from_pylist([row]), file := wavs / "t.parquet")
+    elif kind == "struct":
+        # pyarrow 17 would sort the fields of a type that it infers.
+        struct = pa.array([labels], pa.struct([(name, pa.string()) for name in labels]))
+        pq.write_table(pa.table({"audio": ["c0.wav"], "json": struct}), file := wavs / "t.parquet")
     else:
         file, options = (
             put_jsonl(wavs / "t.jsonl", [row]),
             {"format": "text"} if kind == "text" else {},
         )
-    # pyarrow 17 sorts a struct's fields as it writes them, so either may come first.
-    named = f"'{other.strip()} ?'"
-    with pytest.raises(jd.InputError, match=f"'text' and {named}|{named} and 'text'") as refusal:
+    with pytest.raises(jd.InputError, match=f"'text' and '{other.strip()} ?'") as refusal:
         convert(file, **options)
     assert column(convert(file, **options, **advised(refusal.value))[0], "text") == [
         "Good morning."
